@@ -1,0 +1,118 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Defaults of Options.
+const (
+	DefaultWait = time.Minute
+	// DefaultWatches leaves room, under an agent's limit of 200 connections per address, for our other queries and
+	// for those that a previous process abandoned.
+	DefaultWatches = 80
+)
+
+// Options tune a Mirror. The zero value is usable.
+type Options struct {
+	// Wait is the longest that a health query blocks.
+	Wait time.Duration
+	// Watches is how many service names get a blocking query of their own. On HTTP/2 they all do.
+	Watches int
+	// DefaultAllow overrides the default intention that Consul reports.
+	DefaultAllow *bool
+	// AgentRanges holds the addresses at which other nodes' agents may be asked for checks, with the Mirror's token.
+	AgentRanges []netip.Prefix
+	Resolver    *net.Resolver
+	Logger      *slog.Logger
+	Metrics     prometheus.Registerer
+}
+
+// Mirror keeps a Store equal to Consul.
+type Mirror struct {
+	store     *Store
+	options   Options
+	config    *api.Config
+	client    *api.Client
+	transport *meter
+	log       *slog.Logger
+	names     *nameSet
+	outage    outage
+	// reread wakes the global queries after Consul's state went backwards.
+	reread broadcast
+}
+
+// NewMirror returns a Mirror of the Consul that config leads to. It completes config as api.NewClient does, so that
+// other clients made from it share the Mirror's connections.
+func NewMirror(config *api.Config, store *Store, options Options) (*Mirror, error) {
+	options.Wait = cmp.Or(options.Wait, DefaultWait)
+	options.Watches = cmp.Or(options.Watches, DefaultWatches)
+	options.Resolver = cmp.Or(options.Resolver, net.DefaultResolver)
+	options.Logger = cmp.Or(options.Logger, slog.Default())
+	if _, err := api.NewClient(config); err != nil {
+		return nil, fmt.Errorf("cannot use the Consul settings: %w", err)
+	}
+	if t, ok := config.HttpClient.Transport.(*http.Transport); ok {
+		t.DisableKeepAlives = false
+		t.MaxConnsPerHost = options.Watches + otherConnections
+		t.MaxIdleConnsPerHost = otherConnections / 2
+	}
+	transport := newMeter(cmp.Or(config.HttpClient.Transport, http.DefaultTransport), options.Metrics)
+	config.HttpClient = &http.Client{
+		Transport: transport,
+		// A redirect would carry the token elsewhere.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	client, err := api.NewClient(config)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the Consul settings: %w", err)
+	}
+	m := &Mirror{store: store, options: options, config: config, client: client, transport: transport, log: options.Logger}
+	m.names = newNameSet(m)
+	return m, nil
+}
+
+// otherConnections covers the global queries, refetches, lookups, token checks and certificates.
+const otherConnections = 64
+
+// Run mirrors Consul until ctx ends. It waits for a Consul that is not up, and returns an error for a mistake that
+// waiting cannot cure.
+func (m *Mirror) Run(ctx context.Context) error {
+	cluster, err := m.connect(ctx)
+	if ctx.Err() != nil {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	m.store.SetCluster(cluster)
+
+	var running, loading sync.WaitGroup
+	defer running.Wait()
+	for _, watch := range []func(context.Context, func()){m.watchRoots, m.watchIntentions, m.watchEntries, m.names.run} {
+		loading.Add(1)
+		loaded := sync.OnceFunc(loading.Done)
+		running.Go(func() {
+			defer loaded()
+			watch(ctx, loaded)
+		})
+	}
+	running.Go(func() { m.pollDefaultIntention(ctx, cluster) })
+	running.Go(func() { m.serveLookups(ctx) })
+	loading.Wait()
+	if ctx.Err() == nil {
+		m.store.MarkSynced()
+		m.log.Info("in sync with Consul", "datacenter", cluster.Datacenter, "default_allow", cluster.DefaultAllow)
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package mesh
+
+import (
+	"net/netip"
+	"time"
+)
+
+// RouteTable sends HTTP requests to clusters.
+type RouteTable struct {
+	Name  string
+	Hosts []VirtualHost
+	// IgnorePort matches hosts without the port that clients append.
+	IgnorePort bool
+}
+
+// VirtualHost holds the routes for some host names. The first route that matches wins.
+type VirtualHost struct {
+	Name    string
+	Domains []string
+	Routes  []Route
+}
+
+// Route is one rule of a VirtualHost.
+type Route struct {
+	Match Match
+	// Splits share the requests by weight.
+	Splits []Split
+	// Status is the answer of a route with no Splits.
+	Status uint32
+	// PrefixRewrite replaces the part of the path that matched.
+	PrefixRewrite string
+	// Timeout and IdleTimeout are Envoy's defaults when nil, and off when zero.
+	Timeout, IdleTimeout *time.Duration
+	Retry                *Retry
+	Hashes               []Hash
+	Headers              HeaderChanges
+}
+
+// Match selects requests. Every part that is set must hold.
+type Match struct {
+	// At most one of these is set.
+	PathExact, PathPrefix, PathRegex string
+	IgnoreCase                       bool
+	Methods                          []string
+	Headers                          []ValueMatch
+	Query                            []ValueMatch
+	// Dialled is the address that a transparent proxy's app dialled.
+	Dialled netip.Addr
+}
+
+// ValueMatch tests a header or a query parameter. With no text set, it tests presence.
+type ValueMatch struct {
+	Name                                   string
+	Exact, Prefix, Suffix, Contains, Regex string
+	IgnoreCase, Invert                     bool
+}
+
+// Split is one cluster's share of a route.
+type Split struct {
+	Cluster string
+	Weight  uint32
+	Headers HeaderChanges
+}
+
+// Retry says when a request is sent again.
+type Retry struct {
+	// Count is Envoy's default of 1 when zero.
+	Count uint32
+	// On holds Envoy's retry conditions, such as connect-failure.
+	On       []string
+	Statuses []uint32
+}
+
+// Hash is one input of a hashing Balancer. One of Header, Cookie, Query and SourceIP is set.
+type Hash struct {
+	Header, Cookie, Query string
+	SourceIP              bool
+	// CookieTTL makes the proxy set a cookie that is missing. Zero is a session cookie.
+	CookieTTL  *time.Duration
+	CookiePath string
+	Terminal   bool
+}
+
+// HeaderChanges edit a request and its response.
+type HeaderChanges struct {
+	Request, Response HeaderEdits
+}
+
+// HeaderEdits change the headers of one message.
+type HeaderEdits struct {
+	Add, Set map[string]string
+	Remove   []string
+}
