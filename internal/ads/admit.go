@@ -1,0 +1,157 @@
+package ads
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/snapshot"
+)
+
+// adviseAfter is when Envoy gives up waiting and reports itself ready, with no listeners.
+const adviseAfter = 15 * time.Second
+
+// admission is who a stream turned out to be. Its fields fill in as far as the client gets.
+type admission struct {
+	session *identity.Session
+	node    snapshot.Node
+	lease   *identity.Lease
+	// proxies follows the registrations with the client's ID, and proxy is the one that was chosen.
+	proxies        *snapshot.Watch[[]snapshot.Proxy]
+	proxiesChanged chan struct{}
+	proxy          snapshot.Proxy
+}
+
+// admit checks the token before anything else, and holds a stream in silence while its registration is not there yet.
+func (st *stream) admit(ctx context.Context) (a *admission, err error) {
+	a = &admission{proxiesChanged: make(chan struct{}, 1)}
+	if st.client.id == "" && st.client.own == nil {
+		return a, status.Error(codes.InvalidArgument, "the first request has neither node.id nor node.metadata.xds")
+	}
+	select {
+	case <-ctx.Done():
+		return a, context.Cause(ctx)
+	case <-st.server.cache.Synced():
+	}
+	if a.session, err = st.server.authority.Open(ctx, string(st.client.token), st.end); err != nil {
+		return a, err
+	}
+	if st.client.own != nil {
+		a.node = *st.client.own
+	} else if err = st.findProxy(ctx, a); err != nil {
+		return a, err
+	}
+	a.node.Scope = a.session.Scope()
+	if service := a.node.Identity(); service != "" {
+		a.lease, err = a.session.ActAs(ctx, service, st.inbox.leafChanged)
+	}
+	return a, err
+}
+
+func (st *stream) findProxy(ctx context.Context, a *admission) (err error) {
+	a.proxies = st.server.cache.WatchProxies(st.client.id, (&inbox{wake: a.proxiesChanged}).poke)
+	advise := time.NewTimer(adviseAfter)
+	defer advise.Stop()
+	for {
+		if found := a.candidates(st.client); len(found) > 0 {
+			a.proxy, err = choose(ctx, a.session, st.client, found)
+			a.node = a.proxy.Node()
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-a.proxiesChanged:
+		case <-advise.C:
+			st.log.Warn("a stream is waiting: no proxy in the catalog has its node.id as service ID", "node_name", st.client.nodeName,
+				"fix", "register a sidecar or gateway with that ID, or for an Envoy of your own add node.metadata.xds to its bootstrap")
+		}
+	}
+}
+
+func (a *admission) candidates(c client) []snapshot.Proxy {
+	found := a.proxies.Get()
+	if found == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(*found), func(p snapshot.Proxy) bool {
+		return c.nodeName != "" && !strings.EqualFold(c.nodeName, p.ConsulNode)
+	})
+}
+
+// choose picks among the proxies with one ID. Those that the token may not write do not count, so that nobody can
+// make another's ID ambiguous.
+func choose(ctx context.Context, session *identity.Session, c client, found []snapshot.Proxy) (snapshot.Proxy, error) {
+	var writable []snapshot.Proxy
+	verdicts := map[string]error{}
+	for _, p := range found {
+		err, asked := verdicts[p.Identity]
+		if !asked {
+			err = session.MayWrite(ctx, p.Identity)
+			verdicts[p.Identity] = err
+		}
+		if _, denied := errors.AsType[*identity.DeniedError](err); err != nil && !denied {
+			return p, err
+		} else if !denied {
+			writable = append(writable, p)
+		}
+	}
+	if len(writable) == 0 {
+		return snapshot.Proxy{}, verdicts[found[0].Identity]
+	}
+	if here := slices.DeleteFunc(slices.Clone(writable), func(p snapshot.Proxy) bool { return !c.isAt(p) }); len(here) == 1 {
+		writable = here
+	}
+	p := writable[0]
+	switch {
+	case len(writable) > 1:
+		return p, status.Errorf(codes.FailedPrecondition,
+			"%d nodes have a proxy with the ID %q, such as %q and %q; set node.metadata.node_name (consul connect envoy -node-name)",
+			len(writable), p.ID, p.ConsulNode, writable[1].ConsulNode)
+	case !p.Served:
+		return p, status.Errorf(codes.Unimplemented, "xds does not serve proxies of the kind %s; point this one at Consul's own gRPC port", p.Kind)
+	}
+	return p, nil
+}
+
+// stay returns when the stream must end. A client that was taken for another node's proxy, because its own was not in
+// the catalog yet, is asked to reconnect once that appears.
+func (a *admission) stay(ctx context.Context, c client) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-a.proxiesChanged:
+		}
+		if !c.isAt(a.proxy) && slices.ContainsFunc(a.candidates(c), func(p snapshot.Proxy) bool {
+			return c.isAt(p) && p.Identity == a.proxy.Identity && p.ConsulNode != a.proxy.ConsulNode
+		}) {
+			return status.Error(codes.Unavailable, "a proxy with this ID was registered at the client's address")
+		}
+	}
+}
+
+func (a *admission) source(st *stream) *source {
+	s := &source{
+		cache: st.server.cache, inbox: &st.inbox, node: a.node,
+		endpoints: map[string]endpointsWatch{}, leaves: map[string]*leafSource{},
+	}
+	if a.lease != nil {
+		s.leaves[mesh.LeafSecret] = &leafSource{lease: a.lease}
+	}
+	return s
+}
+
+func (a *admission) close() {
+	a.proxies.Close()
+	if a.session != nil {
+		a.session.Close()
+	}
+}

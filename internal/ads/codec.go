@@ -1,0 +1,50 @@
+package ads
+
+import (
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+)
+
+// codec can step over the node in a request. Envoy repeats its node, some 60 KB of extension names, in every ACK, and
+// decoding that costs thirty times the rest.
+type codec struct{ encoding.CodecV2 }
+
+func newCodec() codec { return codec{encoding.GetCodecV2(grpcproto.Name)} }
+
+// withoutField asks the codec to decode a message except for one top-level field.
+type withoutField struct {
+	message proto.Message
+	field   protowire.Number
+}
+
+func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
+	target, ok := v.(*withoutField)
+	if !ok {
+		return c.CodecV2.Unmarshal(data, v)
+	}
+	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buffer.Free()
+	return target.decode(buffer.ReadOnlyData())
+}
+
+func (w *withoutField) decode(data []byte) error {
+	merge := proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}
+	start := 0
+	for at := 0; at < len(data); {
+		number, _, size := protowire.ConsumeField(data[at:])
+		if size < 0 {
+			return protowire.ParseError(size)
+		}
+		if number == w.field {
+			if err := merge.Unmarshal(data[start:at], w.message); err != nil {
+				return err
+			}
+			start = at + size
+		}
+		at += size
+	}
+	return merge.Unmarshal(data[start:], w.message)
+}

@@ -1,0 +1,167 @@
+package ads
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/translate"
+)
+
+// source is everything that one stream may be sent: its node's snapshot, the endpoints that it has asked for, and its
+// own leaves. Apart from its inbox, stream.mu guards it.
+type source struct {
+	cache *snapshot.Cache
+	inbox *inbox
+
+	node    snapshot.Node
+	watch   *snapshot.Watch[snapshot.Snapshot]
+	current *snapshot.Snapshot
+	// next is the watch that takes over once it is loaded, after a user-run Envoy has asked for other names.
+	next      *snapshot.Watch[snapshot.Snapshot]
+	endpoints map[string]endpointsWatch
+	leaves    map[string]*leafSource
+}
+
+type endpointsWatch struct {
+	assignment mesh.Assignment
+	*snapshot.Watch[snapshot.Resource]
+}
+
+type leafSource struct {
+	lease    *identity.Lease
+	leaf     *mesh.Leaf
+	resource *snapshot.Resource
+}
+
+// inbox collects notifications. It has a lock of its own, since those come from the cache while it holds its lock.
+type inbox struct {
+	wake chan struct{}
+
+	mu        sync.Mutex
+	endpoints set
+	leaves    bool
+}
+
+func (i *inbox) poke() {
+	select {
+	case i.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (i *inbox) endpointsChanged(name string) {
+	i.mu.Lock()
+	i.endpoints.add(name)
+	i.mu.Unlock()
+	i.poke()
+}
+
+func (i *inbox) leafChanged() {
+	i.mu.Lock()
+	i.leaves = true
+	i.mu.Unlock()
+	i.poke()
+}
+
+// drain marks what has changed since the last call.
+func (i *inbox) drain(subs *[snapshot.NumTypes]subscription) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for name := range i.endpoints {
+		subs[snapshot.Endpoint].dirty.add(name)
+	}
+	clear(i.endpoints)
+	if i.leaves {
+		subs[snapshot.Secret].allDirty, i.leaves = true, false
+	}
+}
+
+// ask makes sure that a user-run Envoy's snapshot covers the names that it has subscribed to.
+func (s *source) ask(subs *[snapshot.NumTypes]subscription) {
+	var names []string
+	for _, t := range []snapshot.Type{snapshot.Cluster, snapshot.Endpoint, snapshot.Secret} {
+		names = slices.AppendSeq(names, maps.Keys(subs[t].names))
+	}
+	slices.Sort(names)
+	if names = slices.Compact(names); !slices.Equal(names, s.node.Asked) {
+		s.node.Asked = names
+		s.follow()
+	}
+}
+
+func (s *source) follow() {
+	abandoned := s.next
+	s.next = s.cache.WatchNode(s.node, s.inbox.poke)
+	abandoned.Close()
+}
+
+// refresh moves to the latest snapshot, and reports whether that is a new one.
+func (s *source) refresh() bool {
+	if s.next != nil && s.next.Get() != nil {
+		s.watch.Close()
+		s.watch, s.next = s.next, nil
+		s.current = s.watch.Get()
+		return true
+	}
+	if s.watch == nil || s.watch.Get() == s.current {
+		return false
+	}
+	s.current = s.watch.Get()
+	return true
+}
+
+// lookUp returns a resource, or nil with known set when there is no such resource.
+func (s *source) lookUp(t snapshot.Type, name string) (r *snapshot.Resource, known bool) {
+	if r := s.current.Resource(t, name); r != nil {
+		return r, true
+	}
+	if assignment, ok := s.current.Assignment(name); ok && t == snapshot.Endpoint {
+		r = s.watchEndpoints(assignment).Get()
+		return r, r != nil
+	}
+	if leaf := s.leaves[name]; leaf != nil && t == snapshot.Secret {
+		r = leaf.current(name)
+		return r, r != nil
+	}
+	s.release(t, name)
+	return nil, s.next == nil
+}
+
+func (s *source) watchEndpoints(assignment mesh.Assignment) endpointsWatch {
+	name := assignment.Name
+	w, ok := s.endpoints[name]
+	if !ok || !w.assignment.Equal(assignment) {
+		w.Close()
+		w = endpointsWatch{assignment, s.cache.WatchEndpoints(assignment, func() { s.inbox.endpointsChanged(name) })}
+		s.endpoints[name] = w
+	}
+	return w
+}
+
+func (s *source) release(t snapshot.Type, name string) {
+	if t == snapshot.Endpoint {
+		s.endpoints[name].Close()
+		delete(s.endpoints, name)
+	}
+}
+
+func (l *leafSource) current(name string) *snapshot.Resource {
+	if leaf := l.lease.Leaf(); leaf != l.leaf {
+		// Two inline strings are always valid.
+		l.resource, _ = snapshot.NewResource(translate.Leaf(name, *leaf))
+		l.leaf = leaf
+	}
+	return l.resource
+}
+
+func (s *source) close() {
+	s.watch.Close()
+	s.next.Close()
+	for _, w := range s.endpoints {
+		w.Close()
+	}
+}

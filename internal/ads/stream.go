@@ -1,0 +1,266 @@
+package ads
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strconv"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/snapshot"
+)
+
+// maxNames bounds what one stream can make us remember for each type.
+const maxNames = 50_000
+
+// stream is one xDS stream. One goroutine receives and one sends, so that a client which stops reading blocks
+// nothing else, and the handler can still end the stream.
+type stream struct {
+	server *Server
+	wire   wire
+	client client
+	log    *slog.Logger
+	id     string
+	opened time.Time
+	end    context.CancelCauseFunc
+	inbox  inbox
+
+	mu   sync.Mutex
+	subs [snapshot.NumTypes]subscription
+	// source is nil until the client is admitted, and again once the stream has ended.
+	source       *source
+	namesChanged bool
+	// warmingSince and removingSince say since when listeners and removals have been held back; retryAt is when that ends.
+	warmingSince, removingSince, retryAt time.Time
+	nonces                               uint64
+	out                                  []response
+	lastRejection                        string
+	warnedOfType                         bool
+}
+
+func (s *Server) serve(w wire) error {
+	first, err := w.receive(true)
+	if err != nil {
+		return quietly(transportError(err))
+	}
+	ctx, end := context.WithCancelCause(w.Context())
+	defer end(nil)
+	st := &stream{
+		server: s, wire: w, client: newClient(ctx, first.node), id: strconv.FormatUint(s.streamIDs.Add(1), 36),
+		opened: time.Now(), end: end, inbox: inbox{wake: make(chan struct{}, 1)},
+	}
+	st.log = s.log.With("proxy", fmt.Sprintf("%.256s", st.client.id), "peer", st.client.peer)
+	go st.receive(first)
+	return st.conclude(st.run(ctx))
+}
+
+func (st *stream) run(ctx context.Context) error {
+	metrics := st.server.metrics
+	metrics.waiting.Inc()
+	admitted, err := st.admit(ctx)
+	metrics.waiting.Dec()
+	defer admitted.close()
+	if err != nil {
+		return err
+	}
+	metrics.serving.Inc()
+	defer metrics.serving.Dec()
+	st.log.Debug("serving a stream", "identity", admitted.node.Identity())
+
+	st.setSource(admitted.source(st))
+	defer st.setSource(nil)
+	go st.push(ctx)
+	return admitted.stay(ctx, st.client)
+}
+
+func (st *stream) setSource(s *source) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.source != nil {
+		st.source.close()
+	}
+	if st.source = s; s != nil {
+		if s.node.IsOwn() {
+			s.ask(&st.subs)
+		}
+		if s.next == nil {
+			s.follow()
+		}
+	}
+}
+
+// conclude turns the reason for a stream's end into its status. A proxy that simply goes away is not an error.
+func (st *stream) conclude(err error) error {
+	if err = quietly(err); err == nil {
+		st.log.Debug("a stream ended")
+		return nil
+	}
+	code := status.Code(err)
+	if _, denied := errors.AsType[*identity.DeniedError](err); denied {
+		code = codes.PermissionDenied
+	} else if errors.Is(err, identity.ErrUnknownToken) {
+		code = codes.Unauthenticated
+	} else if errors.Is(err, identity.ErrRightsChanged) {
+		code = codes.Unavailable
+	}
+	message := status.Convert(err).Message()
+	if code == codes.Unavailable {
+		st.log.Info("asking a proxy to reconnect", "cause", message)
+	} else {
+		st.server.metrics.refused.Inc()
+		st.log.Warn("refusing a stream", "status", code.String(), "cause", message)
+	}
+	return status.Error(code, message)
+}
+
+var errGone = errors.New("the client went away")
+
+func quietly(err error) error {
+	if errors.Is(err, errGone) || errors.Is(err, io.EOF) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return nil
+	}
+	return err
+}
+
+func transportError(err error) error {
+	if code := status.Code(err); code == codes.Canceled || code == codes.Unavailable || code == codes.DeadlineExceeded {
+		return errGone
+	}
+	return err
+}
+
+func (st *stream) receive(r request) {
+	for {
+		err := st.apply(r)
+		if err == nil {
+			r, err = st.wire.receive(false)
+		}
+		if err != nil {
+			st.end(transportError(err))
+			return
+		}
+	}
+}
+
+func (st *stream) apply(r request) error {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	t, ok := snapshot.TypeOf(r.typeURL)
+	switch {
+	case r.typeURL == "" || st.wire.only != "" && r.typeURL != st.wire.only:
+		return status.Errorf(codes.InvalidArgument, "type_url %.100q does not belong on this stream", r.typeURL)
+	case !ok:
+		if !st.warnedOfType {
+			st.log.Warn("a proxy asks for a type that xds does not serve", "type", fmt.Sprintf("%.200s", r.typeURL),
+				"fix", "point that part of its bootstrap at another server")
+		}
+		st.warnedOfType = true
+		return nil
+	}
+	sub := &st.subs[t]
+	if r.rejected {
+		st.noteRejection(t, r.reason)
+	}
+	if r.nonce == sub.nonce {
+		sub.awaiting = false
+	}
+	changed := st.subscribe(t, r)
+	if len(sub.names) > maxNames || len(r.held) > maxNames {
+		return status.Errorf(codes.ResourceExhausted, "a stream may name at most %d resources of a type", maxNames)
+	}
+	st.namesChanged = st.namesChanged || changed
+	// Most requests are ACKs that nothing waits for.
+	if changed || !st.retryAt.IsZero() {
+		st.inbox.poke()
+	}
+	return nil
+}
+
+func (st *stream) subscribe(t snapshot.Type, r request) (changed bool) {
+	sub := &st.subs[t]
+	if !st.wire.delta {
+		// Envoy drops the * from its request when it first asks for a cluster on demand, but still takes each
+		// response for the complete set.
+		return sub.applyWorld(r, t == snapshot.Cluster && st.client.envoy)
+	}
+	if t == snapshot.Endpoint && !sub.active && !st.subs[snapshot.Cluster].active && st.wire.only == "" {
+		// An Envoy that reconnects while warming asks for no clusters until it has had their endpoints again.
+		for name := range r.held {
+			sub.mustResend(name)
+		}
+	}
+	return sub.applyDelta(r)
+}
+
+func (st *stream) noteRejection(t snapshot.Type, reason string) {
+	st.server.metrics.rejections[t].Inc()
+	if reason = fmt.Sprintf("%.2000s", reason); reason != st.lastRejection {
+		st.lastRejection = reason
+		st.log.Warn("a proxy rejected an update", "type", t.String(), "reason", reason)
+	}
+}
+
+func (st *stream) push(ctx context.Context) {
+	retry := time.NewTimer(0)
+	defer retry.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-st.inbox.wake:
+		case <-retry.C:
+		}
+		responses, retryAt := st.due()
+		for _, r := range responses {
+			if ctx.Err() != nil {
+				return
+			}
+			if err := st.wire.send(r); err != nil {
+				st.end(transportError(err))
+				return
+			}
+			st.server.metrics.pushes[r.typ].Inc()
+		}
+		clear(responses)
+		if !retryAt.IsZero() {
+			retry.Reset(time.Until(retryAt))
+		}
+	}
+}
+
+// due returns the responses to send now, and when to look again if nothing happens.
+func (st *stream) due() ([]response, time.Time) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	s := st.source
+	if s == nil {
+		return nil, time.Time{}
+	}
+	if st.namesChanged && s.node.IsOwn() {
+		s.ask(&st.subs)
+	}
+	st.namesChanged = false
+	if s.refresh() {
+		for t := range st.subs {
+			st.subs[t].allDirty = true
+		}
+	}
+	if s.current == nil {
+		return nil, time.Time{}
+	}
+	if s.current.Replaced() {
+		st.end(status.Error(codes.Unavailable, "the proxy's registration was replaced"))
+		return nil, time.Time{}
+	}
+	st.inbox.drain(&st.subs)
+	st.out = st.out[:0]
+	st.plan(time.Now())
+	return st.out, st.retryAt
+}

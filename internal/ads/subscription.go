@@ -1,0 +1,200 @@
+package ads
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/xds/xds/snapshot"
+)
+
+const wildcardName = "*"
+
+type set map[string]struct{}
+
+func (s set) has(name string) bool {
+	_, ok := s[name]
+	return ok
+}
+
+func (s *set) add(name string) {
+	if *s == nil {
+		*s = set{}
+	}
+	(*s)[name] = struct{}{}
+}
+
+// subscription is what one client wants and has of one type. It is the same for both variants; they differ only in
+// how a request changes it.
+type subscription struct {
+	// active is set by the first request.
+	active   bool
+	wildcard bool
+	// named is set once the client has named anything. From then on an empty list means nothing, not everything.
+	named bool
+	names set
+
+	// held is what the client was last sent, even if it rejected it: sending that again would only loop.
+	// What it holds from an earlier stream has no Body.
+	held   map[string]*snapshot.Resource
+	digest uint64
+	// resumed is set when a state-of-the-world client holds something from an earlier stream, but we cannot tell what.
+	resumed bool
+
+	// dirty holds the names that may differ from held, and allDirty stands for all of them. Being a set, it gives a
+	// slow client the latest state rather than every step.
+	dirty    set
+	allDirty bool
+	// asked names need an answer even if it is "no change" or "no such resource".
+	asked set
+	// resend names must be sent again if they are held, changed or not.
+	resend set
+	// unanswered is set until a wildcard has had its first response, which may be empty.
+	unanswered bool
+
+	// nonce is that of the last response, and awaiting is set until the client has answered it.
+	nonce    string
+	awaiting bool
+}
+
+// applyDelta takes the changes in any request, whatever its nonce. It reports whether the names changed.
+func (s *subscription) applyDelta(r request) (changed bool) {
+	first := !s.active
+	s.active = true
+	if first {
+		for name, version := range r.held {
+			s.hold(&snapshot.Resource{Name: name, Version: version})
+		}
+		s.allDirty = true
+		if len(r.names)+len(r.unsubscribe) == 0 {
+			s.setWildcard(true)
+		}
+	}
+	for _, name := range r.unsubscribe {
+		s.unsubscribeDelta(name)
+	}
+	for _, name := range r.names {
+		if name == wildcardName {
+			s.setWildcard(true)
+			continue
+		}
+		s.names.add(name)
+		s.dirty.add(name)
+		// A name that is subscribed again must be sent again: the client may have dropped it.
+		if !first || s.held[name] == nil {
+			s.asked.add(name)
+		}
+	}
+	return first || len(r.names)+len(r.unsubscribe) > 0
+}
+
+func (s *subscription) unsubscribeDelta(name string) {
+	switch {
+	case name == wildcardName:
+		s.setWildcard(false)
+	case s.names.has(name):
+		s.drop(name)
+		if s.wildcard {
+			// The client cannot know whether the wildcard still covers it.
+			s.asked.add(name)
+		}
+	}
+}
+
+// applyWorld takes the whole list of names. It reports whether they changed.
+func (s *subscription) applyWorld(r request, keepWildcard bool) (changed bool) {
+	if s.nonce != "" && r.nonce != s.nonce {
+		// The client has yet to see our last response, and will repeat its names when it has.
+		return false
+	}
+	changed = !s.active
+	if changed {
+		s.active, s.resumed = true, r.version != ""
+	}
+	s.named = s.named || len(r.names) > 0
+	if wildcard := !s.named || keepWildcard || slices.Contains(r.names, wildcardName); wildcard != s.wildcard {
+		s.setWildcard(wildcard)
+		changed = true
+	}
+	for _, name := range r.names {
+		if name != wildcardName && !s.names.has(name) {
+			s.names.add(name)
+			s.dirty.add(name)
+			s.asked.add(name)
+			changed = true
+		}
+	}
+	// An ACK that repeats the names, as nearly all do, ends here.
+	if !changed && len(r.names) == len(s.names) && isStrictlySorted(r.names) && !s.wildcard {
+		return false
+	}
+	listed := make(set, len(r.names))
+	for _, name := range r.names {
+		listed[name] = struct{}{}
+	}
+	for name := range s.names {
+		if !listed.has(name) {
+			s.drop(name)
+			changed = true
+		}
+	}
+	return changed
+}
+
+func isStrictlySorted(names []string) bool {
+	for i := 1; i < len(names); i++ {
+		if names[i-1] >= names[i] {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *subscription) setWildcard(on bool) {
+	s.wildcard, s.unanswered, s.allDirty = on, on, true
+	for name := range s.held {
+		if !on && !s.names.has(name) {
+			s.drop(name)
+		}
+	}
+}
+
+// drop records that the client no longer wants or holds a name.
+func (s *subscription) drop(name string) {
+	delete(s.names, name)
+	delete(s.asked, name)
+	s.forget(name)
+	s.dirty.add(name)
+}
+
+func (s *subscription) hold(r *snapshot.Resource) {
+	s.forget(r.Name)
+	if s.held == nil {
+		s.held = map[string]*snapshot.Resource{}
+	}
+	s.held[r.Name] = r
+	s.digest ^= r.Hash
+}
+
+func (s *subscription) forget(name string) {
+	if r := s.held[name]; r != nil {
+		s.digest ^= r.Hash
+		delete(s.held, name)
+	}
+}
+
+// settle records that nothing is left to do for a name.
+func (s *subscription) settle(name string) {
+	delete(s.dirty, name)
+	delete(s.asked, name)
+	delete(s.resend, name)
+}
+
+// mustResend also works before the first request, which may then claim to hold the name.
+func (s *subscription) mustResend(name string) {
+	if !s.active || s.held[name] != nil {
+		s.resend.add(name)
+		s.dirty.add(name)
+	}
+}
+
+func (s *subscription) version() string { return strconv.FormatUint(s.digest, 16) }

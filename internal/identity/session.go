@@ -1,0 +1,256 @@
+package identity
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const (
+	// tokenPatience is how long an unknown token is retried: Nomad starts a sidecar before its token has replicated.
+	tokenPatience = 10 * time.Second
+	// freshFor lets the streams that open together with one token share an answer.
+	freshFor  = 2 * time.Second
+	retryUpTo = 600 * time.Millisecond
+)
+
+// token is shared by the sessions that presented one secret.
+type token struct {
+	secret string
+	description
+	stop context.CancelFunc
+
+	// These are guarded by Authority.mu.
+	sessions   map[*Session]struct{}
+	checkedAt  time.Time
+	writableAt map[string]time.Time
+}
+
+// Session is one stream's use of a token.
+type Session struct {
+	authority *Authority
+	token     *token
+	end       func(error)
+
+	// These are guarded by Authority.mu.
+	services []string
+	leases   []*Lease
+}
+
+// Open checks a token, waiting while Consul is away. End is called, perhaps more than once, when the token stops being
+// good enough; it must not block.
+func (a *Authority) Open(ctx context.Context, secret string, end func(error)) (*Session, error) {
+	// With an empty token Consul would use ours, or the agent's default.
+	secret = cmp.Or(strings.TrimSpace(secret), "anonymous")
+	if !httpguts.ValidHeaderFieldValue(secret) {
+		return nil, ErrUnknownToken
+	}
+	described, fresh := a.recentDescription(secret)
+	if !fresh {
+		if err := persist(ctx, func() (err error) {
+			described, err = a.consul.describe(ctx, secret)
+			return err
+		}); err != nil {
+			return nil, err
+		}
+	}
+	s := &Session{authority: a, end: end}
+	listed := a.join(s, secret, described, !fresh)
+	select {
+	case <-listed:
+		return s, nil
+	case <-ctx.Done():
+		s.Close()
+		return nil, context.Cause(ctx)
+	}
+}
+
+// persist retries for as long as Consul gives no answer, and for tokenPatience when it does not know the token.
+func persist(ctx context.Context, attempt func() error) error {
+	retry := newRetry(retryUpTo)
+	var unknownSince time.Time
+	for {
+		err := attempt()
+		if errors.Is(err, ErrUnknownToken) {
+			if unknownSince.IsZero() {
+				unknownSince = time.Now()
+			}
+			if time.Since(unknownSince) >= tokenPatience {
+				return err
+			}
+		}
+		if err == nil {
+			return nil
+		}
+		if !pause(ctx, retry.NextBackOff(), nil) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (a *Authority) recentDescription(secret string) (description, bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if t := a.tokens[secret]; t != nil && time.Since(t.checkedAt) < freshFor {
+		return t.description, true
+	}
+	return description{}, false
+}
+
+// join returns a channel that is closed once the token's readable services are known.
+func (a *Authority) join(s *Session, secret string, described description, justChecked bool) <-chan struct{} {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t := a.tokens[secret]
+	if t != nil && t.description != described {
+		a.endToken(t, ErrRightsChanged)
+		t = nil
+	}
+	if t == nil {
+		t = &token{secret: secret, description: described, sessions: map[*Session]struct{}{}, writableAt: map[string]time.Time{}}
+		t.stop = a.start(func(ctx context.Context) { a.recheck(ctx, t) })
+		a.tokens[secret] = t
+	}
+	if justChecked {
+		t.checkedAt = time.Now()
+	}
+	s.token, t.sessions[s] = t, struct{}{}
+	return a.joinScope(t)
+}
+
+// endToken ends a token's sessions and keeps new ones from joining them.
+func (a *Authority) endToken(t *token, cause error) {
+	if a.tokens[t.secret] == t {
+		delete(a.tokens, t.secret)
+	}
+	for s := range t.sessions {
+		s.end(cause)
+	}
+}
+
+// Scope names what the token may read, for snapshot.Node.
+func (s *Session) Scope() string { return s.token.scope }
+
+// MayWrite returns a *DeniedError unless the token may act as a service.
+func (s *Session) MayWrite(ctx context.Context, service string) error {
+	a := s.authority
+	a.mu.Lock()
+	fresh := time.Since(s.token.writableAt[service]) < freshFor
+	a.mu.Unlock()
+	if fresh {
+		return nil
+	}
+	var denied *DeniedError
+	err := persist(ctx, func() error {
+		err := a.checkWrite(ctx, s.token, service)
+		if errors.As(err, &denied) {
+			return nil
+		}
+		return err
+	})
+	if denied != nil {
+		return denied
+	}
+	return err
+}
+
+func (a *Authority) checkWrite(ctx context.Context, t *token, service string) error {
+	if t.accessor == "" {
+		return nil
+	}
+	allowed, err := a.consul.allows(ctx, t.secret, "service", service, "write")
+	if err != nil {
+		return err
+	}
+	if !allowed {
+		return t.lacksWrite(service)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// Only recent answers are of use, and a caller chooses the names.
+	maps.DeleteFunc(t.writableAt, func(_ string, at time.Time) bool { return time.Since(at) >= freshFor })
+	t.writableAt[service] = time.Now()
+	return nil
+}
+
+func (t *token) lacksWrite(service string) error {
+	return &DeniedError{Accessor: t.accessor, Permission: fmt.Sprintf("service:write on %q", service)}
+}
+
+// Close releases the session and its leases.
+func (s *Session) Close() {
+	a, t := s.authority, s.token
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, lease := range s.leases {
+		a.release(lease)
+	}
+	s.leases = nil
+	if delete(t.sessions, s); len(t.sessions) > 0 {
+		return
+	}
+	t.stop()
+	a.leaveScope(t)
+	if a.tokens[t.secret] == t {
+		delete(a.tokens, t.secret)
+	}
+}
+
+// recheck ends the sessions of a token that was deleted or narrowed. While Consul is away they go on.
+func (a *Authority) recheck(ctx context.Context, t *token) {
+	// A random start spreads the tokens that arrived together.
+	for wait := a.options.RecheckEvery/2 + rand.N(a.options.RecheckEvery/2+1); pause(ctx, wait, nil); {
+		wait = a.options.RecheckEvery
+		described, err := a.consul.describe(ctx, t.secret)
+		if err == nil && described != t.description {
+			err = ErrRightsChanged
+		}
+		a.refuse(t, "", err)
+		for _, service := range a.servicesOf(t) {
+			if err == nil {
+				a.refuse(t, service, a.checkWrite(ctx, t, service))
+			}
+		}
+		if err != nil {
+			wait = min(wait, 5*time.Second)
+		}
+	}
+}
+
+func (a *Authority) servicesOf(t *token) (services []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for s := range t.sessions {
+		services = append(services, s.services...)
+	}
+	slices.Sort(services)
+	return slices.Compact(services)
+}
+
+// refuse ends the sessions that err concerns, if it is Consul's verdict rather than a failure to reach it.
+func (a *Authority) refuse(t *token, service string, err error) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrRightsChanged) {
+		a.endToken(t, err)
+		return true
+	}
+	_, denied := errors.AsType[*DeniedError](err)
+	if denied {
+		delete(t.writableAt, service)
+		for s := range t.sessions {
+			if slices.Contains(s.services, service) {
+				s.end(err)
+			}
+		}
+	}
+	return denied
+}
