@@ -1,0 +1,129 @@
+package load
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"github.com/cespare/xxhash/v2"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/protobuf/types/known/anypb"
+)
+
+// ErrProtocol marks a response that breaks the xDS protocol.
+var ErrProtocol = errors.New("xDS protocol violation")
+
+func violation(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrProtocol, fmt.Errorf(format, args...))
+}
+
+// checker judges responses by the requests that went before.
+type checker struct {
+	mu sync.Mutex
+	// asked holds every name that was ever subscribed to: a response may have crossed the request that dropped it.
+	asked  map[Type]map[string]bool
+	nonces map[string]bool
+}
+
+func (c *checker) sent(r Request) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.asked == nil {
+		c.asked, c.nonces = map[Type]map[string]bool{}, map[string]bool{}
+	}
+	if c.asked[r.Type] == nil {
+		c.asked[r.Type] = map[string]bool{"*": len(r.Names)+len(r.Unsubscribe) == 0}
+	}
+	for _, name := range r.Names {
+		c.asked[r.Type][name] = true
+	}
+}
+
+func (c *checker) delta(m *discoveryv3.DeltaDiscoveryResponse) (*Response, error) {
+	r := &Response{Type: Type(m.GetTypeUrl()), Nonce: m.GetNonce(), Version: m.GetSystemVersionInfo(), Removed: m.GetRemovedResources()}
+	for _, wrapped := range m.GetResources() {
+		resource, err := decode(r.Type, wrapped.GetResource())
+		if err != nil {
+			return nil, err
+		}
+		if resource.Name != wrapped.GetName() {
+			return nil, violation("%q is sent under the name %q", resource.Name, wrapped.GetName())
+		}
+		if resource.Version = wrapped.GetVersion(); resource.Version == "" {
+			return nil, violation("%q has no version", resource.Name)
+		}
+		r.Resources = append(r.Resources, resource)
+	}
+	return r, c.check(r)
+}
+
+func (c *checker) world(m *discoveryv3.DiscoveryResponse) (*Response, error) {
+	r := &Response{Type: Type(m.GetTypeUrl()), Nonce: m.GetNonce(), Version: m.GetVersionInfo()}
+	if r.Version == "" {
+		return nil, violation("a response for %s has no version", r.Type)
+	}
+	for _, body := range m.GetResources() {
+		resource, err := decode(r.Type, body)
+		if err != nil {
+			return nil, err
+		}
+		resource.Version = strconv.FormatUint(xxhash.Sum64(body.GetValue()), 16)
+		r.Resources = append(r.Resources, resource)
+	}
+	return r, c.check(r)
+}
+
+func decode(t Type, body *anypb.Any) (r Resource, err error) {
+	if Type(body.GetTypeUrl()) != t {
+		return r, violation("a response for %s holds a resource of the type %q", t, body.GetTypeUrl())
+	}
+	if r.Message, err = body.UnmarshalNew(); err != nil {
+		return r, violation("a %s does not decode: %w", t, err)
+	}
+	switch m := r.Message.(type) {
+	case *endpointv3.ClusterLoadAssignment:
+		r.Name = m.GetClusterName()
+	case interface{ GetName() string }:
+		r.Name = m.GetName()
+	}
+	if m, ok := r.Message.(interface{ Validate() error }); ok {
+		if err := m.Validate(); err != nil {
+			return r, violation("%q is invalid: %w", r.Name, err)
+		}
+	}
+	return r, nil
+}
+
+func (c *checker) check(r *Response) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	asked := c.asked[r.Type]
+	switch {
+	case asked == nil:
+		return violation("nobody asked for the type %q", r.Type)
+	case r.Nonce == "":
+		return violation("a response for %s has no nonce", r.Type)
+	case c.nonces[r.Nonce]:
+		return violation("the nonce %q is repeated", r.Nonce)
+	}
+	c.nonces[r.Nonce] = true
+	seen := make(map[string]bool, len(r.Resources))
+	for _, resource := range r.Resources {
+		if !asked["*"] && !asked[resource.Name] {
+			return violation("nobody subscribed to %q", resource.Name)
+		}
+		if seen[resource.Name] {
+			return violation("%q is sent twice", resource.Name)
+		}
+		seen[resource.Name] = true
+	}
+	for _, name := range r.Removed {
+		if seen[name] {
+			return violation("%q is removed and also named elsewhere in the response", name)
+		}
+		seen[name] = true
+	}
+	return nil
+}

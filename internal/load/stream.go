@@ -1,0 +1,199 @@
+// Package load simulates xDS clients, for tests and load tests. A Stream sends exactly what its caller dictates, and a
+// Proxy behaves as Envoy does. Both fail on any response that breaks the protocol.
+//
+// It imports nothing of the server, so that it cannot share the server's mistakes.
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	endpointservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/endpoint/v3"
+	secretservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/secret/v3"
+	statuspb "google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// Type is the URL of a resource type.
+type Type string
+
+// The types that a sidecar uses.
+const (
+	Cluster   Type = "type.googleapis.com/envoy.config.cluster.v3.Cluster"
+	Endpoint  Type = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
+	Secret    Type = "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret"
+	Listener  Type = "type.googleapis.com/envoy.config.listener.v3.Listener"
+	Route     Type = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"
+	Extension Type = "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig"
+)
+
+// Config says where a client connects, and as whom.
+type Config struct {
+	// Address is a gRPC target.
+	Address string
+	// Token is sent in x-consul-token, unless it is empty.
+	Token string
+	Node  *corev3.Node
+	// Delta chooses the incremental variant over the state of the world.
+	Delta bool
+	// LargeNode pads the node to the size of Envoy's, about 60 KB, and repeats it in every request as Envoy does.
+	LargeNode bool
+	// Only makes a Stream use the service for Endpoint or for Secret, instead of ADS.
+	Only Type
+	// DialOptions follow the defaults, which are plain text and no limit on a response's size.
+	DialOptions []grpc.DialOption
+}
+
+// Request is a request of either variant.
+type Request struct {
+	Type Type
+	// Names is the whole subscription in the state of the world, and what to add to it in delta.
+	Names []string
+	Nonce string
+	// Reject makes the request a NACK, with this reason.
+	Reject string
+	// Version is for the state of the world only.
+	Version string
+	// Unsubscribe and Held, the initial versions, are for delta only.
+	Unsubscribe []string
+	Held        map[string]string
+}
+
+// Response is a response of either variant.
+type Response struct {
+	Type           Type
+	Nonce, Version string
+	Resources      []Resource
+	Removed        []string
+}
+
+// Resource is a decoded and validated resource.
+type Resource struct {
+	Name string
+	// Version is the server's in delta. The state of the world has none, so there it is a hash of the bytes.
+	Version string
+	Message proto.Message
+}
+
+// Stream is one xDS stream on a connection of its own. One goroutine may Send while another calls Recv.
+type Stream struct {
+	conn    *grpc.ClientConn
+	stream  grpc.ClientStream
+	config  Config
+	node    *corev3.Node
+	checker checker
+}
+
+// Open starts a stream that lasts until ctx ends or Close is called. It sends no request.
+func Open(ctx context.Context, config Config) (*Stream, error) {
+	method, err := config.method()
+	if err != nil {
+		return nil, err
+	}
+	conn, err := grpc.NewClient(config.Address, append([]grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy(),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+	}, config.DialOptions...)...)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the address %q: %w", config.Address, err)
+	}
+	if config.Token != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "x-consul-token", config.Token)
+	}
+	s := &Stream{conn: conn, config: config, node: config.Node}
+	if config.LargeNode {
+		s.node = padded(config.Node)
+	}
+	if s.stream, err = conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("opening a stream to %s: %w", config.Address, err)
+	}
+	return s, nil
+}
+
+func (c Config) method() (string, error) {
+	var world, delta string
+	switch c.Only {
+	case "":
+		world = discoveryv3.AggregatedDiscoveryService_StreamAggregatedResources_FullMethodName
+		delta = discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResources_FullMethodName
+	case Endpoint:
+		world = endpointservicev3.EndpointDiscoveryService_StreamEndpoints_FullMethodName
+		delta = endpointservicev3.EndpointDiscoveryService_DeltaEndpoints_FullMethodName
+	case Secret:
+		world = secretservicev3.SecretDiscoveryService_StreamSecrets_FullMethodName
+		delta = secretservicev3.SecretDiscoveryService_DeltaSecrets_FullMethodName
+	default:
+		return "", fmt.Errorf("no service is known for %s alone", c.Only)
+	}
+	if c.Delta {
+		return delta, nil
+	}
+	return world, nil
+}
+
+// Send sends one request. If the server has ended the stream, it is Recv that says why.
+func (s *Stream) Send(r Request) error {
+	if s.config.Delta && r.Version != "" || !s.config.Delta && len(r.Unsubscribe)+len(r.Held) > 0 {
+		return errors.New("the request has fields of the other variant")
+	}
+	var detail *statuspb.Status
+	if r.Reject != "" {
+		detail = status.New(codes.Internal, r.Reject).Proto()
+	}
+	var message proto.Message
+	if s.config.Delta {
+		message = &discoveryv3.DeltaDiscoveryRequest{
+			Node: s.node, TypeUrl: string(r.Type), ResponseNonce: r.Nonce, ErrorDetail: detail,
+			ResourceNamesSubscribe: r.Names, ResourceNamesUnsubscribe: r.Unsubscribe, InitialResourceVersions: r.Held,
+		}
+	} else {
+		message = &discoveryv3.DiscoveryRequest{
+			Node: s.node, TypeUrl: string(r.Type), ResponseNonce: r.Nonce, ErrorDetail: detail,
+			ResourceNames: r.Names, VersionInfo: r.Version,
+		}
+	}
+	if !s.config.LargeNode {
+		s.node = nil
+	}
+	if r.Type == "" {
+		r.Type = s.config.Only
+	}
+	s.checker.sent(r)
+	if err := s.stream.SendMsg(message); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// Recv returns the next response. Its error is the stream's gRPC status, io.EOF, or wraps ErrProtocol.
+func (s *Stream) Recv() (*Response, error) {
+	if s.config.Delta {
+		m := &discoveryv3.DeltaDiscoveryResponse{}
+		if err := s.stream.RecvMsg(m); err != nil {
+			return nil, err
+		}
+		return s.checker.delta(m)
+	}
+	m := &discoveryv3.DiscoveryResponse{}
+	if err := s.stream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return s.checker.world(m)
+}
+
+// Close drops the connection.
+func (s *Stream) Close() {
+	_ = s.conn.Close() // it fails only when closed already
+}
