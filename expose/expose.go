@@ -34,6 +34,8 @@ type Path struct {
 	ListenerPort, LocalPort int
 	Path, Protocol          string
 	Prefix                  bool
+	// AgentOnly is set for a path that stands for a check.
+	AgentOnly bool
 }
 
 // Check is an HTTP or gRPC check of the service.
@@ -97,6 +99,7 @@ func fromPath(p Path, servicePort int) (mesh.ExposedPath, *mesh.Problem) {
 	}
 	return mesh.ExposedPath{
 		ListenerPort: uint16(p.ListenerPort), LocalPort: uint16(localPort), Path: path, Prefix: p.Prefix, Protocol: protocol,
+		AgentOnly: p.AgentOnly,
 	}, nil
 }
 
@@ -108,6 +111,7 @@ func fromCheck(c Check, sidecar Sidecar) (mesh.ExposedPath, *mesh.Problem) {
 		ListenerPort: cmp.Or(c.ExposedPort, dialled.port),
 		LocalPort:    cmp.Or(sidecar.CheckPorts[strings.ToLower(c.ID)], sidecar.CheckPorts[strings.ToLower(c.Name)], defined.port),
 		Path:         cmp.Or(defined.path, dialled.path),
+		AgentOnly:    true,
 	}
 	if c.GRPC {
 		p.Path, p.Protocol = grpcHealthPath, string(mesh.HTTP2)
@@ -126,9 +130,7 @@ func fromCheck(c Check, sidecar Sidecar) (mesh.ExposedPath, *mesh.Problem) {
 			Fix:   "register the service and its sidecar with the node's agent, or list the path in Expose.Paths",
 		}
 	}
-	path, problem := fromPath(p, sidecar.ServicePort)
-	path.AgentOnly = true
-	return path, problem
+	return fromPath(p, sidecar.ServicePort)
 }
 
 type target struct {

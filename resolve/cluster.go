@@ -56,6 +56,8 @@ func (b *builder) meshCluster(name string, d destination, config upstreamConfig)
 		}
 		if p.broken || b.needsGateway(p.ref, config) {
 			target = mesh.Target{}
+		} else if p.datacenter == "" {
+			b.reviewTerminated(p.service)
 		}
 		b.addTarget(&assignment, target)
 		cluster.Peers = append(cluster.Peers, b.peer(p.ref))

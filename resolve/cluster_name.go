@@ -60,7 +60,14 @@ func parseClusterName(text string) (n clusterName, ok bool) {
 	return n, err == nil && !strings.Contains(n.tag+n.datacenter, wildcard) && (!n.virtual || n.tag == "")
 }
 
-func (n clusterName) String() string { return n.before + escapeLabel(n.service) + n.after }
+func (n clusterName) String() string {
+	label := escapeLabel(n.service)
+	if rest, ok := strings.CutPrefix(label, "_"); ok && n.before != "" && n.before != "_" {
+		// After a tag, it could be read as the _TAG of the other form.
+		label = "%5F" + rest
+	}
+	return n.before + label + n.after
+}
 
 // with returns the name that a pattern gives to one service.
 func (n clusterName) with(service string) clusterName {

@@ -22,6 +22,7 @@ func (b *builder) exposedPaths(p *registered) {
 	for _, path := range p.expose.Paths {
 		sidecar.Paths = append(sidecar.Paths, expose.Path{
 			ListenerPort: path.ListenerPort, LocalPort: path.LocalPathPort, Path: path.Path, Protocol: path.Protocol,
+			AgentOnly: path.ParsedFromCheck,
 		})
 	}
 	sidecar.Paths = append(sidecar.Paths, p.config.exposed...)
@@ -70,18 +71,22 @@ func (b *builder) exposedListener(p *registered, paths []mesh.ExposedPath) {
 		return
 	}
 	name := fmt.Sprintf("exposed_path_%d", paths[0].ListenerPort)
-	var exact, below []mesh.Route
+	// A prefix also matches its own path, but a path that was exposed by name comes first.
+	var exact, roots, below []mesh.Route
 	for _, path := range paths {
 		splits := []mesh.Split{{Cluster: b.exposedCluster(p, path)}}
-		exact = append(exact, mesh.Route{Match: mesh.Match{PathExact: path.Path}, Splits: splits})
-		if path.Prefix {
-			below = append(below, mesh.Route{Match: mesh.Match{PathPrefix: strings.TrimSuffix(path.Path, "/") + "/"}, Splits: splits})
+		route := mesh.Route{Match: mesh.Match{PathExact: path.Path}, Splits: splits}
+		if !path.Prefix {
+			exact = append(exact, route)
+			continue
 		}
+		roots = append(roots, route)
+		below = append(below, mesh.Route{Match: mesh.Match{PathPrefix: strings.TrimSuffix(path.Path, "/") + "/"}, Splits: splits})
 	}
 	if len(below) > 0 {
-		exact = append(exact, mesh.Route{Match: mesh.Match{PathRegex: climbing}, Status: http.StatusNotFound})
+		roots = append(roots, mesh.Route{Match: mesh.Match{PathRegex: climbing}, Status: http.StatusNotFound})
 	}
-	b.proxy.Routes = append(b.proxy.Routes, anyHost(name, slices.Concat(exact, below)))
+	b.proxy.Routes = append(b.proxy.Routes, anyHost(name, slices.Concat(exact, roots, below)))
 	listener := mesh.Listener{
 		Name: name + ":" + address.String(), Address: address, Inbound: true,
 		// No upgrades: one would open a tunnel past the path match.

@@ -24,7 +24,7 @@ func parseFilter(text string) (filter, error) {
 	if strings.TrimSpace(text) == "" {
 		return func(*api.ServiceEntry) bool { return true }, nil
 	}
-	tree, err := grammar.Parse("", []byte(text), grammar.MaxExpressions(maxFilterSteps))
+	tree, err := grammar.Parse("", []byte(keepSlashes(text)), grammar.MaxExpressions(maxFilterSteps))
 	var f filter
 	if err == nil {
 		f, err = compileFilter(tree)
@@ -33,6 +33,18 @@ func parseFilter(text string) (filter, error) {
 		return func(*api.ServiceEntry) bool { return false }, err
 	}
 	return f, nil
+}
+
+var quoted = regexp.MustCompile("`[^`]*`|\"[^\"]*\"")
+
+// keepSlashes escapes the slash that starts a string. The parser would take "/api" for a JSON pointer, and give api.
+func keepSlashes(text string) string {
+	return quoted.ReplaceAllStringFunc(text, func(literal string) string {
+		if rest, ok := strings.CutPrefix(literal, `"/`); ok {
+			return `"\x2f` + rest
+		}
+		return literal
+	})
 }
 
 func compileFilter(node any) (filter, error) {
@@ -64,8 +76,8 @@ func compileMatch(m *grammar.MatchExpression) (filter, error) {
 	case grammar.MatchEqual, grammar.MatchNotEqual:
 		negated = m.Operator == grammar.MatchNotEqual
 		test = func(v reflect.Value) bool { return fmt.Sprint(v) == text }
-	case grammar.MatchIn, grammar.MatchNotIn:
-		negated = m.Operator == grammar.MatchNotIn
+	case grammar.MatchIn, grammar.MatchNotIn, grammar.MatchContains, grammar.MatchNotContains:
+		negated = m.Operator == grammar.MatchNotIn || m.Operator == grammar.MatchNotContains
 		test = func(v reflect.Value) bool { return holds(v, text) }
 	case grammar.MatchIsEmpty, grammar.MatchIsNotEmpty:
 		negated = m.Operator == grammar.MatchIsEmpty

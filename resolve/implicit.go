@@ -31,7 +31,7 @@ type implicitUpstream struct {
 }
 
 // implicitUpstreams serves transparent mode and the egress port, which both reach all that intentions allow.
-func (b *builder) implicitUpstreams(p *registered) {
+func (b *builder) implicitUpstreams(p *registered, outbound *mesh.Address) {
 	if !p.transparent && p.config.egressPort == 0 {
 		if p.config.narrowed {
 			b.report(mesh.BadValue, named("key", "xds_upstreams"), "this proxy has no implicit upstreams to narrow",
@@ -39,18 +39,19 @@ func (b *builder) implicitUpstreams(p *registered) {
 		}
 		return
 	}
+	b.reviewImplicitLinks(p)
 	all := b.meshServices()
 	services := slices.DeleteFunc(slices.Clone(all), func(s catalog.Service) bool {
-		return p.config.narrowed && !selectsAny(p.config.upstreams, s.Name) || !b.mayCall(s.Name) || !b.visible(s.Name, true)
+		return !p.wants(s.Name) || !b.mayCall(s.Name) || !b.visible(s.Name, true)
 	})
 	upstreams := make([]implicitUpstream, len(services))
 	for i, service := range services {
-		config := b.forService(service.Name, b.upstreamConfig(p, p.declared(service.Name)))
+		config := b.forService(service.Name, b.upstreamConfig(p, b.declared(p, service.Name)))
 		config.lazy = len(services) > eagerServices
 		upstreams[i] = implicitUpstream{service, config, b.routes(ref{service: service.Name}, config, b.consulName)}
 	}
-	if p.transparent {
-		b.transparent(p, upstreams, all)
+	if outbound != nil {
+		b.transparent(p, *outbound, upstreams, all)
 	}
 	if p.config.egressPort != 0 {
 		b.egress(p, upstreams)
@@ -73,33 +74,43 @@ func (b *builder) meshServices() []catalog.Service {
 	return slices.SortedFunc(maps.Values(found), func(a, b catalog.Service) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-func selectsAny(patterns []string, service string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
+// wants reports whether xds_upstreams leaves a service among the implicit upstreams.
+func (p *registered) wants(service string) bool {
+	return !p.config.narrowed || slices.ContainsFunc(p.config.upstreams, func(pattern string) bool {
 		return matchGlob(strings.TrimSuffix(cleanName(pattern), virtualSuffix), strings.ToLower(service))
 	})
 }
 
 // declared returns the upstream, if any, that configures calls to a service without opening a port for it.
-func (p *registered) declared(service string) api.Upstream {
+func (b *builder) declared(p *registered, service string) api.Upstream {
 	for _, u := range p.spec.Upstreams {
-		if strings.EqualFold(u.DestinationName, service) && !hasBind(u) && !u.CentrallyConfigured && u.DestinationPeer == "" {
+		if strings.EqualFold(u.DestinationName, service) && !hasBind(u) && !u.CentrallyConfigured && b.isImplicit(u) {
 			return u
 		}
 	}
 	return api.Upstream{DestinationName: service}
 }
 
-func (b *builder) transparent(p *registered, upstreams []implicitUpstream, all []catalog.Service) {
+// outboundAddress reserves the port to which iptables redirects, or returns nil. An upstream that took it would be
+// sent every connection of the app.
+func (b *builder) outboundAddress(p *registered) *mesh.Address {
 	const subject = "the transparent proxy's outbound listener"
+	if !p.transparent {
+		return nil
+	}
 	port := cmp.Or(p.outboundPort, defaultOutboundPort)
 	if !isPort(port) {
 		b.report(mesh.NoListener, subject, fmt.Sprintf("OutboundListenerPort is %d", port), "set it to the port of the redirect rules")
-		return
+		return nil
 	}
 	address := ipAddress(loopback(), uint16(port))
 	if !b.bind(subject, address) {
-		return
+		return nil
 	}
+	return &address
+}
+
+func (b *builder) transparent(p *registered, address mesh.Address, upstreams []implicitUpstream, all []catalog.Service) {
 	t := &mesh.Transparent{Name: "outbound_listener:" + address.String(), Address: address, Web: p.handler("upstream.transparent", mesh.HTTP)}
 	t.Web.Routes, t.Web.OnDemand = "outbound_listener", true
 	claims := b.addressClaims(all)

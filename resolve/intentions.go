@@ -64,6 +64,7 @@ func (b *builder) mayCall(service string) bool {
 func (b *builder) access(p *registered, protocol mesh.Protocol) mesh.Access {
 	access := mesh.Access{TrustDomain: b.roots.TrustDomain, Datacenter: b.cluster.Datacenter}
 	b.reviewIntentions(b.proxy.Identity)
+	b.reviewIntentions(wildcard)
 	if !b.enforceable(p) {
 		return access
 	}
@@ -101,7 +102,8 @@ func (b *builder) enforceable(p *registered) bool {
 	}
 	for _, e := range p.extensions {
 		// Scripts can refuse requests too, but only Required says that the service must not run without them.
-		if e.Name == api.BuiltinExtAuthzExtension || e.Required && (e.Name == api.BuiltinLuaExtension || e.Name == api.BuiltinWasmExtension) {
+		script := e.Name == api.BuiltinLuaExtension || e.Name == api.BuiltinWasmExtension || e.Name == api.BuiltinExtProcExtension
+		if e.Name == api.BuiltinExtAuthzExtension || e.Required && script {
 			b.report(mesh.Unenforceable, named("Envoy extension", e.Name), "it may restrict access and xds cannot run it, so every caller is denied",
 				"remove the extension, or keep this proxy on Consul's own xDS")
 			return false

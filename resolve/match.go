@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -16,6 +17,9 @@ import (
 func permissionMatch(p api.IntentionHTTPPermission) (mesh.Match, error) {
 	match := mesh.Match{PathExact: p.PathExact, PathPrefix: p.PathPrefix, PathRegex: p.PathRegex, Methods: p.Methods}
 	for _, h := range p.Header {
+		if err := oneTest(h.Name, h.Present, h.Exact, h.Prefix, h.Suffix, h.Contains, h.Regex); err != nil {
+			return match, err
+		}
 		match.Headers = append(match.Headers, mesh.ValueMatch{
 			Name: h.Name, Exact: h.Exact, Prefix: h.Prefix, Suffix: h.Suffix, Contains: h.Contains, Regex: h.Regex,
 			IgnoreCase: h.IgnoreCase, Invert: h.Invert,
@@ -29,18 +33,44 @@ func routeMatch(m api.ServiceRouteHTTPMatch) (mesh.Match, error) {
 		PathExact: m.PathExact, PathPrefix: m.PathPrefix, PathRegex: m.PathRegex, IgnoreCase: m.CaseInsensitive, Methods: m.Methods,
 	}
 	for _, h := range m.Header {
+		if err := oneTest(h.Name, h.Present, h.Exact, h.Prefix, h.Suffix, h.Regex); err != nil {
+			return match, err
+		}
 		match.Headers = append(match.Headers, mesh.ValueMatch{
 			Name: h.Name, Exact: h.Exact, Prefix: h.Prefix, Suffix: h.Suffix, Regex: h.Regex, Invert: h.Invert,
 		})
 	}
 	for _, q := range m.QueryParam {
+		if err := oneTest(q.Name, q.Present, q.Exact, q.Regex); err != nil {
+			return match, err
+		}
 		match.Query = append(match.Query, mesh.ValueMatch{Name: q.Name, Exact: q.Exact, Regex: q.Regex})
 	}
 	return checked(match)
 }
 
+// oneTest keeps a matcher that a newer Consul knows and we cannot see from passing for a test of presence.
+func oneTest(name string, present bool, texts ...string) error {
+	if n := countSet(texts...); present && n == 0 || !present && n == 1 {
+		return nil
+	}
+	return fmt.Errorf("the match on %q does not have exactly one test", name)
+}
+
+func countSet(texts ...string) (n int) {
+	for _, text := range texts {
+		if text != "" {
+			n++
+		}
+	}
+	return n
+}
+
 // checked tidies a match, and refuses what would make Envoy reject the whole route table. Consul checks none of it.
 func checked(m mesh.Match) (mesh.Match, error) {
+	if countSet(m.PathExact, m.PathPrefix, m.PathRegex) > 1 {
+		return m, errors.New("it has more than one of PathExact, PathPrefix and PathRegex")
+	}
 	m.Methods = slices.Clone(m.Methods)
 	for i, method := range m.Methods {
 		m.Methods[i] = strings.ToUpper(strings.TrimSpace(method))

@@ -83,8 +83,15 @@ func (b *builder) reportUnsupported(p *registered) {
 	if p.defaults.RateLimits != nil {
 		b.unsupported(named(api.ServiceDefaults, p.defaults.Name), "RateLimits")
 	}
-	if b.defaults.FailoverPolicy != nil || b.defaults.PrioritizeByLocality != nil {
-		b.unsupported(api.ProxyDefaults, "FailoverPolicy and PrioritizeByLocality")
+	for _, override := range orZero(p.defaults.UpstreamConfig).Overrides {
+		if !isLocalOverride(override) {
+			b.unsupported(named("the override for", override.Name)+" in "+named(api.ServiceDefaults, p.defaults.Name),
+				"upstreams in peers, namespaces and partitions")
+		}
+	}
+	b.reviewLocality(api.ProxyDefaults, b.defaults.FailoverPolicy, b.defaults.PrioritizeByLocality)
+	if b.meshEntry.ValidateClusters {
+		b.unsupported("mesh ValidateClusters", "rejecting a route table for one missing cluster")
 	}
 }
 

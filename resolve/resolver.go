@@ -50,9 +50,10 @@ func (b *builder) destination(from ref) destination {
 		return d
 	}
 	subject := "the failover of " + named(api.ServiceResolver, d.resolver.Name)
-	if failover.SamenessGroup != "" || failover.Policy != nil && failover.Policy.Mode == "order-by-locality" {
-		b.unsupported(subject, "sameness groups and failover by locality")
+	if failover.SamenessGroup != "" {
+		b.unsupported(subject, "sameness groups")
 	}
+	b.reviewLocality(subject, failover.Policy, nil)
 	for _, target := range failoverTargets(failover) {
 		if target.Peer != "" || !isDefault(target.Namespace, target.Partition) {
 			b.unsupported(subject, "peers, namespaces and partitions")
@@ -65,6 +66,16 @@ func (b *builder) destination(from ref) destination {
 		}
 	}
 	return d
+}
+
+// reviewLocality stays quiet about the modes that only spell out the default.
+func (p *problems) reviewLocality(subject string, failover *api.ServiceResolverFailoverPolicy, priority *api.ServiceResolverPrioritizeByLocality) {
+	if f := orZero(failover); f.Mode != "" && f.Mode != "sequential" || len(f.Regions) > 0 {
+		p.unsupported(subject, "failover by locality")
+	}
+	if mode := orZero(priority).Mode; mode != "" && mode != "none" {
+		p.unsupported(subject, "PrioritizeByLocality")
+	}
 }
 
 func failoverTargets(f api.ServiceResolverFailover) []api.ServiceResolverFailoverTarget {
@@ -108,9 +119,7 @@ func (b *builder) follow(at ref) place {
 
 func (b *builder) settle(subject string, at ref, resolver *api.ServiceResolverConfigEntry) place {
 	at.subset = cmp.Or(at.subset, resolver.DefaultSubset)
-	if resolver.PrioritizeByLocality != nil {
-		b.unsupported(subject, "PrioritizeByLocality")
-	}
+	b.reviewLocality(subject, nil, resolver.PrioritizeByLocality)
 	subset, ok := resolver.Subsets[at.subset]
 	if !ok && at.subset != "" {
 		b.report(mesh.BadChain, subject, fmt.Sprintf("it has no subset %q", at.subset), "define the subset, or stop referring to it")

@@ -276,7 +276,11 @@ func asMap(typed any) map[string]any {
 	if encoded, err := json.Marshal(typed); err == nil {
 		_ = json.Unmarshal(encoded, &values) // what was just encoded decodes
 	}
-	maps.DeleteFunc(values, func(_ string, value any) bool { return value == 0.0 })
+	maps.DeleteFunc(values, func(_ string, value any) bool {
+		// A struct that is not a pointer encodes as {} when unset, and would hide the next layer's block.
+		block, isBlock := value.(map[string]any)
+		return value == 0.0 || isBlock && len(block) == 0
+	})
 	return values
 }
 

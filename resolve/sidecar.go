@@ -22,8 +22,9 @@ const (
 func (b *builder) sidecar(p *registered) {
 	b.proxy.FetchTimeout = p.config.fetchTimeout
 	b.inbound(p)
+	outbound := b.outboundAddress(p)
 	b.explicitUpstreams(p)
-	b.implicitUpstreams(p)
+	b.implicitUpstreams(p, outbound)
 	b.exposedPaths(p)
 	b.checkHostPort(p)
 }

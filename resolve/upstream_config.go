@@ -37,7 +37,7 @@ func (b *builder) upstreamConfig(p *registered, upstream api.Upstream) upstreamC
 	central := orZero(p.defaults.UpstreamConfig)
 	origin := named(api.ServiceDefaults, p.defaults.Name)
 	for _, override := range central.Overrides {
-		if strings.EqualFold(override.Name, upstream.DestinationName) && override.Peer == "" {
+		if strings.EqualFold(override.Name, upstream.DestinationName) && isLocalOverride(override) {
 			s.under("UpstreamConfig.Overrides of "+origin, asMap(override))
 		}
 	}
@@ -59,6 +59,10 @@ func (b *builder) upstreamConfig(p *registered, upstream api.Upstream) upstreamC
 		idleTimeout:    cmp.Or(s.duration("xds_idle_timeout_ms", time.Millisecond), p.config.idleTimeout),
 		keepalive:      cmp.Or(readKeepalive(s.block("xds_keepalive")), p.config.keepalive),
 	}
+}
+
+func isLocalOverride(override *api.UpstreamConfig) bool {
+	return override.Peer == "" && isDefault(override.Namespace, override.Partition)
 }
 
 func readLimits(s *settings) mesh.Limits {

@@ -16,15 +16,18 @@ import (
 func (b *builder) explicitUpstreams(p *registered) {
 	for _, u := range p.spec.Upstreams {
 		subject := named("upstream", u.DestinationName)
-		if !hasBind(u) {
-			// With no address an upstream only configures an implicit one. The agent adds those for central overrides.
-			if !u.CentrallyConfigured && !p.transparent && p.config.egressPort == 0 {
+		switch {
+		case u.CentrallyConfigured && !hasBind(u):
+			// The agent adds these for UpstreamConfig, which is read from the entry itself.
+			continue
+		case isForeign(u):
+			b.unsupported(subject, "upstreams in peers, namespaces and partitions, or with named ports")
+			continue
+		case !hasBind(u):
+			// With no address an upstream only configures an implicit one.
+			if !b.isImplicit(u) || !p.transparent && p.config.egressPort == 0 {
 				b.report(mesh.NoListener, subject, "it has no local address", "set local_bind_port or local_bind_socket_path")
 			}
-			continue
-		}
-		if u.DestinationPeer != "" || u.DestinationPort != "" || !isDefault(u.DestinationNamespace, u.DestinationPartition) {
-			b.unsupported(subject, "upstreams in peers, namespaces and partitions, or with named ports")
 			continue
 		}
 		address, err := upstreamAddress(u)
@@ -34,6 +37,15 @@ func (b *builder) explicitUpstreams(p *registered) {
 			b.upstream(p, u, address)
 		}
 	}
+}
+
+func isForeign(u api.Upstream) bool {
+	return u.DestinationPeer != "" || u.DestinationPort != "" || !isDefault(u.DestinationNamespace, u.DestinationPartition)
+}
+
+// isImplicit reports whether an upstream names what can be called without a port of its own: a local service.
+func (b *builder) isImplicit(u api.Upstream) bool {
+	return !isForeign(u) && b.remote(u.Datacenter) == "" && u.DestinationType != api.UpstreamDestTypePreparedQuery
 }
 
 func hasBind(u api.Upstream) bool { return u.LocalBindPort != 0 || u.LocalBindSocketPath != "" }

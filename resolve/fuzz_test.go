@@ -1,0 +1,66 @@
+package resolve
+
+import (
+	"encoding/json"
+	"reflect"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// No metadata gives an invalid resource, or a mesh cluster to an Envoy with no identity.
+func FuzzNodeMetadata(f *testing.F) {
+	for _, seed := range []string{
+		`null`, `true`, `"api"`, `[{}]`, `{"identity": 7, "services": [1, {}]}`, `{"Services": "*.virtual.consul, *.service.consul"}`,
+		`{"identity": "edge", "services": ["a%2eb.virtual.consul", "*.virtual.consul", "A*.service.consul.", "api.service.dc1.consul"]}`,
+	} {
+		f.Add(seed, "API.virtual.consul")
+	}
+	f.Fuzz(func(t *testing.T, metadata, asked string) {
+		var value any
+		if json.Unmarshal([]byte(metadata), &value) != nil {
+			return
+		}
+		w := parseWorld(t, "{Sidecars: [api, a.b], DefaultAllow: true}")
+		// Protobuf strings are valid UTF-8.
+		w.Metadata, w.Asked = map[string]any{"xds": value}, []string{string([]rune(asked))}
+		proxy := w.resolve()
+		translated(t, proxy)
+		for _, cluster := range proxy.Clusters {
+			if proxy.Identity == "" && len(cluster.Peers) > 0 {
+				t.Errorf("%s is a mesh cluster", cluster.Name)
+			}
+		}
+	})
+}
+
+// No config map gives an invalid resource, removes the public listener or changes who may call.
+func FuzzConfigMaps(f *testing.F) {
+	for _, seed := range []string{
+		`{"protocol": "http", "bind_port": "9001", "limits": [{"max_connections": 1e9}], "xds_upgrades": ["a", 1]}`,
+		`{"connect_timeout_ms": "1ns", "local_connect_timeout_ms": 9e12, "passive_health_check": {"interval": 1}}`,
+		`{"xds_egress_port": 1, "xds_upstreams": "*", "xds_expose": [{"listener_port": 2, "prefix": "/"}], "xds_keepalive": []}`,
+		`{"envoy_cluster_json": {"name": "mine"}, "envoy_public_listener_json": "{}"}`,
+		`{"envoy_gateway_bind_addresses": {"a": {"address": "::"}, "b": 1}, "xds_check_ports": {"": -1}}`,
+	} {
+		f.Add(seed)
+	}
+	const input = `
+Sidecars: [api]
+DefaultAllow: true
+Entries: [{Kind: service-intentions, Name: web, Sources: [{Name: api, Action: deny}]}]`
+	want := parseWorld(f, input).resolve().Inbound.Access
+	f.Fuzz(func(t *testing.T, text string) {
+		var config map[string]any
+		if json.Unmarshal([]byte(text), &config) != nil {
+			return
+		}
+		w := parseWorld(t, input)
+		w.Proxy.Proxy.Config, w.Proxy.Proxy.Upstreams = config, []api.Upstream{{DestinationName: "api", LocalBindPort: 9001, Config: config}}
+		proxy := w.resolve()
+		translated(t, proxy)
+		if proxy.Public == nil || !reflect.DeepEqual(proxy.Inbound.Access, want) {
+			t.Errorf("the public listener is %v and access is %v", proxy.Public, proxy.Inbound.Access)
+		}
+	})
+}
