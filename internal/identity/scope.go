@@ -85,22 +85,11 @@ func (a *Authority) judge(ctx context.Context, s *scope, datacenter string, name
 			answers[name] = allowed
 		}
 	}
-	t := a.anyToken(s)
-	if !refresh && len(answers) == len(names) || t == nil {
+	if !refresh && len(answers) == len(names) {
 		return answers, true
 	}
-	readable, err := a.consul.readable(ctx, t.secret, datacenter)
-	if datacenter != "" && errors.Is(err, ErrUnknownToken) {
-		// A local token means nothing there.
-		readable, err = nil, nil
-	}
-	if err != nil {
-		a.refuse(t, "", err)
-		return answers, false
-	}
-	// A token that was given other policies no longer speaks for its old scope.
-	if described, err := a.consul.describe(ctx, t.secret); err != nil || described != t.description {
-		a.refuse(t, "", cmp.Or(err, ErrRightsChanged))
+	readable, ok := a.list(ctx, s, datacenter)
+	if !ok {
 		return answers, false
 	}
 	for _, name := range names {
@@ -111,11 +100,38 @@ func (a *Authority) judge(ctx context.Context, s *scope, datacenter string, name
 	return answers, true
 }
 
-func (a *Authority) anyToken(s *scope) *token {
+// list goes straight on to the scope's next token when one turns out to be no good, so that it delays no other.
+func (a *Authority) list(ctx context.Context, s *scope, datacenter string) (map[string]bool, bool) {
+	for t := a.liveToken(s); t != nil; t = a.liveToken(s) {
+		readable, err := a.listWith(ctx, t, datacenter)
+		if !a.refuse(t, "", err) {
+			return readable, err == nil
+		}
+	}
+	return nil, false
+}
+
+func (a *Authority) listWith(ctx context.Context, t *token, datacenter string) (map[string]bool, error) {
+	readable, err := a.consul.readable(ctx, t.secret, datacenter)
+	// A local token means nothing in another datacenter, so there it reads nothing.
+	if err != nil && (datacenter == "" || !errors.Is(err, ErrUnknownToken)) {
+		return nil, err
+	}
+	// A token that was given other policies no longer speaks for its old scope.
+	if described, err := a.consul.describe(ctx, t.secret); err != nil || described != t.description {
+		return nil, cmp.Or(err, ErrRightsChanged)
+	}
+	return readable, nil
+}
+
+// liveToken passes over the tokens that were ended, but whose sessions have yet to close.
+func (a *Authority) liveToken(s *scope) *token {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for t := range s.tokens {
-		return t
+		if a.tokens[t.secret] == t {
+			return t
+		}
 	}
 	return nil
 }

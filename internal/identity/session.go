@@ -185,11 +185,14 @@ func (t *token) lacksWrite(service string) error {
 	return &DeniedError{Accessor: t.accessor, Permission: fmt.Sprintf("service:write on %q", service)}
 }
 
-// Close releases the session and its leases.
+// Close releases the session and its leases. It does nothing on a closed one.
 func (s *Session) Close() {
 	a, t := s.authority, s.token
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if _, open := t.sessions[s]; !open {
+		return
+	}
 	for _, lease := range s.leases {
 		a.release(lease)
 	}

@@ -1,0 +1,190 @@
+// Package consultest stands in, for tests, for the few Consul endpoints that package identity calls.
+package consultest
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/json"
+	"encoding/pem"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// LeafLife is how long a leaf is valid.
+const LeafLife = time.Hour
+
+// Token is an ACL token with what its policy grants. In Reads and Writes, * is every service.
+type Token struct {
+	Accessor, Policy string
+	// Identity is a service identity.
+	Identity      string
+	Reads, Writes []string
+}
+
+// Call is a request that a Consul got.
+type Call struct {
+	Path, Secret string
+}
+
+// Consul is an http.Handler.
+type Consul struct {
+	services func() []string
+
+	mu      sync.Mutex
+	tokens  map[string]Token
+	calls   []Call
+	outage  int
+	aclsOff bool
+	root    *x509.Certificate
+	rootKey ed25519.PrivateKey
+}
+
+// New returns a Consul with ACLs on and no tokens. Services returns the names in its catalog.
+func New(services func() []string) *Consul {
+	c := &Consul{services: services, tokens: map[string]Token{}}
+	c.RotateRoot()
+	return c
+}
+
+func (c *Consul) locked(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+}
+
+// SetToken creates or replaces a token.
+func (c *Consul) SetToken(secret string, t Token) { c.locked(func() { c.tokens[secret] = t }) }
+
+// DeleteToken revokes a token.
+func (c *Consul) DeleteToken(secret string) { c.locked(func() { delete(c.tokens, secret) }) }
+
+// DisableACLs lets any token do anything.
+func (c *Consul) DisableACLs() { c.locked(func() { c.aclsOff = true }) }
+
+// FailWith answers every request with an HTTP status, until it is called with 0.
+func (c *Consul) FailWith(status int) { c.locked(func() { c.outage = status }) }
+
+// Calls returns the requests so far whose path has a prefix.
+func (c *Consul) Calls(prefix string) (calls []Call) {
+	c.locked(func() { calls = slices.Clone(c.calls) })
+	return slices.DeleteFunc(calls, func(call Call) bool { return !strings.HasPrefix(call.Path, prefix) })
+}
+
+// RotateRoot makes a new root sign the leaves.
+func (c *Consul) RotateRoot() {
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: rand.Text()}, NotBefore: time.Now(), NotAfter: time.Now().Add(1000 * LeafLife),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	key := newKey()
+	root := must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))))
+	c.locked(func() { c.root, c.rootKey = root, key })
+}
+
+// Root returns the active root in PEM.
+func (c *Consul) Root() (text string) {
+	c.locked(func() { text = encode("CERTIFICATE", c.root.Raw) })
+	return text
+}
+
+func (c *Consul) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	secret := r.Header.Get("X-Consul-Token")
+	c.calls = append(c.calls, Call{Path: r.URL.Path, Secret: secret})
+	token, known := c.tokens[secret]
+	if c.aclsOff {
+		token, known = Token{Reads: []string{"*"}, Writes: []string{"*"}}, true
+	}
+	reply := func(value any) { _ = json.NewEncoder(w).Encode(value) } // the caller may have gone
+	switch {
+	case c.outage != 0:
+		http.Error(w, "No cluster leader", c.outage)
+	case !known:
+		http.Error(w, "ACL not found", http.StatusForbidden)
+	case r.URL.Path == "/v1/acl/token/self" && c.aclsOff:
+		http.Error(w, "ACL support disabled", http.StatusUnauthorized)
+	case r.URL.Path == "/v1/acl/token/self":
+		reply(token.describe())
+	case r.URL.Path == "/v1/catalog/services":
+		reply(token.filter(c.services()))
+	case r.URL.Path == "/v1/internal/acl/authorize" && r.Method == http.MethodPost:
+		reply(token.authorize(r))
+	case !strings.HasPrefix(r.URL.Path, "/v1/agent/connect/ca/leaf/"):
+		http.NotFound(w, r)
+	case grants(token.Writes, path.Base(r.URL.Path)):
+		reply(c.sign(path.Base(r.URL.Path)))
+	default:
+		http.Error(w, "Permission denied", http.StatusForbidden)
+	}
+}
+
+func grants(names []string, name string) bool {
+	return slices.Contains(names, "*") || slices.Contains(names, name)
+}
+
+func (t Token) describe() api.ACLToken {
+	described := api.ACLToken{AccessorID: t.Accessor}
+	if t.Policy != "" {
+		described.Policies = []*api.ACLTokenPolicyLink{{ID: t.Policy}}
+	}
+	if t.Identity != "" {
+		described.ServiceIdentities = []*api.ACLServiceIdentity{{ServiceName: t.Identity}}
+	}
+	return described
+}
+
+func (t Token) filter(names []string) map[string][]string {
+	readable := map[string][]string{}
+	for _, name := range names {
+		if grants(t.Reads, name) {
+			readable[name] = []string{}
+		}
+	}
+	return readable
+}
+
+func (t Token) authorize(r *http.Request) (answers []map[string]bool) {
+	var questions []struct{ Resource, Segment, Access string }
+	if json.NewDecoder(r.Body).Decode(&questions) != nil {
+		return nil
+	}
+	for _, q := range questions {
+		answers = append(answers, map[string]bool{"Allow": q.Resource == "service" && q.Access == "write" && grants(t.Writes, q.Segment)})
+	}
+	return answers
+}
+
+// sign makes a new key each time, so that a test can tell which request a leaf came from.
+func (c *Consul) sign(service string) api.LeafCert {
+	key := newKey()
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: service}, NotBefore: time.Now(), NotAfter: time.Now().Add(LeafLife)}
+	return api.LeafCert{
+		CertPEM:       encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, c.root, key.Public(), c.rootKey))),
+		PrivateKeyPEM: encode("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(key))),
+	}
+}
+
+func newKey() ed25519.PrivateKey {
+	_, key, err := ed25519.GenerateKey(nil)
+	return must(key, err)
+}
+
+func encode(kind string, der []byte) string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

@@ -1,0 +1,120 @@
+package identity
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xds/xds/internal/identity/consultest"
+)
+
+// failLeaves answers the next n requests for a leaf with an error.
+func (w *world) failLeaves(n, status int, body string) {
+	w.pass(0)
+	w.intercept = func(response http.ResponseWriter, r *http.Request) bool {
+		if !strings.HasPrefix(r.URL.Path, leafPath) || n == 0 {
+			return false
+		}
+		n--
+		http.Error(response, body, status)
+		return true
+	}
+}
+
+func TestLeaves(t *testing.T) {
+	run(t, "a leaf is shared by one token's sessions, and never between tokens", func(w *world) {
+		for _, secret := range []string{"one", "two"} {
+			w.consul.SetToken(secret, consultest.Token{Accessor: secret, Identity: "web", Writes: []string{"web"}})
+		}
+		one, again, two := w.leafOf(w.open("one"), "web"), w.leafOf(w.open("one"), "web"), w.leafOf(w.open("two"), "web")
+		if one != again || one.KeyPEM == two.KeyPEM {
+			w.Errorf("shared within a token: %t; between tokens: %t", one == again, one.KeyPEM == two.KeyPEM)
+		}
+		if calls := w.consul.Calls(leafPath); len(calls) != 2 || calls[0].Secret != "one" || calls[1].Secret != "two" {
+			w.Errorf("got the calls %v, want one with each token", calls)
+		}
+	})
+	run(t, "renewal follows the leaf's own life, with no polling before", func(w *world) {
+		w.grant("web", "web")
+		lease, renewed := w.actAs(w.open("web"), "web")
+		for round := range 2 {
+			old, issued := *lease.Leaf(), time.Now()
+			<-renewed
+			if age := time.Since(issued); age < consultest.LeafLife/2 || age > consultest.LeafLife*9/10 || *lease.Leaf() == old {
+				w.Errorf("it was renewed after %s", age)
+			}
+			if calls := w.consul.Calls(leafPath); len(calls) != round+2 {
+				w.Errorf("got %d calls for %d leaves", len(calls), round+2)
+			}
+		}
+	})
+	run(t, "a new root renews the leaf within seconds, once", func(w *world) {
+		w.grant("web", "web")
+		lease, _ := w.actAs(w.open("web"), "web")
+		w.pass(time.Minute)
+		w.consul.RotateRoot()
+		w.announceRoot()
+		w.pass(5 * time.Second)
+		w.check(parseCertificates(lease.Leaf().CertPEM)[0].CheckSignatureFrom(parseCertificates(w.consul.Root())[0]))
+		if w.pass(time.Minute); len(w.consul.Calls(leafPath)) != 2 {
+			w.Errorf("got the calls %v, want two", w.consul.Calls(leafPath))
+		}
+	})
+	run(t, "a token that was narrowed gets no renewal", func(w *world) {
+		w.grant("web", "web")
+		h := w.open("web")
+		w.actAs(h, "web")
+		w.grant("web")
+		w.consul.RotateRoot()
+		w.announceRoot()
+		if w.pass(5 * time.Second); !isDenied(h.ended()) || len(w.consul.Calls(leafPath)) != 1 {
+			w.Errorf("it ended with %v after the calls %v", h.ended(), w.consul.Calls(leafPath))
+		}
+	})
+	run(t, "a busy signer holds back only the leaf", func(w *world) {
+		w.grant("web", "web")
+		h := w.open("web")
+		w.failLeaves(5, http.StatusTooManyRequests, "rate limit reached")
+		lease, renewed := w.actAs(h, "web")
+		if lease.Leaf() != nil {
+			w.Error("there is a leaf before any was signed")
+		}
+		if <-renewed; lease.Leaf() == nil {
+			w.Error("there is no leaf after the notification")
+		}
+	})
+	run(t, "the signer's refusal overrules the agent's yes", func(w *world) {
+		w.grant("web", "web")
+		h := w.open("web")
+		w.failLeaves(1, http.StatusForbidden, "Permission denied")
+		if _, err := h.ActAs(h.ctx, "web", func() {}); !isDenied(err) {
+			w.Errorf("got %v", err)
+		}
+	})
+	run(t, "an outage keeps the old leaf, and renewal follows its end", func(w *world) {
+		w.grant("web", "web")
+		lease, _ := w.actAs(w.open("web"), "web")
+		old := *lease.Leaf()
+		w.pass(consultest.LeafLife * 59 / 100)
+		w.consul.FailWith(http.StatusInternalServerError)
+		if w.pass(2 * time.Minute); *lease.Leaf() != old {
+			w.Error("the leaf changed during the outage")
+		}
+		w.consul.FailWith(0)
+		if w.pass(time.Second); *lease.Leaf() == old {
+			w.Error("the leaf was not renewed after the outage")
+		}
+	})
+	run(t, "nothing is asked after the last session closes", func(w *world) {
+		w.grant("web", "web")
+		h := w.open("web")
+		w.actAs(h, "web")
+		h.Close()
+		w.pass(0)
+		before := len(w.consul.Calls("/"))
+		if w.pass(consultest.LeafLife); len(w.consul.Calls("/")) != before {
+			w.Errorf("got the calls %v", w.consul.Calls("/")[before:])
+		}
+	})
+}
