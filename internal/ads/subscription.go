@@ -102,21 +102,21 @@ func (s *subscription) unsubscribeDelta(name string) {
 
 // applyWorld takes the whole list of names. It reports whether they changed.
 func (s *subscription) applyWorld(r request, keepWildcard bool) (changed bool) {
-	if s.nonce != "" && r.nonce != s.nonce {
-		// The client has yet to see our last response, and will repeat its names when it has.
-		return false
-	}
+	// A client that has yet to see our last response will repeat its names when it has, so what it adds can wait. What
+	// it drops cannot: it may have listed that again by then, and would never be sent it.
+	stale := s.nonce != "" && r.nonce != s.nonce
 	changed = !s.active
 	if changed {
 		s.active, s.resumed = true, r.version != ""
 	}
 	s.named = s.named || len(r.names) > 0
-	if wildcard := !s.named || keepWildcard || slices.Contains(r.names, wildcardName); wildcard != s.wildcard {
+	wildcard := !s.named || keepWildcard || slices.Contains(r.names, wildcardName)
+	if wildcard != s.wildcard && (!stale || !wildcard) {
 		s.setWildcard(wildcard)
 		changed = true
 	}
 	for _, name := range r.names {
-		if name != wildcardName && !s.names.has(name) {
+		if !stale && name != wildcardName && !s.names.has(name) {
 			s.names.add(name)
 			s.dirty.add(name)
 			s.asked.add(name)
@@ -124,7 +124,7 @@ func (s *subscription) applyWorld(r request, keepWildcard bool) (changed bool) {
 		}
 	}
 	// An ACK that repeats the names, as nearly all do, ends here.
-	if !changed && len(r.names) == len(s.names) && isStrictlySorted(r.names) && !s.wildcard {
+	if !changed && !stale && !wildcard && len(r.names) == len(s.names) && isStrictlySorted(r.names) {
 		return false
 	}
 	listed := make(set, len(r.names))

@@ -1,0 +1,270 @@
+package ads
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http/httptest"
+	"sync"
+	"testing"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"github.com/hashicorp/consul/api"
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/goleak"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/identity/consultest"
+	"github.com/xds/xds/internal/load"
+	"github.com/xds/xds/snapshot"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	// patience bounds a test that would otherwise hang.
+	patience    = 15 * time.Second
+	trustDomain = "11111111-2222-3333-4444-555555555555.consul"
+	rootToken   = "root"
+	webProxy    = "web-sidecar-proxy"
+	intentions  = "xds:intentions"
+)
+
+var everything = []string{"*"}
+
+// tester is what testing.T and rapid.T have in common.
+type tester interface {
+	Helper()
+	Fatalf(format string, args ...any)
+	Cleanup(func())
+}
+
+func check(t tester, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// world is a server on loopback. At first it has the sidecar of web, whose upstreams api and db have an instance each.
+type world struct {
+	t       tester
+	ctx     context.Context
+	delta   bool
+	address string
+	store   *catalog.Store
+	cache   *snapshot.Cache
+	consul  *consultest.Consul
+	metrics *prometheus.Registry
+}
+
+type settings struct {
+	ackTimeout, recheck time.Duration
+	unsynced            bool
+}
+
+func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
+	t.Helper()
+	// No test may pass by waiting out the timeout, unless it asks to.
+	s := settings{ackTimeout: time.Hour}
+	for _, change := range tune {
+		change(&s)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	w := &world{t: t, ctx: ctx, delta: delta, store: catalog.NewStore(), metrics: prometheus.NewRegistry()}
+	w.consul = consultest.New(func() []string { return w.store.Names()[""] })
+	w.consul.SetToken(rootToken, consultest.Token{Accessor: "root", Policy: "all", Reads: everything, Writes: everything})
+	w.store.SetCluster(catalog.Cluster{Datacenter: "dc1"})
+	w.store.SetRoots(catalog.Roots{TrustDomain: trustDomain, PEM: w.consul.Root(), ActivePEM: w.consul.Root()})
+	w.scale("api", 1)
+	w.scale("db", 1)
+	w.upstreams("api", "db")
+	if !s.unsynced {
+		w.store.MarkSynced()
+	}
+
+	log := slog.New(slog.DiscardHandler)
+	agent := httptest.NewServer(w.consul)
+	config := &api.Config{Address: agent.Listener.Addr().String(), Scheme: "http", HttpClient: agent.Client()}
+	authority, err := identity.New(config, w.store, identity.Options{RecheckEvery: s.recheck, Logger: log})
+	check(t, err)
+	w.cache = snapshot.New(w.store, snapshot.Options{Logger: log})
+	server := NewServer(w.cache, authority, Options{AckTimeout: s.ackTimeout, Logger: log, Metrics: w.metrics}).GRPC()
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	check(t, err)
+	w.address = listener.Addr().String()
+
+	var running sync.WaitGroup
+	running.Go(func() { w.cache.Run(ctx) })
+	running.Go(func() { authority.Run(ctx) })
+	running.Go(func() { _ = server.Serve(listener) })
+	t.Cleanup(func() {
+		server.Stop()
+		cancel()
+		running.Wait()
+		authority.Wait()
+		agent.Close()
+	})
+	return w
+}
+
+// onBoth runs a subtest on each variant.
+func onBoth(t *testing.T, name string, test func(*testing.T, *world), tune ...func(*settings)) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		on(t, true, "delta", test, tune...)
+		on(t, false, "state of the world", test, tune...)
+	})
+}
+
+func on(t *testing.T, delta bool, name string, test func(*testing.T, *world), tune ...func(*settings)) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		test(t, newWorld(t, delta, tune...))
+	})
+}
+
+func clusterOf(service string) string { return service + ".default.dc1.internal." + trustDomain }
+
+// portOf gives an upstream a port that does not depend on the other upstreams.
+func portOf(service string) int { return 9000 + int(service[0]) }
+
+func listenerOf(service string) string {
+	return fmt.Sprintf("%s:127.0.0.1:%d", service, portOf(service))
+}
+
+const publicListener = "public_listener:0.0.0.0:21000"
+
+func sidecar(service, node, address string, upstreams ...string) *api.ServiceEntry {
+	proxy := &api.AgentServiceConnectProxyConfig{DestinationServiceName: service, LocalServicePort: 8080}
+	for _, name := range upstreams {
+		proxy.Upstreams = append(proxy.Upstreams, api.Upstream{DestinationName: name, LocalBindPort: portOf(name)})
+	}
+	name := service + "-sidecar-proxy"
+	return &api.ServiceEntry{
+		Node:    &api.Node{Node: node, Address: address, Datacenter: "dc1"},
+		Service: &api.AgentService{Kind: api.ServiceKindConnectProxy, ID: name, Service: name, Port: 21000, Proxy: proxy},
+	}
+}
+
+func (w *world) registerWeb(list ...*api.ServiceEntry) { w.store.SetInstances(webProxy, list) }
+
+func (w *world) upstreams(names ...string) { w.registerWeb(sidecar("web", "n1", "10.0.0.1", names...)) }
+
+// scale gives a service n instances, each with a sidecar.
+func (w *world) scale(service string, n int) {
+	apps := sidecars(service, n)
+	for _, app := range apps {
+		app.Service = &api.AgentService{ID: service, Service: service, Port: 8080}
+	}
+	w.store.SetInstances(service, apps)
+	w.scaleSidecars(service, n)
+}
+
+func (w *world) scaleSidecars(service string, n int) {
+	w.store.SetInstances(service+"-sidecar-proxy", sidecars(service, n))
+}
+
+func sidecars(service string, n int) (list []*api.ServiceEntry) {
+	for i := range n {
+		list = append(list, sidecar(service, fmt.Sprint("node", i), fmt.Sprintf("10.1.%d.%d", i/250, i%250+1)))
+	}
+	return list
+}
+
+// entries replaces the config entries of the kinds that these tests use, in one commit.
+func (w *world) entries(entries ...api.ConfigEntry) {
+	kinds := map[string][]api.ConfigEntry{api.ServiceDefaults: nil, api.ServiceResolver: nil, api.ServiceIntentions: nil}
+	for _, entry := range entries {
+		kinds[entry.GetKind()] = append(kinds[entry.GetKind()], entry)
+	}
+	w.store.SetEntries(kinds)
+}
+
+func speaksHTTP(service string) api.ConfigEntry {
+	return &api.ServiceConfigEntry{Kind: api.ServiceDefaults, Name: service, Protocol: "http"}
+}
+
+// connectTimeout changes a service's cluster and nothing else.
+func connectTimeout(service string, d time.Duration) api.ConfigEntry {
+	return &api.ServiceResolverConfigEntry{Kind: api.ServiceResolver, Name: service, ConnectTimeout: d}
+}
+
+func redirect(from, to string) api.ConfigEntry {
+	return &api.ServiceResolverConfigEntry{Kind: api.ServiceResolver, Name: from, Redirect: &api.ServiceResolverRedirect{Service: to}}
+}
+
+func allowToWeb(caller string) api.ConfigEntry {
+	return &api.ServiceIntentionsConfigEntry{
+		Kind: api.ServiceIntentions, Name: "web", Sources: []*api.SourceIntention{{Name: caller, Action: api.IntentionActionAllow}},
+	}
+}
+
+// config is that of web's sidecar, with any changes.
+func (w *world) config(changes ...func(*load.Config)) load.Config {
+	config := load.Config{Address: w.address, Token: rootToken, Delta: w.delta, Node: &corev3.Node{Id: webProxy}}
+	for _, change := range changes {
+		change(&config)
+	}
+	return config
+}
+
+func withToken(secret string) func(*load.Config) { return func(c *load.Config) { c.Token = secret } }
+
+func withID(id string) func(*load.Config) { return func(c *load.Config) { c.Node.Id = id } }
+
+func withMetadata(key string, value any) func(*load.Config) {
+	return func(c *load.Config) {
+		metadata, err := structpb.NewStruct(map[string]any{key: value})
+		if err != nil {
+			panic(err)
+		}
+		c.Node.Metadata = metadata
+	}
+}
+
+// ownEnvoy is a user-run Envoy with a list of services.
+func ownEnvoy(services ...any) func(*load.Config) {
+	return withMetadata("xds", map[string]any{"services": services})
+}
+
+// proxy returns a simulated Envoy that is ready.
+func (w *world) proxy(changes ...func(*load.Config)) *load.Proxy {
+	w.t.Helper()
+	p, err := load.Connect(w.ctx, w.config(changes...))
+	check(w.t, err)
+	w.t.Cleanup(p.Close)
+	check(w.t, p.Wait(w.ctx, func(s load.State) bool { return s.Ready }))
+	return p
+}
+
+// metric returns the value of a counter or gauge with one label.
+func (w *world) metric(name, label string) float64 {
+	families, err := w.metrics.Gather()
+	check(w.t, err)
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			if family.GetName() == name && m.GetLabel()[0].GetValue() == label {
+				return m.GetGauge().GetValue() + m.GetCounter().GetValue()
+			}
+		}
+	}
+	w.t.Fatalf("there is no metric %s for %s", name, label)
+	return 0
+}
+
+// awaitStreams polls, because a stream that is held shows nowhere else.
+func (w *world) awaitStreams(state string, n float64) {
+	w.t.Helper()
+	for w.metric("xds_streams", state) != n {
+		select {
+		case <-w.ctx.Done():
+			w.t.Fatalf("%v streams are %s, want %v", w.metric("xds_streams", state), state, n)
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
