@@ -56,8 +56,8 @@ func hasIntentionPolicy(server *api.ServiceEntry) bool {
 
 func (m *Mirror) serversAllow(options *api.QueryOptions) (bool, error) {
 	nobody := "xds-probe-" + rand.Text()
-	// The index is read on both sides of the check, since a wildcard written in between would pass for the default.
-	before, wildcard, err := m.wildcardIntention(options)
+	// The intentions are read on both sides of the check, since a wildcard in between would pass for the default.
+	before, wildcard, err := m.wildcardIntention(nobody, options)
 	if err != nil {
 		return false, err
 	}
@@ -66,7 +66,7 @@ func (m *Mirror) serversAllow(options *api.QueryOptions) (bool, error) {
 		if err != nil || !allowed {
 			return false, err
 		}
-		if after, _, err := m.wildcardIntention(options); err != nil || after == before {
+		if after, _, err := m.wildcardIntention(nobody, options); err != nil || after == before {
 			return err == nil, err
 		}
 	}
@@ -80,18 +80,15 @@ func (m *Mirror) serversAllow(options *api.QueryOptions) (bool, error) {
 	return err == nil, err
 }
 
-// wildcardIntention returns the version of the intentions for the destination *, and whether * is among their sources.
-func (m *Mirror) wildcardIntention(options *api.QueryOptions) (version uint64, found bool, err error) {
-	entry, _, err := m.client.ConfigEntries().Get(api.ServiceIntentions, "*", options)
-	if statusOf(err).Code == http.StatusNotFound {
-		return 0, false, nil
-	}
-	intentions, ok := entry.(*api.ServiceIntentionsConfigEntry)
-	if !ok {
+// wildcardIntention returns the index of the intentions, and whether one of them is from * to *.
+func (m *Mirror) wildcardIntention(nobody string, options *api.QueryOptions) (index uint64, found bool, err error) {
+	match := &api.IntentionMatch{By: api.IntentionMatchDestination, Names: []string{nobody}}
+	matches, meta, err := m.client.Connect().IntentionMatch(match, options)
+	if err != nil {
 		return 0, false, err
 	}
-	return intentions.ModifyIndex, slices.ContainsFunc(intentions.Sources, func(s *api.SourceIntention) bool {
-		return s.Name == "*" && s.Peer == ""
+	return meta.LastIndex, slices.ContainsFunc(matches[nobody], func(i *api.Intention) bool {
+		return i.SourceName == "*" && i.SourcePeer == ""
 	}), nil
 }
 

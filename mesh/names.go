@@ -15,6 +15,8 @@ const (
 	AppCluster = "local_app"
 	// PublicRoutes is the route table of the public listener.
 	PublicRoutes = "public_listener"
+	// OwnRoutes is the ready route table of a user-run Envoy.
+	OwnRoutes = "xds"
 )
 
 // VirtualRange is where Consul assigns virtual IPs.

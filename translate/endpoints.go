@@ -56,13 +56,17 @@ func lbEndpoint(e mesh.Endpoint, level int) *endpointv3.LbEndpoint {
 
 // labels is flat because Envoy's subset balancer reads only top-level keys.
 func labels(l mesh.Labels) *structpb.Struct {
-	tags := &structpb.ListValue{}
-	for _, tag := range l.Tags {
-		tags.Values = append(tags.Values, structpb.NewStringValue(tag))
-	}
-	fields := map[string]*structpb.Value{"node": structpb.NewStringValue(l.Node), "tags": structpb.NewListValue(tags)}
+	fields := map[string]*structpb.Value{"node": structpb.NewStringValue(l.Node), "tags": stringList(l.Tags)}
 	for key, value := range l.Meta {
 		fields["meta."+key] = structpb.NewStringValue(value)
 	}
 	return &structpb.Struct{Fields: fields}
+}
+
+func stringList(items []string) *structpb.Value {
+	list := &structpb.ListValue{}
+	for _, item := range items {
+		list.Values = append(list.Values, structpb.NewStringValue(item))
+	}
+	return structpb.NewListValue(list)
 }

@@ -34,6 +34,6 @@ func newRootCommand() *cobra.Command {
 			return applyEnvironment(cmd.Flags(), os.LookupEnv)
 		},
 	}
-	root.AddCommand(newServeCommand())
+	root.AddCommand(newServeCommand(), newBootstrapCommand())
 	return root
 }

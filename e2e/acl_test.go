@@ -1,0 +1,110 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+func TestAStreamGetsNothingWithoutTheRightToken(t *testing.T) {
+	// The agent's default token must not stand in for a missing one.
+	m := start(t, h.ConsulOptions{ACL: true, Config: map[string]any{"acl": map[string]any{
+		"enabled": true, "default_policy": "deny", "tokens": map[string]string{"initial_management": h.RootToken, "default": h.RootToken},
+	}}})
+	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	pushes := m.XDS.Metric("xds_pushes_total")
+	const unknown = "00000000-1111-2222-3333-444444444444"
+	refused := map[string]*h.Envoy{}
+	for token, message := range map[string]string{
+		"":                    `no token was sent in x-consul-token, and the anonymous token lacks service:write on "db"`,
+		m.ServiceToken("web"): `" lacks service:write on "db"`,
+		unknown:               "ACL not found",
+	} {
+		refused[message] = m.Bootstrapped("--proxy-id", db.ID, "--token", token)
+	}
+	for message, envoy := range refused {
+		envoy.AwaitOutput(t, "closed", message)
+	}
+	equal(t, "responses", m.XDS.Metric("xds_pushes_total"), pushes)
+	equal(t, "served streams", m.XDS.Metric(`xds_streams{state="serving"}`), 1)
+	equal(t, "a token is in the log", strings.Contains(m.XDS.Output(), unknown), false)
+}
+
+func TestASidecarSeesOnlyTheEndpointsThatItsTokenMayRead(t *testing.T) {
+	m := start(t, h.ConsulOptions{ACL: true}, "--token-recheck", "1s")
+	m.Intend("*", "* allow")
+	for _, name := range []string{"api", "db"} {
+		m.Sidecar(h.Service{Name: name, App: h.TCPApp(t, name)})
+	}
+	const rules = `service_prefix "web" { policy = "write" } service_prefix "api" { policy = "read" }`
+	token, upstreams := m.NewToken(rules), map[string]int{"api": h.FreePort(t), "db": h.FreePort(t)}
+	web := m.Sidecar(h.Service{Name: "web", Upstreams: upstreams, EnvoyOptions: h.EnvoyOptions{Token: token.SecretID}})
+	h.Check(t, local.Ping(h.Local(upstreams["api"]), "api"))
+	h.Check(t, closed(local.Ping(h.Local(upstreams["db"]), "db")))
+	m.XDS.AwaitProblem("unreadable", `\"db\"`)
+
+	setRules := func(rules string) {
+		_, _, err := m.Client.ACL().PolicyUpdate(&api.ACLPolicy{ID: token.Policies[0].ID, Name: "web", Rules: rules}, nil)
+		h.Check(t, err)
+	}
+	setRules(`service_prefix "web" { policy = "write" } service_prefix "db" { policy = "read" }`)
+	awaitPing(t, local, h.Local(upstreams["db"]), "db")
+	awaitRefusal(t, local, h.Local(upstreams["api"]), "api")
+
+	setRules(h.ReadPolicy)
+	web.AwaitOutput(t, "closed", `lacks service:write on "web"`)
+	awaitMetric(t, m.XDS, `xds_streams{state="serving"}`, 2)
+}
+
+func TestATokenMayComeLateAndItsDeletionEndsTheStream(t *testing.T) {
+	m := start(t, h.ConsulOptions{ACL: true}, "--token-recheck", "1s")
+	const secret = "7b0a2c9e-51f4-4e0b-8d3a-6c2e9f1a4b58"
+	id := m.RegisterService(h.Service{Name: "db", App: h.TCPApp(t, "db")}, h.FreePort(t))
+	envoy := m.Bootstrapped("--proxy-id", id, "--token-file", h.WriteFile(t, "token", secret+"\r\n"))
+	awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 1)
+	token, _, err := m.Client.ACL().TokenCreate(&api.ACLToken{SecretID: secret, ServiceIdentities: []*api.ACLServiceIdentity{{ServiceName: "db"}}}, nil)
+	h.Check(t, err)
+	envoy.AwaitReady()
+	equal(t, "refused streams", m.XDS.Metric("xds_streams_refused_total"), 0)
+
+	_, err = m.Client.ACL().TokenDelete(token.AccessorID, nil)
+	h.Check(t, err)
+	envoy.AwaitOutput(t, "closed", "ACL not found")
+}
+
+func TestAnIDOnSeveralNodesNeedsANodeName(t *testing.T) {
+	m := startPlain(t)
+	public := map[string]int{}
+	for _, node := range []string{"one", "two"} {
+		public[node] = h.FreePort(t)
+		m.Catalog(`{Node: %s, Address: 127.0.0.1, Service: {Kind: connect-proxy, ID: db-proxy, Service: db-proxy, Address: 127.0.0.1, Port: %d,
+			Proxy: {DestinationServiceName: db, LocalServicePort: %d}}}`, node, public[node], h.TCPApp(t, node).Port)
+	}
+	m.Bootstrapped("--proxy-id", "db-proxy", "--node-name", "two").AwaitReady()
+	h.Check(t, pingAs(h.Local(public["two"]), "two", leafOf(t, m.Consul, "web")))
+	m.Bootstrapped("--proxy-id", "db-proxy").AwaitOutput(t, "closed", "2 nodes", "node_name")
+}
+
+func TestTheDefaultIntentionComesFromTheServers(t *testing.T) {
+	need(t)
+	t.Parallel()
+	server := h.StartConsul(t, h.ConsulOptions{ACL: true})
+	// This client's config lacks default_policy, so it reports "allow".
+	client := h.StartConsul(t, h.ConsulOptions{ACL: true, Config: map[string]any{
+		"node_name": "client", "server": false, "bootstrap": false, "retry_join": []string{server.LAN},
+		"acl": map[string]any{"enabled": true, "tokens": map[string]string{"agent": h.RootToken}},
+	}})
+	m := client.WithXDS(binary)
+	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	web := leafOf(t, server, "web")
+	h.Check(t, closed(pingAs(h.Local(db.Port), "db", web)))
+	m.Intend("*", "* allow")
+	h.Eventually(t, "the allow", func() error { return pingAs(h.Local(db.Port), "db", web) })
+	client.WithXDS(binary).XDS.AwaitOutput(t, "default_allow=false")
+	client.WithXDS(binary, "--default-intention", "ALLOW").XDS.AwaitOutput(t, "default_allow=true")
+	// Such an agent also says yes to any token; only the servers' signing says no.
+	m.Bootstrapped("--proxy-id", db.ID, "--token", m.ServiceToken("web")).AwaitOutput(t, "closed", `lacks service:write on "db"`)
+}

@@ -1,0 +1,116 @@
+// Package harness runs real Consul, the built xds binary, real Envoys and small apps on loopback, for the end-to-end
+// tests and the demo.
+package harness
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+)
+
+// T is the part of testing.T that the harness needs, so that the demo can stand in for it.
+type T interface {
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Failed() bool
+	Logf(format string, args ...any)
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
+
+// Patience is how long a condition may take. It is generous: it bounds a failure, and measures nothing.
+const Patience = 45 * time.Second
+
+// Eventually waits until check returns nil. Envoy and Consul offer no event to wait on, so it asks again and again.
+func Eventually(t T, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("waiting for %s: %v", what, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Check stops at an error.
+func Check(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// WriteFile writes a file in a new temporary folder and returns its path.
+func WriteFile(t T, name, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	Check(t, os.WriteFile(path, []byte(content), 0o644))
+	return path
+}
+
+// Ports come from below the ephemeral range and are never repeated, so nothing takes one between FreePort and its use.
+const firstPort, portCount = 10000, 8000
+
+var ports = struct {
+	sync.Mutex
+	next int
+}{next: rand.N(portCount)}
+
+// FreePort returns a loopback port that nothing listens on.
+func FreePort(t T) int {
+	t.Helper()
+	ports.Lock()
+	defer ports.Unlock()
+	for range portCount {
+		ports.next++
+		port := firstPort + ports.next%portCount
+		if listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", Local(port)); err == nil {
+			Check(t, listener.Close())
+			return port
+		}
+	}
+	t.Fatalf("no free port")
+	return 0
+}
+
+// Local returns a loopback address.
+func Local(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
+
+// Host is a network stack. The zero Host is this machine's.
+type Host struct {
+	// Enter runs a function on a thread that is in the host's network namespace.
+	Enter func(func())
+}
+
+// Do runs a function whose sockets and child processes belong to the host.
+func (h Host) Do(f func()) {
+	if h.Enter == nil {
+		f()
+		return
+	}
+	h.Enter(f)
+}
+
+// Dial connects from the host. An address that starts with / is a unix socket.
+func (h Host) Dial(ctx context.Context, address string) (conn net.Conn, err error) {
+	h.Do(func() { conn, err = new(net.Dialer).DialContext(ctx, networkOf(address), address) })
+	return conn, err
+}
+
+func networkOf(address string) string {
+	if filepath.IsAbs(address) {
+		return "unix"
+	}
+	return "tcp"
+}

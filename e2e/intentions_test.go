@@ -1,0 +1,91 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+func TestIntentionsFollowPrecedenceAndTheDefaultPolicy(t *testing.T) {
+	for name, acl := range map[string]bool{"default allow": false, "default deny": true} {
+		t.Run(name, func(t *testing.T) {
+			m := start(t, h.ConsulOptions{ACL: acl})
+			m.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
+			m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
+			m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+			upstreams := map[string]int{"api": h.FreePort(t), "db": h.FreePort(t)}
+			m.Sidecar(h.Service{Name: "web", Upstreams: upstreams})
+			expect := func(allowed bool) {
+				t.Helper()
+				if call := (h.Request{Address: h.Local(upstreams["api"])}); allowed {
+					awaitApp(t, call, "api")
+					awaitPing(t, local, h.Local(upstreams["db"]), "db")
+				} else {
+					awaitStatus(t, call, 403)
+					awaitRefusal(t, local, h.Local(upstreams["db"]), "db")
+				}
+			}
+			// Each step is stronger than the one before and says the opposite, so each must turn the verdict.
+			same, opposite := "allow", "deny"
+			if acl {
+				same, opposite = opposite, same
+			}
+			both := func(sources ...string) {
+				m.Intend("api", sources...)
+				m.Intend("db", sources...)
+			}
+			expect(!acl)
+			m.Intend("*", "* "+opposite)
+			expect(acl)
+			m.Intend("*", "* "+opposite, "web "+same)
+			expect(!acl)
+			both("* "+opposite, "we "+same, "web2 "+same, "w.b "+same)
+			expect(acl)
+			both("* "+opposite, "web "+same)
+			expect(!acl)
+			both("web " + opposite)
+			expect(acl)
+			for _, name := range []string{"*", "api", "db"} {
+				m.Delete(api.ServiceIntentions, name)
+			}
+			expect(!acl)
+		})
+	}
+}
+
+func TestADenyEndsOnlyThatCallersConnections(t *testing.T) {
+	for name, acl := range map[string]bool{"default allow": false, "default deny": true} {
+		t.Run(name, func(t *testing.T) {
+			m := start(t, h.ConsulOptions{ACL: acl})
+			m.Intend("db", "web allow", "cron allow")
+			db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+			held := map[string]*h.Conn{}
+			for _, caller := range []string{"web", "cron"} {
+				p, address := port(t)
+				m.Sidecar(h.Service{Name: caller, Upstreams: map[string]int{"db": p}})
+				held[caller] = hold(t, local, address)
+				h.Check(t, held[caller].Ping("db"))
+			}
+			underLoad(t, func() error { return held["cron"].Ping("db") }, func() {
+				m.Intend("db", "web deny", "cron allow")
+				h.Eventually(t, "the denied connection to end", func() error { return closed(held["web"].Ping("db")) })
+			})
+			h.Check(t, held["cron"].Ping("db"))
+			equal(t, "listener changes", db.Stat(`listener_(modified|in_place_updated)$`), 0)
+		})
+	}
+}
+
+func TestADeregisteredSidecarStillGetsADeny(t *testing.T) {
+	m := startPlain(t)
+	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	web := leafOf(t, m.Consul, "web")
+	m.Deregister(db.ID)
+	m.XDS.AwaitProblem("deregistered", db.ID)
+	h.Check(t, pingAs(h.Local(db.Port), "db", web))
+	m.Intend("db", "web deny")
+	h.Eventually(t, "the deny", func() error { return closed(pingAs(h.Local(db.Port), "db", web)) })
+	h.Check(t, pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "cron")))
+}

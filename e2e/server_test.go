@@ -1,0 +1,146 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"encoding/pem"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+// runXDS runs the binary with variables and arguments of the test's choosing.
+func runXDS(t *testing.T, variables []string, args ...string) *h.Process {
+	t.Helper()
+	cmd := h.Command(binary, args...)
+	cmd.Env = append(cmd.Env, variables...)
+	return local.Start(t, "xds", cmd)
+}
+
+func shortDir(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "xds") // a test's own folder is too long for a socket's path
+	h.Check(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
+}
+
+func TestServeWaitsForConsulAndTakesItsSettingsFromVariables(t *testing.T) {
+	need(t)
+	t.Parallel()
+	consul := h.NewConsul(t, h.ConsulOptions{})
+	_, tcp := port(t)
+	_, admin := port(t)
+	socket := "unix://" + filepath.Join(shortDir(t), "xds.sock")
+	variables := []string{"CONSUL_HTTP_ADDR= HTTP://" + consul.HTTP + "/", "XDS_LISTEN=" + tcp + ", " + socket, "XDS_ADMIN=" + admin, "XDS_LOG_FORMAT=JSON"}
+	killed := runXDS(t, variables, "serve")
+	killed.AwaitOutput(t, "waiting for Consul")
+	killed.Kill() // its socket stays behind
+	server := runXDS(t, variables, "serve")
+	server.AwaitOutput(t, "waiting for Consul", consul.HTTP, "CONSUL_HTTP_ADDR")
+	h.Check(t, h.Get(admin, "/healthz").Is(200))
+	h.Check(t, h.Get(admin, "/readyz").Is(503))
+
+	consul.Start()
+	plainService(t, consul, "shop", "shop", "")
+	awaitStatus(t, h.Request{Address: admin, Path: "/readyz"}, 200)
+	m := &h.Mesh{Consul: consul, XDS: h.NewXDS(t, binary, consul)}
+	for _, address := range []string{tcp, socket} {
+		envoy, call := gateway(t, m, "delta", "--services", "shop.service.consul", "--server", address)
+		awaitApp(t, call("shop"), "shop")
+		envoy.Kill()
+	}
+	server.Signal(syscall.SIGTERM)
+	equal(t, "the exit code", server.ExitCode(t), 0)
+	for line := range strings.Lines(server.Output()) {
+		var record struct{ Level, Msg string }
+		h.Check(t, json.Unmarshal([]byte(line), &record))
+		if record.Level != "INFO" && record.Msg != "waiting for Consul" {
+			t.Errorf("a proxy that goes away is no cause for: %s", line)
+		}
+	}
+}
+
+func TestAWrongSettingGivesOneLineWithCauseAndFix(t *testing.T) {
+	m := start(t, h.ConsulOptions{ACL: true})
+	https, other := httptest.NewTLSServer(http.NotFoundHandler()), httptest.NewServer(http.NotFoundHandler())
+	defer https.Close()
+	defer other.Close()
+	cases := map[string][]string{
+		"speaks plain HTTP; use http://":                  {"--consul-addr", "https://" + m.HTTP},
+		"speaks HTTPS; use https://":                      {"--consul-addr", https.Listener.Addr().String()},
+		"set CONSUL_CACERT":                               {"--consul-addr", https.URL},
+		"is not Consul's HTTP API: Unexpected":            {"--consul-addr", other.URL},
+		"the usual ports are 8500":                        {"--consul-addr", m.GRPC},
+		"is not an address of Consul; set":                {"--consul-addr", "ftp://" + m.HTTP},
+		"(ACL not found); set CONSUL_HTTP_TOKEN":          {"--consul-addr", m.HTTP, "--consul-token", "wrong"},
+		"cannot read services and nodes; set CONSUL_HTTP": {"--consul-addr", m.HTTP},
+		"cannot read the token file":                      {"--consul-addr", m.HTTP, "--consul-token-file", filepath.Join(t.TempDir(), "none")},
+		"is in use; stop what listens there":              {"--consul-addr", m.HTTP, "--listen", m.XDS.GRPC},
+	}
+	servers := map[string]*h.Process{}
+	for want, args := range cases {
+		servers[want] = runXDS(t, nil, append([]string{"serve", "--log-level", "warn", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"}, args...)...)
+	}
+	for want, server := range servers {
+		if code, output := server.ExitCode(t), server.Output(); code != 1 || strings.Count(output, "\n") != 1 || !strings.Contains(output, want) {
+			t.Errorf("got exit code %d and %q, want 1 and one line with %q", code, output, want)
+		}
+	}
+}
+
+func TestBootstrapStartsSidecarsAndGatewaysAndNamesWhatItLeavesOut(t *testing.T) {
+	m := startPlain(t)
+	m.Write(`{Kind: proxy-defaults, Name: global, Config: {envoy_statsd_url: "udp://127.0.0.1:8125"}}`)
+	id := m.RegisterService(h.Service{Name: "db", App: h.TCPApp(t, "db"), Proxy: `Config: {envoy_stats_tags: [a=b]}`}, h.FreePort(t))
+	printed := runXDS(t, nil, "bootstrap", "--proxy-id", id, "--consul-addr", m.HTTP)
+	equal(t, "the exit code", printed.ExitCode(t), 0)
+	for _, want := range []string{`"envoy_statsd_url" is not applied`, `"envoy_stats_tags" is not applied`, "cluster: db\n", "connection_keepalive"} {
+		printed.AwaitOutput(t, want)
+	}
+	equal(t, "it has a stats_config", strings.Contains(printed.Output(), "stats_config"), false)
+
+	// The sidecar's bootstrap is made with no Consul to ask, and reaches xds through TLS.
+	_, nobody := port(t)
+	front, ca := tlsFront(t, m.XDS.GRPC)
+	m.Bootstrapped("--proxy-id", id, "--consul-addr", nobody, "--server", front, "--ca-file", ca).AwaitReady()
+	m.Bootstrapped("--proxy-id", id, "--server", front, "--ca-file", ca, "--tls-server-name", "wrong.test").AwaitStat(`ssl\.fail_verify_san$`, 1)
+	p, address := port(t)
+	m.Write(`{Kind: ingress-gateway, Name: edge, Listeners: [{Port: %d, Services: [{Name: db}]}]}`, p)
+	m.Register(`{Kind: ingress-gateway, Name: edge, Address: 127.0.0.1, Port: 1}`)
+	m.Bootstrapped("--proxy-id", "edge", "--protocol", "sotw").AwaitReady()
+	h.Check(t, local.Ping(address, "db"))
+}
+
+// tlsFront ends TLS in front of an address, as a load balancer would, and returns its address and CA file.
+func tlsFront(t *testing.T, backend string) (address, caFile string) {
+	issuer := httptest.NewTLSServer(nil)
+	issuer.Close()
+	listener := tls.NewListener(local.Listen(t, h.Local(h.FreePort(t))), &tls.Config{Certificates: issuer.TLS.Certificates, NextProtos: []string{"h2"}})
+	relay := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		to.Close()
+	}
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			if server, err := local.Dial(t.Context(), backend); err == nil {
+				go relay(client, server)
+				go relay(server, client)
+			}
+		}
+	}()
+	return listener.Addr().String(), h.WriteFile(t, "ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})))
+}
+
+func TestGatewayKindsThatAreNotServedAreRefusedByName(t *testing.T) {
+	m := startPlain(t)
+	m.Register(`{Kind: mesh-gateway, Name: border, Port: %d}`, h.FreePort(t))
+	m.Bootstrapped("--proxy-id", "border").AwaitOutput(t, "closed", "does not serve proxies of the kind mesh-gateway")
+}
