@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"net/http"
 	"testing"
 	"time"
 
@@ -128,6 +129,24 @@ func TestRights(t *testing.T) {
 		s.subscribe(load.Endpoint, "db.service.consul")
 		if n := countEndpoints(s.expect(load.Endpoint, "db.service.consul").Resources[0]); n != 0 {
 			t.Errorf("got %d endpoints of db", n)
+		}
+	})
+	onBoth(t, "endpoints are kept while Consul cannot say whether they may be read", func(t *testing.T, w *world) {
+		s := w.warm()
+		s.fetch(load.Endpoint, apiCluster)
+		s.fetch(load.Endpoint, dbCluster)
+		w.consul.FailWith(http.StatusInternalServerError)
+		canary := sidecar("api", "n9", "10.0.0.9")
+		canary.Service.ID, canary.Service.Service = "canary", "canary"
+		w.store.SetInstances("canary", []*api.ServiceEntry{canary})
+		// These two changes come out after any that the canary causes.
+		w.upstreams("api", "db", "cache")
+		s.expectChange(load.Cluster, webClusters, cacheCluster)
+		w.scale("db", 2)
+		s.expect(load.Endpoint, dbCluster)
+		w.consul.FailWith(0)
+		if n := countEndpoints(s.expect(load.Endpoint, apiCluster).Resources[0]); n != 2 {
+			t.Errorf("got %d endpoints, want the old one and the canary", n)
 		}
 	})
 	onBoth(t, "a deleted token ends its stream", func(_ *testing.T, w *world) {

@@ -112,6 +112,14 @@ func TestOrder(t *testing.T) {
 		s.send(again)
 		s.expect(load.Endpoint, apiCluster)
 	})
+	on(t, true, "after a reconnect, an old cluster stays until the listeners are current", func(_ *testing.T, w *world) {
+		s := w.open()
+		s.send(load.Request{Type: load.Cluster, Held: map[string]string{"old": "1"}})
+		s.expect(load.Cluster, webClusters...)
+		s.ack(load.Cluster)
+		s.fetchAll(load.Listener, webListeners...)
+		s.expect(load.Cluster, "-old")
+	})
 	onBoth(t, "intentions do not wait for the ACK of clusters", func(_ *testing.T, w *world) {
 		s := w.warm()
 		s.fetch(load.Endpoint, mesh.AppCluster)

@@ -141,7 +141,7 @@ func (c *consul) post(options *api.QueryOptions, path string, body []byte) ([]by
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	answer, err := io.ReadAll(response.Body)
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = api.StatusError{Code: response.StatusCode, Body: string(answer)}
