@@ -81,12 +81,12 @@ func TestWorkFollowsTheChange(t *testing.T) {
 	run(t, "a first change goes at once, and a burst ends in its last state", func(w *world) {
 		w.register("web", sidecars("web", 1, "db"))
 		f := w.follow("web")[0]
-		before := f.updates
+		before := f.updates.Load()
 		for n := 2; n <= 20; n++ {
 			w.register("db", sidecars("db", n))
 			// The clock stands still here.
-			if synctest.Wait(); f.updates != before+1 {
-				w.Fatalf("got %d updates for %d changes in one instant", f.updates-before, n-1)
+			if synctest.Wait(); f.updates.Load() != before+1 {
+				w.Fatalf("got %d updates for %d changes in one instant", f.updates.Load()-before, n-1)
 			}
 		}
 		w.settle()

@@ -3,6 +3,7 @@ package snapshot_test
 import (
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -78,10 +79,10 @@ func (w *world) allow(caller, service string) {
 	}}})
 }
 
-// follower is a proxy's view. Read it only after settle.
+// follower is a proxy's view. Read its Snapshot only after settle.
 type follower struct {
 	*snapshot.Snapshot
-	updates int
+	updates *atomic.Int64
 }
 
 func (f *follower) version(t snapshot.Type, name string) string {
@@ -104,8 +105,11 @@ func (w *world) follow(service string) (followers []*follower) {
 }
 
 func (w *world) followNode(node snapshot.Node) *follower {
-	f := &follower{}
-	go w.cache.Follow(w.Context(), node, func(s *snapshot.Snapshot) { f.Snapshot, f.updates = s, f.updates+1 })
+	f := &follower{updates: new(atomic.Int64)}
+	go w.cache.Follow(w.Context(), node, func(s *snapshot.Snapshot) {
+		f.Snapshot = s
+		f.updates.Add(1)
+	})
 	return f
 }
 
