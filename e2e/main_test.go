@@ -40,19 +40,24 @@ func run(m *testing.M) int {
 	}
 	defer os.RemoveAll(dir)
 	binary = filepath.Join(dir, "xds")
-	args := []string{"build", "-o", binary}
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
-	}
-	if output, err := exec.Command("go", append(args, "../cmd/xds")...).CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", append(buildArgs(binary), "../cmd/xds")...).CombinedOutput(); err != nil {
 		fmt.Printf("building xds: %v\n%s", err, output)
 		return 1
 	}
 	return m.Run()
 }
 
+// buildArgs builds a program with the race detector if the tests have it.
+func buildArgs(output string) []string {
+	args := []string{"build", "-o", output}
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	return args
+}
+
 // lacking skips a test for users, and fails it in CI.
-func lacking(t *testing.T, what string) {
+func lacking(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("CI") == "true" {
 		t.Fatal("this test needs " + what)
@@ -60,7 +65,7 @@ func lacking(t *testing.T, what string) {
 	t.Skip("this test needs " + what)
 }
 
-func need(t *testing.T, programs ...string) {
+func need(t testing.TB, programs ...string) {
 	t.Helper()
 	for _, program := range append(programs, "consul", "envoy") {
 		if _, err := exec.LookPath(program); err != nil {

@@ -39,8 +39,15 @@ func TestMatchGlob(t *testing.T) {
 		pattern, text string
 		want          bool
 	}{
-		{"api", "api", true}, {"api", "api2", false}, {"*", "api", true}, {"api*", "api", true}, {"*-db", "a-db2", false},
-		{"a*b*c", "a-c-b-c", true}, {"a*a", "a", false}, {"a?i", "api", false}, {"a.*", "api", false},
+		{"api", "api", true},
+		{"api", "api2", false},
+		{"*", "api", true},
+		{"api*", "api", true},
+		{"*-db", "a-db2", false},
+		{"a*b*c", "a-c-b-c", true},
+		{"a*a", "a", false},
+		{"a?i", "api", false},
+		{"a.*", "api", false},
 	} {
 		if matchGlob(c.pattern, c.text) != c.want {
 			t.Errorf("%q against %q is not %t", c.text, c.pattern, c.want)

@@ -39,9 +39,15 @@ func reportedWhole(t reflect.Type) bool {
 func TestEveryConsulFieldIsHonouredOrReported(t *testing.T) {
 	unproven := map[string]bool{}
 	for _, root := range []any{
-		api.ProxyConfigEntry{}, api.ServiceConfigEntry{}, api.MeshConfigEntry{}, api.ServiceIntentionsConfigEntry{},
-		api.ServiceRouterConfigEntry{}, api.ServiceSplitterConfigEntry{}, api.ServiceResolverConfigEntry{},
-		api.AgentServiceConnectProxyConfig{}, api.Upstream{},
+		api.ProxyConfigEntry{},
+		api.ServiceConfigEntry{},
+		api.MeshConfigEntry{},
+		api.ServiceIntentionsConfigEntry{},
+		api.ServiceRouterConfigEntry{},
+		api.ServiceSplitterConfigEntry{},
+		api.ServiceResolverConfigEntry{},
+		api.AgentServiceConnectProxyConfig{},
+		api.Upstream{},
 	} {
 		collectFields(reflect.TypeOf(root), unproven)
 	}

@@ -46,9 +46,12 @@ func decodeOverride(override mesh.Override, message proto.Message) error {
 	}
 	delete(fields, "@type")
 	text, _ := json.Marshal(fields) // it was just decoded
-	if err := protojson.Unmarshal(text, message); err != nil {
+	decoded := message.ProtoReflect().New().Interface()
+	if err := protojson.Unmarshal(text, decoded); err != nil {
 		return err
 	}
+	// What the caller has already set counts where the override is silent.
+	proto.Merge(message, decoded)
 	return Validate(message)
 }
 
@@ -88,6 +91,13 @@ func (t translator) customPublic(p mesh.Public) *listenerv3.Listener {
 	}
 	if _, err := t.guardChains(listener, p); !t.usable(p.Listener.Override, err) {
 		return nil
+	}
+	if p.MaxConnections > 0 || p.PlainPort != 0 {
+		t.report(mesh.Problem{
+			Code: mesh.Conflict, Subject: p.Listener.Override.Origin,
+			Cause: "it replaces the public listener, so max_inbound_connections and permissive mTLS do not apply",
+			Fix:   "put a connection limit into the override, and remove those settings",
+		})
 	}
 	return listener
 }
@@ -132,6 +142,9 @@ func (t translator) guardChains(listener *listenerv3.Listener, p mesh.Public) (t
 			}
 		}
 		normalise(manager, p.Listener.Handler.Paths)
+		if manager.GetTracing() == nil && p.Listener.Handler.Tracing.JSON != "" {
+			manager.Tracing = t.tracing(p.Listener.Handler.Tracing)
+		}
 		chain.Filters[last] = networkFilter(httpManagerName, manager)
 	}
 	return tables, nil

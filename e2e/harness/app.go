@@ -37,7 +37,9 @@ type Seen struct {
 func (h Host) Listen(t T, address string) (listener net.Listener) {
 	t.Helper()
 	var err error
-	h.Do(func() { listener, err = new(net.ListenConfig).Listen(context.Background(), networkOf(address), address) })
+	h.Do(func() {
+		listener, err = new(net.ListenConfig).Listen(context.Background(), networkOf(address), address)
+	})
 	Check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener

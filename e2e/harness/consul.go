@@ -31,12 +31,12 @@ type ConsulOptions struct {
 type Consul struct {
 	*Process
 	// Client has the RootToken if ACLs are on.
-	Client                   *api.Client
-	HTTP, GRPC, LAN, WAN     string
-	Node, Token              string
-	t                        T
-	host                     Host
-	configFile               string
+	Client               *api.Client
+	HTTP, GRPC, LAN, WAN string
+	Node, Token          string
+	t                    T
+	host                 Host
+	configFile           string
 }
 
 // NewConsul picks ports and writes the config, but starts nothing.

@@ -59,7 +59,9 @@ func StartEnvoy(t T, name, bootstrap, admin string, options EnvoyOptions) *Envoy
 var rejected = regexp.MustCompile(`config for \S+ rejected: .*`)
 
 // Get calls the admin interface.
-func (e *Envoy) Get(path string) Reply { return Request{Host: e.host, Address: e.Admin, Path: path}.Do() }
+func (e *Envoy) Get(path string) Reply {
+	return Request{Host: e.host, Address: e.Admin, Path: path}.Do()
+}
 
 // AwaitReady waits until Envoy serves its first configuration.
 func (e *Envoy) AwaitReady() {

@@ -48,7 +48,12 @@ func (x *XDS) Launch() {
 func (x *XDS) Start() {
 	x.t.Helper()
 	x.Launch()
-	Eventually(x.t, "xds", func() error { return Get(x.Admin, "/readyz").Is(200) })
+	Eventually(x.t, "xds", func() error {
+		if !x.Running() {
+			x.t.Fatalf("xds has ended")
+		}
+		return Get(x.Admin, "/readyz").Is(200)
+	})
 }
 
 // Metric sums the series whose name and labels start with prefix.

@@ -1,0 +1,112 @@
+version: "2"
+
+linters:
+  enable: [depguard, errorlint, exhaustive, nolintlint, revive, sloglint, unconvert, unparam]
+  exclusions:
+    presets: [std-error-handling]
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    # The import table of docs/architecture.md. In lax mode an allowed package wins over a shorter denied prefix.
+    depguard:
+      rules:
+        mesh:
+          list-mode: lax
+          files: ["${base-path}/mesh/**", "!$test"]
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/hashicorp/consul
+            - pkg: github.com/envoyproxy
+        catalog:
+          list-mode: lax
+          files: ["${base-path}/catalog/**", "!$test"]
+          allow:
+            - github.com/xds/xds/mesh
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/envoyproxy
+        expose:
+          list-mode: lax
+          files: ["${base-path}/expose/**", "!$test"]
+          allow:
+            - github.com/xds/xds/mesh
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/hashicorp/consul
+            - pkg: github.com/envoyproxy
+        resolve:
+          list-mode: lax
+          files: ["${base-path}/resolve/**", "!$test"]
+          allow:
+            - github.com/xds/xds/catalog
+            - github.com/xds/xds/expose
+            - github.com/xds/xds/mesh
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/envoyproxy
+        translate:
+          list-mode: lax
+          files: ["${base-path}/translate/**", "!$test"]
+          allow:
+            - github.com/xds/xds/mesh
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/hashicorp/consul
+        snapshot:
+          list-mode: lax
+          files: ["${base-path}/snapshot/**", "!$test"]
+          allow:
+            - github.com/xds/xds/resolve
+            - github.com/xds/xds/translate
+            - github.com/xds/xds/catalog
+            - github.com/xds/xds/mesh
+          deny:
+            - pkg: github.com/xds/xds
+        identity:
+          list-mode: lax
+          files: ["${base-path}/internal/identity/**", "!$test"]
+          allow:
+            - github.com/xds/xds/mesh
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/envoyproxy
+        ads:
+          list-mode: lax
+          files: ["${base-path}/internal/ads/**", "!$test"]
+          allow:
+            - github.com/xds/xds/snapshot
+            - github.com/xds/xds/internal/identity
+            - github.com/xds/xds/translate
+            - github.com/xds/xds/mesh
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/hashicorp/consul
+        admin:
+          list-mode: lax
+          files: ["${base-path}/internal/admin/**", "!$test"]
+          allow:
+            - github.com/xds/xds/internal/ads
+            - github.com/xds/xds/snapshot
+          deny:
+            - pkg: github.com/xds/xds
+        load:
+          list-mode: lax
+          files: ["${base-path}/internal/load/**", "!$test"]
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/hashicorp/consul
+        e2e:
+          list-mode: lax
+          files: ["${base-path}/e2e/**"]
+          allow:
+            - github.com/xds/xds/e2e/harness
+            - github.com/xds/xds/internal/load
+          deny:
+            - pkg: github.com/xds/xds
+
+formatters:
+  enable: [gofumpt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
