@@ -34,7 +34,7 @@ func grpcHealth(address string) error {
 }
 
 // leafOf returns a certificate of the mesh, as a Connect-native app would get it.
-func leafOf(t *testing.T, consul *h.Consul, service string) tls.Certificate {
+func leafOf(t testing.TB, consul *h.Consul, service string) tls.Certificate {
 	t.Helper()
 	leaf, _, err := consul.Client.Agent().ConnectCALeaf(service, nil)
 	h.Check(t, err)

@@ -260,3 +260,21 @@ func TestAnAppWithTheProxysUIDUsesTheEgressPortOrItsOwnStream(t *testing.T) {
 		h.EnvoyOptions{Host: p.Host, Prepare: asProxyUser(t)}).AwaitReady()
 	h.Check(t, h.Request{Host: p.Host, Address: "127.0.0.1:8082", Authority: "api"}.Do().From("api"))
 }
+
+func TestPermissiveModeAdmitsPlainCallersOnTheAppsPort(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	f := newFront(t, h.StartConsul(t, h.ConsulOptions{IP: nodeIP}))
+	f.Intend("db", "cron deny")
+	p := newPod(t, 2)
+	db := p.sidecar(t, f.Mesh, h.Service{Name: "db", App: h.ServeTCP("db", p.Listen(t, "127.0.0.1:5432")), Proxy: "Mode: transparent"})
+	plain, public := p.ip+":5432", fmt.Sprintf("%s:%d", p.ip, db.Port)
+	h.Check(t, closed(local.Ping(plain, "db")))
+	f.writeNewer("", `{Kind: service-defaults, Name: db, MutualTLSMode: permissive}`)
+	awaitPing(t, local, plain, "db")
+	h.Check(t, pingAs(public, "db", leafOf(t, f.Consul, "web")))
+	h.Check(t, closed(pingAs(public, "db", leafOf(t, f.Consul, "cron"))))
+	f.Delete("service-defaults", "db")
+	awaitRefusal(t, local, plain, "db")
+}

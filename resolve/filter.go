@@ -94,7 +94,11 @@ func compileMatch(m *grammar.MatchExpression) (filter, error) {
 	}
 	return func(instance *api.ServiceEntry) bool {
 		return slices.ContainsFunc(selectValues(reflect.ValueOf(instance), m.Selector.Path), func(v reflect.Value) bool {
-			return (v.IsValid() && test(v)) != negated
+			if !v.IsValid() {
+				// Consul finds that a missing key matches every expression, and also that it does not.
+				return negated || m.Operator == grammar.MatchMatches
+			}
+			return test(v) != negated
 		})
 	}, nil
 }

@@ -1,0 +1,92 @@
+package e2e
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"io"
+	"log"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"path"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"sigs.k8s.io/yaml"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+// front stands between xds and a real Consul. It adds to config entries the fields that only a newer Consul can store.
+type front struct {
+	*h.Mesh
+	t     *testing.T
+	newer sync.Map
+	// remote counts the open requests about other datacenters.
+	remote atomic.Int64
+}
+
+func newFront(t *testing.T, consul *h.Consul) *front {
+	t.Helper()
+	f := &front{t: t}
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: consul.HTTP})
+	proxy.ModifyResponse, proxy.ErrorLog = f.amend, log.New(io.Discard, "", 0)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Has("dc") {
+			f.remote.Add(1)
+			defer f.remote.Add(-1)
+		}
+		r.Header.Del("Accept-Encoding")
+		proxy.ServeHTTP(w, r)
+	}))
+	t.Cleanup(server.Close)
+	f.Mesh = consul.WithXDS(binary, "--consul-addr", server.URL)
+	return f
+}
+
+func startFront(t *testing.T, options h.ConsulOptions) *front {
+	t.Helper()
+	need(t)
+	t.Parallel()
+	return newFront(t, h.StartConsul(t, options))
+}
+
+// writeNewer stores a plain entry in Consul, and shows xds the newer one in its place.
+func (f *front) writeNewer(plain, newer string) {
+	f.t.Helper()
+	var entry map[string]any
+	h.Check(f.t, yaml.Unmarshal([]byte(strings.ReplaceAll(newer, "\t", " ")), &entry))
+	name, _ := entry["Name"].(string)
+	f.newer.Store(entry["Kind"].(string)+"/"+name, entry)
+	if name != "" {
+		plain = "Name: " + name + ", " + plain
+	}
+	// The random value makes it a change, even if the plain part is the same as before.
+	f.Write(`{Kind: %s, Meta: {nonce: "n%s"}, %s}`, entry["Kind"], rand.Text(), plain)
+}
+
+func (f *front) amend(response *http.Response) error {
+	if path.Dir(response.Request.URL.Path) != "/v1/config" || response.StatusCode != http.StatusOK {
+		return nil
+	}
+	var entries []map[string]any
+	if err := json.NewDecoder(response.Body).Decode(&entries); err != nil {
+		return err
+	}
+	for i, entry := range entries {
+		name, _ := entry["Name"].(string)
+		if newer, ok := f.newer.Load(entry["Kind"].(string) + "/" + name); ok {
+			entries[i] = maps.Clone(newer.(map[string]any))
+			entries[i]["ModifyIndex"] = entry["ModifyIndex"]
+		}
+	}
+	body, err := json.Marshal(entries)
+	response.Header.Del("Content-Length")
+	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	return err
+}
