@@ -37,7 +37,7 @@ func isolated(t testing.TB, programs ...string) bool {
 	if os.Geteuid() != 0 {
 		lacking(t, "root, to make network namespaces")
 	}
-	selection := []string{"-test.run", "^" + t.Name() + "$"}
+	selection := []string{"-test.run", "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"}
 	if test, ok := t.(*testing.T); ok {
 		test.Parallel()
 	} else {
@@ -120,7 +120,8 @@ func asProxyUser(t testing.TB) func(*exec.Cmd) {
 // sidecar starts a transparent service's Envoy in the pod.
 func (p pod) sidecar(t testing.TB, m *h.Mesh, s h.Service) *h.Sidecar {
 	t.Helper()
-	s.EnvoyOptions = p.behindRedirect(t, m, cmp.Or(s.ID, s.Name)+"-sidecar-proxy")
+	options := p.behindRedirect(t, m, cmp.Or(s.ID, s.Name)+"-sidecar-proxy")
+	s.Host, s.IP, s.Prepare = options.Host, options.IP, options.Prepare
 	return m.Sidecar(s)
 }
 

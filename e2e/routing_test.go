@@ -119,8 +119,8 @@ func TestResolversFailOverAndHash(t *testing.T) {
 
 	for policy, key := range map[string]string{
 		`Policy: ring_hash, RingHashConfig: {MinimumRingSize: 2048}, HashPolicies: [{Field: header, FieldValue: x-user}]`: "GET /|x-user: %d",
-		`Policy: maglev, HashPolicies: [{Field: query_parameter, FieldValue: user}]`:                                       "GET /?user=%d",
-		`Policy: maglev, HashPolicies: [{Field: cookie, FieldValue: user, CookieConfig: {TTL: 1h}}]`:                       "GET /|cookie: user=%d",
+		`Policy: maglev, HashPolicies: [{Field: query_parameter, FieldValue: user}]`:                                      "GET /?user=%d",
+		`Policy: maglev, HashPolicies: [{Field: cookie, FieldValue: user, CookieConfig: {TTL: 1h}}]`:                      "GET /|cookie: user=%d",
 	} {
 		m.Write(`{Kind: service-resolver, Name: api, LoadBalancer: {%s}}`, policy)
 		h.Eventually(t, policy, func() error {

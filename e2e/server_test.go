@@ -124,19 +124,23 @@ func tlsFront(t *testing.T, backend string) (address, caFile string) {
 	issuer := httptest.NewTLSServer(nil)
 	issuer.Close()
 	listener := tls.NewListener(local.Listen(t, h.Local(h.FreePort(t))), &tls.Config{Certificates: issuer.TLS.Certificates, NextProtos: []string{"h2"}})
-	relay := func(to, from net.Conn) {
+	relay(t, listener, backend)
+	return listener.Addr().String(), h.WriteFile(t, "ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})))
+}
+
+func relay(t *testing.T, listener net.Listener, backend string) {
+	pipe := func(to, from net.Conn) {
 		_, _ = io.Copy(to, from)
 		to.Close()
 	}
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
 			if server, err := local.Dial(t.Context(), backend); err == nil {
-				go relay(client, server)
-				go relay(server, client)
+				go pipe(client, server)
+				go pipe(server, client)
 			}
 		}
 	}()
-	return listener.Addr().String(), h.WriteFile(t, "ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})))
 }
 
 func TestGatewayKindsThatAreNotServedAreRefusedByName(t *testing.T) {

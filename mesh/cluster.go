@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 )
@@ -18,6 +19,7 @@ type Cluster struct {
 	// Peers turns on mTLS. It holds one item for each Target of the Assignment, in the same order.
 	Peers          []Peer
 	TLS            TLS
+	Origin         *Origin
 	Protocol       Protocol
 	ConnectTimeout time.Duration
 	Limits         Limits
@@ -70,11 +72,14 @@ type Assignment struct {
 	Public bool
 	// Undecided is set while it is not yet known whether the proxy may read a target. That target is left empty.
 	Undecided bool
+	// Revoke, if set, travels with the endpoints and closes the open connections of the callers that it denies.
+	Revoke *Access
 }
 
 // Equal reports whether two assignments give the same endpoints.
 func (a Assignment) Equal(b Assignment) bool {
-	return a.Name == b.Name && a.Public == b.Public && a.Undecided == b.Undecided && slices.Equal(a.Targets, b.Targets)
+	return a.Name == b.Name && a.Public == b.Public && a.Undecided == b.Undecided && slices.Equal(a.Targets, b.Targets) &&
+		(a.Revoke == b.Revoke || reflect.DeepEqual(a.Revoke, b.Revoke))
 }
 
 // Target selects instances in the catalog. The zero Target selects none.
@@ -92,6 +97,9 @@ type Target struct {
 	OnlyPassing bool
 	// Query names a prepared query that picks among the instances, and QueryDatacenter is where it runs.
 	Query, QueryDatacenter string
+	// Host and Port select one address that is not in the catalog.
+	Host string
+	Port int
 }
 
 // Endpoints are the instances behind an Assignment at one moment.
@@ -99,6 +107,7 @@ type Endpoints struct {
 	Name string
 	// Levels has one list for each Target.
 	Levels [][]Endpoint
+	Revoke *Access
 	// Partial is set while a slow answer may still add to the lists. They then must not replace what a proxy holds.
 	Partial  bool
 	Problems []Problem
@@ -109,9 +118,11 @@ type Endpoint struct {
 	Address Address
 	// Fallbacks are the other addresses of a hostname. The instance still counts once.
 	Fallbacks []netip.AddrPort
-	Healthy   bool
-	Weight    uint32
-	Labels    *Labels
+	// Hostname is set when the instance was registered with one.
+	Hostname string
+	Healthy  bool
+	Weight   uint32
+	Labels   *Labels
 }
 
 // Labels describe an instance to a user's own balancing rules.

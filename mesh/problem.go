@@ -44,6 +44,8 @@ const (
 	TimeoutCut Code = "timeout_cut"
 	// Deregistered is a running proxy whose registration is gone. It keeps the last one.
 	Deregistered Code = "deregistered"
+	// NoCertificate is a certificate that a gateway needs and Consul does not give.
+	NoCertificate Code = "no_certificate"
 	// InvalidResource is an Envoy resource that failed validation and was not sent.
 	InvalidResource Code = "invalid_resource"
 )

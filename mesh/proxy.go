@@ -13,13 +13,15 @@ type Proxy struct {
 	// Identity is the service whose leaf certificate the proxy presents, if any.
 	Identity string
 	// Validators are the checks of a peer's certificate that the proxy may ask for.
-	Validators  []Validator
-	Public      *Public
-	Inbound     *Inbound
-	Transparent *Transparent
-	Listeners   []Listener
-	Routes      []RouteTable
-	Clusters    []Cluster
+	Validators   []Validator
+	Certificates []Certificate
+	Guards       []Guard
+	Public       *Public
+	Inbound      *Inbound
+	Transparent  *Transparent
+	Listeners    []Listener
+	Routes       []RouteTable
+	Clusters     []Cluster
 	// Assignments name the endpoints of the clusters. They hold no instances, so a health change leaves a Proxy as it is.
 	Assignments []Assignment
 	// FetchTimeout is how long Envoy waits for endpoints and routes. Nil is its default, and zero is for ever.
@@ -65,7 +67,7 @@ func (a Address) String() string {
 	return a.IP.String()
 }
 
-// Listener accepts connections on one address and treats them all alike.
+// Listener accepts connections on one address.
 type Listener struct {
 	Name    string
 	Address Address
@@ -79,6 +81,8 @@ type Listener struct {
 	ProxyProtocol bool
 	Handler       Handler
 	Override      Override
+	// Doors, if there are any, take the place of Handler.
+	Doors []Door
 }
 
 // Handler is what becomes of an accepted connection.
@@ -166,6 +170,10 @@ type Transparent struct {
 // Destination is a service that a transparent proxy reaches by address.
 type Destination struct {
 	Addresses []netip.Addr
+	// Port narrows Addresses. With no Addresses it takes that port on any address outside the mesh, if ServerName is
+	// empty or the app's TLS handshake names it.
+	Port       uint16
+	ServerName string
 	// Handler is nil when Transparent.Web serves the destination.
 	Handler *Handler
 }

@@ -29,6 +29,8 @@ type Route struct {
 	Status uint32
 	// PrefixRewrite replaces the part of the path that matched.
 	PrefixRewrite string
+	// RewriteHost sets Host to the endpoint's hostname, if it has one.
+	RewriteHost bool
 	// Timeout and IdleTimeout are Envoy's defaults when nil, and off when zero.
 	Timeout, IdleTimeout *time.Duration
 	Retry                *Retry

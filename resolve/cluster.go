@@ -2,8 +2,6 @@ package resolve
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -57,7 +55,7 @@ func (b *builder) meshCluster(name string, d destination, config upstreamConfig)
 		if p.broken || b.needsGateway(p.ref, config) {
 			target = mesh.Target{}
 		} else if p.datacenter == "" {
-			b.reviewTerminated(p.service)
+			b.reviewTerminated(p.service, config)
 		}
 		b.addTarget(&assignment, target)
 		cluster.Peers = append(cluster.Peers, b.peer(p.ref))
@@ -89,25 +87,24 @@ func (b *builder) needsGateway(to ref, config upstreamConfig) bool {
 }
 
 // addCluster returns the name under which the cluster is served. When two callers of one service need different
-// settings, the later one gets a prefix, in the form that Consul's stats tags expect.
+// settings, the later one gets a prefix such as "2~", in the form that Consul's stats tags expect.
 func (b *builder) addCluster(cluster mesh.Cluster, assignment mesh.Assignment) string {
-	assignment.Name = cluster.Name
-	at, taken := b.clusters[cluster.Name]
-	if !taken {
-		b.clusters[cluster.Name] = clusterPlace{len(b.proxy.Clusters), len(b.proxy.Assignments)}
-		b.proxy.Clusters, b.proxy.Assignments = append(b.proxy.Clusters, cluster), append(b.proxy.Assignments, assignment)
-		return cluster.Name
+	name, lazy := cluster.Name, cluster.Lazy
+	for n := 2; ; n++ {
+		assignment.Name = cluster.Name
+		at, taken := b.clusters[cluster.Name]
+		if !taken {
+			cluster.Lazy, b.clusters[cluster.Name] = lazy, clusterPlace{len(b.proxy.Clusters), len(b.proxy.Assignments)}
+			b.proxy.Clusters, b.proxy.Assignments = append(b.proxy.Clusters, cluster), append(b.proxy.Assignments, assignment)
+			return cluster.Name
+		}
+		existing := &b.proxy.Clusters[at.cluster]
+		if cluster.Lazy = existing.Lazy; reflect.DeepEqual(*existing, cluster) && b.proxy.Assignments[at.assignment].Equal(assignment) {
+			existing.Lazy = existing.Lazy && lazy
+			return cluster.Name
+		}
+		cluster.Name = fmt.Sprintf("%d~%s", n, name)
 	}
-	existing, lazy := &b.proxy.Clusters[at.cluster], cluster.Lazy
-	cluster.Lazy = existing.Lazy
-	if reflect.DeepEqual(*existing, cluster) && b.proxy.Assignments[at.assignment].Equal(assignment) {
-		existing.Lazy = existing.Lazy && lazy
-		return cluster.Name
-	}
-	cluster.Lazy = false
-	encoded, _ := json.Marshal([]any{cluster, assignment}) // plain data always encodes
-	cluster.Name, cluster.Lazy = fmt.Sprintf("%.4x~%s", sha256.Sum256(encoded), cluster.Name), lazy
-	return b.addCluster(cluster, assignment)
 }
 
 // addTarget appends a target, or an empty one in its place if the proxy's token may not read it.
@@ -139,7 +136,7 @@ func (b *builder) namesBehind(target mesh.Target) []string {
 		names = append(names, target.Service)
 	}
 	if target.Mesh {
-		names = append(names, summary.Providers...)
+		names = slices.Concat(names, summary.Providers, gatewaysOf(b.r, summary))
 	}
 	return names
 }

@@ -16,7 +16,7 @@ import (
 // Endpoints returns the instances behind an assignment. It is the only reader of health.
 func Endpoints(r *catalog.Reader, assignment mesh.Assignment) mesh.Endpoints {
 	e := &endpointsBuilder{r: r, public: assignment.Public, seen: map[mesh.Address]bool{}}
-	e.result = mesh.Endpoints{Name: assignment.Name, Partial: assignment.Undecided}
+	e.result = mesh.Endpoints{Name: assignment.Name, Partial: assignment.Undecided, Revoke: assignment.Revoke}
 	e.problems = &problems{list: &e.result.Problems}
 	for _, target := range assignment.Targets {
 		e.result.Levels = append(e.result.Levels, e.level(target))
@@ -39,7 +39,8 @@ func (e *endpointsBuilder) level(target mesh.Target) []mesh.Endpoint {
 	var healthy, failing []mesh.Endpoint
 	for _, instance := range e.instances(target) {
 		app := e.appOf(instance, target)
-		if !selects(instance) || target.Tag != "" && !hasTag(instance.Service, target.Tag) && !hasTag(app, target.Tag) {
+		// A terminating gateway applies the subset itself, which it learns from the SNI.
+		if !selects(instance) && !(target.Mesh && isTerminating(instance)) || target.Tag != "" && !hasTag(instance.Service, target.Tag) && !hasTag(app, target.Tag) {
 			continue
 		}
 		endpoint, ok := e.endpoint(instance, app, target)
@@ -59,13 +60,15 @@ func (e *endpointsBuilder) level(target mesh.Target) []mesh.Endpoint {
 
 func (e *endpointsBuilder) instances(target mesh.Target) (instances []*api.ServiceEntry) {
 	switch {
+	case target.Host != "":
+		return []*api.ServiceEntry{{Node: &api.Node{}, Service: &api.AgentService{ID: target.Host, Address: target.Host, Port: target.Port}}}
 	case target.Service == "":
 		return nil
 	case target.Query != "":
 		found := e.answer(e.r.Query(target.QueryDatacenter, target.Query), named("prepared query", target.Query))
 		// The query may have moved on to a service that this target was not cleared for.
 		return slices.DeleteFunc(slices.Clone(found), func(i *api.ServiceEntry) bool {
-			return !strings.EqualFold(catalog.Destination(i.Service), target.Service) ||
+			return !strings.EqualFold(catalog.Destination(i.Service), target.Service) && !isTerminating(i) ||
 				i.Node.Datacenter != cmp.Or(target.Datacenter, e.r.Cluster().Datacenter)
 		})
 	case target.Datacenter != "":
@@ -73,12 +76,14 @@ func (e *endpointsBuilder) instances(target mesh.Target) (instances []*api.Servi
 	case !target.Mesh:
 		return e.r.Instances(target.Service)
 	}
-	for _, provider := range e.r.Service(target.Service).Providers {
+	summary := e.r.Service(target.Service)
+	gateways := gatewaysOf(e.r, summary)
+	for _, provider := range slices.Concat(summary.Providers, gateways) {
 		if target.Via != "" && !slices.Contains(strings.Split(target.Via, "\n"), provider) {
 			continue
 		}
 		for _, instance := range e.r.Instances(provider) {
-			if strings.EqualFold(catalog.Destination(instance.Service), target.Service) {
+			if strings.EqualFold(catalog.Destination(instance.Service), target.Service) || isTerminating(instance) && slices.Contains(gateways, provider) {
 				instances = append(instances, instance)
 			}
 		}
@@ -105,6 +110,10 @@ func (e *endpointsBuilder) appOf(instance *api.ServiceEntry, target mesh.Target)
 	return instance.Service
 }
 
+func isTerminating(instance *api.ServiceEntry) bool {
+	return instance.Service.Kind == api.ServiceKindTerminatingGateway
+}
+
 func hasTag(service *api.AgentService, tag string) bool {
 	return slices.ContainsFunc(service.Tags, func(t string) bool { return strings.EqualFold(t, tag) })
 }
@@ -123,6 +132,9 @@ func (e *endpointsBuilder) endpoint(instance *api.ServiceEntry, app *api.AgentSe
 		return endpoint, false
 	}
 	endpoint.Address.IP, endpoint.Fallbacks = addresses[0], addresses[1:]
+	if _, literal := parseIP(host); !literal {
+		endpoint.Hostname = strings.TrimSuffix(strings.ToLower(strings.TrimSpace(host)), ".")
+	}
 	weights := service.Weights
 	if weights == (api.AgentWeights{Passing: 1, Warning: 1}) {
 		// Neither Consul nor Nomad passes a service's weights on to its sidecar.

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 )
 
-// inert reports the fields that cannot change what a sidecar does.
+// inert reports the fields that cannot change what a proxy does.
 func inert(owner reflect.Type, field string) bool {
 	if _, isEntry := reflect.New(owner).Interface().(api.ConfigEntry); isEntry {
 		// Only the default namespace and partition are mirrored.
@@ -31,7 +31,7 @@ func inert(owner reflect.Type, field string) bool {
 
 // reportedWhole reports the types whose mere presence is a Problem, so that their fields need no proof.
 func reportedWhole(t reflect.Type) bool {
-	return slices.Contains([]string{"RateLimits", "DestinationConfig", "IntentionJWTProvider", "ServicePort"}, t.Name())
+	return slices.Contains([]string{"RateLimits", "IntentionJWTProvider", "ServicePort"}, t.Name())
 }
 
 // A field counts as honoured or reported only if clearing it in some golden input changes the result. So a field that
@@ -46,6 +46,8 @@ func TestEveryConsulFieldIsHonouredOrReported(t *testing.T) {
 		api.ServiceRouterConfigEntry{},
 		api.ServiceSplitterConfigEntry{},
 		api.ServiceResolverConfigEntry{},
+		api.IngressGatewayConfigEntry{},
+		api.TerminatingGatewayConfigEntry{},
 		api.AgentServiceConnectProxyConfig{},
 		api.Upstream{},
 	} {

@@ -55,9 +55,15 @@ func isHostPattern(host string) bool {
 	return hostname.MatchString(strings.TrimSuffix(host, ".*"))
 }
 
+// without returns the table less the hosts of some services.
+func (t hostTable) without(services []string) hostTable {
+	t.claims = slices.DeleteFunc(slices.Clone(t.claims), func(c hostClaim) bool { return slices.Contains(services, c.service) })
+	return t
+}
+
 // table matches hosts on any port, since a load balancer in front has its own. Only where one host was given to
 // several services with different ports does the port decide.
-func (t *hostTable) table(name string) mesh.RouteTable {
+func (t hostTable) table(name string) mesh.RouteTable {
 	table := mesh.RouteTable{Name: name, IgnorePort: true}
 	byHost := map[string][]hostClaim{}
 	for _, claim := range t.claims {

@@ -39,7 +39,6 @@ func (b *builder) implicitUpstreams(p *registered, outbound *mesh.Address) {
 		}
 		return
 	}
-	b.reviewImplicitLinks(p)
 	all := b.meshServices()
 	services := slices.DeleteFunc(slices.Clone(all), func(s catalog.Service) bool {
 		return !p.wants(s.Name) || !b.mayCall(s.Name) || !b.visible(s.Name, true)
@@ -67,10 +66,11 @@ func (b *builder) meshServices() []catalog.Service {
 		}
 	}
 	for _, service := range b.r.Services() {
-		if len(service.Providers) > 0 {
+		if b.inMesh(service) {
 			found[strings.ToLower(service.Name)] = service
 		}
 	}
+	b.addLinked(found)
 	return slices.SortedFunc(maps.Values(found), func(a, b catalog.Service) int { return cmp.Compare(a.Name, b.Name) })
 }
 
@@ -128,6 +128,7 @@ func (b *builder) transparent(p *registered, address mesh.Address, upstreams []i
 		}
 	}
 	t.Destinations = slices.DeleteFunc(t.Destinations, func(d mesh.Destination) bool { return len(d.Addresses) == 0 })
+	t.Destinations = append(t.Destinations, b.externalDestinations(p, t.Destinations)...)
 	b.proxy.Routes = append(b.proxy.Routes, anyHost(t.Web.Routes, routes))
 	if !b.meshEntry.TransparentProxy.MeshDestinationsOnly {
 		t.Passthrough = new(p.handler("upstream."+passthroughCluster, mesh.TCP))

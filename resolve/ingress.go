@@ -14,7 +14,6 @@ import (
 )
 
 func (b *builder) ingress(p *registered) {
-	b.proxy.FetchTimeout = p.config.fetchTimeout
 	gateway := entry[api.IngressGatewayConfigEntry](b.r, api.IngressGateway, p.Service.Service)
 	subject := named("ingress gateway", p.Service.Service)
 	if gateway == nil || len(gateway.Listeners) == 0 {
@@ -65,10 +64,7 @@ func (b *builder) ingressListener(p *registered, gateway *api.IngressGatewayConf
 		b.report(mesh.NoListener, subject, "it lacks a valid port, a known protocol or a service", "correct the listener")
 		return
 	}
-	if tls := cmp.Or(l.TLS, &gateway.TLS); tls.Enabled || tls.SDS != nil {
-		b.unsupported(subject, "TLS on ingress listeners")
-		return
-	}
+	tls := b.listenerTLS(subject, gateway, l)
 	handler := p.handler(fmt.Sprintf("ingress_upstream_%d", l.Port), protocol)
 	services := b.ingressServices(subject, l, protocol)
 	hosts := hostTable{problems: b.problems, subject: subject}
@@ -93,9 +89,12 @@ func (b *builder) ingressListener(p *registered, gateway *api.IngressGatewayConf
 	if protocol.IsHTTP() {
 		handler.Routes, handler.Paths, handler.OnDemand = fmt.Sprint(l.Port), b.pathRules(), true
 		handler.Edge, handler.TrustedHops = true, p.config.gateway.trustedHops
-		b.proxy.Routes = append(b.proxy.Routes, hosts.table(handler.Routes))
 	}
 	if handler.Routes == "" && handler.Cluster == "" {
+		return
+	}
+	doors, ok := b.ingressDoors(p, tls, handler, hosts, services)
+	if !ok {
 		return
 	}
 	for i, ip := range ips {
@@ -103,7 +102,7 @@ func (b *builder) ingressListener(p *registered, gateway *api.IngressGatewayConf
 		covered := slices.ContainsFunc(ips[:i], func(other netip.Addr) bool { return overlap(ipAddress(other, uint16(l.Port)), address) })
 		if !covered && b.bind(subject, address) {
 			b.proxy.Listeners = append(b.proxy.Listeners, mesh.Listener{
-				Name: "ingress:" + address.String(), Address: address, Handler: handler,
+				Name: "ingress:" + address.String(), Address: address, Handler: handler, Doors: doors,
 				ProxyProtocol: p.config.gateway.proxyProtocol, Keepalive: p.config.keepalive,
 			})
 		}
@@ -135,7 +134,7 @@ func (b *builder) ingressServices(subject string, l api.IngressListener, protoco
 	for _, found := range b.meshServices() {
 		listed := slices.ContainsFunc(l.Services, func(s api.IngressService) bool { return strings.EqualFold(s.Name, found.Name) })
 		// As in Consul, * publishes only what runs in the mesh: a config entry alone does not make a service public.
-		if !listed && len(found.Providers) > 0 && b.protocolOf(found.Name) == protocol && b.visible(found.Name, true) {
+		if !listed && b.inMesh(found) && b.protocolOf(found.Name) == protocol && b.visible(found.Name, true) {
 			implied := ingressService{IngressService: *everything, implied: true}
 			implied.Name, implied.Hosts = found.Name, nil
 			services = append(services, implied)
@@ -166,8 +165,8 @@ func (b *builder) ingressConfig(p *registered, gateway *api.IngressGatewayConfig
 
 func (b *builder) reviewIngressService(listener, service string, protocol mesh.Protocol) {
 	subject := named("service", service) + " on " + listener
-	if len(b.r.Service(service).Providers) == 0 && !b.hasChain(service) {
-		b.report(mesh.Unreachable, subject, "it has no sidecar or native instance, so calls to it fail", "register the service with a sidecar")
+	if !b.inMesh(b.r.Service(service)) && !b.hasChain(service) {
+		b.report(mesh.Unreachable, subject, "it has no sidecar, native instance or terminating gateway, so calls to it fail", "register the service with a sidecar")
 	}
 	if own := b.protocolOf(service); own != protocol {
 		b.report(mesh.Unreachable, subject, fmt.Sprintf("its protocol is %s but the listener's is %s", own, protocol),

@@ -60,22 +60,22 @@ func (b *builder) mayCall(service string) bool {
 	return b.cluster.DefaultAllow
 }
 
-// access decides who may call the proxy's service. Whatever cannot be enforced denies.
-func (b *builder) access(p *registered, protocol mesh.Protocol) mesh.Access {
+// access decides who may call a service. Whatever cannot be enforced denies.
+func (b *builder) access(service string, extensions []api.EnvoyExtension, protocol mesh.Protocol) mesh.Access {
 	access := mesh.Access{TrustDomain: b.roots.TrustDomain, Datacenter: b.cluster.Datacenter}
-	b.reviewIntentions(b.proxy.Identity)
+	b.reviewIntentions(service)
 	b.reviewIntentions(wildcard)
-	if !b.enforceable(p) {
+	if !b.enforceable(extensions) {
 		return access
 	}
 	access.Callers, access.Others = map[string]mesh.Verdict{}, mesh.Verdict{Allow: b.cluster.DefaultAllow}
-	for _, i := range b.intentionsTo(b.proxy.Identity) {
+	for _, i := range b.intentionsTo(service) {
 		if i.Name == wildcard {
-			access.Others = b.verdict(i, protocol)
+			access.Others = b.verdict(i, service, protocol)
 			break
 		}
 		if _, decided := access.Callers[i.Name]; !decided {
-			access.Callers[i.Name] = b.verdict(i, protocol)
+			access.Callers[i.Name] = b.verdict(i, service, protocol)
 		}
 	}
 	// A caller that is treated like everyone else changes nothing, so it must not change what is sent.
@@ -94,13 +94,13 @@ func hasPathRule(v mesh.Verdict) bool {
 }
 
 // enforceable reports whether all that restricts calls to the proxy is known and can be applied.
-func (b *builder) enforceable(p *registered) bool {
+func (b *builder) enforceable(extensions []api.EnvoyExtension) bool {
 	if b.r.IntentionsFiltered() {
 		b.report(mesh.Unenforceable, "intentions", "ACLs hide some of them from the token of xds, so every caller is denied",
 			`give that token service_prefix "" { policy = "read" } with no narrower deny`)
 		return false
 	}
-	for _, e := range p.extensions {
+	for _, e := range extensions {
 		// Scripts can refuse requests too, but only Required says that the service must not run without them.
 		script := e.Name == api.BuiltinLuaExtension || e.Name == api.BuiltinWasmExtension || e.Name == api.BuiltinExtProcExtension
 		if e.Name == api.BuiltinExtAuthzExtension || e.Required && script {
@@ -112,7 +112,7 @@ func (b *builder) enforceable(p *registered) bool {
 	return true
 }
 
-func (b *builder) verdict(i intention, protocol mesh.Protocol) mesh.Verdict {
+func (b *builder) verdict(i intention, service string, protocol mesh.Protocol) mesh.Verdict {
 	deny := func(cause, fix string) mesh.Verdict {
 		b.report(mesh.Unenforceable, fmt.Sprintf("the intention from %q to %q", i.Name, i.entry.Name), cause+", so that caller is denied", fix)
 		return mesh.Verdict{}
@@ -127,7 +127,7 @@ func (b *builder) verdict(i intention, protocol mesh.Protocol) mesh.Verdict {
 		return mesh.Verdict{Allow: true}
 	case len(i.Permissions) == 0:
 		return deny(fmt.Sprintf("its action %q is not known", i.Action), "use allow or deny")
-	case i.entry.Name != wildcard && i.entry.Name != b.proxy.Identity:
+	case i.entry.Name != wildcard && i.entry.Name != service:
 		return mesh.Verdict{}
 	case !protocol.IsHTTP():
 		return deny("it has HTTP permissions but this proxy's protocol is tcp", "set the protocol to http, http2 or grpc in the proxy's config")

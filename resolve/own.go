@@ -191,7 +191,7 @@ func (b *builder) ownHost(n clusterName, patterns []clusterName) mesh.VirtualHos
 // cluster being served just now, or a denial or the loss of the last sidecar would send calls around the mesh.
 func (b *builder) meansMesh(service string, patterns []clusterName) bool {
 	summary := b.r.Service(service)
-	inMesh := len(summary.Providers) > 0 || summary.VirtualIP.IsValid() || b.hasChain(service) ||
+	inMesh := b.inMesh(summary) || summary.VirtualIP.IsValid() || b.hasChain(service) ||
 		b.r.Entry(api.ServiceIntentions, service) != nil
 	return slices.ContainsFunc(patterns, func(p clusterName) bool {
 		return p.virtual && (!p.glob && p.service == service || p.glob && inMesh && matchGlob(p.service, service))

@@ -46,6 +46,7 @@ type gatewayConfig struct {
 	keepalive             *mesh.Keepalive
 	trustedHops           uint32
 	proxyProtocol         bool
+	dnsDomain             string
 }
 
 type gatewayBind struct {
@@ -117,6 +118,7 @@ func readGatewayConfig(s *settings) gatewayConfig {
 		noDefault:      s.flag("envoy_gateway_no_default_bind", "envoy_mesh_gateway_no_default_bind"),
 		trustedHops:    s.count("xds_trusted_hops"),
 		proxyProtocol:  s.flag("xds_proxy_protocol"),
+		dnsDomain:      strings.Trim(strings.ToLower(s.text("xds_dns_domain")), "."),
 	}
 	// Hostnames are resolved in xds, so either value gives the same clusters.
 	s.choice("envoy_dns_discovery_type", "logical_dns", "strict_dns")

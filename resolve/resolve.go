@@ -20,16 +20,21 @@ func Identity(registration *catalog.Registration) string {
 
 // Served reports whether Registered knows this kind of proxy.
 func Served(kind api.ServiceKind) bool {
-	return kind == api.ServiceKindConnectProxy || kind == api.ServiceKindIngressGateway
+	return kind == api.ServiceKindConnectProxy || kind == api.ServiceKindIngressGateway || kind == api.ServiceKindTerminatingGateway
 }
 
 // Registered resolves a sidecar or a gateway. Scope names what its token may read, as in catalog.Store.SetRights.
-func Registered(r *catalog.Reader, registration *catalog.Registration, scope string) mesh.Proxy {
+// Refused holds the services among the result's Certificates that the token may not write.
+func Registered(r *catalog.Reader, registration *catalog.Registration, scope string, refused ...string) mesh.Proxy {
 	b := newBuilder(r, Identity(registration), scope)
 	p := b.merge(registration)
-	if registration.Service.Kind == api.ServiceKindIngressGateway {
+	b.proxy.FetchTimeout = p.config.fetchTimeout
+	switch registration.Service.Kind {
+	case api.ServiceKindIngressGateway:
 		b.ingress(p)
-	} else {
+	case api.ServiceKindTerminatingGateway:
+		b.terminating(p, refused)
+	default:
 		b.sidecar(p)
 	}
 	return b.proxy

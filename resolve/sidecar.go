@@ -20,7 +20,6 @@ const (
 
 // sidecar adds listeners in the order in which they win a contested port.
 func (b *builder) sidecar(p *registered) {
-	b.proxy.FetchTimeout = p.config.fetchTimeout
 	b.inbound(p)
 	outbound := b.outboundAddress(p)
 	b.explicitUpstreams(p)
@@ -41,12 +40,12 @@ func (b *builder) inbound(p *registered) {
 		Override:       p.config.localCluster,
 	})
 	b.proxy.Inbound = &mesh.Inbound{
-		Access: b.access(p, protocol),
+		Access: b.access(b.proxy.Identity, p.extensions, protocol),
 		App:    b.localApp(p),
 		Route:  mesh.Route{Splits: []mesh.Split{{Cluster: mesh.AppCluster}}, IdleTimeout: p.config.streamIdle},
 	}
 	if protocol.IsHTTP() {
-		setTimeout(&b.proxy.Inbound.Route, b.inboundTimeout(p))
+		setTimeout(&b.proxy.Inbound.Route, b.inboundTimeout(p, b.proxy.Identity))
 	}
 	b.publicListener(p, protocol)
 }
@@ -110,9 +109,9 @@ func (b *builder) localAddress(p *registered, port int) *mesh.Address {
 }
 
 // inboundTimeout keeps this hop's default of 15 s from cutting a longer timeout that callers were given.
-func (b *builder) inboundTimeout(p *registered) *time.Duration {
+func (b *builder) inboundTimeout(p *registered, service string) *time.Duration {
 	own := p.config.requestTimeout
-	longest, origin := b.longestTimeoutTo(b.proxy.Identity, cmp.Or(own, new(defaultRequestTimeout)))
+	longest, origin := b.longestTimeoutTo(service, cmp.Or(own, new(defaultRequestTimeout)))
 	if longest == nil {
 		return own
 	}

@@ -19,6 +19,8 @@ type Node struct {
 	Scope string
 	// Asked holds the sorted names that a user-run Envoy has asked for.
 	Asked []string
+	// Refused holds the sorted services, among a snapshot's Certificates, that the node's token may not write.
+	Refused []string
 
 	proxy Proxy
 	own   *resolve.OwnEnvoy
@@ -105,7 +107,7 @@ func (c *Cache) buildSnapshot(r *catalog.Reader, node Node, last *Snapshot) *Sna
 	if registration == nil || newProxy(registration).Node().proxy != node.proxy || !node.proxy.Served {
 		return &Snapshot{replaced: true}
 	}
-	s := c.parts.snapshot(resolve.Registered(r, registration, node.Scope))
+	s := c.parts.snapshot(resolve.Registered(r, registration, node.Scope, node.Refused...))
 	s.registration = registration
 	if gone {
 		s.addProblems(mesh.Problem{

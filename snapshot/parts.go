@@ -71,7 +71,10 @@ func invalid(err error) mesh.Problem {
 }
 
 func (t *partTable) snapshot(proxy mesh.Proxy) *Snapshot {
-	s := &Snapshot{assignments: make(map[string]mesh.Assignment, len(proxy.Assignments)), problems: proxy.Problems}
+	s := &Snapshot{
+		assignments: make(map[string]mesh.Assignment, len(proxy.Assignments)), problems: proxy.Problems,
+		certificates: proxy.Certificates,
+	}
 	for _, assignment := range proxy.Assignments {
 		s.assignments[assignment.Name] = assignment
 	}
@@ -79,17 +82,10 @@ func (t *partTable) snapshot(proxy mesh.Proxy) *Snapshot {
 		built := t.get(p)
 		s.add(built)
 		if built.unsafe {
-			// Leaving the intentions out would leave Envoy with the last ones, which may allow too much.
-			s.add(t.get(translate.Parts(denyAll(proxy))[0]))
+			s.add(t.get(*p.DenyAll))
 		}
 	}
 	return s
-}
-
-func denyAll(proxy mesh.Proxy) mesh.Proxy {
-	inbound := *proxy.Inbound
-	inbound.Access = mesh.Access{}
-	return mesh.Proxy{Inbound: &inbound, Public: proxy.Public}
 }
 
 func (s *Snapshot) add(p *part) {

@@ -41,3 +41,13 @@ func (s problemSet) replace(b *build, problems []mesh.Problem) {
 	}
 	b.problems = problems
 }
+
+// Reporter returns a function that sets the Problems of something outside the Cache. Nil clears them.
+func (c *Cache) Reporter(label string) func([]mesh.Problem) {
+	owner := &build{label: label}
+	return func(problems []mesh.Problem) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.problems.replace(owner, problems)
+	}
+}

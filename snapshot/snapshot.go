@@ -3,6 +3,7 @@ package snapshot
 import (
 	"iter"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/xds/xds/catalog"
@@ -12,9 +13,10 @@ import (
 // Snapshot is one node's configuration at one moment. It is immutable. It only names its clusters' endpoints, and
 // never holds a private key.
 type Snapshot struct {
-	resources   [NumTypes]map[string]*Resource
-	assignments map[string]mesh.Assignment
-	problems    []mesh.Problem
+	resources    [NumTypes]map[string]*Resource
+	assignments  map[string]mesh.Assignment
+	problems     []mesh.Problem
+	certificates []mesh.Certificate
 	// parts keeps the shared resources alive in the Cache's table.
 	parts []*part
 	// registration is the last one seen, which a deregistered proxy keeps.
@@ -59,6 +61,9 @@ func (s *Snapshot) InWildcard(t Type, name string) bool {
 	return r != nil && !r.Lazy
 }
 
+// Certificates returns the leaves that a gateway needs besides its own. Its stream must obtain them.
+func (s *Snapshot) Certificates() []mesh.Certificate { return s.certificates }
+
 // Problems returns what could not be honoured for this node.
 func (s *Snapshot) Problems() []mesh.Problem { return s.problems }
 
@@ -69,5 +74,5 @@ func (s *Snapshot) Replaced() bool { return s.replaced }
 func (s *Snapshot) equal(other *Snapshot) bool {
 	return other != nil && s.replaced == other.replaced && s.registration == other.registration &&
 		slices.Equal(s.parts, other.parts) && slices.Equal(s.problems, other.problems) &&
-		maps.EqualFunc(s.assignments, other.assignments, mesh.Assignment.Equal)
+		reflect.DeepEqual(s.certificates, other.certificates) && maps.EqualFunc(s.assignments, other.assignments, mesh.Assignment.Equal)
 }

@@ -8,7 +8,6 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
-	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -102,30 +101,9 @@ func server(b mesh.Bootstrap) *clusterv3.Cluster {
 		cluster.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED
 	}
 	if b.CAFile != "" {
-		cluster.TransportSocket = tlsSocket(serverTLS(b))
+		context := fileTLS(mesh.Origin{CAFile: b.CAFile, CertFile: b.CertFile, KeyFile: b.KeyFile, SNI: b.ServerName})
+		context.CommonTlsContext.AlpnProtocols = []string{"h2"}
+		cluster.TransportSocket = tlsSocket(context)
 	}
 	return cluster
-}
-
-func serverTLS(b mesh.Bootstrap) *tlsv3.UpstreamTlsContext {
-	validation := &tlsv3.CertificateValidationContext{TrustedCa: file(b.CAFile)}
-	context := &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
-		AlpnProtocols:         []string{"h2"},
-		ValidationContextType: &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: validation},
-	}}
-	if b.ServerName != "" {
-		kind := tlsv3.SubjectAltNameMatcher_IP_ADDRESS
-		if _, err := netip.ParseAddr(b.ServerName); err != nil {
-			kind, context.Sni = tlsv3.SubjectAltNameMatcher_DNS, b.ServerName
-		}
-		validation.MatchTypedSubjectAltNames = []*tlsv3.SubjectAltNameMatcher{{SanType: kind, Matcher: exactly(b.ServerName)}}
-	}
-	if b.CertFile != "" {
-		context.CommonTlsContext.TlsCertificates = []*tlsv3.TlsCertificate{{CertificateChain: file(b.CertFile), PrivateKey: file(b.KeyFile)}}
-	}
-	return context
-}
-
-func file(path string) *corev3.DataSource {
-	return &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: path}}
 }

@@ -49,6 +49,9 @@ func (t translator) clusters(c mesh.Cluster) []proto.Message {
 			KeepaliveProbes: positiveUint32(k.Probes),
 		}}
 	}
+	if c.Origin != nil {
+		cluster.TransportSocket = tlsSocket(fileTLS(*c.Origin))
+	}
 	secure(cluster, c)
 	return []proto.Message{cluster}
 }

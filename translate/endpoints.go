@@ -16,10 +16,18 @@ const failoverWhenNone = 1_000_000
 // Endpoints returns the EDS resource of a cluster.
 func Endpoints(e mesh.Endpoints) *endpointv3.ClusterLoadAssignment {
 	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: e.Name}
+	var revoke *corev3.Metadata
+	if e.Revoke != nil {
+		revoke = &corev3.Metadata{FilterMetadata: revocationMetadata(*e.Revoke)}
+	}
 	for level, endpoints := range e.Levels {
 		group := &endpointv3.LocalityLbEndpoints{Priority: uint32(level), LbEndpoints: make([]*endpointv3.LbEndpoint, len(endpoints))}
 		for i, endpoint := range endpoints {
 			group.LbEndpoints[i] = lbEndpoint(endpoint, level)
+			if revoke != nil {
+				// A terminating gateway's endpoints have no other metadata.
+				group.LbEndpoints[i].Metadata = revoke
+			}
 		}
 		assignment.Endpoints = append(assignment.Endpoints, group)
 	}
@@ -30,7 +38,7 @@ func Endpoints(e mesh.Endpoints) *endpointv3.ClusterLoadAssignment {
 }
 
 func lbEndpoint(e mesh.Endpoint, level int) *endpointv3.LbEndpoint {
-	endpoint := &endpointv3.Endpoint{Address: address(e.Address)}
+	endpoint := &endpointv3.Endpoint{Address: address(e.Address), Hostname: e.Hostname}
 	for _, fallback := range e.Fallbacks {
 		endpoint.AdditionalAddresses = append(endpoint.AdditionalAddresses,
 			&endpointv3.Endpoint_AdditionalAddress{Address: address(mesh.Address{IP: fallback})})

@@ -15,6 +15,9 @@ func (t translator) plainListener(l mesh.Listener) []proto.Message {
 	if custom := t.customListener(l); custom != nil {
 		return []proto.Message{custom}
 	}
+	if len(l.Doors) > 0 {
+		return []proto.Message{t.gatewayListener(l)}
+	}
 	chain := &listenerv3.FilterChain{Filters: []*listenerv3.Filter{t.handler(l.Handler)}}
 	if len(l.Sources) > 0 {
 		chain.FilterChainMatch = &listenerv3.FilterChainMatch{}

@@ -48,6 +48,9 @@ func route(r mesh.Route) *routev3.Route {
 	if weighted := weightedClusters(r.Splits); weighted != nil {
 		action.ClusterSpecifier = &routev3.RouteAction_WeightedClusters{WeightedClusters: weighted}
 	}
+	if r.RewriteHost {
+		action.HostRewriteSpecifier = &routev3.RouteAction_AutoHostRewrite{AutoHostRewrite: wrapperspb.Bool(true)}
+	}
 	if r.Retry != nil {
 		action.RetryPolicy = &routev3.RetryPolicy{
 			NumRetries: positiveUint32(r.Retry.Count), RetryOn: strings.Join(r.Retry.On, ","), RetriableStatusCodes: r.Retry.Statuses,

@@ -1,6 +1,8 @@
 package translate
 
 import (
+	"net/netip"
+
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/proto"
@@ -91,4 +93,27 @@ func alpn(protocol mesh.Protocol) []string {
 		return []string{"http/1.1"}
 	}
 	return nil
+}
+
+// fileTLS calls a server outside the mesh, with certificates from files.
+func fileTLS(o mesh.Origin) *tlsv3.UpstreamTlsContext {
+	validation := &tlsv3.CertificateValidationContext{TrustedCa: file(o.CAFile)}
+	context := &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
+		ValidationContextType: &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: validation},
+	}}
+	if o.SNI != "" {
+		kind := tlsv3.SubjectAltNameMatcher_IP_ADDRESS
+		if _, err := netip.ParseAddr(o.SNI); err != nil {
+			kind, context.Sni = tlsv3.SubjectAltNameMatcher_DNS, o.SNI
+		}
+		validation.MatchTypedSubjectAltNames = []*tlsv3.SubjectAltNameMatcher{{SanType: kind, Matcher: exactly(o.SNI)}}
+	}
+	if o.CertFile != "" {
+		context.CommonTlsContext.TlsCertificates = []*tlsv3.TlsCertificate{{CertificateChain: file(o.CertFile), PrivateKey: file(o.KeyFile)}}
+	}
+	return context
+}
+
+func file(path string) *corev3.DataSource {
+	return &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: path}}
 }

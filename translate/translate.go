@@ -24,6 +24,8 @@ type Part struct {
 	Lazy bool
 	// Urgent resources enforce intentions. They must wait for nothing, and share no response with others.
 	Urgent bool
+	// DenyAll stands in for an urgent part that turns out invalid. Sending nothing would leave the old rules in force.
+	DenyAll *Part
 }
 
 // Parts splits a proxy into its parts. The endpoints of its Assignments and its leaf are not among them.
@@ -35,8 +37,12 @@ func Parts(p mesh.Proxy) []Part {
 		if p.Public != nil {
 			in.Override = p.Public.Listener.Override
 		}
-		parts = append(parts, newPart(t, "inbound", in, translator.inbound))
-		parts[0].Urgent = true
+		closed := in
+		closed.Inbound.Access = mesh.Access{}
+		parts = append(parts, urgentPart(t, "inbound", in, closed, translator.inbound))
+	}
+	for _, g := range p.Guards {
+		parts = append(parts, urgentPart(t, "guard", g, mesh.Guard{Name: g.Name, Routes: g.Routes}, translator.serviceGuard))
 	}
 	if p.Public != nil {
 		parts = append(parts, newPart(t, "public", *p.Public, translator.public))
@@ -74,6 +80,12 @@ func newPart[T any](t translator, kind string, input T, build func(translator, T
 		messages := build(t, input)
 		return messages, *t.problems
 	}}
+}
+
+func urgentPart[T any](t translator, kind string, input, closed T, build func(translator, T) []proto.Message) Part {
+	part, denyAll := newPart(t, kind, input, build), newPart(t, kind, closed, build)
+	part.Urgent, denyAll.Urgent, part.DenyAll = true, true, &denyAll
+	return part
 }
 
 func (t translator) report(problem mesh.Problem) { *t.problems = append(*t.problems, problem) }

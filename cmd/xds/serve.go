@@ -38,6 +38,7 @@ type serveFlags struct {
 	defaultIntention string
 	agentRanges      []string
 	dnsServer        string
+	signingAddress   string
 }
 
 func newServeCommand() *cobra.Command {
@@ -57,6 +58,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringSliceVar(&f.listen, "listen", []string{defaultListen}, "address for xDS: HOST:PORT or unix://PATH; may repeat")
 	flags.StringVar(&f.admin, "admin", defaultAdmin, "address for health and metrics")
 	f.consul.register(flags)
+	flags.StringVar(&f.signingAddress, "consul-grpc-addr", "", "gRPC port of a Consul server, for ingress certificates: HOST:PORT or https://HOST:PORT (default: from the catalog)")
 	flags.DurationVar(&f.wait, "consul-wait", catalog.DefaultWait, "longest that a query to Consul blocks")
 	flags.IntVar(&f.watches, "consul-watches", catalog.DefaultWatches, "service names that get a blocking query of their own on HTTP/1.1")
 	choiceVar(flags, &f.defaultIntention, "default-intention", "verdict for calls with no intention (default: what Consul confirms)", "allow", "deny")
@@ -115,6 +117,11 @@ func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	if text := strings.TrimSpace(f.signingAddress); text != "" {
+		if f.signingAddress, err = consulAddress(text); err != nil || strings.HasPrefix(f.signingAddress, "unix:") {
+			return fmt.Errorf("--consul-grpc-addr %q is not HOST:PORT or https://HOST:PORT", text)
+		}
+	}
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	options.Logger, options.Metrics = log, metrics
@@ -125,7 +132,7 @@ func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
 		return err
 	}
 	cache := snapshot.New(store, snapshot.Options{Logger: log, Metrics: metrics})
-	authority, err := identity.New(config, store, identity.Options{RecheckEvery: f.recheck, Logger: log, Metrics: metrics})
+	authority, err := identity.New(config, store, identity.Options{RecheckEvery: f.recheck, Logger: log, SigningAddress: f.signingAddress})
 	if err != nil {
 		return err
 	}

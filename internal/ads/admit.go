@@ -139,14 +139,13 @@ func (a *admission) stay(ctx context.Context, c client) error {
 }
 
 func (a *admission) source(st *stream) *source {
-	s := &source{
-		cache: st.server.cache, inbox: &st.inbox, node: a.node,
-		endpoints: map[string]endpointsWatch{}, leaves: map[string]*leafSource{},
+	keys := &keyring{
+		session: a.session, notify: st.inbox.leafChanged, report: st.server.cache.Reporter(st.client.id), leaves: map[string]*leafSource{},
 	}
 	if a.lease != nil {
-		s.leaves[mesh.LeafSecret] = &leafSource{lease: a.lease}
+		keys.leaves[mesh.LeafSecret] = &leafSource{lease: a.lease}
 	}
-	return s
+	return &source{cache: st.server.cache, inbox: &st.inbox, node: a.node, endpoints: map[string]endpointsWatch{}, keys: keys}
 }
 
 func (a *admission) close() {

@@ -5,10 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/mesh"
 	"github.com/xds/xds/snapshot"
-	"github.com/xds/xds/translate"
 )
 
 // source is everything that one stream may be sent: its node's snapshot, the endpoints that it has asked for, and its
@@ -23,18 +21,12 @@ type source struct {
 	// next is the watch that takes over once it is loaded, after a user-run Envoy has asked for other names.
 	next      *snapshot.Watch[snapshot.Snapshot]
 	endpoints map[string]endpointsWatch
-	leaves    map[string]*leafSource
+	keys      *keyring
 }
 
 type endpointsWatch struct {
 	assignment mesh.Assignment
 	*snapshot.Watch[snapshot.Resource]
-}
-
-type leafSource struct {
-	lease    *identity.Lease
-	leaf     *mesh.Leaf
-	resource *snapshot.Resource
 }
 
 // inbox collects notifications. It has a lock of its own, since those come from the cache while it holds its lock.
@@ -67,17 +59,17 @@ func (i *inbox) leafChanged() {
 	i.poke()
 }
 
-// drain marks what has changed since the last call.
-func (i *inbox) drain(subs *[snapshot.NumTypes]subscription) {
+// drain marks what has changed since the last call, and reports whether any leaf has.
+func (i *inbox) drain(subs *[snapshot.NumTypes]subscription) (leaves bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	for name := range i.endpoints {
 		subs[snapshot.Endpoint].dirty.add(name)
 	}
 	clear(i.endpoints)
-	if i.leaves {
-		subs[snapshot.Secret].allDirty, i.leaves = true, false
-	}
+	leaves, i.leaves = i.leaves, false
+	subs[snapshot.Secret].allDirty = subs[snapshot.Secret].allDirty || leaves
+	return leaves
 }
 
 // ask makes sure that a user-run Envoy's snapshot covers the names that it has subscribed to.
@@ -99,18 +91,29 @@ func (s *source) follow() {
 	abandoned.Close()
 }
 
-// refresh moves to the latest snapshot, and reports whether that is a new one.
-func (s *source) refresh() bool {
-	if s.next != nil && s.next.Get() != nil {
+// refresh moves to the latest snapshot, and reports whether anything must be compared again.
+func (s *source) refresh(leavesChanged bool) bool {
+	switched := s.next != nil && s.next.Get() != nil
+	if switched {
 		s.watch.Close()
 		s.watch, s.next = s.next, nil
-		s.current = s.watch.Get()
-		return true
 	}
-	if s.watch == nil || s.watch.Get() == s.current {
+	if s.watch == nil || s.watch.Get() == s.current && !switched && !leavesChanged {
 		return false
 	}
-	s.current = s.watch.Get()
+	// A gateway is sent only the services that its token may write, so its snapshot waits until that is known.
+	latest := s.watch.Get()
+	refused, decided := s.keys.obtain(latest.Certificates())
+	if decided && !slices.Equal(refused, s.node.Refused) {
+		s.node.Refused = refused
+		s.follow()
+		// Another stream may have had that snapshot built already, and then no notification comes.
+		s.inbox.poke()
+	}
+	if !decided || s.next != nil && !s.node.IsOwn() {
+		return false
+	}
+	s.current = latest
 	return true
 }
 
@@ -123,7 +126,7 @@ func (s *source) lookUp(t snapshot.Type, name string) (r *snapshot.Resource, kno
 		r = s.watchEndpoints(assignment).Get()
 		return r, r != nil
 	}
-	if leaf := s.leaves[name]; leaf != nil && t == snapshot.Secret {
+	if leaf := s.keys.leaves[name]; leaf != nil && t == snapshot.Secret {
 		r = leaf.current(name)
 		return r, r != nil
 	}
@@ -149,18 +152,10 @@ func (s *source) release(t snapshot.Type, name string) {
 	}
 }
 
-func (l *leafSource) current(name string) *snapshot.Resource {
-	if leaf := l.lease.Leaf(); leaf != l.leaf {
-		// Two inline strings are always valid.
-		l.resource, _ = snapshot.NewResource(translate.Leaf(name, *leaf))
-		l.leaf = leaf
-	}
-	return l.resource
-}
-
 func (s *source) close() {
 	s.watch.Close()
 	s.next.Close()
+	s.keys.report(nil)
 	for _, w := range s.endpoints {
 		w.Close()
 	}

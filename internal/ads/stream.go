@@ -247,7 +247,7 @@ func (st *stream) due() ([]response, time.Time) {
 		s.ask(&st.subs)
 	}
 	st.namesChanged = false
-	if s.refresh() {
+	if s.refresh(st.inbox.drain(&st.subs)) {
 		for t := range st.subs {
 			st.subs[t].allDirty = true
 		}
@@ -259,7 +259,6 @@ func (st *stream) due() ([]response, time.Time) {
 		st.end(status.Error(codes.Unavailable, "the proxy's registration was replaced"))
 		return nil, time.Time{}
 	}
-	st.inbox.drain(&st.subs)
 	st.out = st.out[:0]
 	st.plan(time.Now())
 	return st.out, st.retryAt

@@ -15,7 +15,6 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/consul/api"
-	"github.com/prometheus/client_golang/prometheus"
 )
 
 // The reasons for which a Session is refused or ended.
@@ -53,7 +52,8 @@ type Options struct {
 	// RecheckEvery is how often tokens in use are checked again. Editing a policy wakes no query.
 	RecheckEvery time.Duration
 	Logger       *slog.Logger
-	Metrics      prometheus.Registerer
+	// SigningAddress is a server's gRPC port, with https:// for TLS. By default it is found in the catalog.
+	SigningAddress string
 }
 
 // DefaultRecheck leaves room, within 90 s, for the 30 s that a client agent caches a token.

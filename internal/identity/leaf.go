@@ -1,11 +1,14 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,16 +25,22 @@ const (
 	renewalSigners = 2
 	// renewAfter is the share of its life after which the agent may have a new leaf. It renews between 60% and 90%.
 	renewAfter = 0.6
+	// slowRetry paces the attempts that no proxy is waiting for.
+	slowRetry = 5 * time.Second
 )
 
 type leafKey struct {
 	token   *token
 	service string
+	// hosts holds the further names in the certificate, one to a line, and id its SPIFFE ID if there are any.
+	hosts, id string
 }
 
 // leaf is one certificate, shared by the streams that presented the same token for the same service.
 type leaf struct {
 	current atomic.Pointer[mesh.Leaf]
+	// failure is the outcome of the last attempt, and nil before the first.
+	failure atomic.Pointer[error]
 	wake    chan struct{}
 	// tried is closed after the first attempt, unless Consul refused it.
 	tried chan struct{}
@@ -45,6 +54,8 @@ type Lease struct {
 	key    leafKey
 	leaf   *leaf
 	notify func()
+	// required is set when a refusal ends the session.
+	required bool
 }
 
 // Leaf returns the current certificate, or nil while Consul has not signed one.
@@ -57,7 +68,7 @@ func (s *Session) ActAs(ctx context.Context, service string, notify func()) (*Le
 	if err := s.MayWrite(ctx, service); err != nil {
 		return nil, err
 	}
-	lease := s.lease(service, notify)
+	lease := s.lease(leafKey{token: s.token, service: service}, true, notify)
 	select {
 	case <-lease.leaf.tried:
 		return lease, nil
@@ -66,8 +77,32 @@ func (s *Session) ActAs(ctx context.Context, service string, notify func()) (*Le
 	}
 }
 
-func (s *Session) lease(service string, notify func()) *Lease {
-	a, key := s.authority, leafKey{s.token, service}
+// Hold starts to keep a further certificate, if the token may write its service. Notify is also called when the
+// Lease's Outcome changes.
+func (s *Session) Hold(c mesh.Certificate, notify func()) *Lease {
+	return s.lease(leafKey{s.token, c.Service, strings.Join(c.Hosts, "\n"), c.ID}, false, notify)
+}
+
+// Outcome returns whether Consul has been asked yet, and why the last attempt failed, such as a *DeniedError.
+func (l *Lease) Outcome() (asked bool, err error) {
+	if failure := l.leaf.failure.Load(); failure != nil {
+		return true, *failure
+	}
+	return false, nil
+}
+
+// Release ends a lease before its session ends.
+func (s *Session) Release(lease *Lease) {
+	s.authority.mu.Lock()
+	defer s.authority.mu.Unlock()
+	if i := slices.Index(s.leases, lease); i >= 0 {
+		s.leases = slices.Delete(s.leases, i, i+1)
+		s.authority.release(lease)
+	}
+}
+
+func (s *Session) lease(key leafKey, required bool, notify func()) *Lease {
+	a := s.authority
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	l := a.leaves[key]
@@ -76,9 +111,9 @@ func (s *Session) lease(service string, notify func()) *Lease {
 		l.stop = a.start(func(ctx context.Context) { a.keepLeaf(ctx, key, l) })
 		a.leaves[key] = l
 	}
-	lease := &Lease{key: key, leaf: l, notify: notify}
+	lease := &Lease{key: key, leaf: l, notify: notify, required: required}
 	l.leases[lease] = struct{}{}
-	s.services, s.leases = append(s.services, service), append(s.leases, lease)
+	s.leases = append(s.leases, lease)
 	return lease
 }
 
@@ -93,34 +128,68 @@ func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
 	tried := sync.OnceFunc(func() { close(l.tried) })
 	retry := newRetry(retryUpTo)
 	var chain []*x509.Certificate
-	for failing := false; ; {
+	for {
 		issued, err := a.fetchLeaf(ctx, key, chain == nil)
-		if err == nil {
-			chain, err = a.install(l, issued, chain)
+		if err == nil || chain == nil && issued.CertPEM != "" {
+			var unusable error
+			chain, unusable = a.install(l, issued, chain)
+			err = cmp.Or(err, unusable)
 		}
 		refused := a.refuse(key.token, key.service, err)
 		if !refused {
 			tried()
 		}
-		if err != nil && !refused && !failing && ctx.Err() == nil {
+		if a.record(l, err) && err != nil && !refused && key.hosts == "" && ctx.Err() == nil {
 			a.log.Warn("Consul gave no leaf certificate; retrying", "service", key.service, "error", err)
 		}
-		failing = err != nil
-		if !failing {
+		var live bool
+		switch {
+		case err == nil:
 			retry.Reset()
+			live = a.awaitRenewal(ctx, l, chain)
+		case refused || chain != nil:
+			live = pause(ctx, min(a.options.RecheckEvery, slowRetry), nil)
+		default:
+			live = pause(ctx, retry.NextBackOff(), nil)
 		}
-		if failing && !pause(ctx, retry.NextBackOff(), nil) || !failing && !a.awaitRenewal(ctx, l, chain) {
+		if !live {
 			return
 		}
 	}
 }
 
+// record reports whether an attempt ended differently from the one before, and if so tells the leases.
+func (a *Authority) record(l *leaf, err error) bool {
+	denied := func(err error) bool { return errors.As(err, new(*DeniedError)) }
+	if last := l.failure.Load(); last != nil && (*last == nil) == (err == nil) && denied(*last) == denied(err) {
+		return false
+	}
+	l.failure.Store(&err)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for lease := range l.leases {
+		if !lease.required {
+			lease.notify()
+		}
+	}
+	return true
+}
+
+// fetchLeaf can return both a leaf and an error: one without the hosts, when only the servers' signing failed.
 func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, first bool) (issued mesh.Leaf, err error) {
 	signers := a.firstSigners
 	if !first {
 		signers = a.renewalSigners
+	}
+	if !first || !a.recentlyWritable(key.token, key.service) {
 		if err := a.checkWrite(ctx, key.token, key.service); err != nil {
 			return issued, err
+		}
+	}
+	var unsigned error
+	if key.hosts != "" {
+		if issued, unsigned = a.signWithHosts(ctx, signers, key); unsigned == nil || !first {
+			return issued, unsigned
 		}
 	}
 	err = ask(ctx, signers, key.token.secret, func(options *api.QueryOptions) error {
@@ -133,7 +202,7 @@ func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, first bool) (iss
 	if statusOf(err).Code == http.StatusForbidden {
 		err = key.token.lacksWrite(key.service)
 	}
-	return issued, err
+	return issued, cmp.Or(err, unsigned)
 }
 
 // install returns the chain that is in use afterwards.

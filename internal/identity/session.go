@@ -40,9 +40,8 @@ type Session struct {
 	token     *token
 	end       func(error)
 
-	// These are guarded by Authority.mu.
-	services []string
-	leases   []*Lease
+	// leases is guarded by Authority.mu.
+	leases []*Lease
 }
 
 // Open checks a token, waiting while Consul is away. End is called, perhaps more than once, when the token stops being
@@ -142,10 +141,7 @@ func (s *Session) Scope() string { return s.token.scope }
 // MayWrite returns a *DeniedError unless the token may act as a service.
 func (s *Session) MayWrite(ctx context.Context, service string) error {
 	a := s.authority
-	a.mu.Lock()
-	fresh := time.Since(s.token.writableAt[service]) < freshFor
-	a.mu.Unlock()
-	if fresh {
+	if a.recentlyWritable(s.token, service) {
 		return nil
 	}
 	var denied *DeniedError
@@ -160,6 +156,22 @@ func (s *Session) MayWrite(ctx context.Context, service string) error {
 		return denied
 	}
 	return err
+}
+
+func (a *Authority) recentlyWritable(t *token, service string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return time.Since(t.writableAt[service]) < freshFor
+}
+
+// services returns those that the session cannot go on without: its identity, and any whose key it has been given.
+func (s *Session) services() (services []string) {
+	for _, lease := range s.leases {
+		if lease.required || lease.Leaf() != nil {
+			services = append(services, lease.key.service)
+		}
+	}
+	return services
 }
 
 func (a *Authority) checkWrite(ctx context.Context, t *token, service string) error {
@@ -232,7 +244,7 @@ func (a *Authority) servicesOf(t *token) (services []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for s := range t.sessions {
-		services = append(services, s.services...)
+		services = append(services, s.services()...)
 	}
 	slices.Sort(services)
 	return slices.Compact(services)
@@ -250,7 +262,7 @@ func (a *Authority) refuse(t *token, service string, err error) bool {
 	if denied {
 		delete(t.writableAt, service)
 		for s := range t.sessions {
-			if slices.Contains(s.services, service) {
+			if slices.Contains(s.services(), service) {
 				s.end(err)
 			}
 		}

@@ -1,0 +1,87 @@
+package e2e
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"testing"
+	"time"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+// selfSigned is a certificate that is its own authority.
+type selfSigned struct {
+	certPEM, keyPEM string
+	pair            tls.Certificate
+	pool            *x509.CertPool
+}
+
+func newCertificate(t *testing.T, name string) selfSigned {
+	t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	h.Check(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: rand.Text()}, DNSNames: []string{name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+	}
+	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	h.Check(t, err)
+	keyDER, err := x509.MarshalECPrivateKey(key)
+	h.Check(t, err)
+	c := selfSigned{
+		certPEM: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})),
+		keyPEM:  string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER})), pool: x509.NewCertPool(),
+	}
+	c.pool.AppendCertsFromPEM([]byte(c.certPEM))
+	c.pair, err = tls.X509KeyPair([]byte(c.certPEM), []byte(c.keyPEM))
+	h.Check(t, err)
+	return c
+}
+
+// activeRoot returns the one root with which Consul signs now.
+func activeRoot(t *testing.T, consul *h.Consul) *x509.CertPool {
+	t.Helper()
+	roots, _, err := consul.Client.Connect().CARoots(nil)
+	h.Check(t, err)
+	pool := x509.NewCertPool()
+	for _, root := range roots.Roots {
+		if root.Active {
+			pool.AppendCertsFromPEM([]byte(root.RootCertPEM))
+		}
+	}
+	return pool
+}
+
+// dialTLS verifies the server as a browser would.
+func dialTLS(host h.Host, address string, config *tls.Config) (*h.Conn, error) {
+	plain, err := host.Connect(address)
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Client(plain.Conn, config)
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(h.Patience)), conn.Handshake()); err != nil {
+		plain.Close()
+		return nil, err
+	}
+	return h.NewConn(conn), nil
+}
+
+func getTLS(address, host string, roots *x509.CertPool) h.Reply {
+	conn, err := dialTLS(local, address, &tls.Config{ServerName: host, RootCAs: roots})
+	if err != nil {
+		return h.Reply{Err: err}
+	}
+	defer conn.Close()
+	return conn.Do(h.Request{Authority: host})
+}
+
+func awaitTLS(t *testing.T, address, host string, roots *x509.CertPool, app string) {
+	t.Helper()
+	h.Eventually(t, app+" to answer at https://"+host, func() error { return getTLS(address, host, roots).From(app) })
+}
