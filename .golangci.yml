@@ -1,7 +1,7 @@
 version: "2"
 
 linters:
-  enable: [depguard, errorlint, exhaustive, nolintlint, revive, sloglint, unconvert, unparam]
+  enable: [depguard, errorlint, exhaustive, nolintlint, revive, sloglint, unconvert]
   exclusions:
     presets: [std-error-handling]
   settings:

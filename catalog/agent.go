@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -15,12 +16,16 @@ import (
 // agentEvery paces the reads of an agent's checks, which cannot block.
 const agentEvery = 500 * time.Millisecond
 
+// muteAfter gives a new check of the usual interval, 10 s, time for its first run.
+const muteAfter = 12 * time.Second
+
 // agentFetcher reads the checks of a node from its agent. The catalog learns their exposed ports only minutes later.
 func (m *Mirror) agentFetcher(node, address string) func(context.Context) ([]Probe, error) {
 	// An agent names its node only in its checks, unless the token has agent:read. So ours counts as the node's
 	// once it shows a check of that node, and as another's once it shows a check of another.
 	client, foreign := m.client, false
 	var last []Probe
+	var silentSince map[string]time.Time
 	return func(ctx context.Context) ([]Probe, error) {
 		var checks []*api.HealthCheck
 		var err error
@@ -42,18 +47,32 @@ func (m *Mirror) agentFetcher(node, address string) func(context.Context) ([]Pro
 			}
 		}
 		last = keepDialled(probes(checks), last)
+		silentSince = markMute(last, silentSince, time.Now())
 		return last, nil
 	}
 }
 
-// keepDialled fills in what an output without a URL, as after the agent's restart, leaves out.
+// keepDialled keeps a known path against an output without a URL, as after the agent's restart, and against a redirect.
 func keepDialled(list, last []Probe) []Probe {
 	for i, probe := range list {
-		if j := slices.IndexFunc(last, func(p Probe) bool { return p.ID == probe.ID }); j >= 0 && probe.Dialled == "" {
+		j := slices.IndexFunc(last, func(p Probe) bool { return p.ID == probe.ID && p.Dialled != "" })
+		if j >= 0 && (probe.Dialled == "" || probe.doubtful && parseURL(probe.Dialled).Path != parseURL(last[j].Dialled).Path) {
 			list[i].Dialled = last[j].Dialled
 		}
 	}
 	return list
+}
+
+// markMute returns since when each check has had no output.
+func markMute(list []Probe, last map[string]time.Time, now time.Time) map[string]time.Time {
+	since := map[string]time.Time{}
+	for i, probe := range list {
+		if probe.Dialled == "" {
+			since[probe.ID] = cmp.Or(last[probe.ID], now)
+			list[i].Mute = now.Sub(since[probe.ID]) > muteAfter
+		}
+	}
+	return since
 }
 
 // agentChecks returns an agent's checks of the node, and whether it has checks of another.

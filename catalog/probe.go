@@ -2,8 +2,10 @@ package catalog
 
 import (
 	"cmp"
+	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 
 	"github.com/hashicorp/consul/api"
 )
@@ -19,6 +21,10 @@ type Probe struct {
 	Dialled string
 	// Defined is the URL or host:port as registered. Consul keeps it only for checks that no agent runs.
 	Defined string
+	// Mute is set when the agent has shown no Dialled for so long that it probably discards check output.
+	Mute bool
+	// doubtful marks a Dialled taken from an error, which names the target of a redirect rather than the check's URL.
+	doubtful bool
 }
 
 // These match only at the start of an output: the app's own answer follows, and must not be able to name a path.
@@ -41,9 +47,17 @@ func newProbe(check *api.HealthCheck) (Probe, bool) {
 		output = grpcOutput
 	}
 	if found := output.FindStringSubmatch(check.Output); found != nil {
-		probe.Dialled = cmp.Or(found[1:]...)
+		probe.Dialled, probe.doubtful = cmp.Or(found[1:]...), !probe.GRPC && found[1] == ""
+	}
+	if probe.doubtful && probe.ExposedPort != 0 && parseURL(probe.Dialled).Port() != strconv.Itoa(probe.ExposedPort) {
+		probe.Dialled, probe.doubtful = "", false
 	}
 	return probe, true
+}
+
+func parseURL(text string) *url.URL {
+	u, _ := url.Parse(text)
+	return cmp.Or(u, &url.URL{})
 }
 
 func probes(checks []*api.HealthCheck) []Probe {

@@ -63,8 +63,8 @@ func TestExposedChecksPassThroughTheProxy(t *testing.T) {
 	// With a port free below the others, a restarted agent gives the checks other ports.
 	h.Check(t, m.Client.Agent().CheckDeregister("service:api:1"))
 	before := awaitChecks(t, m.Consul, "api", 3)
-	m.Consul.Kill()
-	m.Consul.Start()
+	m.Kill()
+	m.Start()
 	moved := false
 	for id, check := range awaitChecks(t, m.Consul, "api", 3) {
 		moved = moved || check.ExposedPort != before[id].ExposedPort
@@ -108,4 +108,13 @@ func TestAnotherNodesAgentIsAskedOnlyInsideTheListedRanges(t *testing.T) {
 	checkedApp(t, &h.Mesh{Consul: agent, XDS: open}, newPod(t, 3), "api", liveAndReady, "")
 	awaitChecks(t, agent, "api", 2)
 	equal(t, "a delay is reported", strings.Contains(open.Output(), "checks_delayed"), false)
+}
+
+func TestACheckThatShowsNoPathIsAProblem(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	m := h.StartMesh(t, binary, h.ConsulOptions{IP: nodeIP, Config: map[string]any{"discard_check_output": true}})
+	checkedApp(t, m, newPod(t, 2), "api", liveAndReady, "")
+	m.XDS.AwaitProblem("no_listener", "service:api:1", "discard_check_output")
 }

@@ -60,7 +60,9 @@ func TestIngressCertificatesFromConsulCarryItsHosts(t *testing.T) {
 	h.Check(t, err)
 	defer held.Close()
 	heldTCP := hold(t, local, tcp)
-	underLoad(t, func() error { return errors.Join(held.Do(h.Request{Authority: "api.example.com"}).From("api"), heldTCP.Ping("db")) }, func() {
+	underLoad(t, func() error {
+		return errors.Join(held.Do(h.Request{Authority: "api.example.com"}).From("api"), heldTCP.Ping("db"))
+	}, func() {
 		write(`"api.example.com"`, `"api.example.com", "new.example.com"`)
 		awaitTLS(t, https, "new.example.com", roots, "api")
 		h.Check(t, m.Put("/v1/connect/ca/configuration", `{Provider: consul, Config: {PrivateKeyType: ec, PrivateKeyBits: 384}}`))

@@ -82,13 +82,15 @@ func TestAPathRuleHoldsForEachSpellingAndCutsNobody(t *testing.T) {
 
 	underLoad(t, func() error { return h.Get(web, "/public").From("api") }, func() {
 		f.Write(`{Kind: service-intentions, Name: api, Sources: [{Name: web, Permissions: [
-			{Action: deny, HTTP: {PathPrefix: /admin}}, {Action: deny, HTTP: {PathExact: /x/y}}]}]}`)
+			{Action: deny, HTTP: {PathPrefix: /admin}}, {Action: deny, HTTP: {PathExact: /x/y}},
+			{Action: deny, HTTP: {PathExact: "/%%7Eroot"}}, {Action: deny, HTTP: {PathPrefix: "/café:x"}}]}]}`)
 		awaitStatus(t, h.Request{Address: web, Path: "/admin"}, 403)
 	})
 	h.Check(t, held.Do(h.Request{Path: "/admin"}).Is(403))
 	h.Check(t, held.Do(h.Request{Path: "/public"}).Is(200))
 	expectStatuses(t, web, map[string]int{
 		"GET /%61dmin": 403, "GET /x/../admin": 403, "GET /./admin": 403, "GET //admin": 403, "GET /x//y": 403, "GET /x/%2e%2e/admin": 403,
+		"GET /~root": 403, "GET /%7eroot": 403, "GET /caf%c3%A9:x": 403, "GET /caf%C3%A9%3ax/y": 403, "GET /cafe:x": 200,
 		"GET /admin/\xff": 400, "GET /x/..%2fadmin": 400, "GET /x%5Cy": 400, "GET /ADMIN": 200, "GET /%2561dmin": 200, "GET /ok?next=%2F//": 200,
 	})
 	equal(t, "the path at the app", h.Get(web, "//a///b?c=//").Seen.Path, "/a/b?c=//")
@@ -113,6 +115,8 @@ func TestWhatCannotBeEnforcedDeniesTheCallersConcerned(t *testing.T) {
 	for cause, permission := range map[string]string{
 		"JWT":       `{Action: allow, HTTP: {PathPrefix: /}, JWT: {Providers: [{Name: sso}]}}`,
 		"RE2":       `{Action: deny, HTTP: {PathRegex: "/(?=x)"}}`,
+		"Letter":    `{Action: deny, HTTP: {PathRegex: '/\p{Letter}'}}`,
+		"query":     `{Action: deny, HTTP: {PathExact: "/q?x=1"}}`,
 		"a header ": `{Action: deny, HTTP: {Header: [{Name: "a b", Present: true}]}}`,
 	} {
 		intend(`{Action: allow, HTTP: {PathPrefix: /}}`)

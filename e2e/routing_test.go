@@ -42,7 +42,7 @@ func TestRoutersMatchRewriteRetryAndTimeOut(t *testing.T) {
 		{Match: {HTTP: {PathPrefix: /retry}}, Destination: {Service: other, NumRetries: 2, RetryOnStatusCodes: [409], RetryOnConnectFailure: true}},
 		{Match: {HTTP: {PathPrefix: /hasty}}, Destination: {RequestTimeout: 50ms}},
 		{Match: {HTTP: {PathPrefix: /headers}}, Destination: {
-			RequestHeaders: {Add: {x-add: "100%%"}, Set: {x-set: "%%PROTOCOL%%"}, Remove: [x-drop]}, ResponseHeaders: {Set: {x-reply: "yes"}}}}]}`)
+			RequestHeaders: {Add: {x-add: "100%%"}, Set: {x-set: "%%PROTOCOL%%", x-odd: "%%RESPONSE_CODE:3%% %%HOSTNAME(x)%% %%REQ(a?b?c)%%"}, Remove: [x-drop]}, ResponseHeaders: {Set: {x-reply: "yes"}}}}]}`)
 	awaitApp(t, h.Request{Address: web, Path: "/exact"}, "other")
 	f.XDS.AwaitProblem("bad_value", "route 1", "RE2")
 	for call, want := range map[string]string{
@@ -59,6 +59,7 @@ func TestRoutersMatchRewriteRetryAndTimeOut(t *testing.T) {
 	h.Check(t, h.Get(web, "/hasty?sleep=10s").Is(504))
 	reply := h.Get(web, "/headers", "x-add: 1", "x-set: 1", "x-drop: 1")
 	equal(t, "the request's headers", fmt.Sprint(reply.Seen.Header["X-Add"], reply.Seen.Header["X-Set"], reply.Seen.Header["X-Drop"]), "[1 100%] [HTTP/1.1] []")
+	f.XDS.AwaitProblem("bad_value", "x-odd", "HOSTNAME(x)")
 	equal(t, "the response's header", reply.Header.Get("X-Reply"), "yes")
 
 	f.writeNewer("", `{Kind: service-router, Name: api, Routes: [
@@ -221,4 +222,34 @@ func TestOtherDatacentersAreReachedDirectly(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestADeadFailoverDatacenterDoesNotFreezeTheLocalInstances(t *testing.T) {
+	m := start(t, h.ConsulOptions{ACL: true})
+	m.Intend("*", "* allow")
+	old := m.Sidecar(h.Service{Name: "db", ID: "old", App: h.TCPApp(t, "old")})
+	web := caller(t, m, "web", "db")
+	m.Write(`{Kind: service-resolver, Name: db, Failover: {"*": {Datacenters: [dc9]}}}`)
+	m.Sidecar(h.Service{Name: "db", ID: "new", App: h.TCPApp(t, "new")})
+	m.Deregister(old.ID)
+	awaitPing(t, local, web, "new")
+}
+
+func TestAClusterSettingCutsNoTCPConnection(t *testing.T) {
+	m := startPlain(t)
+	m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db"), Both: "Tags: [primary]"})
+	ports := []int{h.FreePort(t), h.FreePort(t)}
+	web := m.Sidecar(h.Service{Name: "web", Proxy: fmt.Sprintf(`Upstreams: [{DestinationName: db, LocalBindPort: %d},
+		{DestinationName: db, Datacenter: dc1, LocalBindPort: %d, Config: {xds_tag: primary}}]`, ports[0], ports[1])})
+	first, second := hold(t, local, h.Local(ports[0])), hold(t, local, h.Local(ports[1]))
+	both := func() error { return errors.Join(first.Ping("db"), second.Ping("db")) }
+	underLoad(t, both, func() {
+		m.Write(`{Kind: service-resolver, Name: db, ConnectTimeout: 7s, Failover: {"*": {Datacenters: [dc9]}}}`)
+		web.AwaitAdmin("/config_dump?resource=dynamic_active_clusters", `"connect_timeout": "7s"`, true)
+		m.XDS.AwaitProblem("lookup_failed", "dc9")
+	})
+	h.Check(t, both())
+	equal(t, "listener changes", web.Stat(`listener_(modified|in_place_updated)$`), 0)
+	m.Deregister("db-sidecar-proxy")
+	awaitRefusal(t, local, h.Local(ports[0]), "db")
 }

@@ -78,6 +78,7 @@ func TestAWrongSettingGivesOneLineWithCauseAndFix(t *testing.T) {
 		"speaks HTTPS; use https://":                      {"--consul-addr", https.Listener.Addr().String()},
 		"set CONSUL_CACERT":                               {"--consul-addr", https.URL},
 		"is not Consul's HTTP API: Unexpected":            {"--consul-addr", other.URL},
+		"is not Consul's HTTP API":                        {"--consul-addr", m.HTTP + "/ui"},
 		"the usual ports are 8500":                        {"--consul-addr", m.GRPC},
 		"is not an address of Consul; set":                {"--consul-addr", "ftp://" + m.HTTP},
 		"(ACL not found); set CONSUL_HTTP_TOKEN":          {"--consul-addr", m.HTTP, "--consul-token", "wrong"},

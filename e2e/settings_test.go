@@ -135,7 +135,7 @@ func TestIdleTimeoutAndKeepaliveOnBothHops(t *testing.T) {
 
 func TestUpgradesPassEveryHopUnderIntentions(t *testing.T) {
 	m := startPlain(t)
-	m.Write(`{Kind: proxy-defaults, Name: global, Config: {protocol: http, xds_upgrades: [custom]}}`)
+	m.Write(`{Kind: proxy-defaults, Name: global, Config: {protocol: http, xds_upgrades: [custom, SPDY/3.1]}}`)
 	m.Write(`{Kind: service-intentions, Name: api, Sources: [{Name: "*", Permissions: [{Action: deny, HTTP: {PathPrefix: /admin}}]}]}`)
 	m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
 	p, ingress := port(t)
@@ -149,6 +149,7 @@ func TestUpgradesPassEveryHopUnderIntentions(t *testing.T) {
 			h.Check(t, conn.Ping("api"))
 			h.Check(t, h.Get(address, "/admin", headers...).Is(403))
 		}
+		h.Check(t, h.Get(address, "/", "Connection: Upgrade", "Upgrade: tcp").Is(403))
 	}
 }
 
@@ -243,4 +244,30 @@ func TestTheMeshEntryAndAccessLogs(t *testing.T) {
 		return string(text)
 	}, "200 100% %NOPE%\n")
 	f.XDS.AwaitProblem("bad_value", "AccessLogs", "NOPE")
+}
+
+func TestWhatEnvoyRejectsGivesWayToSomethingSafe(t *testing.T) {
+	onBothVariants(t, func(t *testing.T, variant string) {
+		m := startPlain(t)
+		m.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
+		public := h.FreePort(t)
+		// Both are valid protobuf, but Envoy has no such filter or load balancer setting.
+		id := m.RegisterService(h.Service{Name: "api", App: h.HTTPApp(t, "api"), Proxy: `Config: {
+			envoy_public_listener_json: '{"filter_chains": [{"filters": [{"name": "nosuch"}]}]}',
+			envoy_local_cluster_json: '{"name": "local_app", "lb_policy": "CLUSTER_PROVIDED"}'}`}, public)
+		envoy := m.Bootstrapped("--proxy-id", id, "--protocol", variant)
+		envoy.MayReject = true
+		web := h.Request{Address: caller(t, m, "web", "api")}
+		awaitApp(t, web, "api")
+		m.XDS.AwaitProblem("rejected", "public_listener", "nosuch")
+		m.XDS.AwaitProblem("rejected", "local_app")
+
+		// Go compiles this and Envoy finds it too large, so the old rules would stay in force.
+		m.Write(`{Kind: service-intentions, Name: api, Sources: [{Name: web, Action: deny},
+			{Name: cron, Permissions: [{Action: allow, HTTP: {PathRegex: '/\pL{1000}\pL{1000}'}}]}]}`)
+		awaitStatus(t, web, 403)
+		m.XDS.AwaitProblem("rejected", "every caller is denied")
+		m.Intend("api", "web allow")
+		awaitApp(t, web, "api")
+	})
 }

@@ -32,7 +32,7 @@ func TestTransparentProxiesReachLinkedServicesAndDestinations(t *testing.T) {
 
 		instances, _, err := m.Client.Catalog().Service("egress", "", nil)
 		h.Check(t, err)
-		awaitPing(t, p.Host, instances[0].ServiceTaggedAddresses["consul-virtual:db"].Address+":5432", "db")
+		awaitPing(t, p.Host, instances[0].ServiceTaggedAddresses["consul-virtual:db"].Address+":9999", "db")
 		awaitPing(t, p.Host, "10.77.0.100:5432", "by-ip")
 		h.Check(t, closed(p.Ping("10.77.0.100:5433", "by-ip")))
 		awaitApp(t, h.Request{Host: p.Host, Address: nowhere + ":80", Authority: "localhost"}, "site")

@@ -46,6 +46,8 @@ type Check struct {
 	// Dialled is the URL or host:port that the check last called, and Defined the one that it was registered with.
 	// Either may be unknown.
 	Dialled, Defined string
+	// Mute is set when Dialled has been unknown for long.
+	Mute bool
 }
 
 // Paths returns the paths to expose, ordered by port. Those on one port can share a listener.
@@ -120,6 +122,11 @@ func fromCheck(c Check, sidecar Sidecar) (mesh.ExposedPath, *mesh.Problem) {
 	case dialled.tls || defined.tls:
 		return mesh.ExposedPath{}, &mesh.Problem{
 			Code: mesh.NoListener, Cause: "it uses HTTPS, and an exposed port speaks plain HTTP", Fix: "check an http:// URL",
+		}
+	case c.Mute && (p.Path == "" || p.ListenerPort == 0):
+		return mesh.ExposedPath{}, &mesh.Problem{
+			Code: mesh.NoListener, Cause: "Consul shows its path only in its output, and there has been none",
+			Fix: "turn off discard_check_output on the agent, or list the path in Expose.Paths; a check with a long interval only needs its first run",
 		}
 	case p.ListenerPort == 0 && c.Defined == "" && c.Dialled == "", p.Path == "":
 		return mesh.ExposedPath{}, nil

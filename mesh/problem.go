@@ -46,6 +46,8 @@ const (
 	Deregistered Code = "deregistered"
 	// NoCertificate is a certificate that a gateway needs and Consul does not give.
 	NoCertificate Code = "no_certificate"
+	// Rejected is a resource that Envoy refused. A safer one stands in for it.
+	Rejected Code = "rejected"
 	// InvalidResource is an Envoy resource that failed validation and was not sent.
 	InvalidResource Code = "invalid_resource"
 )

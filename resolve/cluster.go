@@ -57,7 +57,11 @@ func (b *builder) meshCluster(name string, d destination, config upstreamConfig)
 		} else if p.datacenter == "" {
 			b.reviewTerminated(p.service, config)
 		}
-		b.addTarget(&assignment, target)
+		undecided := assignment.Undecided
+		if b.addTarget(&assignment, target); p.datacenter != "" && len(d.failover) > 0 {
+			// Another datacenter may never answer, and must not hold back the other targets.
+			assignment.Undecided = undecided
+		}
 		cluster.Peers = append(cluster.Peers, b.peer(p.ref))
 	}
 	return b.addCluster(cluster, assignment)

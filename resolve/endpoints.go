@@ -21,6 +21,8 @@ func Endpoints(r *catalog.Reader, assignment mesh.Assignment) mesh.Endpoints {
 	for _, target := range assignment.Targets {
 		e.result.Levels = append(e.result.Levels, e.level(target))
 	}
+	// A lookup can fail for ever, so it holds back a cluster only when there is nothing else to keep current.
+	e.result.Partial = e.result.Partial || e.neverAnswered > 0 && e.neverAnswered == len(assignment.Targets)
 	return e.result
 }
 
@@ -29,6 +31,8 @@ type endpointsBuilder struct {
 	r      *catalog.Reader
 	public bool
 	result mesh.Endpoints
+	// neverAnswered counts the targets whose lookup has only ever failed.
+	neverAnswered int
 	// seen holds the addresses already used. Envoy keeps only the first endpoint for each.
 	seen map[mesh.Address]bool
 }
@@ -40,7 +44,8 @@ func (e *endpointsBuilder) level(target mesh.Target) []mesh.Endpoint {
 	for _, instance := range e.instances(target) {
 		app := e.appOf(instance, target)
 		// A terminating gateway applies the subset itself, which it learns from the SNI.
-		if !selects(instance) && !(target.Mesh && isTerminating(instance)) || target.Tag != "" && !hasTag(instance.Service, target.Tag) && !hasTag(app, target.Tag) {
+		selected := selects(instance) || target.Mesh && isTerminating(instance)
+		if !selected || target.Tag != "" && !hasTag(instance.Service, target.Tag) && !hasTag(app, target.Tag) {
 			continue
 		}
 		endpoint, ok := e.endpoint(instance, app, target)
@@ -95,7 +100,11 @@ func (e *endpointsBuilder) answer(lookup catalog.Lookup[[]*api.ServiceEntry], su
 	if lookup.Err != "" {
 		e.report(mesh.LookupFailed, subject, lookup.Err, "check the name, and that Consul can reach it")
 	}
-	e.result.Partial = e.result.Partial || !lookup.Answered
+	if !lookup.Answered && lookup.Err != "" {
+		e.neverAnswered++
+	} else if !lookup.Answered {
+		e.result.Partial = true
+	}
 	return lookup.Value
 }
 

@@ -52,7 +52,9 @@ func (b *builder) exposedChecks(p *registered) (checks []expose.Check) {
 	if agent.Answered {
 		probes = slices.DeleteFunc(slices.Clone(agent.Value), func(probe catalog.Probe) bool { return probe.ServiceID != app.Service.ID })
 	}
-	if agent.Err != "" {
+	if agent.Err != "" && agent.Answered {
+		b.report(mesh.LookupFailed, "the agent of "+named("node", p.Node), "its exposed checks stay as it last gave them: "+agent.Err, "check that the agent runs")
+	} else if agent.Err != "" {
 		b.report(mesh.ChecksDelayed, "Expose.Checks on "+named("node", p.Node),
 			"its checks come from the catalog, which can lag by minutes: "+agent.Err,
 			"run xds beside that agent, add the agent's address to --agent-cidr, or list the paths in Expose.Paths")
@@ -60,6 +62,7 @@ func (b *builder) exposedChecks(p *registered) (checks []expose.Check) {
 	for _, probe := range probes {
 		checks = append(checks, expose.Check{
 			ID: probe.ID, Name: probe.Name, GRPC: probe.GRPC, ExposedPort: probe.ExposedPort, Dialled: probe.Dialled, Defined: probe.Defined,
+			Mute: probe.Mute,
 		})
 	}
 	return checks

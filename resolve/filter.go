@@ -72,7 +72,7 @@ func compileMatch(m *grammar.MatchExpression) (filter, error) {
 	text := orZero(m.Value).Raw
 	var test func(reflect.Value) bool
 	negated := false
-	switch m.Operator { //nolint:exhaustive // the default refuses the rest
+	switch m.Operator {
 	case grammar.MatchEqual, grammar.MatchNotEqual:
 		negated = m.Operator == grammar.MatchNotEqual
 		test = func(v reflect.Value) bool { return fmt.Sprint(v) == text }

@@ -128,7 +128,7 @@ func render(v reflect.Value, only ...string) string {
 		return s.String()
 	}
 	var parts []string
-	switch v.Kind() { //nolint:exhaustive // the rest are scalars
+	switch v.Kind() {
 	case reflect.Struct:
 		for field, value := range v.Fields() {
 			empty := value.IsZero() || isCollection(value.Kind()) && value.Len() == 0

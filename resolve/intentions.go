@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -160,7 +159,7 @@ func (b *builder) reviewIntentions(service string) {
 	for _, source := range e.Sources {
 		if !(intention{source, e}).isLocal() {
 			b.unsupported(named("source", source.Name)+" of "+subject, "callers from peers, sameness groups, namespaces and partitions")
-		} else if source.Name != strings.ToLower(source.Name) {
+		} else if source.Name != wildcard {
 			if spelled := b.r.Service(source.Name).Identities; len(spelled) > 0 && !slices.Contains(spelled, source.Name) {
 				b.report(mesh.BadValue, named("source", source.Name)+" of "+subject,
 					fmt.Sprintf("the service is spelled %q, so this never matches it", spelled[0]), "write the source with that spelling")

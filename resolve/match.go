@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/net/http/httpguts"
@@ -15,6 +16,9 @@ import (
 )
 
 func permissionMatch(p api.IntentionHTTPPermission) (mesh.Match, error) {
+	if strings.Contains(p.PathExact+p.PathPrefix, "?") {
+		return mesh.Match{}, errors.New("its path holds a query string, which no path matches")
+	}
 	match := mesh.Match{PathExact: p.PathExact, PathPrefix: p.PathPrefix, PathRegex: p.PathRegex, Methods: p.Methods}
 	for _, h := range p.Header {
 		if err := oneTest(h.Name, h.Present, h.Exact, h.Prefix, h.Suffix, h.Contains, h.Regex); err != nil {
@@ -95,7 +99,7 @@ func checked(m mesh.Match) (mesh.Match, error) {
 		patterns = append(patterns, q.Regex)
 	}
 	for _, pattern := range patterns {
-		if _, err := regexp.Compile(pattern); err != nil {
+		if !isRE2(pattern) {
 			return m, fmt.Errorf("%q is not an RE2 expression", pattern)
 		}
 	}
@@ -149,4 +153,16 @@ func union(a, b map[string]string) map[string]string {
 	merged := maps.Clone(a)
 	maps.Copy(merged, b)
 	return merged
+}
+
+var escape = regexp.MustCompile(`\\[pP]\{\^?([^}]*)\}|\\[pP](.)|\\.`)
+
+// isRE2 is stricter than Go, which also takes aliases and any letter case for the names of Unicode classes.
+func isRE2(pattern string) bool {
+	_, err := regexp.Compile(pattern)
+	return err == nil && !slices.ContainsFunc(escape.FindAllStringSubmatch(pattern, -1), func(found []string) bool {
+		class := found[1] + found[2]
+		known := class == "" || class == "Any" || unicode.Scripts[class] != nil || unicode.Categories[class] != nil
+		return !known || class == "Cn" || class == "LC"
+	})
 }

@@ -11,9 +11,6 @@ import (
 	"github.com/xds/xds/mesh"
 )
 
-// ownRoutes is the ready route table of a user-run Envoy.
-const ownRoutes = "xds"
-
 // OwnEnvoy is what a user-run Envoy asks for.
 type OwnEnvoy struct {
 	// Identity is the mesh service that it acts as, if any.
@@ -53,11 +50,16 @@ func Own(r *catalog.Reader, own OwnEnvoy, asked []string, scope string) mesh.Pro
 	b := newBuilder(r, own.Identity, scope)
 	b.add(own.Problems...)
 	patterns := b.ownPatterns(own)
-	table := mesh.RouteTable{Name: ownRoutes, IgnorePort: true}
+	table := mesh.RouteTable{Name: mesh.OwnRoutes, IgnorePort: true}
+	shortHosts := map[string]bool{}
 	for _, n := range b.selected(patterns) {
 		b.ownCluster(n.String(), n, false)
 		if own.Explicit {
-			table.Hosts = append(table.Hosts, b.ownHost(n, patterns))
+			host := b.ownHost(n)
+			if n.before == "" && n.datacenter == "" && !shortHosts[n.service] && (n.virtual || !b.meansMesh(n.service, own.Services)) {
+				host.Domains, shortHosts[n.service] = append(host.Domains, escapeLabel(n.service)), true
+			}
+			table.Hosts = append(table.Hosts, host)
 		}
 	}
 	b.proxy.Routes = []mesh.RouteTable{table}
@@ -162,6 +164,10 @@ func (b *builder) ownCluster(name string, n clusterName, lazy bool) string {
 	config := b.ownConfig(n)
 	config.lazy = lazy
 	if n.virtual {
+		if s := b.r.Service(n.service); n.datacenter == "" && s.Plain && !b.inMesh(s) && !b.hasChain(n.service) && b.visible(n.service, false) {
+			b.report(mesh.Unreachable, named("cluster", name), "the service has no sidecar, native instance or terminating gateway, so calls to it fail",
+				"register it with a sidecar, or use "+escapeLabel(n.service)+serviceSuffix)
+		}
 		return b.meshCluster(name, b.destination(b.ownRef(n)), config)
 	}
 	assignment := mesh.Assignment{Public: true}
@@ -169,7 +175,7 @@ func (b *builder) ownCluster(name string, n clusterName, lazy bool) string {
 	return b.addCluster(b.baseCluster(name, config), assignment)
 }
 
-func (b *builder) ownHost(n clusterName, patterns []clusterName) mesh.VirtualHost {
+func (b *builder) ownHost(n clusterName) mesh.VirtualHost {
 	name := n.String()
 	host := mesh.VirtualHost{Name: name, Domains: []string{name, name + "."}, Routes: []mesh.Route{{Splits: []mesh.Split{{Cluster: name}}}}}
 	if n.virtual {
@@ -181,19 +187,18 @@ func (b *builder) ownHost(n clusterName, patterns []clusterName) mesh.VirtualHos
 			return b.consulName(d)
 		})
 	}
-	if n.before == "" && (n.after == virtualSuffix || n.after == serviceSuffix && !b.meansMesh(n.service, patterns)) {
-		host.Domains = append(host.Domains, escapeLabel(n.service))
-	}
 	return host
 }
 
 // meansMesh reports whether a service's short host name belongs to its mesh cluster. That must not depend on the
 // cluster being served just now, or a denial or the loss of the last sidecar would send calls around the mesh.
-func (b *builder) meansMesh(service string, patterns []clusterName) bool {
+func (b *builder) meansMesh(service string, patterns []string) bool {
 	summary := b.r.Service(service)
 	inMesh := b.inMesh(summary) || summary.VirtualIP.IsValid() || b.hasChain(service) ||
 		b.r.Entry(api.ServiceIntentions, service) != nil
-	return slices.ContainsFunc(patterns, func(p clusterName) bool {
+	return slices.ContainsFunc(patterns, func(text string) bool {
+		// A pattern counts as written, even if a missing identity keeps it from being served.
+		p, _ := parseClusterName(text)
 		return p.virtual && (!p.glob && p.service == service || p.glob && inMesh && matchGlob(p.service, service))
 	})
 }

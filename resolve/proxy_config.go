@@ -163,10 +163,11 @@ func readKeepalive(s *settings) *mesh.Keepalive {
 	}
 }
 
-// readUpgrades adds to the common upgrade protocols, since Envoy refuses any that is not named.
+// readUpgrades allows only websocket by default. With any other, Envoy 1.36 passes on what follows the request even if
+// the app does not switch, so a second request can slip past the intentions.
 func readUpgrades(s *settings) []string {
 	extra, _ := s.list("xds_upgrades")
-	upgrades := []string{"spdy/3.1", "tcp", "websocket"}
+	upgrades := []string{"websocket"}
 	for _, name := range extra {
 		upgrades = append(upgrades, strings.ToLower(name))
 	}

@@ -21,9 +21,24 @@ type Node struct {
 	Asked []string
 	// Refused holds the sorted services, among a snapshot's Certificates, that the node's token may not write.
 	Refused []string
+	// Rejected holds what the node's Envoy has refused.
+	Rejected []Rejection
 
 	proxy Proxy
 	own   *resolve.OwnEnvoy
+	// known is where to start from if the proxy has been deregistered.
+	known *catalog.Registration
+}
+
+// Rejection is a version of a resource that an Envoy refused, with its reason.
+type Rejection struct{ Version, Reason string }
+
+// After returns the node for a watch that takes over from another, whose last snapshot is given.
+func (n Node) After(last *Snapshot) Node {
+	if last != nil {
+		n.known = last.registration
+	}
+	return n
 }
 
 // OwnEnvoy returns the Node of a user-run Envoy, from the value of its node.metadata.xds.
@@ -96,18 +111,20 @@ func (c *Cache) WatchNode(node Node, notify func()) *Watch[Snapshot] {
 
 func (c *Cache) buildSnapshot(r *catalog.Reader, node Node, last *Snapshot) *Snapshot {
 	if node.IsOwn() {
-		return c.parts.snapshot(resolve.Own(r, *node.own, node.Asked, node.Scope))
+		return c.parts.snapshot(resolve.Own(r, *node.own, node.Asked, node.Scope), node.Rejected)
 	}
 	registration := r.Registration(node.proxy.ConsulNode, node.proxy.ID)
 	gone := registration == nil
 	if gone && last != nil {
 		// Its Envoy may still be draining, and must keep getting intentions.
 		registration = last.registration
+	} else if gone {
+		registration = node.known
 	}
 	if registration == nil || newProxy(registration).Node().proxy != node.proxy || !node.proxy.Served {
 		return &Snapshot{replaced: true}
 	}
-	s := c.parts.snapshot(resolve.Registered(r, registration, node.Scope, node.Refused...))
+	s := c.parts.snapshot(resolve.Registered(r, registration, node.Scope, node.Refused...), node.Rejected)
 	s.registration = registration
 	if gone {
 		s.addProblems(mesh.Problem{

@@ -56,7 +56,7 @@ func (t *partTable) build(p translate.Part) *part {
 			built.problems, built.unsafe = append(built.problems, invalid(err)), p.Urgent
 			continue
 		}
-		r.Lazy, r.Urgent = p.Lazy, p.Urgent
+		r.Lazy, r.Urgent, r.HasFallback = p.Lazy, p.Urgent, p.Fallback != nil
 		built.resources = append(built.resources, r)
 		t.marshalled.Inc()
 	}
@@ -70,7 +70,7 @@ func invalid(err error) mesh.Problem {
 	}
 }
 
-func (t *partTable) snapshot(proxy mesh.Proxy) *Snapshot {
+func (t *partTable) snapshot(proxy mesh.Proxy, rejected []Rejection) *Snapshot {
 	s := &Snapshot{
 		assignments: make(map[string]mesh.Assignment, len(proxy.Assignments)), problems: proxy.Problems,
 		certificates: proxy.Certificates,
@@ -80,12 +80,37 @@ func (t *partTable) snapshot(proxy mesh.Proxy) *Snapshot {
 	}
 	for _, p := range translate.Parts(proxy) {
 		built := t.get(p)
-		s.add(built)
-		if built.unsafe {
-			s.add(t.get(*p.DenyAll))
+		if problem, ok := built.rejection(rejected); ok {
+			s.addProblems(problem)
+			// The part stays referenced, so that it is not built again for each change.
+			s.parts, built = append(s.parts, built), t.get(*p.Fallback)
+		}
+		if s.add(built); built.unsafe && p.Fallback != nil {
+			// Sending nothing would leave the last intentions in force, which may allow too much.
+			s.add(t.get(*p.Fallback))
 		}
 	}
 	return s
+}
+
+func (p *part) rejection(rejected []Rejection) (mesh.Problem, bool) {
+	for _, rejection := range rejected {
+		for _, r := range p.resources {
+			if !r.HasFallback || r.Version != rejection.Version {
+				continue
+			}
+			problem := mesh.Problem{
+				Code: mesh.Rejected, Subject: fmt.Sprintf("%s %q", r.Type, r.Name),
+				Cause: "Envoy rejected it, so it is served without its overrides, tracing and access logs: " + rejection.Reason,
+				Fix:   "correct the setting that Envoy names",
+			}
+			if r.Urgent {
+				problem.Cause = "Envoy rejected these intentions, so every caller is denied: " + rejection.Reason
+			}
+			return problem, true
+		}
+	}
+	return mesh.Problem{}, false
 }
 
 func (s *Snapshot) add(p *part) {

@@ -70,6 +70,8 @@ type Resource struct {
 	Needs []string
 	// Lazy and Urgent are those of its translate.Part, and Partial that of its mesh.Endpoints.
 	Lazy, Urgent, Partial bool
+	// HasFallback is set when Node.Rejected can replace the resource.
+	HasFallback bool
 
 	decode  sync.Once
 	message proto.Message

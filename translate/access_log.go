@@ -46,7 +46,7 @@ func (t translator) unmatchedLog(log *mesh.AccessLog) []*accesslogv3.AccessLog {
 func (t translator) logFormat(log *mesh.AccessLog) *corev3.SubstitutionFormatString {
 	if log.Text != "" {
 		return &corev3.SubstitutionFormatString{
-			Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: inline(t.logText(log.Text))},
+			Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: inline(t.reviewFormat("AccessLogs", log.Text))},
 		}
 	}
 	fields := log.JSON
@@ -75,18 +75,7 @@ func (t translator) logValue(value any) *structpb.Value {
 	case float64:
 		return structpb.NewNumberValue(v)
 	}
-	return structpb.NewStringValue(t.logText(fmt.Sprint(value)))
-}
-
-func (t translator) logText(text string) string {
-	safe, unknown := safeFormat(text)
-	for _, variable := range unknown {
-		t.report(mesh.Problem{
-			Code: mesh.BadValue, Subject: "AccessLogs", Cause: fmt.Sprintf("%q is not a known variable, so it is logged as text", variable),
-			Fix: "use one of Envoy's access log command operators",
-		})
-	}
-	return safe
+	return structpb.NewStringValue(t.reviewFormat("AccessLogs", fmt.Sprint(value)))
 }
 
 // defaultLogFields has the keys that Consul documents for its default format, so that log pipelines keep working.

@@ -25,13 +25,6 @@ func Bootstrap(b mesh.Bootstrap) *bootstrapv3.Bootstrap {
 		Node:             &corev3.Node{Id: b.NodeID, Cluster: b.Cluster, Metadata: nodeMetadata(b)},
 		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(b), CdsConfig: t.source()},
 		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{server(b)}},
-		LayeredRuntime: &bootstrapv3.LayeredRuntime{Layers: []*bootstrapv3.RuntimeLayer{{
-			Name: "base",
-			// Envoy's default refuses all but the shortest expressions in routes and intentions.
-			LayerSpecifier: &bootstrapv3.RuntimeLayer_StaticLayer{StaticLayer: &structpb.Struct{
-				Fields: map[string]*structpb.Value{"re2.max_program_size.error_level": structpb.NewNumberValue(1 << 16)},
-			}},
-		}}},
 	}
 	if !b.Own {
 		bootstrap.DynamicResources.LdsConfig = t.source()

@@ -1,8 +1,8 @@
 package translate
 
-// An envoy_*_json override can name any extension, and JSON decodes only into types that are linked in. These are the
-// families that can appear in a listener or a cluster.
 import (
+	// An envoy_*_json override can name any extension, and JSON decodes only into types that are linked in. These are the
+	// families that can appear in a listener or a cluster.
 	_ "github.com/cncf/xds/go/udpa/type/v1"
 	_ "github.com/cncf/xds/go/xds/type/v3"
 	_ "github.com/envoyproxy/go-control-plane/envoy/config/trace/v3"

@@ -1,8 +1,11 @@
 package translate
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/xds/xds/mesh"
 )
 
 var (
@@ -22,17 +25,38 @@ var (
 		`(UP|DOWN)STREAM_((PEER|LOCAL)_(URI|DNS|IP)_SAN|PEER_(SUBJECT|ISSUER|CERT|CERT_V_START|CERT_V_END))`,
 		`DOWNSTREAM_(LOCAL_SUBJECT|PEER_(CHAIN_)?(SERIALS?|FINGERPRINTS?_(1|256)))`,
 	}, "|") + `)$`)
+	optionalArgument = regexp.MustCompile(`_TIME(_LOCAL)?$|_CERT_V_(START|END)$|^(PATH|GRPC_STATUS)$`)
 	argumentVariable = regexp.MustCompile(`^(REQ|RESP|TRAILER|(REQUEST|RESPONSE)_HEADER|RESPONSE_TRAILER|REQ_WITHOUT_QUERY|QUERY_PARAM|` +
 		`ENVIRONMENT|CEL|COMMON_DURATION|PER_REQUEST_STATE|(UPSTREAM_)?FILTER_STATE|((DYNAMIC|CLUSTER|UPSTREAM)_)?METADATA)$`)
 )
+
+func isVariable(name, argument, length string) bool {
+	if argumentVariable.MatchString(name) {
+		// A header may have one alternative.
+		return len(argument) > len("()") && (name == "CEL" || strings.Count(argument, "?") < 2)
+	}
+	return plainVariable.MatchString(name) && (length == "" || name == "PATH") && (argument == "" || optionalArgument.MatchString(name))
+}
+
+// reviewFormat reports what looks like a variable and is none.
+func (t translator) reviewFormat(subject, text string) (safe string) {
+	safe, unknown := safeFormat(text)
+	for _, variable := range unknown {
+		t.report(mesh.Problem{
+			Code: mesh.BadValue, Subject: subject, Cause: fmt.Sprintf("%q is not a known variable, so it stays text", variable),
+			Fix: "use one of Envoy's command operators, or write %% for a percent sign",
+		})
+	}
+	return safe
+}
 
 // safeFormat keeps Envoy's variables, such as %HOSTNAME%, and escapes every other percent sign. Envoy rejects a whole
 // listener or route table for one that it cannot read. Unknown holds what looked like a variable but is none.
 func safeFormat(text string) (safe string, unknown []string) {
 	return formatToken.ReplaceAllStringFunc(text, func(token string) string {
 		parts := formatToken.FindStringSubmatch(token)
-		name, argument := parts[1], parts[2]
-		if token == "%%" || plainVariable.MatchString(name) || argumentVariable.MatchString(name) && len(argument) > len("()") {
+		name := parts[1]
+		if token == "%%" || isVariable(name, parts[2], parts[3]) {
 			return token
 		}
 		if name != "" {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -119,7 +120,6 @@ func requestMatch(rule mesh.Rule, strict bool) *rbacv3.Permission {
 // so on such a path it errs towards denial.
 func pathMatch(rule mesh.Rule, strict bool) *rbacv3.Permission {
 	m := rule.Match
-	tolerant := func(literal string) string { return strings.ReplaceAll(regexp.QuoteMeta(literal), "/", "/+") }
 	path := func(v mesh.ValueMatch) *rbacv3.Permission {
 		return &rbacv3.Permission{Rule: &rbacv3.Permission_UrlPath{
 			UrlPath: &matcherv3.PathMatcher{Rule: &matcherv3.PathMatcher_Path{Path: stringMatcher(v)}},
@@ -128,17 +128,39 @@ func pathMatch(rule mesh.Rule, strict bool) *rbacv3.Permission {
 	switch {
 	case m.PathExact+m.PathPrefix+m.PathRegex == "":
 		return anyRequest()
-	case !strict:
-		return path(mesh.ValueMatch{Exact: m.PathExact, Prefix: m.PathPrefix, Regex: m.PathRegex})
 	case m.PathExact != "":
-		return path(mesh.ValueMatch{Regex: tolerant(m.PathExact)})
+		return path(mesh.ValueMatch{Regex: spellings(m.PathExact, strict)})
 	case m.PathPrefix != "":
 		// \C is any byte: a dot would not match one that is not UTF-8.
-		return path(mesh.ValueMatch{Regex: tolerant(m.PathPrefix) + `\C*`})
+		return path(mesh.ValueMatch{Regex: spellings(m.PathPrefix, strict) + `\C*`})
+	case !strict:
+		return path(mesh.ValueMatch{Regex: m.PathRegex})
 	case rule.Allow:
 		return allOf(path(mesh.ValueMatch{Regex: m.PathRegex}), not(path(mesh.ValueMatch{Contains: "//"})))
 	}
 	return not(allOf(not(path(mesh.ValueMatch{Regex: m.PathRegex})), not(path(mesh.ValueMatch{Contains: "//"}))))
+}
+
+// spellings returns an expression for a path in which any character may or may not be percent-encoded, in either case.
+func spellings(path string, mergeSlashes bool) string {
+	var pattern strings.Builder
+	for i := 0; i < len(path); i++ {
+		c, encoded := path[i], false
+		if decoded, err := url.PathUnescape(path[i:min(i+3, len(path))]); c == '%' && err == nil {
+			c, encoded, i = decoded[0], true, i+2
+		}
+		switch {
+		case c == '/' && !encoded && mergeSlashes:
+			pattern.WriteString("/+")
+		case c == '/' && !encoded:
+			pattern.WriteString("/")
+		case c <= ' ' || c > '~' || c == '/' || c == '%' && encoded:
+			fmt.Fprintf(&pattern, "(?i:%%%02X)", c)
+		default:
+			fmt.Fprintf(&pattern, "(?:%s|(?i:%%%02X))", regexp.QuoteMeta(string(rune(c))), c)
+		}
+	}
+	return pattern.String()
 }
 
 func anyRequest() *rbacv3.Permission {

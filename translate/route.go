@@ -2,9 +2,9 @@ package translate
 
 import (
 	"cmp"
-	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -16,12 +16,16 @@ import (
 	"github.com/xds/xds/mesh"
 )
 
-func (translator) routes(table mesh.RouteTable) []proto.Message {
+func (t translator) routes(table mesh.RouteTable) []proto.Message {
 	config := &routev3.RouteConfiguration{Name: table.Name, IgnorePortInHostMatching: table.IgnorePort}
 	for _, host := range table.Hosts {
 		virtual := &routev3.VirtualHost{Name: host.Name, Domains: host.Domains}
 		for _, r := range host.Routes {
 			virtual.Routes = append(virtual.Routes, route(r))
+			t.reviewHeaders(r.Headers)
+			for _, split := range r.Splits {
+				t.reviewHeaders(split.Headers)
+			}
 		}
 		config.VirtualHosts = append(config.VirtualHosts, virtual)
 	}
@@ -162,13 +166,21 @@ func regex(pattern string, ignoreCase bool) *matcherv3.RegexMatcher {
 	return &matcherv3.RegexMatcher{Regex: pattern}
 }
 
+func (t translator) reviewHeaders(h mesh.HeaderChanges) {
+	for _, values := range []map[string]string{h.Request.Add, h.Request.Set, h.Response.Add, h.Response.Set} {
+		for _, name := range sortedKeys(values) {
+			t.reviewFormat("the value for the header "+strconv.Quote(name), values[name])
+		}
+	}
+}
+
 func headersToAdd(edits mesh.HeaderEdits) []*corev3.HeaderValueOption {
 	return append(headerOptions(edits.Add, corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD),
 		headerOptions(edits.Set, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD)...)
 }
 
 func headerOptions(values map[string]string, action corev3.HeaderValueOption_HeaderAppendAction) (options []*corev3.HeaderValueOption) {
-	for _, name := range slices.Sorted(maps.Keys(values)) {
+	for _, name := range sortedKeys(values) {
 		value, _ := safeFormat(values[name])
 		options = append(options, &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: name, Value: value}, AppendAction: action})
 	}

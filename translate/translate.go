@@ -3,6 +3,8 @@
 package translate
 
 import (
+	"reflect"
+	"slices"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -24,8 +26,9 @@ type Part struct {
 	Lazy bool
 	// Urgent resources enforce intentions. They must wait for nothing, and share no response with others.
 	Urgent bool
-	// DenyAll stands in for an urgent part that turns out invalid. Sending nothing would leave the old rules in force.
-	DenyAll *Part
+	// Fallback, if set, stands in for a part that is invalid or that Envoy rejects: intentions that deny everyone, or
+	// the same thing without what the user wrote in Envoy's own terms.
+	Fallback *Part
 }
 
 // Parts splits a proxy into its parts. The endpoints of its Assignments and its leaf are not among them.
@@ -45,13 +48,15 @@ func Parts(p mesh.Proxy) []Part {
 		parts = append(parts, urgentPart(t, "guard", g, mesh.Guard{Name: g.Name, Routes: g.Routes}, translator.serviceGuard))
 	}
 	if p.Public != nil {
-		parts = append(parts, newPart(t, "public", *p.Public, translator.public))
+		plain := *p.Public
+		plain.Listener = withoutOverrides(plain.Listener)
+		parts = append(parts, partOr(t, "public", *p.Public, plain, translator.public))
 	}
 	if p.Transparent != nil {
 		parts = append(parts, newPart(t, "transparent", *p.Transparent, translator.transparent))
 	}
 	for _, l := range p.Listeners {
-		parts = append(parts, newPart(t, "listener", l, translator.plainListener))
+		parts = append(parts, partOr(t, "listener", l, withoutOverrides(l), translator.plainListener))
 	}
 	for _, table := range p.Routes {
 		parts = append(parts, newPart(t, "routes", table, translator.routes))
@@ -61,6 +66,11 @@ func Parts(p mesh.Proxy) []Part {
 	}
 	for _, c := range p.Clusters {
 		part := newPart(t, "cluster", c, translator.clusters)
+		if c.Override.JSON != "" {
+			c.Override = mesh.Override{}
+			part.Fallback = new(newPart(t, "cluster", c, translator.clusters))
+			part.Fallback.Lazy = c.Lazy
+		}
 		part.Lazy = c.Lazy
 		parts = append(parts, part)
 	}
@@ -82,9 +92,27 @@ func newPart[T any](t translator, kind string, input T, build func(translator, T
 	}}
 }
 
+// partOr gives a listener a fallback if it has anything to leave out.
+func partOr[T any](t translator, kind string, input, plain T, build func(translator, T) []proto.Message) Part {
+	part := newPart(t, kind, input, build)
+	if !reflect.DeepEqual(input, plain) {
+		part.Fallback = new(newPart(t, kind, plain, build))
+	}
+	return part
+}
+
+func withoutOverrides(l mesh.Listener) mesh.Listener {
+	l.Override, l.Handler.Tracing, l.Handler.AccessLog = mesh.Override{}, mesh.Override{}, nil
+	l.Doors = slices.Clone(l.Doors)
+	for i := range l.Doors {
+		l.Doors[i].Handler.Tracing, l.Doors[i].Handler.AccessLog = mesh.Override{}, nil
+	}
+	return l
+}
+
 func urgentPart[T any](t translator, kind string, input, closed T, build func(translator, T) []proto.Message) Part {
 	part, denyAll := newPart(t, kind, input, build), newPart(t, kind, closed, build)
-	part.Urgent, denyAll.Urgent, part.DenyAll = true, true, &denyAll
+	part.Urgent, denyAll.Urgent, part.Fallback = true, true, &denyAll
 	return part
 }
 

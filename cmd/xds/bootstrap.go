@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -44,6 +45,9 @@ func newBootstrapCommand() *cobra.Command {
 			b, err := f.bootstrap()
 			if err != nil {
 				return err
+			}
+			if b.Token == "" && os.Getenv(api.HTTPTokenEnvName)+os.Getenv(api.HTTPTokenFileEnvName) != "" {
+				fmt.Fprintln(cmd.ErrOrStderr(), "xds: warning: the bootstrap has no token, since CONSUL_HTTP_TOKEN is not copied into it; pass --token or --token-file")
 			}
 			if !b.Own {
 				f.completeFromCatalog(cmd.Context(), &b, cmd.ErrOrStderr())

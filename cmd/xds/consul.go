@@ -64,6 +64,10 @@ func consulAddress(text string) (string, error) {
 	if found {
 		return scheme + "://" + rest, nil
 	}
+	if strings.Contains(rest, "/") {
+		// The client reads a path as a prefix only after a scheme.
+		return "http://" + rest, nil
+	}
 	return rest, nil
 }
 

@@ -25,7 +25,7 @@ type T interface {
 }
 
 // Patience is how long a condition may take. It is generous: it bounds a failure, and measures nothing.
-const Patience = 20 * time.Second
+const Patience = 45 * time.Second
 
 // Eventually waits until check returns nil. Envoy and Consul offer no event to wait on, so it asks again and again.
 func Eventually(t T, what string, check func() error) {

@@ -173,9 +173,9 @@ func (st *stream) emit(t snapshot.Type, c changes, remove bool) bool {
 		// Leaving out a name that is still loading would say that it does not exist.
 		return false
 	}
-	if len(c.urgent) > 0 {
+	for _, r := range c.urgent {
 		// Envoy may give up on a response at its first invalid resource.
-		st.queue(t, c.urgent, nil, false)
+		st.queue(t, []*snapshot.Resource{r}, nil, false)
 	}
 	gone := c.absent
 	if remove {
@@ -194,8 +194,17 @@ func (st *stream) emit(t snapshot.Type, c changes, remove bool) bool {
 
 func (st *stream) queue(t snapshot.Type, resources []*snapshot.Resource, removed []string, complete bool) {
 	sub := &st.subs[t]
+	st.nonces++
+	sub.nonce, sub.awaiting, sub.unanswered = st.id+"."+strconv.FormatUint(st.nonces, 36), true, false
+	maps.DeleteFunc(sub.risky, func(name, _ string) bool { return sub.held[name] == nil })
 	for _, r := range resources {
 		sub.hold(r)
+		if r.HasFallback && sub.risky == nil {
+			sub.risky = map[string]string{}
+		}
+		if delete(sub.risky, r.Name); r.HasFallback {
+			sub.risky[r.Name] = sub.nonce
+		}
 		sub.settle(r.Name)
 		// A changed cluster stays warming until its endpoints are sent again. For routes it is only a precaution.
 		dependent := &st.subs[snapshot.Endpoint]
@@ -211,7 +220,5 @@ func (st *stream) queue(t snapshot.Type, resources []*snapshot.Resource, removed
 	}
 	slices.SortFunc(resources, func(a, b *snapshot.Resource) int { return cmp.Compare(a.Name, b.Name) })
 	slices.Sort(removed)
-	st.nonces++
-	sub.nonce, sub.awaiting, sub.unanswered = st.id+"."+strconv.FormatUint(st.nonces, 36), true, false
 	st.out = append(st.out, response{typ: t, nonce: sub.nonce, version: sub.version(), resources: resources, removed: removed})
 }

@@ -87,8 +87,22 @@ func (s *source) ask(subs *[snapshot.NumTypes]subscription) {
 
 func (s *source) follow() {
 	abandoned := s.next
-	s.next = s.cache.WatchNode(s.node, s.inbox.poke)
+	s.next = s.cache.WatchNode(s.node.After(s.current), s.inbox.poke)
 	abandoned.Close()
+}
+
+// maxRejections bounds what a client that rejects everything can make us remember.
+const maxRejections = 64
+
+// reject asks for a snapshot in which a resource has given way to its fallback.
+func (s *source) reject(r *snapshot.Resource, reason string) {
+	if slices.ContainsFunc(s.node.Rejected, func(known snapshot.Rejection) bool { return known.Version == r.Version }) {
+		return
+	}
+	kept := s.node.Rejected[max(len(s.node.Rejected)-maxRejections+1, 0):]
+	s.node.Rejected = append(slices.Clip(kept), snapshot.Rejection{Version: r.Version, Reason: reason})
+	s.follow()
+	s.inbox.poke()
 }
 
 // refresh moves to the latest snapshot, and reports whether anything must be compared again.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -166,7 +167,7 @@ func (st *stream) apply(r request) error {
 	}
 	sub := &st.subs[t]
 	if r.rejected {
-		st.noteRejection(t, r.reason)
+		st.noteRejection(t, r)
 	}
 	if r.nonce == sub.nonce {
 		sub.awaiting = false
@@ -199,9 +200,15 @@ func (st *stream) subscribe(t snapshot.Type, r request) (changed bool) {
 	return sub.applyDelta(r)
 }
 
-func (st *stream) noteRejection(t snapshot.Type, reason string) {
+func (st *stream) noteRejection(t snapshot.Type, r request) {
 	st.server.metrics.rejections[t].Inc()
-	if reason = fmt.Sprintf("%.2000s", reason); reason != st.lastRejection {
+	reason := fmt.Sprintf("%.2000s", strings.TrimSpace(r.reason))
+	for _, culprit := range st.subs[t].culprits(r) {
+		if st.source != nil {
+			st.source.reject(culprit, reason)
+		}
+	}
+	if reason != st.lastRejection {
 		st.lastRejection = reason
 		st.log.Warn("a proxy rejected an update", "type", t.String(), "reason", reason)
 	}

@@ -3,6 +3,7 @@ package ads
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/xds/xds/snapshot"
 )
@@ -54,6 +55,8 @@ type subscription struct {
 	// nonce is that of the last response, and awaiting is set until the client has answered it.
 	nonce    string
 	awaiting bool
+	// risky holds the names of the held resources that have a fallback, with the nonce of the last response that changed each.
+	risky map[string]string
 }
 
 // applyDelta takes the changes in any request, whatever its nonce. It reports whether the names changed.
@@ -198,3 +201,15 @@ func (s *subscription) mustResend(name string) {
 }
 
 func (s *subscription) version() string { return strconv.FormatUint(s.digest, 16) }
+
+// culprits returns the resources with a fallback that a NACK concerns. Envoy names the listeners and clusters that it
+// refuses, and intentions travel alone.
+func (s *subscription) culprits(r request) (resources []*snapshot.Resource) {
+	for name, nonce := range s.risky {
+		// Leaving out an override does not free a port.
+		if held := s.held[name]; held != nil && nonce == r.nonce && (held.Urgent || strings.Contains(r.reason, name+":") && !strings.Contains(r.reason, "cannot bind")) {
+			resources = append(resources, held)
+		}
+	}
+	return resources
+}
