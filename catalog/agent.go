@@ -105,7 +105,7 @@ func (m *Mirror) remoteAgent(address string) (*api.Client, error) {
 	config.Address = net.JoinHostPort(address, port)
 	if strings.HasPrefix(m.config.Address, "/") {
 		// The shared HTTP client dials our own agent's socket, whatever the address.
-		config.HttpClient = nil
+		config.HttpClient = m.transport.client(config.Transport)
 	}
 	return api.NewClient(&config)
 }

@@ -60,14 +60,32 @@ func (m *Mirror) describeCluster(ctx context.Context) (Cluster, error) {
 		return Cluster{}, err
 	}
 	if len(servers) == 0 {
+		return Cluster{}, m.missingRights(ctx)
+	}
+	if m.options.RequireACLs && meta.DefaultACLPolicy != "deny" {
 		return Cluster{}, &obstacle{
-			cause:    "the token for Consul cannot read services and nodes",
-			fix:      "set CONSUL_HTTP_TOKEN or --consul-token-file to a token with the policy: " + readPolicy,
-			patience: tokenPatience,
+			cause: "Consul has no default-deny ACLs, so anyone who reaches the xDS port could obtain any service's private key",
+			fix:   "listen on loopback or a unix socket, turn on ACLs, or pass --insecure",
 		}
 	}
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
 	return Cluster{Datacenter: servers[0].Node.Datacenter, DefaultAllow: allow}, err
+}
+
+func (m *Mirror) missingRights(ctx context.Context) error {
+	services, _, err := m.client.Catalog().Services(new(api.QueryOptions).WithContext(ctx))
+	if err != nil {
+		return err
+	}
+	what, policy := "services and nodes", readPolicy
+	if _, ok := services["consul"]; ok {
+		what, policy = "nodes", `node_prefix "" { policy = "read" }`
+	}
+	return &obstacle{
+		cause:    "the token for Consul cannot read " + what,
+		fix:      "set CONSUL_HTTP_TOKEN or --consul-token-file to a token with the policy: " + policy,
+		patience: tokenPatience,
+	}
 }
 
 func (m *Mirror) explain(err error) *obstacle {

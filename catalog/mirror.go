@@ -9,10 +9,12 @@ import (
 	"net/http"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
 // Defaults of Options.
@@ -31,6 +33,12 @@ type Options struct {
 	Watches int
 	// DefaultAllow overrides the default intention that Consul reports.
 	DefaultAllow *bool
+	// Token, if set, gives the token for each request, in place of the one in the api.Config.
+	Token func() string
+	// RequireACLs makes Run fail unless Consul denies by default.
+	RequireACLs bool
+	// HealthGrace is how long a check that fails only through its agent has StatusGrace. Zero is off.
+	HealthGrace time.Duration
 	// AgentRanges holds the addresses at which other nodes' agents may be asked for checks, with the Mirror's token.
 	AgentRanges []netip.Prefix
 	Resolver    *net.Resolver
@@ -50,6 +58,8 @@ type Mirror struct {
 	outage    outage
 	// reread wakes the global queries after Consul's state went backwards.
 	reread broadcast
+	// restored is when that last happened.
+	restored atomic.Pointer[time.Time]
 }
 
 // NewMirror returns a Mirror of the Consul that config leads to. It completes config as api.NewClient does, so that
@@ -66,13 +76,17 @@ func NewMirror(config *api.Config, store *Store, options Options) (*Mirror, erro
 		t.DisableKeepAlives = false
 		t.MaxConnsPerHost = options.Watches + otherConnections
 		t.MaxIdleConnsPerHost = otherConnections / 2
+		// On HTTP/2 a request that times out leaves its dead connection in use.
+		t.HTTP2 = &http.HTTP2Config{SendPingTimeout: lostAfter, PingTimeout: lostAfter}
 	}
-	transport := newMeter(cmp.Or(config.HttpClient.Transport, http.DefaultTransport), options.Metrics)
-	config.HttpClient = &http.Client{
-		Transport: transport,
-		// A redirect would carry the token elsewhere.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	transport := newMeter(cmp.Or(config.HttpClient.Transport, http.DefaultTransport), options)
+	config.HttpClient = transport.client(transport.next)
+	if options.Token != nil {
+		config.Token = transport.placeholder
 	}
+	promauto.With(options.Metrics).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "xds_consul_contact_age_seconds", Help: "Time since Consul's leader last confirmed the intentions. Up to 11 s is normal.",
+	}, func() float64 { return store.Age().Seconds() })
 	client, err := api.NewClient(config)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the Consul settings: %w", err)
@@ -109,6 +123,7 @@ func (m *Mirror) Run(ctx context.Context) error {
 	}
 	running.Go(func() { m.pollDefaultIntention(ctx, cluster) })
 	running.Go(func() { m.serveLookups(ctx) })
+	running.Go(func() { m.heartbeat(ctx) })
 	loading.Wait()
 	if ctx.Err() == nil {
 		m.store.MarkSynced()

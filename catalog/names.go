@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"net/http"
 	"slices"
 	"sync"
@@ -122,7 +123,16 @@ func (s *nameSet) follow(ctx context.Context, n *serviceName, loaded func()) {
 		instances, meta, err = s.fetch(n.name, options)
 		return meta, err
 	}
+	var graces grace
+	graceEnd := time.AfterFunc(math.MaxInt64, func() { s.refetch(n.name) })
+	defer graceEnd.Stop()
 	commit := func() {
+		if length := s.mirror.options.HealthGrace; length > 0 {
+			var end time.Time
+			if graces, end = graces.apply(instances, length, time.Now()); !end.IsZero() {
+				graceEnd.Reset(time.Until(end))
+			}
+		}
 		n.index.Store(q.index)
 		// Consul does not wake the old name's query when an instance is registered again under a new one.
 		s.refetch(s.mirror.store.setInstances(n.name, instances)...)
@@ -156,6 +166,7 @@ func (s *nameSet) fetch(name string, options *api.QueryOptions) ([]*api.ServiceE
 			return nil, nil, options.Context().Err()
 		}
 	}
+	s.mirror.avoidStreaming(options)
 	instances, meta, err := s.mirror.client.Health().Service(name, "", false, options)
 	if code := statusOf(err).Code; code >= http.StatusMultipleChoices && code <= http.StatusBadRequest {
 		// Consul registers names, such as "a//b", that its own URLs cannot hold. They must not hold up the rest.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 )
@@ -60,6 +61,7 @@ func (m *Mirror) watchIntentions(ctx context.Context, loaded func()) {
 		return meta, err
 	}, func() {
 		m.store.setIntentions(entries, meta.ResultsFilteredByACLs)
+		m.store.contact.Store(new(time.Now()))
 		loaded()
 	})
 }

@@ -37,7 +37,7 @@ func (q *query) next(ctx context.Context, block bool, fetch fetchFunc) bool {
 	failing := false
 	defer func() {
 		if failing {
-			q.mirror.outage.leave(ctx, q.mirror)
+			q.mirror.outage.leave(ctx, q.mirror, q.global)
 		}
 	}()
 	// A server that is still replaying its log answers ordinary reads with old state. Only a consistent read is
@@ -56,7 +56,7 @@ func (q *query) next(ctx context.Context, block bool, fetch fetchFunc) bool {
 		case err != nil:
 			if !failing {
 				failing = true
-				q.mirror.outage.enter(q.mirror, q.what, err)
+				q.mirror.outage.enter(q.mirror, q.what, err, q.global)
 			}
 			sleep(ctx, retry.NextBackOff())
 		case meta.LastIndex >= q.index || consistent:
@@ -69,9 +69,7 @@ func (q *query) next(ctx context.Context, block bool, fetch fetchFunc) bool {
 
 func (q *query) accept(ctx context.Context, index uint64, blocked bool, started time.Time) {
 	if index < q.index && q.global {
-		q.mirror.log.Warn("Consul's state went back, as after a snapshot restore; reading everything again", "query", q.what)
-		q.mirror.reread.send()
-		q.mirror.names.refetchAll()
+		q.mirror.startOver(q.what)
 	}
 	if index == q.index && blocked {
 		// Something that does not honour the wait must not make us spin.
@@ -107,7 +105,10 @@ type outage struct {
 	failing int
 }
 
-func (o *outage) enter(m *Mirror, what string, err error) {
+func (o *outage) enter(m *Mirror, what string, err error, global bool) {
+	if global {
+		m.store.failing.Add(1)
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.failing++; o.failing == 1 {
@@ -115,7 +116,10 @@ func (o *outage) enter(m *Mirror, what string, err error) {
 	}
 }
 
-func (o *outage) leave(ctx context.Context, m *Mirror) {
+func (o *outage) leave(ctx context.Context, m *Mirror, global bool) {
+	if global {
+		m.store.failing.Add(-1)
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.failing--; o.failing == 0 && ctx.Err() == nil {
@@ -137,7 +141,12 @@ func (b *broadcast) until(parent context.Context) (context.Context, context.Canc
 		b.cancels = map[context.Context]context.CancelFunc{}
 	}
 	b.cancels[ctx] = cancel
-	return ctx, cancel
+	return ctx, func() {
+		cancel()
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		delete(b.cancels, ctx)
+	}
 }
 
 func (b *broadcast) send() {

@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-memdb"
@@ -19,6 +21,9 @@ type Store struct {
 	changed, demanded, renamed chan struct{}
 	synced                     chan struct{}
 	markSynced                 func()
+	// contact is when the intentions were last confirmed, and failing counts the global queries that fail now.
+	contact atomic.Pointer[time.Time]
+	failing atomic.Int32
 
 	mu      sync.Mutex
 	pending map[Key]struct{}

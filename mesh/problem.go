@@ -48,6 +48,8 @@ const (
 	NoCertificate Code = "no_certificate"
 	// Rejected is a resource that Envoy refused. A safer one stands in for it.
 	Rejected Code = "rejected"
+	// Stale is a running proxy whose token no longer gets it a stream. It keeps its last configuration.
+	Stale Code = "stale"
 	// InvalidResource is an Envoy resource that failed validation and was not sent.
 	InvalidResource Code = "invalid_resource"
 )

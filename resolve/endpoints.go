@@ -40,7 +40,7 @@ type endpointsBuilder struct {
 func (e *endpointsBuilder) level(target mesh.Target) []mesh.Endpoint {
 	// The proxy's build has reported an invalid filter, and left its target empty.
 	selects, _ := parseFilter(target.Filter)
-	var healthy, failing []mesh.Endpoint
+	var healthy, failing, graced []mesh.Endpoint
 	for _, instance := range e.instances(target) {
 		app := e.appOf(instance, target)
 		// A terminating gateway applies the subset itself, which it learns from the SNI.
@@ -49,11 +49,26 @@ func (e *endpointsBuilder) level(target mesh.Target) []mesh.Endpoint {
 			continue
 		}
 		endpoint, ok := e.endpoint(instance, app, target)
-		if ok && endpoint.Healthy {
-			healthy = append(healthy, endpoint)
-		} else if ok && !e.public {
+		switch {
+		case !ok:
+		case !endpoint.Healthy:
 			failing = append(failing, endpoint)
+		case slices.ContainsFunc(instance.Checks, func(c *api.HealthCheck) bool { return c.Status == catalog.StatusGrace }):
+			graced = append(graced, endpoint)
+		default:
+			healthy = append(healthy, endpoint)
 		}
+	}
+	// An instance whose agent is away counts only while the service has no other.
+	if len(healthy) == 0 {
+		healthy, graced = graced, nil
+	}
+	for _, endpoint := range graced {
+		endpoint.Healthy = false
+		failing = append(failing, endpoint)
+	}
+	if e.public {
+		failing = nil
 	}
 	// The healthy go first, so that a dead instance which was never deregistered cannot hide its successor.
 	return slices.DeleteFunc(append(healthy, failing...), func(endpoint mesh.Endpoint) bool {
@@ -175,7 +190,7 @@ func weigh(checks api.HealthChecks, weights api.AgentWeights, onlyPassing bool) 
 	n := weights.Passing
 	for _, check := range checks {
 		switch {
-		case check.Status == api.HealthPassing:
+		case check.Status == api.HealthPassing, check.Status == catalog.StatusGrace:
 		case check.Status == api.HealthWarning && !onlyPassing:
 			n = weights.Warning
 		default:

@@ -106,6 +106,12 @@ func New(store *catalog.Store, options Options) *Cache {
 // Synced is closed once the catalog has been read in full.
 func (c *Cache) Synced() <-chan struct{} { return c.store.Synced() }
 
+// Age returns the time since Consul last confirmed what the Cache is built from.
+func (c *Cache) Age() time.Duration { return c.store.Age() }
+
+// Away reports whether Consul is failing to answer right now.
+func (c *Cache) Away() bool { return c.store.Away() }
+
 // Run rebuilds what changes until ctx ends.
 func (c *Cache) Run(ctx context.Context) {
 	select {

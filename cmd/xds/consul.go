@@ -27,6 +27,7 @@ func (f *consulFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.tlsServerName, "consul-tls-server-name", "", "name to expect in Consul's certificate (CONSUL_TLS_SERVER_NAME)")
 }
 
+// config also leaves in f.tokenFile the file, if any, that the token came from.
 func (f *consulFlags) config() (config *api.Config, err error) {
 	config = api.DefaultConfig()
 	address := cmp.Or(strings.TrimSpace(f.address), strings.TrimSpace(os.Getenv(api.HTTPAddrEnvName)), "127.0.0.1:8500")
@@ -44,7 +45,7 @@ func (f *consulFlags) config() (config *api.Config, err error) {
 		return nil, err
 	}
 	// Each api.NewClient reads these again, and would put them back, untrimmed, over the token chosen here.
-	config.TokenFile = ""
+	config.TokenFile, f.tokenFile = "", file
 	_, _ = os.Unsetenv(api.HTTPTokenEnvName), os.Unsetenv(api.HTTPTokenFileEnvName)
 	tls := &config.TLSConfig
 	tls.CAFile, tls.Address = cmp.Or(f.caFile, tls.CAFile), cmp.Or(f.tlsServerName, tls.Address)

@@ -11,13 +11,44 @@ import (
 	"syscall"
 )
 
-// socketPath returns the path of a unix://PATH address.
-func socketPath(address string) (string, bool) {
-	const scheme = "unix://"
+func cutScheme(address, scheme string) (string, bool) {
 	if len(address) < len(scheme) || !strings.EqualFold(address[:len(scheme)], scheme) {
-		return "", false
+		return address, false
 	}
 	return address[len(scheme):], true
+}
+
+// socketPath returns the path of a unix://PATH address.
+func socketPath(address string) (string, bool) { return cutScheme(address, "unix://") }
+
+// xdsPort is an open address for xDS.
+type xdsPort struct {
+	net.Listener
+	secure bool
+}
+
+// remote reports whether other machines may reach the port.
+func (p xdsPort) remote() bool {
+	address, ok := p.Addr().(*net.TCPAddr)
+	return ok && !address.IP.IsLoopback()
+}
+
+// openPorts returns what it has opened even with an error, for the caller to close.
+func openPorts(ctx context.Context, addresses []string, insecure bool) (ports []xdsPort, err error) {
+	if len(addresses) == 0 {
+		return nil, errors.New("--listen is empty; give it HOST:PORT, tls://HOST:PORT or unix://PATH")
+	}
+	for _, text := range addresses {
+		address, secure := cutScheme(text, "tls://")
+		listener, err := listen(ctx, "listen", address)
+		if err != nil {
+			return ports, err
+		}
+		if ports = append(ports, xdsPort{listener, secure}); ports[len(ports)-1].remote() && !secure && !insecure {
+			return ports, fmt.Errorf("--listen %s would send tokens and private keys over the network in the clear; use tls://%[1]s with --tls-cert, or pass --insecure", text)
+		}
+	}
+	return ports, nil
 }
 
 // listen opens HOST:PORT or unix://PATH. Flag names the option to blame.

@@ -86,10 +86,22 @@ func StartConsul(t T, options ConsulOptions) *Consul {
 	return c
 }
 
-// Start runs the agent, also again after a Kill, and waits until it has a leader and a certificate authority.
+// Launch runs the agent, also again after a Kill.
+func (c *Consul) Launch() {
+	c.t.Helper()
+	c.Process = c.host.Start(c.t, "Consul "+c.Node, Command("consul", "agent", "-config-file", c.configFile))
+}
+
+// Start launches the agent and waits for it.
 func (c *Consul) Start() {
 	c.t.Helper()
-	c.Process = c.host.Start(c.t, "Consul", Command("consul", "agent", "-config-file", c.configFile))
+	c.Launch()
+	c.AwaitReady()
+}
+
+// AwaitReady waits until the agent has a leader and a certificate authority.
+func (c *Consul) AwaitReady() {
+	c.t.Helper()
 	Eventually(c.t, "Consul", func() error {
 		if !c.Running() {
 			c.t.Fatalf("Consul has ended")

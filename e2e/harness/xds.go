@@ -23,6 +23,10 @@ func NewXDS(t T, binary string, consul *Consul, args ...string) *XDS {
 	ip, _, _ := net.SplitHostPort(consul.HTTP)
 	x := &XDS{t: t, binary: binary, GRPC: fmt.Sprintf("%s:%d", ip, FreePort(t)), Admin: Local(FreePort(t))}
 	x.args = []string{"serve", "--listen", x.GRPC, "--admin", x.Admin, "--consul-addr", consul.HTTP}
+	if !net.ParseIP(ip).IsLoopback() {
+		// This is a test's own network namespace.
+		x.args = append(x.args, "--insecure")
+	}
 	if consul.Token != "" {
 		x.args = append(x.args, "--consul-token-file", WriteFile(t, "token", consul.NewToken(ReadPolicy).SecretID+"\n"))
 	}

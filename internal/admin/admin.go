@@ -2,27 +2,40 @@
 package admin
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/ads"
 )
 
-// Handler returns the admin port's routes.
-func Handler(cache *snapshot.Cache, metrics prometheus.Gatherer) http.Handler {
+// Handler returns the admin port's routes. Authorize judges the token of any request but those for health and metrics.
+func Handler(server *ads.Server, metrics prometheus.Gatherer, authorize func(ctx context.Context, token string) error) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		select {
-		case <-cache.Synced():
-			fmt.Fprintln(w, "ok")
-		default:
-			http.Error(w, "waiting for the first full sync with Consul", http.StatusServiceUnavailable)
+		if err := server.Ready(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
 		}
+		fmt.Fprintln(w, "ok")
 	})
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+
+	guarded := http.NewServeMux()
+	guarded.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "xds: /healthz /readyz /metrics") })
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		token := cmp.Or(r.Header.Get("X-Consul-Token"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
+		if err := authorize(r.Context(), token); err != nil {
+			http.Error(w, err.Error(), http.StatusForbidden)
+			return
+		}
+		guarded.ServeHTTP(w, r)
+	})
 	return mux
 }

@@ -40,6 +40,9 @@ func (st *stream) admit(ctx context.Context) (a *admission, err error) {
 		return a, context.Cause(ctx)
 	case <-st.server.cache.Synced():
 	}
+	if err = st.server.await(ctx, func(s *consulState) bool { return !s.stale }); err != nil {
+		return a, err
+	}
 	if a.session, err = st.server.authority.Open(ctx, string(st.client.token), st.end); err != nil {
 		return a, err
 	}

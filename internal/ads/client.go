@@ -28,9 +28,7 @@ func newClient(ctx context.Context, node *corev3.Node) client {
 	if tokens := metadata.ValueFromIncomingContext(ctx, "x-consul-token"); len(tokens) > 0 {
 		c.token = mesh.Secret(tokens[0])
 	}
-	if p, ok := peer.FromContext(ctx); ok {
-		c.peer = p.Addr.String()
-	}
+	c.peer = peerOf(ctx)
 	for key, value := range node.GetMetadata().GetFields() {
 		switch strings.ToLower(strings.TrimSpace(key)) {
 		case "xds":
@@ -42,12 +40,24 @@ func newClient(ctx context.Context, node *corev3.Node) client {
 	return c
 }
 
+func peerOf(ctx context.Context) string {
+	if p, ok := peer.FromContext(ctx); ok {
+		return p.Addr.String()
+	}
+	return ""
+}
+
+// address is not valid for a client on a unix socket.
+func (c client) address() netip.Addr {
+	from, _ := netip.ParseAddrPort(c.peer)
+	return from.Addr().Unmap()
+}
+
 // isAt reports whether the client connects from a proxy's address or from its node's.
 func (c client) isAt(p snapshot.Proxy) bool {
-	from, err := netip.ParseAddrPort(c.peer)
 	is := func(address string) bool {
-		ip, _ := netip.ParseAddr(address)
-		return ip.Unmap() == from.Addr().Unmap()
+		ip, err := netip.ParseAddr(address)
+		return err == nil && ip.Unmap() == c.address()
 	}
-	return err == nil && (is(p.Address) || is(p.NodeAddress))
+	return is(p.Address) || is(p.NodeAddress)
 }

@@ -26,6 +26,9 @@ type changes struct {
 // listeners and routes once the clusters are warm, then removals once nothing refers to them.
 func (st *stream) plan(now time.Time) {
 	st.retryAt = time.Time{}
+	if next := st.rebind.retry(&st.subs[snapshot.Listener], now); !next.IsZero() {
+		st.retryBy(next)
+	}
 	var due [snapshot.NumTypes]changes
 	removals := 0
 	for t := range snapshot.Type(snapshot.NumTypes) {

@@ -15,6 +15,7 @@ import (
 	endpointservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/endpoint/v3"
 	secretservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/secret/v3"
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 
@@ -22,18 +23,16 @@ import (
 	"github.com/xds/xds/snapshot"
 )
 
-const (
-	// maxRequestBytes is above gRPC's default, which a delta reconnect with many names can exceed.
-	maxRequestBytes = 16 << 20
-	// window is static because gRPC's bandwidth probing doubles the CPU of a push, and large because Envoy's
-	// requests are.
-	window = 1 << 20
-)
+// window is static because gRPC's bandwidth probing doubles the CPU of a push, and large because Envoy's requests are.
+const window = 1 << 20
 
 // Options tune a Server. The zero value is usable.
 type Options struct {
 	// AckTimeout is the longest that one kind of resource waits for the ACK of another.
 	AckTimeout time.Duration
+	// StaleAfter is how long Consul may be away before the server is unready and ends its streams.
+	StaleAfter time.Duration
+	Limits     Limits
 	Logger     *slog.Logger
 	Metrics    prometheus.Registerer
 }
@@ -53,15 +52,27 @@ type Server struct {
 	log       *slog.Logger
 	metrics   metrics
 	streamIDs atomic.Uint64
+
+	streams  *streamSet
+	spares   spares
+	stale    staleProxies
+	consul   atomic.Pointer[consulState]
+	draining atomic.Bool
+	// refusals paces the log of refused streams, which clients can cause at will.
+	refusals *rate.Limiter
 }
 
 // NewServer returns a Server.
 func NewServer(cache *snapshot.Cache, authority *identity.Authority, options Options) *Server {
 	options.AckTimeout = cmp.Or(options.AckTimeout, defaultAckTimeout)
+	options.StaleAfter = cmp.Or(options.StaleAfter, DefaultStaleAfter)
 	s := &Server{
 		cache: cache, authority: authority, options: options,
 		log: cmp.Or(options.Logger, slog.Default()), metrics: newMetrics(options.Metrics),
+		streams: newStreamSet(options.Limits), stale: staleProxies{cache: cache, byID: map[staleKey]*staleProxy{}},
+		refusals: rate.NewLimiter(5, 50),
 	}
+	s.consul.Store(&consulState{changed: make(chan struct{})})
 	// Envoy can repeat a nonce of its last stream, which may have been to another process.
 	s.streamIDs.Store(uint64(time.Now().UnixMicro()))
 	return s
@@ -72,6 +83,8 @@ func (s *Server) GRPC(extra ...grpc.ServerOption) *grpc.Server {
 	server := grpc.NewServer(append([]grpc.ServerOption{
 		grpc.ForceServerCodecV2(newCodec()),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
+		grpc.MaxHeaderListSize(maxMetadataBytes),
+		grpc.ConnectionTimeout(firstRequestTimeout),
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
 		grpc.WaitForHandlers(true),

@@ -18,9 +18,6 @@ import (
 	"github.com/xds/xds/snapshot"
 )
 
-// maxNames bounds what one stream can make us remember for each type.
-const maxNames = 50_000
-
 // stream is one xDS stream. One goroutine receives and one sends, so that a client which stops reading blocks
 // nothing else, and the handler can still end the stream.
 type stream struct {
@@ -40,6 +37,7 @@ type stream struct {
 	namesChanged bool
 	// warmingSince and removingSince say since when listeners and removals have been held back; retryAt is when that ends.
 	warmingSince, removingSince, retryAt time.Time
+	rebind                               rebind
 	nonces                               uint64
 	out                                  []response
 	lastRejection                        string
@@ -47,34 +45,75 @@ type stream struct {
 }
 
 func (s *Server) serve(w wire) error {
-	first, err := w.receive(true)
-	if err != nil {
-		return quietly(transportError(err))
-	}
 	ctx, end := context.WithCancelCause(w.Context())
 	defer end(nil)
 	st := &stream{
-		server: s, wire: w, client: newClient(ctx, first.node), id: strconv.FormatUint(s.streamIDs.Add(1), 36),
-		opened: time.Now(), end: end, inbox: inbox{wake: make(chan struct{}, 1)},
+		server: s, wire: w, client: client{peer: peerOf(ctx)}, id: strconv.FormatUint(s.streamIDs.Add(1), 36),
+		end: end, inbox: inbox{wake: make(chan struct{}, 1)},
 	}
-	st.log = s.log.With("proxy", fmt.Sprintf("%.256s", st.client.id), "peer", st.client.peer)
+	st.log = s.log.With("peer", st.client.peer)
+	remove, err := s.streams.add(st, st.client.address())
+	if err != nil {
+		return st.conclude(err)
+	}
+	defer remove()
+	if s.draining.Load() {
+		return errDraining()
+	}
+	first, err := st.firstRequest(ctx)
+	if err != nil {
+		return st.conclude(err)
+	}
+	st.client, st.opened = newClient(ctx, first.node), time.Now()
+	st.log = st.log.With("proxy", fmt.Sprintf("%.256s", st.client.id))
+	first.node = nil
 	go st.receive(first)
-	return st.conclude(st.run(ctx))
+	return st.conclude(st.run(ctx, len(first.held) == 0 && first.version == ""))
 }
 
-func (st *stream) run(ctx context.Context) error {
-	metrics := st.server.metrics
-	metrics.waiting.Inc()
-	admitted, err := st.admit(ctx)
-	metrics.waiting.Dec()
-	defer admitted.close()
-	if err != nil {
+func (st *stream) firstRequest(ctx context.Context) (request, error) {
+	arrived := make(chan request, 1)
+	go func() {
+		if r, err := st.wire.receive(true); err != nil {
+			st.end(transportError(err))
+		} else {
+			arrived <- r
+		}
+	}()
+	select {
+	case r := <-arrived:
+		return r, checkNode(r.node)
+	case <-ctx.Done():
+		return request{}, context.Cause(ctx)
+	case <-time.After(firstRequestTimeout):
+		return request{}, exhausted("a stream must send its first request within %s", firstRequestTimeout)
+	}
+}
+
+func (st *stream) run(ctx context.Context, holdsNothing bool) error {
+	server := st.server
+	server.metrics.waiting.Inc()
+	admitted, err := st.admitOrResume(ctx, holdsNothing)
+	server.metrics.waiting.Dec()
+	served := err == nil
+	if served {
+		err = st.serveAdmitted(ctx, admitted)
+	}
+	if code := codeOf(err); code == codes.PermissionDenied || code == codes.Unauthenticated {
+		server.stale.refused(st.client, served, err)
+	} else if served {
+		server.spares.keep(st.client, admitted)
 		return err
 	}
-	metrics.serving.Inc()
-	defer metrics.serving.Dec()
-	st.log.Debug("serving a stream", "identity", admitted.node.Identity())
+	admitted.close()
+	return err
+}
 
+func (st *stream) serveAdmitted(ctx context.Context, admitted *admission) error {
+	st.server.stale.served(st.client)
+	st.server.metrics.serving.Inc()
+	defer st.server.metrics.serving.Dec()
+	st.log.Debug("serving a stream", "identity", admitted.node.Identity())
 	st.setSource(admitted.source(st))
 	defer st.setSource(nil)
 	go st.push(ctx)
@@ -103,22 +142,28 @@ func (st *stream) conclude(err error) error {
 		st.log.Debug("a stream ended")
 		return nil
 	}
-	code := status.Code(err)
-	if _, denied := errors.AsType[*identity.DeniedError](err); denied {
-		code = codes.PermissionDenied
-	} else if errors.Is(err, identity.ErrUnknownToken) {
-		code = codes.Unauthenticated
-	} else if errors.Is(err, identity.ErrRightsChanged) {
-		code = codes.Unavailable
-	}
-	message := status.Convert(err).Message()
-	if code == codes.Unavailable {
-		st.log.Info("asking a proxy to reconnect", "cause", message)
-	} else {
+	code, message := codeOf(err), status.Convert(err).Message()
+	if code != codes.Unavailable {
 		st.server.metrics.refused.Inc()
+	}
+	if code == codes.Unavailable {
+		st.log.Debug("asking a proxy to reconnect", "cause", message)
+	} else if st.server.refusals.Allow() {
 		st.log.Warn("refusing a stream", "status", code.String(), "cause", message)
 	}
 	return status.Error(code, message)
+}
+
+func codeOf(err error) codes.Code {
+	switch {
+	case errors.As(err, new(*identity.DeniedError)):
+		return codes.PermissionDenied
+	case errors.Is(err, identity.ErrUnknownToken):
+		return codes.Unauthenticated
+	case errors.Is(err, identity.ErrRightsChanged):
+		return codes.Unavailable
+	}
+	return status.Code(err)
 }
 
 var errGone = errors.New("the client went away")
@@ -169,16 +214,19 @@ func (st *stream) apply(r request) error {
 	if r.rejected {
 		st.noteRejection(t, r)
 	}
+	if t == snapshot.Listener && r.nonce != "" {
+		st.rebind.answered(sub, r)
+	}
 	if r.nonce == sub.nonce {
 		sub.awaiting = false
 	}
 	changed := st.subscribe(t, r)
-	if len(sub.names) > maxNames || len(r.held) > maxNames {
-		return status.Errorf(codes.ResourceExhausted, "a stream may name at most %d resources of a type", maxNames)
+	if err := st.checkNames(sub, r); err != nil {
+		return err
 	}
 	st.namesChanged = st.namesChanged || changed
 	// Most requests are ACKs that nothing waits for.
-	if changed || !st.retryAt.IsZero() {
+	if changed || r.rejected || !st.retryAt.IsZero() {
 		st.inbox.poke()
 	}
 	return nil
@@ -208,7 +256,7 @@ func (st *stream) noteRejection(t snapshot.Type, r request) {
 			st.source.reject(culprit, reason)
 		}
 	}
-	if reason != st.lastRejection {
+	if reason != st.lastRejection && st.server.refusals.Allow() {
 		st.lastRejection = reason
 		st.log.Warn("a proxy rejected an update", "type", t.String(), "reason", reason)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/consul/api"
+	"github.com/prometheus/client_golang/prometheus"
 )
 
 // The reasons for which a Session is refused or ended.
@@ -54,6 +55,7 @@ type Options struct {
 	Logger       *slog.Logger
 	// SigningAddress is a server's gRPC port, with https:// for TLS. By default it is found in the catalog.
 	SigningAddress string
+	Metrics        prometheus.Registerer
 }
 
 // DefaultRecheck leaves room, within 90 s, for the 30 s that a client agent caches a token.
@@ -68,6 +70,7 @@ type Authority struct {
 	// Proxies without a leaf have signers of their own, so that renewals never keep them waiting.
 	firstSigners, renewalSigners chan struct{}
 	running                      sync.WaitGroup
+	issued                       prometheus.Counter
 
 	mu     sync.Mutex
 	tokens map[string]*token
@@ -82,12 +85,14 @@ func New(config *api.Config, catalog Catalog, options Options) (*Authority, erro
 		return nil, fmt.Errorf("cannot use the Consul settings: %w", err)
 	}
 	options.RecheckEvery = cmp.Or(options.RecheckEvery, DefaultRecheck)
-	return &Authority{
+	a := &Authority{
 		consul:  consul{config: config, client: client, slots: make(chan struct{}, checkers)},
 		catalog: catalog, options: options, log: cmp.Or(options.Logger, slog.Default()),
 		firstSigners: make(chan struct{}, firstSigners), renewalSigners: make(chan struct{}, renewalSigners),
 		tokens: map[string]*token{}, scopes: map[string]*scope{}, leaves: map[leafKey]*leaf{},
-	}, nil
+	}
+	a.registerMetrics(options.Metrics)
+	return a, nil
 }
 
 // Run passes the catalog's changes on to scopes and leaves until ctx ends.

@@ -45,8 +45,9 @@ type leaf struct {
 	// tried is closed after the first attempt, unless Consul refused it.
 	tried chan struct{}
 	stop  context.CancelFunc
-	// leases is guarded by Authority.mu.
-	leases map[*Lease]struct{}
+	// These are guarded by Authority.mu.
+	expires time.Time
+	leases  map[*Lease]struct{}
 }
 
 // Lease is a session's hold on a leaf. It ends with the session.
@@ -102,9 +103,13 @@ func (s *Session) Release(lease *Lease) {
 }
 
 func (s *Session) lease(key leafKey, required bool, notify func()) *Lease {
+	s.authority.mu.Lock()
+	defer s.authority.mu.Unlock()
+	return s.leaseLocked(key, required, notify)
+}
+
+func (s *Session) leaseLocked(key leafKey, required bool, notify func()) *Lease {
 	a := s.authority
-	a.mu.Lock()
-	defer a.mu.Unlock()
 	l := a.leaves[key]
 	if l == nil {
 		l = &leaf{wake: make(chan struct{}, 1), tried: make(chan struct{}), leases: map[*Lease]struct{}{}}
@@ -215,8 +220,10 @@ func (a *Authority) install(l *leaf, issued mesh.Leaf, last []*x509.Certificate)
 		return last, errors.New("its answer holds no certificate")
 	}
 	l.current.Store(&issued)
+	a.issued.Inc()
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	l.expires = chain[0].NotAfter
 	for lease := range l.leases {
 		lease.notify()
 	}

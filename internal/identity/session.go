@@ -40,17 +40,17 @@ type Session struct {
 	token     *token
 	end       func(error)
 
-	// leases is guarded by Authority.mu.
-	leases []*Lease
+	// These are guarded by Authority.mu.
+	refused bool
+	leases  []*Lease
 }
 
 // Open checks a token, waiting while Consul is away. End is called, perhaps more than once, when the token stops being
 // good enough; it must not block.
 func (a *Authority) Open(ctx context.Context, secret string, end func(error)) (*Session, error) {
-	// With an empty token Consul would use ours, or the agent's default.
-	secret = cmp.Or(strings.TrimSpace(secret), "anonymous")
-	if !httpguts.ValidHeaderFieldValue(secret) {
-		return nil, ErrUnknownToken
+	secret, err := cleanSecret(secret)
+	if err != nil {
+		return nil, err
 	}
 	described, fresh := a.recentDescription(secret)
 	if !fresh {
@@ -70,6 +70,35 @@ func (a *Authority) Open(ctx context.Context, secret string, end func(error)) (*
 		s.Close()
 		return nil, context.Cause(ctx)
 	}
+}
+
+func cleanSecret(secret string) (string, error) {
+	// With an empty token Consul would use ours, or the agent's default.
+	if secret = cmp.Or(strings.TrimSpace(secret), "anonymous"); !httpguts.ValidHeaderFieldValue(secret) {
+		return "", ErrUnknownToken
+	}
+	return secret, nil
+}
+
+// Resume returns a new session with the token and identity of s, without asking Consul, and the lease of that identity
+// if it has one. It returns nil if s has been closed or refused.
+func (s *Session) Resume(end func(error), notify func()) (resumed *Session, lease *Lease) {
+	s.authority.mu.Lock()
+	defer s.authority.mu.Unlock()
+	if _, open := s.token.sessions[s]; !open || s.refused {
+		return nil, nil
+	}
+	resumed = &Session{authority: s.authority, token: s.token, end: end}
+	s.token.sessions[resumed] = struct{}{}
+	if i := slices.IndexFunc(s.leases, func(l *Lease) bool { return l.required }); i >= 0 {
+		lease = resumed.leaseLocked(s.leases[i].key, true, notify)
+	}
+	return resumed, lease
+}
+
+func (s *Session) refuse(cause error) {
+	s.refused = true
+	s.end(cause)
 }
 
 // persist retries for as long as Consul gives no answer, and for tokenPatience when it does not know the token.
@@ -131,7 +160,7 @@ func (a *Authority) endToken(t *token, cause error) {
 		delete(a.tokens, t.secret)
 	}
 	for s := range t.sessions {
-		s.end(cause)
+		s.refuse(cause)
 	}
 }
 
@@ -263,7 +292,7 @@ func (a *Authority) refuse(t *token, service string, err error) bool {
 		delete(t.writableAt, service)
 		for s := range t.sessions {
 			if slices.Contains(s.services(), service) {
-				s.end(err)
+				s.refuse(err)
 			}
 		}
 	}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"google.golang.org/grpc"
+
+	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/internal/admin"
+	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/snapshot"
+)
+
+// stages are the parts of the server, in the order in which data flows.
+type stages struct {
+	mirror    *catalog.Mirror
+	cache     *snapshot.Cache
+	authority *identity.Authority
+	ads       *ads.Server
+	metrics   *prometheus.Registry
+}
+
+func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err error) {
+	config, err := f.consul.config()
+	if err != nil {
+		return s, err
+	}
+	options, err := f.mirrorOptions()
+	if err != nil {
+		return s, err
+	}
+	if file := f.consul.tokenFile; file != "" {
+		if options.Token, err = reloading(log, "token for Consul", func() (string, error) { return readToken("", file) }); err != nil {
+			return s, err
+		}
+	}
+	s.metrics = prometheus.NewRegistry()
+	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	options.Logger, options.Metrics, options.RequireACLs = log, s.metrics, requireACLs
+
+	store := catalog.NewStore()
+	if s.mirror, err = catalog.NewMirror(config, store, options); err != nil {
+		return s, err
+	}
+	s.cache = snapshot.New(store, snapshot.Options{Logger: log, Metrics: s.metrics})
+	s.authority, err = identity.New(config, store, identity.Options{
+		RecheckEvery: f.recheck, SigningAddress: f.signingAddress, Logger: log, Metrics: s.metrics,
+	})
+	s.ads = ads.NewServer(s.cache, s.authority, ads.Options{StaleAfter: f.staleAfter, Limits: f.limits, Logger: log, Metrics: s.metrics})
+	return s, err
+}
+
+func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
+	ports, err := openPorts(ctx, trimmed(f.listen), f.insecure)
+	for _, port := range ports {
+		defer port.Close()
+	}
+	if err != nil {
+		return err
+	}
+	var secure *tls.Config
+	if slices.ContainsFunc(ports, func(p xdsPort) bool { return p.secure }) {
+		if secure, err = f.tls.config(log); err != nil {
+			return err
+		}
+	} else if f.tls != (tlsFlags{}) {
+		return errors.New("no listener uses the --tls-* files; write one as --listen tls://HOST:PORT")
+	}
+	s, err := newStages(f, !f.insecure && slices.ContainsFunc(ports, xdsPort.remote), log)
+	if err != nil {
+		return err
+	}
+	adminPort, err := listen(ctx, "admin", f.admin)
+	if err != nil {
+		return err
+	}
+	log.Info("listening", "xds", strings.Join(trimmed(f.listen), ","), "admin", adminPort.Addr().String())
+
+	// The stages outlive ctx, so that streams stay current while they drain.
+	working, fail := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer fail(nil)
+	var running sync.WaitGroup
+	web := &http.Server{Handler: admin.Handler(s.ads, s.metrics, s.authority.MayOperate), ReadHeaderTimeout: 10 * time.Second}
+	running.Go(func() { fail(web.Serve(adminPort)) })
+	servers := map[bool]*grpc.Server{false: s.ads.GRPC(grpc.Creds(ads.Credentials(nil, log)))}
+	if secure != nil {
+		servers[true] = s.ads.GRPC(grpc.Creds(ads.Credentials(secure, log)))
+	}
+	for _, port := range ports {
+		running.Go(func() { fail(servers[port.secure].Serve(port.Listener)) })
+	}
+	running.Go(func() { fail(s.mirror.Run(working)) })
+	running.Go(func() { s.reviewToken(working, log) })
+	for _, run := range []func(context.Context){s.cache.Run, s.authority.Run, s.ads.Run} {
+		running.Go(func() { run(working) })
+	}
+
+	select {
+	case <-working.Done():
+		err = context.Cause(working)
+	case <-ctx.Done():
+		log.Info("shutting down")
+		s.ads.Drain(f.drain)
+	}
+	fail(nil)
+	for _, server := range servers {
+		server.Stop()
+	}
+	err = errors.Join(err, web.Close())
+	running.Wait()
+	s.authority.Wait()
+	return err
+}
+
+func (s stages) reviewToken(ctx context.Context, log *slog.Logger) {
+	select {
+	case <-ctx.Done():
+		return
+	case <-s.cache.Synced():
+	}
+	// If Consul does not answer, the mirror says so.
+	if missing, _ := s.authority.MissingPolicy(ctx); missing != "" {
+		log.Warn("the token for Consul cannot read everything, so some services will seem to have no instances", "missing_policy", missing)
+	}
+}

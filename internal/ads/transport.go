@@ -1,0 +1,75 @@
+package ads
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// tlsHandshake is the first byte that a TLS client sends.
+const tlsHandshake = 0x16
+
+// Credentials returns a listener's transport, plain if config is nil. Envoy does not say why a connection to its
+// control plane fails, so the server does.
+func Credentials(config *tls.Config, log *slog.Logger) credentials.TransportCredentials {
+	t := transport{TransportCredentials: insecure.NewCredentials(), log: log, sometimes: &rate.Sometimes{Interval: time.Minute}}
+	if t.secure = config != nil; t.secure {
+		t.TransportCredentials = credentials.NewTLS(config)
+	}
+	return t
+}
+
+type transport struct {
+	credentials.TransportCredentials
+	secure    bool
+	log       *slog.Logger
+	sometimes *rate.Sometimes
+}
+
+func (t transport) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	var first [1]byte
+	if _, err := io.ReadFull(conn, first[:]); err != nil {
+		// A port check connects and leaves.
+		return nil, nil, err
+	}
+	fail := func(err error, fix string) (net.Conn, credentials.AuthInfo, error) {
+		t.sometimes.Do(func() {
+			t.log.Warn("refusing a connection", "peer", conn.RemoteAddr().String(), "listener", conn.LocalAddr().String(), "cause", err, "fix", fix)
+		})
+		return nil, nil, err
+	}
+	switch speaksTLS := first[0] == tlsHandshake; {
+	case speaksTLS && !t.secure:
+		return fail(errors.New("the client speaks TLS and this port does not"), "add --listen tls://HOST:PORT, or take the CA out of the client's bootstrap")
+	case !speaksTLS && t.secure:
+		return fail(errors.New("this port speaks TLS and the client does not"),
+			"give the client the CA: xds bootstrap --ca-file, consul connect envoy -grpc-addr https://HOST:PORT -grpc-ca-file, or Nomad's grpc_ca_file")
+	}
+	secured, info, err := t.TransportCredentials.ServerHandshake(&peeked{conn, first[:]})
+	if err != nil {
+		return fail(err, "check that the client trusts --tls-cert, and has a certificate from --tls-client-ca if that is set")
+	}
+	return secured, info, nil
+}
+
+// peeked gives back what was read ahead.
+type peeked struct {
+	net.Conn
+	ahead []byte
+}
+
+func (p *peeked) Read(into []byte) (int, error) {
+	if len(p.ahead) == 0 {
+		return p.Conn.Read(into)
+	}
+	n := copy(into, p.ahead)
+	p.ahead = p.ahead[n:]
+	return n, nil
+}
