@@ -25,10 +25,15 @@ func (s *Store) setInstances(name string, list []*api.ServiceEntry) (stale []str
 		} else {
 			put(txn, tableInstances, name, next)
 		}
+		ips := slices.Clone(old.VirtualIPs)
 		for _, service := range sortedSet(slices.Concat([]string{name}, old.Destinations, next.Destinations)) {
 			summarise(txn, service)
+			// A late answer for one name may have displaced the address that the service's other names show.
+			for _, provider := range all[instancesRow](txn, tableInstances, byDestination, service) {
+				ips = append(ips, provider.VirtualIPs...)
+			}
 		}
-		for _, ip := range sortedSet(slices.Concat(old.VirtualIPs, next.VirtualIPs)) {
+		for _, ip := range sortedSet(ips) {
 			settleVirtualIP(txn, ip)
 		}
 	})

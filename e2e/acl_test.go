@@ -73,6 +73,10 @@ func TestATokenMayComeLateAndItsDeletionEndsTheStream(t *testing.T) {
 	_, err = m.Client.ACL().TokenDelete(token.AccessorID, nil)
 	h.Check(t, err)
 	envoy.AwaitOutput(t, "closed", "ACL not found")
+	m.XDS.AwaitProblem("stale", id, "until its certificate expires")
+	envoy.Kill()
+	m.Bootstrapped("--proxy-id", id, "--token", m.ServiceToken("db")).AwaitReady()
+	awaitMetric(t, m.XDS, "xds_problems", 0)
 }
 
 func TestAnIDOnSeveralNodesNeedsANodeName(t *testing.T) {

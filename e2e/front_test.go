@@ -29,6 +29,8 @@ type front struct {
 	newer sync.Map
 	// remote counts the open requests about other datacenters.
 	remote atomic.Int64
+	// status, if set, is the answer to every new request.
+	status atomic.Int32
 }
 
 func newFront(t *testing.T, consul *h.Consul) *front {
@@ -37,6 +39,10 @@ func newFront(t *testing.T, consul *h.Consul) *front {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: consul.HTTP})
 	proxy.ModifyResponse, proxy.ErrorLog = f.amend, log.New(io.Discard, "", 0)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if status := f.status.Load(); status != 0 {
+			http.Error(w, "a fault", int(status))
+			return
+		}
 		if r.URL.Query().Has("dc") {
 			f.remote.Add(1)
 			defer f.remote.Add(-1)

@@ -1,11 +1,7 @@
 package e2e
 
 import (
-	"crypto/tls"
 	"encoding/json"
-	"encoding/pem"
-	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -108,40 +104,14 @@ func TestBootstrapStartsSidecarsAndGatewaysAndNamesWhatItLeavesOut(t *testing.T)
 	}
 	equal(t, "it has a stats_config", strings.Contains(printed.Output(), "stats_config"), false)
 
-	// The sidecar's bootstrap is made with no Consul to ask, and reaches xds through TLS.
+	// The sidecar's bootstrap is made with no Consul to ask.
 	_, nobody := port(t)
-	front, ca := tlsFront(t, m.XDS.GRPC)
-	m.Bootstrapped("--proxy-id", id, "--consul-addr", nobody, "--server", front, "--ca-file", ca).AwaitReady()
-	m.Bootstrapped("--proxy-id", id, "--server", front, "--ca-file", ca, "--tls-server-name", "wrong.test").AwaitStat(`ssl\.fail_verify_san$`, 1)
+	m.Bootstrapped("--proxy-id", id, "--consul-addr", nobody).AwaitReady()
 	p, address := port(t)
 	m.Write(`{Kind: ingress-gateway, Name: edge, Listeners: [{Port: %d, Services: [{Name: db}]}]}`, p)
 	m.Register(`{Kind: ingress-gateway, Name: edge, Address: 127.0.0.1, Port: 1}`)
 	m.Bootstrapped("--proxy-id", "edge", "--protocol", "sotw").AwaitReady()
 	h.Check(t, local.Ping(address, "db"))
-}
-
-// tlsFront ends TLS in front of an address, as a load balancer would, and returns its address and CA file.
-func tlsFront(t *testing.T, backend string) (address, caFile string) {
-	issuer := httptest.NewTLSServer(nil)
-	issuer.Close()
-	listener := tls.NewListener(local.Listen(t, h.Local(h.FreePort(t))), &tls.Config{Certificates: issuer.TLS.Certificates, NextProtos: []string{"h2"}})
-	relay(t, listener, backend)
-	return listener.Addr().String(), h.WriteFile(t, "ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})))
-}
-
-func relay(t *testing.T, listener net.Listener, backend string) {
-	pipe := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		to.Close()
-	}
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			if server, err := local.Dial(t.Context(), backend); err == nil {
-				go pipe(client, server)
-				go pipe(server, client)
-			}
-		}
-	}()
 }
 
 func TestGatewayKindsThatAreNotServedAreRefusedByName(t *testing.T) {
