@@ -1,6 +1,9 @@
 package e2e
 
 import (
+	"fmt"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -88,4 +91,35 @@ func TestADeregisteredSidecarStillGetsADeny(t *testing.T) {
 	m.Intend("db", "web deny")
 	h.Eventually(t, "the deny", func() error { return closed(pingAs(h.Local(db.Port), "db", web)) })
 	h.Check(t, pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "cron")))
+}
+
+// The filter that closes a denied caller's connections reads metadata that each change replaces, on another thread.
+func TestIntentionsChangeWhileConnectionsAreBusy(t *testing.T) {
+	m := start(t, h.ConsulOptions{ACL: true})
+	m.Intend("db", "web allow")
+	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	web := leafOf(t, m.Consul, "web")
+	const changes, mostPings = 300, 2_000_000
+	var stop atomic.Bool
+	var busy sync.WaitGroup
+	defer busy.Wait()
+	defer stop.Store(true)
+	for range 8 {
+		conn, _, err := dialMesh(h.Local(db.Port), web)
+		h.Check(t, err)
+		busy.Go(func() {
+			defer conn.Close()
+			for n := 0; n < mostPings && !stop.Load(); n++ {
+				if err := conn.Ping("db"); err != nil && !stop.Swap(true) {
+					t.Errorf("a busy connection failed: %v", err)
+				}
+			}
+		})
+	}
+	for n := 0; n < changes && !stop.Load(); n++ {
+		m.Intend("db", "web allow", fmt.Sprintf("other-%d allow", n))
+	}
+	if !stop.Load() {
+		db.AwaitAdmin("/config_dump?resource=ecds_filters", fmt.Sprint("/svc/other-", changes-1), true)
+	}
 }

@@ -82,13 +82,13 @@ func adsConfig(b mesh.Bootstrap) *corev3.ApiConfigSource {
 // server takes its certificates from files: a static cluster with secrets over ADS crashes Envoy at start.
 func server(b mesh.Bootstrap) *clusterv3.Cluster {
 	cluster := &clusterv3.Cluster{
-		Name: serverCluster, LoadAssignment: singleEndpoint(serverCluster, hostAddress(b.ServerHost, b.ServerPort), nil),
+		Name: serverCluster, LoadAssignment: singleEndpoint(serverCluster, hostAddress(b.ServerHost, b.ServerPort)),
 		TypedExtensionProtocolOptions: http2Options(&corev3.Http2ProtocolOptions{ConnectionKeepalive: &corev3.KeepaliveSettings{
 			Interval: durationpb.New(30 * time.Second), Timeout: durationpb.New(10 * time.Second),
 		}}),
 	}
 	if b.ServerPath != "" {
-		cluster.LoadAssignment = singleEndpoint(serverCluster, address(mesh.Address{Path: b.ServerPath}), nil)
+		cluster.LoadAssignment = singleEndpoint(serverCluster, address(mesh.Address{Path: b.ServerPath}))
 	} else if _, err := netip.ParseAddr(b.ServerHost); err != nil {
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STRICT_DNS}
 		cluster.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED

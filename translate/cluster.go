@@ -29,7 +29,7 @@ func (t translator) clusters(c mesh.Cluster) []proto.Message {
 		cluster.LbPolicy = clusterv3.Cluster_CLUSTER_PROVIDED
 	case c.Static != nil:
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STATIC}
-		cluster.LoadAssignment = singleEndpoint(c.Name, address(*c.Static), nil)
+		cluster.LoadAssignment = singleEndpoint(c.Name, address(*c.Static))
 	default:
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS}
 		cluster.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: t.source()}
@@ -83,10 +83,10 @@ func http2Options(options *corev3.Http2ProtocolOptions) map[string]*anypb.Any {
 	})}
 }
 
-func singleEndpoint(cluster string, at *corev3.Address, metadata *corev3.Metadata) *endpointv3.ClusterLoadAssignment {
+func singleEndpoint(cluster string, at *corev3.Address) *endpointv3.ClusterLoadAssignment {
 	return &endpointv3.ClusterLoadAssignment{ClusterName: cluster, Endpoints: []*endpointv3.LocalityLbEndpoints{{
 		LbEndpoints: []*endpointv3.LbEndpoint{{
-			HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: at}}, Metadata: metadata,
+			HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: at}},
 		}},
 	}}}
 }

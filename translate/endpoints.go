@@ -16,20 +16,16 @@ const failoverWhenNone = 1_000_000
 // Endpoints returns the EDS resource of a cluster.
 func Endpoints(e mesh.Endpoints) *endpointv3.ClusterLoadAssignment {
 	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: e.Name}
-	var revoke *corev3.Metadata
-	if e.Revoke != nil {
-		revoke = &corev3.Metadata{FilterMetadata: revocationMetadata(*e.Revoke)}
-	}
 	for level, endpoints := range e.Levels {
 		group := &endpointv3.LocalityLbEndpoints{Priority: uint32(level), LbEndpoints: make([]*endpointv3.LbEndpoint, len(endpoints))}
 		for i, endpoint := range endpoints {
 			group.LbEndpoints[i] = lbEndpoint(endpoint, level)
-			if revoke != nil {
-				// A terminating gateway's endpoints have no other metadata.
-				group.LbEndpoints[i].Metadata = revoke
-			}
 		}
 		assignment.Endpoints = append(assignment.Endpoints, group)
+	}
+	if e.Revoke != nil {
+		// These are a terminating gateway's endpoints: one level, and no other metadata.
+		addRevocation(assignment, *e.Revoke)
 	}
 	if len(e.Levels) > 1 {
 		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{OverprovisioningFactor: wrapperspb.UInt32(failoverWhenNone)}

@@ -1,7 +1,11 @@
 package translate
 
 import (
+	"fmt"
+
+	"github.com/cespare/xxhash/v2"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
@@ -42,6 +46,24 @@ func connectionRules(name string, access mesh.Access) *corev3.TypedExtensionConf
 }
 
 const revocationKey = "xds"
+
+// addRevocation puts on a cluster's endpoints what the revocation filter reads.
+//
+// That filter holds no reference to the metadata while it reads, so replacing it under a busy connection crashes Envoy.
+// Hence one more endpoint, never dialled, with equal metadata and an address that changes with it. Envoy keeps one copy
+// of equal metadata, and frees an endpoint that was removed only after each worker has left its current event.
+func addRevocation(assignment *endpointv3.ClusterLoadAssignment, access mesh.Access) {
+	metadata := &corev3.Metadata{FilterMetadata: revocationMetadata(access)}
+	keeper := address(mesh.Address{Path: fmt.Sprintf("/xds/keeps-intentions/%x", xxhash.Sum64(pack(metadata).GetValue()))})
+	group := assignment.GetEndpoints()[0]
+	group.LbEndpoints = append(group.LbEndpoints, &endpointv3.LbEndpoint{
+		HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: keeper}},
+		HealthStatus:   corev3.HealthStatus_UNHEALTHY,
+	})
+	for _, endpoint := range group.GetLbEndpoints() {
+		endpoint.Metadata = metadata
+	}
+}
 
 // revocationMetadata is what revoked reads: the default, and the local IDs of the callers that differ from it.
 func revocationMetadata(access mesh.Access) map[string]*structpb.Struct {

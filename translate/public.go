@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"slices"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -79,7 +78,8 @@ func (t translator) inbound(in inboundInput) []proto.Message {
 	access := in.Inbound.Access
 	app := &endpointv3.ClusterLoadAssignment{ClusterName: mesh.AppCluster}
 	if in.Inbound.App != nil {
-		app = singleEndpoint(mesh.AppCluster, address(*in.Inbound.App), &corev3.Metadata{FilterMetadata: revocationMetadata(access)})
+		app = singleEndpoint(mesh.AppCluster, address(*in.Inbound.App))
+		addRevocation(app, access)
 	}
 	resources := []proto.Message{connectionRules(publicIntentions, access), app, guardedRoutes(mesh.PublicRoutes, access, in.Inbound.Route)}
 	for _, table := range customPublicRoutes(in.Override) {
