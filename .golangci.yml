@@ -95,6 +95,13 @@ linters:
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
+        loadtest:
+          list-mode: lax
+          files: ["${base-path}/internal/loadtest/**", "!$test"]
+          allow:
+            - github.com/xds/xds/internal/load
+          deny:
+            - pkg: github.com/xds/xds
         e2e:
           list-mode: lax
           files: ["${base-path}/e2e/**"]

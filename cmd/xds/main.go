@@ -36,6 +36,6 @@ func newRootCommand() *cobra.Command {
 			return applyEnvironment(cmd.Flags(), os.LookupEnv)
 		},
 	}
-	root.AddCommand(newServeCommand(), newBootstrapCommand())
+	root.AddCommand(newServeCommand(), newBootstrapCommand(), newLoadtestCommand())
 	return root
 }

@@ -1,0 +1,72 @@
+package loadtest
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"text/tabwriter"
+	"time"
+)
+
+// Report is the result of a run.
+type Report struct {
+	Proxies int `json:"proxies"`
+	Changes int `json:"changes"`
+	// FirstConfig runs from the start of all connections until a proxy holds everything.
+	FirstConfig Spread `json:"first_config_ms"`
+	// MedianChange and WorstChange run from the start of the write to Consul. Each figure is the median, or the
+	// largest, over the changes.
+	MedianChange Spread `json:"median_change_ms"`
+	WorstChange  Spread `json:"worst_change_ms"`
+}
+
+// Spread says, in milliseconds, when something reached the first, the median, the 99th-percentile and the last proxy.
+type Spread struct {
+	First  float64 `json:"first"`
+	Median float64 `json:"median"`
+	P99    float64 `json:"p99"`
+	Last   float64 `json:"last"`
+}
+
+// rank returns the smallest value that a share of the values do not exceed.
+func rank[T time.Duration | float64](values []T, share float64) T {
+	if len(values) == 0 {
+		return 0
+	}
+	slices.Sort(values)
+	return values[max(int(math.Ceil(share*float64(len(values))))-1, 0)]
+}
+
+func spread(events []*arrivals, amongEvents float64) Spread {
+	at := func(amongProxies float64) float64 {
+		times := make([]float64, len(events))
+		for i, event := range events {
+			times[i] = float64(rank(event.times, amongProxies).Microseconds()) / 1000
+		}
+		return rank(times, amongEvents)
+	}
+	return Spread{First: at(0), Median: at(0.5), P99: at(0.99), Last: at(1)}
+}
+
+func (r *run) report() Report {
+	return Report{
+		Proxies: r.Proxies, Changes: r.Changes,
+		FirstConfig: spread([]*arrivals{r.first}, 1), MedianChange: spread(r.changes, 0.5), WorstChange: spread(r.changes, 1),
+	}
+}
+
+// WriteTable writes the report for people.
+func (r Report) WriteTable(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	row := func(name string, s Spread) {
+		fmt.Fprintf(table, "%s\t%.1f\t%.1f\t%.1f\t%.1f\n", name, s.First, s.Median, s.P99, s.Last)
+	}
+	fmt.Fprintf(table, "ms until it reaches, of %d proxies\tfirst\tmedian\t99th\tlast\n", r.Proxies)
+	row("the first configuration", r.FirstConfig)
+	if r.Changes > 0 {
+		row(fmt.Sprintf("a change, median of %d", r.Changes), r.MedianChange)
+		row(fmt.Sprintf("a change, worst of %d", r.Changes), r.WorstChange)
+	}
+	return table.Flush()
+}
