@@ -12,7 +12,7 @@ WITH_PROGRAMS := PATH="$$PATH:$(dir $(CONSUL)):$(dir $(ENVOY))"
 # Prints a dot for every 20 packages, and passes on anything that is not a package's name.
 PROGRESS := 2>&1 | awk '/^go: downloading|^[^ ]+$$/ { if (++n % 20 == 0) { printf "."; fflush() }; next } { print } END { print "" }'
 
-.PHONY: build demo test lint programs
+.PHONY: build demo test soak lint programs
 
 build:
 	@echo "Building xds"
@@ -25,6 +25,11 @@ demo: programs build
 # One test: make test PKG=./e2e ARGS='-run TestIngress -v'
 test: programs
 	$(WITH_PROGRAMS) go test -race -timeout 20m $(or $(PKG),./...) $(ARGS)
+
+# make soak SOAK=1h SEED=7. It has no race detector, which would distort the memory figures.
+SOAK ?= 2m
+soak: programs
+	$(WITH_PROGRAMS) go test ./e2e -run '^TestSoak$$' -count 1 -timeout 0 -v -soak.for $(SOAK) -soak.seed $(or $(SEED),$$RANDOM)
 
 lint: $(LINT)
 	go vet ./...

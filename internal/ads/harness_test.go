@@ -56,6 +56,7 @@ type world struct {
 	ctx     context.Context
 	delta   bool
 	address string
+	server  *Server
 	store   *catalog.Store
 	cache   *snapshot.Cache
 	consul  *consultest.Consul
@@ -65,6 +66,7 @@ type world struct {
 type settings struct {
 	ackTimeout, recheck time.Duration
 	unsynced            bool
+	limits              Limits
 }
 
 func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
@@ -93,7 +95,8 @@ func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
 	authority, err := identity.New(config, w.store, identity.Options{RecheckEvery: s.recheck, Logger: log})
 	check(t, err)
 	w.cache = snapshot.New(w.store, snapshot.Options{Logger: log})
-	server := NewServer(w.cache, authority, Options{AckTimeout: s.ackTimeout, Logger: log, Metrics: w.metrics}).GRPC()
+	w.server = NewServer(w.cache, authority, Options{AckTimeout: s.ackTimeout, Limits: s.limits, Logger: log, Metrics: w.metrics})
+	server := w.server.GRPC()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	check(t, err)
 	w.address = listener.Addr().String()
@@ -242,13 +245,13 @@ func (w *world) proxy(changes ...func(*load.Config)) *load.Proxy {
 	return p
 }
 
-// metric returns the value of a counter or gauge with one label.
+// metric returns the value of a counter or gauge with one label, or with none if that is empty.
 func (w *world) metric(name, label string) float64 {
 	families, err := w.metrics.Gather()
 	check(w.t, err)
 	for _, family := range families {
 		for _, m := range family.GetMetric() {
-			if family.GetName() == name && m.GetLabel()[0].GetValue() == label {
+			if family.GetName() == name && (label == "" || m.GetLabel()[0].GetValue() == label) {
 				return m.GetGauge().GetValue() + m.GetCounter().GetValue()
 			}
 		}

@@ -75,7 +75,7 @@ func (st *stream) firstRequest(ctx context.Context) (request, error) {
 	arrived := make(chan request, 1)
 	go func() {
 		if r, err := st.wire.receive(true); err != nil {
-			st.end(transportError(err))
+			st.receiveFailed(err)
 		} else {
 			arrived <- r
 		}
@@ -185,14 +185,24 @@ func transportError(err error) error {
 func (st *stream) receive(r request) {
 	for {
 		err := st.apply(r)
-		if err == nil {
-			r, err = st.wire.receive(false)
-		}
 		if err != nil {
-			st.end(transportError(err))
+			st.end(err)
+			return
+		}
+		if r, err = st.wire.receive(false); err != nil {
+			st.receiveFailed(err)
 			return
 		}
 	}
+}
+
+// receiveFailed reports a message that is too large or no request. gRPC has sent the status and cancelled the stream
+// by then, so the handler sees only a client that went away.
+func (st *stream) receiveFailed(err error) {
+	if err = quietly(transportError(err)); err != nil {
+		_ = st.conclude(err)
+	}
+	st.end(errGone)
 }
 
 func (st *stream) apply(r request) error {

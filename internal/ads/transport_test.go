@@ -3,7 +3,7 @@ package ads
 import (
 	"fmt"
 	"net"
-	"strings"
+	"slices"
 	"testing"
 	"time"
 
@@ -62,9 +62,15 @@ func TestBadClients(t *testing.T) {
 func TestTransport(t *testing.T) {
 	t.Parallel()
 	on(t, true, "a reconnect may be larger than gRPC's default limit", func(_ *testing.T, w *world) {
+		held, want := map[string]string{}, slices.Clone(webClusters)
+		for _, name := range manyNames(5<<20/maxNameBytes, maxNameBytes) {
+			held[name], want = "v", append(want, "-"+name)
+		}
 		s := w.open()
-		s.send(load.Request{Type: load.Cluster, Held: map[string]string{apiCluster: strings.Repeat("v", 5<<20)}})
-		s.expect(load.Cluster, webClusters...)
+		// With no listeners to wait for, the removals come in the same response.
+		s.fetchAll(load.Listener, publicListener, listenerOf("api"), listenerOf("db"))
+		s.send(load.Request{Type: load.Cluster, Held: held})
+		s.expect(load.Cluster, want...)
 	})
 	// gRPC's clients cannot ping this often, and its default policy hangs up at the third ping that comes too soon.
 	on(t, true, "frequent pings are tolerated", func(t *testing.T, w *world) {
