@@ -104,7 +104,7 @@ linters:
             - pkg: github.com/xds/xds
         e2e:
           list-mode: lax
-          files: ["${base-path}/e2e/**"]
+          files: ["${base-path}/e2e/**", "!${base-path}/e2e/bench/**"]
           allow:
             - github.com/xds/xds/e2e/harness
             - github.com/xds/xds/internal/load

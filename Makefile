@@ -12,7 +12,7 @@ WITH_PROGRAMS := PATH="$$PATH:$(dir $(CONSUL)):$(dir $(ENVOY))"
 # Prints a dot for every 20 packages, and passes on anything that is not a package's name.
 PROGRESS := 2>&1 | awk '/^go: downloading|^[^ ]+$$/ { if (++n % 20 == 0) { printf "."; fflush() }; next } { print } END { print "" }'
 
-.PHONY: build demo test soak lint programs
+.PHONY: build demo test soak bench lint programs
 
 build:
 	@echo "Building xds"
@@ -30,6 +30,11 @@ test: programs
 SOAK ?= 2m
 soak: programs
 	$(WITH_PROGRAMS) go test ./e2e -run '^TestSoak$$' -count 1 -timeout 0 -v -soak.for $(SOAK) -soak.seed $(or $(SEED),$$RANDOM)
+
+# make bench ONLY=churn,idle runs some parts, and leaves the docs alone.
+bench: programs build
+	@go build -o bin/ ./e2e/bench ./e2e/bench/baseline
+	@$(WITH_PROGRAMS) bin/bench -only '$(ONLY)' $(ARGS)
 
 lint: $(LINT)
 	go vet ./...

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -69,7 +70,16 @@ func (m *Mirror) describeCluster(ctx context.Context) (Cluster, error) {
 		}
 	}
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
-	return Cluster{Datacenter: servers[0].Node.Datacenter, DefaultAllow: allow}, err
+	return Cluster{Datacenter: servers[0].Node.Datacenter, DefaultAllow: allow, ChainIPs: mayRun(servers, 16)}, err
+}
+
+// mayRun reports whether any server may be of Consul 1.minor or later.
+func mayRun(servers []*api.ServiceEntry, minor int) bool {
+	return slices.ContainsFunc(servers, func(server *api.ServiceEntry) bool {
+		var version [2]int
+		_, err := fmt.Sscanf(server.Service.Meta["version"], "%d.%d", &version[0], &version[1])
+		return err != nil || version[0] > 1 || version[1] >= minor
+	})
 }
 
 func (m *Mirror) missingRights(ctx context.Context) error {

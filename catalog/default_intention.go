@@ -3,19 +3,20 @@ package catalog
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"net/http"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
 )
 
-// pollDefaultIntention follows the default intention, which changes with a restart of Consul and wakes no query.
-func (m *Mirror) pollDefaultIntention(ctx context.Context, cluster Cluster) {
-	for m.options.DefaultAllow == nil && sleep(ctx, policyWait) {
+// pollCluster follows the default intention and the version, which change with a restart of Consul and wake no query.
+func (m *Mirror) pollCluster(ctx context.Context, cluster Cluster) {
+	for sleep(ctx, policyWait) {
 		// The watches report an outage. Here the last confirmed value stays.
 		if current, err := m.describeCluster(ctx); err == nil && current != cluster {
-			m.log.Info("the default intention changed", "default_allow", current.DefaultAllow)
+			if current.DefaultAllow != cluster.DefaultAllow {
+				m.log.Info("the default intention changed", "default_allow", current.DefaultAllow)
+			}
 			cluster = current
 			m.store.SetCluster(cluster)
 		}
@@ -28,7 +29,8 @@ func (m *Mirror) defaultIntention(ctx context.Context, servers []*api.ServiceEnt
 		return *m.options.DefaultAllow, nil
 	}
 	options := (&api.QueryOptions{}).WithContext(ctx)
-	if slices.ContainsFunc(servers, hasIntentionPolicy) {
+	// Consul 1.18 added default_intention_policy.
+	if mayRun(servers, 18) {
 		var self struct {
 			DebugConfig struct{ DefaultIntentionPolicy string }
 		}
@@ -45,13 +47,6 @@ func (m *Mirror) defaultIntention(ctx context.Context, servers []*api.ServiceEnt
 	// A client agent whose own config lacks the ACL policy reports "allow" whatever the servers do, so ask them.
 	allow, err = m.serversAllow(options)
 	return allow, unconfirmed(err, "give the token the policy: "+readPolicy)
-}
-
-// hasIntentionPolicy reports whether a server may be Consul 1.18 or later, which has default_intention_policy.
-func hasIntentionPolicy(server *api.ServiceEntry) bool {
-	var major, minor int
-	_, err := fmt.Sscanf(server.Service.Meta["version"], "%d.%d", &major, &minor)
-	return err != nil || major > 1 || minor >= 18
 }
 
 func (m *Mirror) serversAllow(options *api.QueryOptions) (bool, error) {

@@ -33,6 +33,7 @@ const (
 	topicQuery
 	topicQueryTarget
 	topicAgent
+	topicChainIP
 )
 
 // everyName returns the key that changes whenever a key of the same topic and scope does.

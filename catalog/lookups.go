@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/mesh"
 )
 
 const (
@@ -93,6 +95,8 @@ func (m *Mirror) startLookup(ctx context.Context, key Key, remoteSlots chan stru
 				target, _, err := m.executeQuery(ctx, key)
 				return target, err
 			})
+		case topicChainIP:
+			keepLookup(ctx, m.store, key, lookupEvery, func(ctx context.Context) (netip.Addr, error) { return m.chainIP(ctx, key.name) })
 		case topicAgent:
 			keepLookup(ctx, m.store, key, agentEvery, m.agentFetcher(key.name, key.scope))
 		}
@@ -201,4 +205,18 @@ func (m *Mirror) executeQuery(ctx context.Context, key Key) (target QueryTarget,
 		return meta, nil
 	})
 	return target, tidy(instances), err
+}
+
+// chainIP reads the raw chain, since the api module's type drops its addresses.
+func (m *Mirror) chainIP(ctx context.Context, service string) (netip.Addr, error) {
+	var answer struct {
+		Chain struct{ AutoVirtualIPs []netip.Addr }
+	}
+	_, err := request(ctx, &api.QueryOptions{}, func(options *api.QueryOptions) (*api.QueryMeta, error) {
+		return m.client.Raw().Query("/v1/discovery-chain/"+service, &answer, options)
+	})
+	if i := slices.IndexFunc(answer.Chain.AutoVirtualIPs, mesh.VirtualRange().Contains); i >= 0 {
+		return answer.Chain.AutoVirtualIPs[i], err
+	}
+	return netip.Addr{}, err
 }

@@ -121,7 +121,7 @@ func (m *Mirror) Run(ctx context.Context) error {
 			watch(ctx, loaded)
 		})
 	}
-	running.Go(func() { m.pollDefaultIntention(ctx, cluster) })
+	running.Go(func() { m.pollCluster(ctx, cluster) })
 	running.Go(func() { m.serveLookups(ctx) })
 	running.Go(func() { m.heartbeat(ctx) })
 	loading.Wait()

@@ -203,3 +203,8 @@ func (r *Reader) QueryTarget(datacenter, name string) Lookup[QueryTarget] {
 func (r *Reader) AgentProbes(node, address string) Lookup[[]Probe] {
 	return required[Lookup[[]Probe]](r, Key{topic: topicAgent, scope: address, name: fold(node)})
 }
+
+// ChainIP returns the virtual IP that Consul 1.16 and later give to a service that is only a config entry, if any.
+func (r *Reader) ChainIP(service string) netip.Addr {
+	return required[Lookup[netip.Addr]](r, Key{topic: topicChainIP, name: service}).Value
+}

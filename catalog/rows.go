@@ -41,6 +41,8 @@ type Registration struct {
 type Cluster struct {
 	Datacenter   string
 	DefaultAllow bool
+	// ChainIPs is set from Consul 1.16 on, which gives virtual IPs to services that are only config entries.
+	ChainIPs bool
 }
 
 // Roots is the mesh's certificate authority.

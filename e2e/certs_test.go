@@ -1,48 +1,14 @@
 package e2e
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"testing"
 	"time"
 
 	h "github.com/xds/xds/e2e/harness"
 )
-
-// selfSigned is a certificate that is its own authority.
-type selfSigned struct {
-	certPEM, keyPEM string
-	pair            tls.Certificate
-	pool            *x509.CertPool
-}
-
-func newCertificate(t *testing.T, name string) selfSigned {
-	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	h.Check(t, err)
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: rand.Text()}, DNSNames: []string{name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
-	}
-	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	h.Check(t, err)
-	keyDER, err := x509.MarshalECPrivateKey(key)
-	h.Check(t, err)
-	c := selfSigned{
-		certPEM: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})),
-		keyPEM:  string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER})), pool: x509.NewCertPool(),
-	}
-	c.pool.AppendCertsFromPEM([]byte(c.certPEM))
-	c.pair, err = tls.X509KeyPair([]byte(c.certPEM), []byte(c.keyPEM))
-	h.Check(t, err)
-	return c
-}
 
 // activeRoot returns the one root with which Consul signs now.
 func activeRoot(t *testing.T, consul *h.Consul) *x509.CertPool {

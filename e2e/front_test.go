@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"io"
 	"log"
 	"maps"
@@ -27,6 +28,8 @@ type front struct {
 	*h.Mesh
 	t     *testing.T
 	newer sync.Map
+	// chainIP is the virtual IP that a newer Consul would give to the service "alias".
+	chainIP atomic.Pointer[string]
 	// remote counts the open requests about other datacenters.
 	remote atomic.Int64
 	// status, if set, is the answer to every new request.
@@ -41,6 +44,10 @@ func newFront(t *testing.T, consul *h.Consul) *front {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if status := f.status.Load(); status != 0 {
 			http.Error(w, "a fault", int(status))
+			return
+		}
+		if ip := f.chainIP.Load(); ip != nil && r.URL.Path == "/v1/discovery-chain/alias" {
+			fmt.Fprintf(w, `{"Chain": {"AutoVirtualIPs": [%q]}}`, *ip)
 			return
 		}
 		if r.URL.Query().Has("dc") {

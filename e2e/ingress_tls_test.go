@@ -118,13 +118,13 @@ func TestIngressCertificatesFromTheUsersOwnSDS(t *testing.T) {
 	secretservicev3.RegisterSecretDiscoveryServiceServer(rpc, server.NewServer(t.Context(), secrets, nil))
 	go func() { _ = rpc.Serve(listener) }()
 	t.Cleanup(rpc.Stop)
-	issue := func(name, host string) selfSigned {
-		c := newCertificate(t, host)
+	issue := func(name, host string) h.Certificate {
+		c := h.NewCertificate(t, host)
 		inline := func(text string) *corev3.DataSource {
 			return &corev3.DataSource{Specifier: &corev3.DataSource_InlineString{InlineString: text}}
 		}
 		h.Check(t, secrets.UpdateResource(name, &tlsv3.Secret{Name: name, Type: &tlsv3.Secret_TlsCertificate{
-			TlsCertificate: &tlsv3.TlsCertificate{CertificateChain: inline(c.certPEM), PrivateKey: inline(c.keyPEM)},
+			TlsCertificate: &tlsv3.TlsCertificate{CertificateChain: inline(c.CertPEM), PrivateKey: inline(c.KeyPEM)},
 		}}))
 		return c
 	}
@@ -142,18 +142,18 @@ func TestIngressCertificatesFromTheUsersOwnSDS(t *testing.T) {
 	m.Ingress("edge", `Address: 127.0.0.1, Proxy: {Config: {envoy_extra_static_clusters_json: '{"name": "vault", "http2_protocol_options": {}, `+
 		`"load_assignment": {"cluster_name": "vault", "endpoints": [{"lb_endpoints": [{"endpoint": {"address": {"socket_address": `+
 		`{"address": "127.0.0.1", "port_value": `+sdsPort+`}}}}]}]}}'}}`)
-	h.Check(t, getTLS(https, "api.example.com", general.pool).From("api"))
-	h.Check(t, getTLS(https, "WWW.shop.example", shop.pool).From("shop"))
-	h.Check(t, getTLS(mixed, "www.shop.example", shop.pool).From("shop"))
+	h.Check(t, getTLS(https, "api.example.com", general.Pool).From("api"))
+	h.Check(t, getTLS(https, "WWW.shop.example", shop.Pool).From("shop"))
+	h.Check(t, getTLS(mixed, "www.shop.example", shop.Pool).From("shop"))
 	h.Check(t, h.Request{Address: mixed, Authority: "api.example.com"}.Do().From("api"))
 	h.Check(t, h.Request{Address: mixed, Authority: "www.shop.example"}.Do().Is(404))
 
-	held, err := dialTLS(local, https, &tls.Config{ServerName: "www.shop.example", RootCAs: shop.pool})
+	held, err := dialTLS(local, https, &tls.Config{ServerName: "www.shop.example", RootCAs: shop.Pool})
 	h.Check(t, err)
 	defer held.Close()
 	underLoad(t, func() error { return held.Do(h.Request{Authority: "www.shop.example"}).From("shop") }, func() {
 		write(`www.shop.example, "*.shop.example"`)
-		awaitTLS(t, https, "eu.shop.example", shop.pool, "shop")
-		awaitTLS(t, https, "www.shop.example", issue("shop", "*.shop.example").pool, "shop")
+		awaitTLS(t, https, "eu.shop.example", shop.Pool, "shop")
+		awaitTLS(t, https, "www.shop.example", issue("shop", "*.shop.example").Pool, "shop")
 	})
 }

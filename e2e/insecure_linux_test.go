@@ -12,7 +12,7 @@ func TestListeningBeyondLoopbackNeedsTLSAndACLs(t *testing.T) {
 		return
 	}
 	open, guarded := h.StartConsul(t, h.ConsulOptions{}), h.StartConsul(t, h.ConsulOptions{ACL: true})
-	cert, key := newCertificate(t, "xds.test").files(t)
+	cert, key := h.NewCertificate(t, "xds.test").Files(t)
 	serve := func(consul *h.Consul, listen string) *h.Process {
 		args := []string{"serve", "--admin", "127.0.0.1:0", "--consul-addr", consul.HTTP, "--consul-token", consul.Token, "--listen", listen}
 		if strings.HasPrefix(listen, "tls:") {

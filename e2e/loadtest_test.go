@@ -10,7 +10,7 @@ import (
 )
 
 func TestLoadtestMeasuresAnyServerAndLeavesConsulAsItWas(t *testing.T) {
-	cert, key := newCertificate(t, "xds.test").files(t)
+	cert, key := h.NewCertificate(t, "xds.test").Files(t)
 	_, secure := port(t)
 	m := start(t, h.ConsulOptions{ACL: true}, "--listen", "tls://"+secure, "--tls-cert", cert, "--tls-key", key)
 	m.Catalog(`{Node: xds-load-mine, Address: 127.0.0.1, Service: {Service: xds-load-mine}}`)

@@ -16,9 +16,9 @@ func TestTransparentProxiesReachLinkedServicesAndDestinations(t *testing.T) {
 		// Only the gateway can reach the apps: they listen on the node's loopback, and the pod dials an unused address.
 		const nowhere = "10.77.0.200"
 		m := startOnNode(t, false)
-		certificate := newCertificate(t, "localhost")
+		certificate := h.NewCertificate(t, "localhost")
 		h.ServeHTTP(t, "site", local.Listen(t, "127.0.0.1:80"))
-		h.ServeTCP("secure", tls.NewListener(local.Listen(t, "127.0.0.1:443"), &tls.Config{Certificates: []tls.Certificate{certificate.pair}}))
+		h.ServeTCP("secure", tls.NewListener(local.Listen(t, "127.0.0.1:443"), &tls.Config{Certificates: []tls.Certificate{certificate.Pair}}))
 		shell(t, local, "ip addr add 10.77.0.100/32 dev lo")
 		h.ServeTCP("by-ip", local.Listen(t, "10.77.0.100:5432"))
 		m.Register(`{Name: db, Address: 127.0.0.1, Port: %d}`, h.TCPApp(t, "db").Port)

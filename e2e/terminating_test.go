@@ -28,20 +28,20 @@ func TestATerminatingGatewayActsForItsServices(t *testing.T) {
 	m.Write(`{Kind: proxy-defaults, Name: global, Config: {protocol: http}}`)
 	plainService(t, m.Consul, "legacy", "by-ip", "Meta: {version: v1}")
 	plainService(t, m.Consul, "legacy", "by-name", "Address: legacy.test, Meta: {version: v2}")
-	server, client := newCertificate(t, "billing.example.com"), newCertificate(t, "egress")
+	server, client := h.NewCertificate(t, "billing.example.com"), h.NewCertificate(t, "egress")
 	billing := h.ServeHTTP(t, "billing", tls.NewListener(local.Listen(t, h.Local(h.FreePort(t))), &tls.Config{
-		ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: client.pool,
+		ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: client.Pool,
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if hello.ServerName == "" {
 				return nil, errors.New("no SNI")
 			}
-			return &server.pair, nil
+			return &server.Pair, nil
 		},
 	}))
 	m.Register(`{Name: billing, Port: %d}`, billing.Port)
 	files := []string{
-		"/etc/certs/ca.pem", h.WriteFile(t, "ca.pem", server.certPEM), "/etc/certs/client.pem", h.WriteFile(t, "cert.pem", client.certPEM),
-		"/etc/certs/client-key.pem", h.WriteFile(t, "key.pem", client.keyPEM),
+		"/etc/certs/ca.pem", h.WriteFile(t, "ca.pem", server.CertPEM), "/etc/certs/client.pem", h.WriteFile(t, "cert.pem", client.CertPEM),
+		"/etc/certs/client-key.pem", h.WriteFile(t, "key.pem", client.KeyPEM),
 	}
 	writeDocumented(t, m, "terminating.hcl", files...)
 	m.Intend("*", "* allow")

@@ -9,12 +9,8 @@ import (
 	h "github.com/xds/xds/e2e/harness"
 )
 
-func (c selfSigned) files(t *testing.T) (cert, key string) {
-	return h.WriteFile(t, "cert.pem", c.certPEM), h.WriteFile(t, "key.pem", c.keyPEM)
-}
-
 func TestTLSAndPlainListenersSideBySide(t *testing.T) {
-	cert, key := newCertificate(t, "xds.test").files(t)
+	cert, key := h.NewCertificate(t, "xds.test").Files(t)
 	_, secure := port(t)
 	m := startPlain(t, "--listen", "tls://"+secure, "--tls-cert", cert, "--tls-key", key)
 	// This is how Nomad starts a sidecar: TLS 1.2, no SNI and no client certificate.
@@ -35,10 +31,10 @@ func TestTLSAndPlainListenersSideBySide(t *testing.T) {
 		equal(t, "lines about "+want, strings.Count(m.XDS.Output(), want), 1)
 	}
 
-	renewed := newCertificate(t, "xds.test")
-	ca, _ := renewed.files(t)
-	h.Check(t, os.WriteFile(cert, []byte(renewed.certPEM), 0o600))
-	h.Check(t, os.WriteFile(key, []byte(renewed.keyPEM), 0o600))
+	renewed := h.NewCertificate(t, "xds.test")
+	ca, _ := renewed.Files(t)
+	h.Check(t, os.WriteFile(cert, []byte(renewed.CertPEM), 0o600))
+	h.Check(t, os.WriteFile(key, []byte(renewed.KeyPEM), 0o600))
 	m.Bootstrapped("--server", secure, "--ca-file", ca, "--tls-server-name", "xds.test").AwaitReady()
 	m.Bootstrapped("--server", secure, "--ca-file", ca, "--tls-server-name", "wrong.test").AwaitStat(`ssl\.fail_verify_san$`, 1)
 }
@@ -46,8 +42,8 @@ func TestTLSAndPlainListenersSideBySide(t *testing.T) {
 func TestClientCertificatesOnBothSides(t *testing.T) {
 	need(t)
 	t.Parallel()
-	cert, key := newCertificate(t, "xds.test").files(t)
-	clientCert, clientKey := newCertificate(t, "client").files(t)
+	cert, key := h.NewCertificate(t, "xds.test").Files(t)
+	clientCert, clientKey := h.NewCertificate(t, "client").Files(t)
 	httpsPort, https := port(t)
 	consul := h.StartConsul(t, h.ConsulOptions{ACL: true, Config: map[string]any{
 		"ports": map[string]int{"https": httpsPort},

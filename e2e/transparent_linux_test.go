@@ -278,3 +278,19 @@ func TestPermissiveModeAdmitsPlainCallersOnTheAppsPort(t *testing.T) {
 	f.Delete("service-defaults", "db")
 	awaitRefusal(t, local, plain, "db")
 }
+
+func TestAServiceThatIsOnlyARedirectHasAVirtualIPOnANewerConsul(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	consul := h.StartConsul(t, h.ConsulOptions{IP: nodeIP})
+	consul.Catalog(`{Node: newer, Address: %s, Service: {Service: consul, Meta: {version: 1.16.0}}}`, nodeIP)
+	f := newFront(t, consul)
+	f.Sidecar(onNode("db", h.TCPApp(t, "db")))
+	f.Write(`{Kind: service-resolver, Name: alias, Redirect: {Service: db}}`)
+	f.chainIP.Store(new("240.0.7.7"))
+	p, _ := transparentWeb(t, f.Mesh, h.Service{Proxy: "Mode: transparent"})
+	h.Check(t, p.Ping("240.0.7.7:80", "db"))
+	f.Delete("service-resolver", "alias")
+	awaitRefusal(t, p.Host, "240.0.7.7:80", "db")
+}

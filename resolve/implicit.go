@@ -40,6 +40,9 @@ func (b *builder) implicitUpstreams(p *registered, outbound *mesh.Address) {
 		return
 	}
 	all := b.meshServices()
+	if outbound != nil && b.cluster.ChainIPs {
+		all = b.withChainIPs(all)
+	}
 	services := slices.DeleteFunc(slices.Clone(all), func(s catalog.Service) bool {
 		return !p.wants(s.Name) || !b.mayCall(s.Name) || !b.visible(s.Name, true)
 	})
@@ -71,7 +74,29 @@ func (b *builder) meshServices() []catalog.Service {
 		}
 	}
 	b.addLinked(found)
-	return slices.SortedFunc(maps.Values(found), func(a, b catalog.Service) int { return cmp.Compare(a.Name, b.Name) })
+	return byName(found)
+}
+
+func byName(services map[string]catalog.Service) []catalog.Service {
+	return slices.SortedFunc(maps.Values(services), func(a, b catalog.Service) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// withChainIPs asks for the virtual IPs of the services that have no instance on which Consul could show one.
+func (b *builder) withChainIPs(services []catalog.Service) []catalog.Service {
+	found := map[string]catalog.Service{}
+	for _, service := range services {
+		found[strings.ToLower(service.Name)] = service
+	}
+	for _, service := range services {
+		if b.inMesh(service) {
+			continue
+		}
+		if ip := b.r.ChainIP(service.Name); ip.IsValid() && takeVirtualIP(found, ip, service.Name) {
+			service.VirtualIP = ip
+			found[strings.ToLower(service.Name)] = service
+		}
+	}
+	return byName(found)
 }
 
 // wants reports whether xds_upstreams leaves a service among the implicit upstreams.

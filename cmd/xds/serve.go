@@ -33,7 +33,7 @@ type serveFlags struct {
 	dnsServer                      string
 	signingAddress                 string
 	tls                            tlsFlags
-	insecure                       bool
+	insecure, pprof                bool
 	limits                         ads.Limits
 	healthGrace, staleAfter, drain time.Duration
 }
@@ -54,6 +54,7 @@ func newServeCommand() *cobra.Command {
 	flags.SortFlags = false
 	flags.StringSliceVar(&f.listen, "listen", []string{defaultListen}, "address for xDS: HOST:PORT, tls://HOST:PORT or unix://PATH; may repeat")
 	flags.StringVar(&f.admin, "admin", defaultAdmin, "address for health and metrics")
+	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/ on the admin port")
 	f.tls.register(flags)
 	flags.BoolVar(&f.insecure, "insecure", false, "allow listening beyond loopback without TLS, or without default-deny ACLs")
 	f.consul.register(flags)

@@ -91,7 +91,7 @@ func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
 	working, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer fail(nil)
 	var running sync.WaitGroup
-	web := &http.Server{Handler: admin.Handler(s.ads, s.metrics, s.authority.MayOperate), ReadHeaderTimeout: 10 * time.Second}
+	web := &http.Server{Handler: admin.Handler(s.ads, s.metrics, s.authority.MayOperate, f.pprof), ReadHeaderTimeout: 10 * time.Second}
 	running.Go(func() { fail(web.Serve(adminPort)) })
 	servers := map[bool]*grpc.Server{false: s.ads.GRPC(grpc.Creds(ads.Credentials(nil, log)))}
 	if secure != nil {

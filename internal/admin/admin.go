@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/pprof"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,7 +16,7 @@ import (
 )
 
 // Handler returns the admin port's routes. Authorize judges the token of any request but those for health and metrics.
-func Handler(server *ads.Server, metrics prometheus.Gatherer, authorize func(ctx context.Context, token string) error) http.Handler {
+func Handler(server *ads.Server, metrics prometheus.Gatherer, authorize func(ctx context.Context, token string) error, profiles bool) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -29,6 +30,12 @@ func Handler(server *ads.Server, metrics prometheus.Gatherer, authorize func(ctx
 
 	guarded := http.NewServeMux()
 	guarded.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "xds: /healthz /readyz /metrics") })
+	if profiles {
+		// The command line is left out, since it may hold a token.
+		guarded.HandleFunc("GET /debug/pprof/", pprof.Index)
+		guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		guarded.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		token := cmp.Or(r.Header.Get("X-Consul-Token"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 		if err := authorize(r.Context(), token); err != nil {

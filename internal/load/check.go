@@ -3,13 +3,9 @@ package load
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 
-	"github.com/cespare/xxhash/v2"
-	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
-	"google.golang.org/protobuf/types/known/anypb"
 )
 
 // ErrProtocol marks a response that breaks the xDS protocol.
@@ -21,6 +17,8 @@ func violation(format string, args ...any) error {
 
 // checker judges responses by the requests that went before.
 type checker struct {
+	decoder *Decoder
+
 	mu sync.Mutex
 	// asked holds every name that was ever subscribed to: a response may have crossed the request that dropped it.
 	asked  map[Type]map[string]bool
@@ -44,7 +42,7 @@ func (c *checker) sent(r Request) {
 func (c *checker) delta(m *discoveryv3.DeltaDiscoveryResponse) (*Response, error) {
 	r := &Response{Type: Type(m.GetTypeUrl()), Nonce: m.GetNonce(), Version: m.GetSystemVersionInfo(), Removed: m.GetRemovedResources()}
 	for _, wrapped := range m.GetResources() {
-		resource, err := decode(r.Type, wrapped.GetResource())
+		resource, err := c.decoder.decode(r.Type, wrapped.GetResource())
 		if err != nil {
 			return nil, err
 		}
@@ -65,35 +63,13 @@ func (c *checker) world(m *discoveryv3.DiscoveryResponse) (*Response, error) {
 		return nil, violation("a response for %s has no version", r.Type)
 	}
 	for _, body := range m.GetResources() {
-		resource, err := decode(r.Type, body)
+		resource, err := c.decoder.decode(r.Type, body)
 		if err != nil {
 			return nil, err
 		}
-		resource.Version = strconv.FormatUint(xxhash.Sum64(body.GetValue()), 16)
 		r.Resources = append(r.Resources, resource)
 	}
 	return r, c.check(r)
-}
-
-func decode(t Type, body *anypb.Any) (r Resource, err error) {
-	if Type(body.GetTypeUrl()) != t {
-		return r, violation("a response for %s holds a resource of the type %q", t, body.GetTypeUrl())
-	}
-	if r.Message, err = body.UnmarshalNew(); err != nil {
-		return r, violation("a %s does not decode: %w", t, err)
-	}
-	switch m := r.Message.(type) {
-	case *endpointv3.ClusterLoadAssignment:
-		r.Name = m.GetClusterName()
-	case interface{ GetName() string }:
-		r.Name = m.GetName()
-	}
-	if m, ok := r.Message.(interface{ Validate() error }); ok {
-		if err := m.Validate(); err != nil {
-			return r, violation("%q is invalid: %w", r.Name, err)
-		}
-	}
-	return r, nil
 }
 
 func (c *checker) check(r *Response) error {

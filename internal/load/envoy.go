@@ -126,9 +126,8 @@ func (e *envoy) store(r *Response) {
 }
 
 func (e *envoy) noteNeeds(t Type, resource Resource) {
-	needs := references(resource.Message)
-	e.needs[reference{t, resource.Name}] = needs
-	for _, need := range needs {
+	e.needs[reference{t, resource.Name}] = resource.needs
+	for _, need := range resource.needs {
 		if need.typ == Endpoint {
 			e.cold[need.name] = true
 		}

@@ -32,7 +32,7 @@ var (
 
 // one is a response with one resource, whose nonce and versions are all the same.
 func one(t Type, nonce, name string, message proto.Message) *Response {
-	return &Response{Type: t, Nonce: nonce, Version: nonce, Resources: []Resource{{Name: name, Version: nonce, Message: message}}}
+	return &Response{Type: t, Nonce: nonce, Version: nonce, Resources: []Resource{{Name: name, Version: nonce, Message: message, needs: references(message)}}}
 }
 
 func expect(t *testing.T, got []Request, want ...Request) {

@@ -70,7 +70,11 @@ func (p *Proxy) run(stream *Stream, requests []Request) error {
 		if err != nil {
 			return err
 		}
-		p.update(func() { requests = p.envoy.receive(response) })
+		p.update(func() {
+			if requests = p.envoy.receive(response); p.config.Observe != nil {
+				p.config.Observe(response, p.envoy.State)
+			}
+		})
 	}
 }
 
@@ -112,6 +116,14 @@ func (p *Proxy) check(condition func(State) bool) (met bool, changed <-chan stru
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return condition(p.envoy.State), p.changed, p.err
+}
+
+// Ended waits for the end of the stream, and returns the reason.
+func (p *Proxy) Ended() error {
+	<-p.done
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.err
 }
 
 // Close ends the stream. The Proxy keeps what it holds, and may Reconnect.

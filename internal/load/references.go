@@ -21,6 +21,9 @@ type reference struct {
 
 // references returns what a cluster or listener needs over ADS.
 func references(resource proto.Message) (found []reference) {
+	if resource == nil {
+		return nil
+	}
 	add := func(t Type, name string, source *corev3.ConfigSource) {
 		if source.GetAds() != nil {
 			found = append(found, reference{t, name})

@@ -37,6 +37,8 @@ const (
 	Extension Type = "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig"
 )
 
+const window = 16 << 20
+
 // Config says where a client connects, and as whom.
 type Config struct {
 	// Address is a gRPC target.
@@ -50,6 +52,10 @@ type Config struct {
 	LargeNode bool
 	// Only makes a Stream use the service for Endpoint or for Secret, instead of ADS.
 	Only Type
+	// Decoder, if set, is shared with other clients.
+	Decoder *Decoder
+	// Observe, if set, is called by a Proxy after it has taken in each response. It must not call the Proxy.
+	Observe func(*Response, State)
 	// DialOptions follow the defaults, which are plain text and no limit on a response's size.
 	DialOptions []grpc.DialOption
 }
@@ -83,6 +89,7 @@ type Resource struct {
 	// Version is the server's in delta. The state of the world has none, so there it is a hash of the bytes.
 	Version string
 	Message proto.Message
+	needs   []reference
 }
 
 // Stream is one xDS stream on a connection of its own. One goroutine may Send while another calls Recv.
@@ -103,6 +110,9 @@ func Open(ctx context.Context, config Config) (*Stream, error) {
 	conn, err := grpc.NewClient(config.Address, append([]grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithNoProxy(),
+		// Like Envoy's, the windows are large and fixed, so no pings probe the bandwidth.
+		grpc.WithStaticStreamWindowSize(window),
+		grpc.WithStaticConnWindowSize(window),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	}, config.DialOptions...)...)
 	if err != nil {
@@ -111,7 +121,7 @@ func Open(ctx context.Context, config Config) (*Stream, error) {
 	if config.Token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "x-consul-token", config.Token)
 	}
-	s := &Stream{conn: conn, config: config, node: config.Node}
+	s := &Stream{conn: conn, config: config, node: config.Node, checker: checker{decoder: config.Decoder}}
 	if config.LargeNode {
 		s.node = padded(config.Node)
 	}

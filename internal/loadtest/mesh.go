@@ -2,108 +2,121 @@ package loadtest
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/errgroup"
 )
 
 const (
-	// sidecarsPerService is how many of the simulated proxies share a name, and so a leaf.
-	sidecarsPerService = 5
+	// SidecarsPerService is how many of the simulated proxies share a name.
+	SidecarsPerService = 5
 	writers            = 8
 	// An instance's port is firstPort plus its number. The first instance's moves on from movedPorts with each change.
 	firstPort, movedPorts = 1000, 10_000
 )
 
-// synthetic is the mesh of one run. Everything in it stands on nodes of its own, so removing those removes it all.
-type synthetic struct {
+// Mesh is the synthetic mesh of one run. Everything in it stands on nodes of its own, so removing those removes it all.
+type Mesh struct {
 	Options
 	// prefix is unique to the run.
 	prefix string
-
-	mu sync.Mutex
-	// tokens holds the secret for each calling service, and accessors what to delete.
-	tokens    map[string]string
-	accessors []string
+	// tokens holds each proxy's, once it has been created.
+	tokens []*api.ACLToken
 }
 
-func (m *synthetic) upstream(i int) string { return fmt.Sprintf("%s-up-%d", m.prefix, i) }
-
-func (m *synthetic) caller(proxy int) string {
-	return fmt.Sprintf("%s-caller-%d", m.prefix, proxy/sidecarsPerService)
+// NewMesh checks the options and the way to Consul. It writes nothing.
+func NewMesh(ctx context.Context, options Options) (*Mesh, error) {
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	if _, err := options.Consul.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(ctx)); err != nil {
+		return nil, fmt.Errorf("cannot reach Consul; check CONSUL_HTTP_ADDR or --consul-addr: %w", err)
+	}
+	prefix := options.Prefix + "-" + strings.ToLower(rand.Text()[:6])
+	return &Mesh{Options: options, prefix: prefix, tokens: make([]*api.ACLToken, options.Proxies)}, nil
 }
 
-func (m *synthetic) proxyID(proxy int) string { return fmt.Sprintf("%s-proxy-%d", m.prefix, proxy) }
+// Upstream names one of the Services.
+func (m *Mesh) Upstream(i int) string { return fmt.Sprintf("%s-up-%d", m.prefix, i) }
 
-func (m *synthetic) node(i int) string { return fmt.Sprintf("%s-node-%d", m.prefix, i%m.nodes()) }
+// Caller names the service of a proxy.
+func (m *Mesh) Caller(proxy int) string {
+	return fmt.Sprintf("%s-caller-%d", m.prefix, proxy/SidecarsPerService)
+}
+
+func (m *Mesh) proxyID(proxy int) string { return fmt.Sprintf("%s-proxy-%d", m.prefix, proxy) }
+
+func (m *Mesh) node(i int) string { return fmt.Sprintf("%s-node-%d", m.prefix, i%m.nodes()) }
 
 // nodes spreads the registrations, since Consul's work for one grows with the number on its node.
-func (m *synthetic) nodes() int { return max(m.Proxies, m.Services)/10 + 1 }
+func (m *Mesh) nodes() int { return max(m.Proxies, m.Services)/10 + 1 }
 
 // upstreamsOf returns the numbers of the services that a proxy calls.
-func (m *synthetic) upstreamsOf(proxy int) []int {
+func (m *Mesh) upstreamsOf(proxy int) []int {
 	services := make([]int, m.Upstreams)
 	for i := range services {
-		services[i] = (proxy/sidecarsPerService*m.Upstreams + i) % m.Services
+		services[i] = (proxy/SidecarsPerService*m.Upstreams + i) % m.Services
 	}
 	return services
 }
 
 // write is not cancelled: a request that was given up could still land after the clean-up.
-func (m *synthetic) write(node string, sidecar *api.AgentService) error {
+func (m *Mesh) write(node string, sidecar *api.AgentService) error {
 	sidecar.Kind, sidecar.Service = api.ServiceKindConnectProxy, sidecar.Proxy.DestinationServiceName+"-sidecar-proxy"
 	_, err := m.Consul.Catalog().Register(&api.CatalogRegistration{Node: node, Address: "127.0.0.1", Service: sidecar}, nil)
 	return err
 }
 
-func (m *synthetic) writeInstance(service, instance, port int) error {
+func (m *Mesh) writeInstance(service, instance, port int) error {
 	return m.write(m.node(service), &api.AgentService{
-		ID: fmt.Sprintf("%s-%d", m.upstream(service), instance), Port: port,
-		Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: m.upstream(service)},
+		ID: fmt.Sprintf("%s-%d", m.Upstream(service), instance), Port: port,
+		Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: m.Upstream(service)},
 	})
 }
 
-func (m *synthetic) writeProxy(proxy int) error {
-	spec := &api.AgentServiceConnectProxyConfig{DestinationServiceName: m.caller(proxy), LocalServicePort: 8080}
+func (m *Mesh) writeProxy(proxy int) (err error) {
+	spec := &api.AgentServiceConnectProxyConfig{DestinationServiceName: m.Caller(proxy), LocalServicePort: 8080}
 	for i, service := range m.upstreamsOf(proxy) {
-		spec.Upstreams = append(spec.Upstreams, api.Upstream{DestinationName: m.upstream(service), LocalBindPort: movedPorts + i})
+		spec.Upstreams = append(spec.Upstreams, api.Upstream{DestinationName: m.Upstream(service), LocalBindPort: movedPorts + i})
 	}
-	if err := m.write(m.node(proxy), &api.AgentService{ID: m.proxyID(proxy), Port: 21000, Proxy: spec}); err != nil || !m.Tokens || proxy%sidecarsPerService > 0 {
+	if err := m.write(m.node(proxy), &api.AgentService{ID: m.proxyID(proxy), Port: 21000, Proxy: spec}); err != nil || !m.Tokens {
 		return err
 	}
-	token, _, err := m.Consul.ACL().TokenCreate(&api.ACLToken{
-		Description: m.prefix, ServiceIdentities: []*api.ACLServiceIdentity{{ServiceName: m.caller(proxy)}},
+	m.tokens[proxy], _, err = m.Consul.ACL().TokenCreate(&api.ACLToken{
+		Description: m.prefix, ServiceIdentities: []*api.ACLServiceIdentity{{ServiceName: m.Caller(proxy)}},
 	}, nil)
-	if err == nil {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.tokens[m.caller(proxy)], m.accessors = token.SecretID, append(m.accessors, token.AccessorID)
-	}
 	return err
 }
 
-func (m *synthetic) register(ctx context.Context) error {
+// Register writes the mesh to Consul. Call Remove afterwards, also if it fails.
+func (m *Mesh) Register(ctx context.Context) error {
+	m.Progress("registering %d services and %d proxies as %s*", m.Services, m.Proxies, m.prefix)
 	instances := m.Services * m.Instances
-	return inParallel(ctx, instances+m.Proxies, func(i int) error {
+	err := inParallel(ctx, instances+m.Proxies, func(i int) error {
 		if i < instances {
 			return m.writeInstance(i/m.Instances, i%m.Instances, firstPort+i%m.Instances)
 		}
 		return m.writeProxy(i - instances)
 	})
+	if err != nil {
+		return fmt.Errorf("registering the mesh: %w", err)
+	}
+	return nil
 }
 
-// remove goes on past errors, to leave as little behind as it can.
-func (m *synthetic) remove() error {
-	failures := make([]error, m.nodes()+len(m.accessors))
+// Remove goes on past errors, to leave as little behind as it can.
+func (m *Mesh) Remove() error {
+	m.Progress("removing %s*", m.prefix)
+	failures := make([]error, m.nodes()+len(m.tokens))
 	_ = inParallel(context.Background(), len(failures), func(i int) error {
 		if i < m.nodes() {
 			_, failures[i] = m.Consul.Catalog().Deregister(&api.CatalogDeregistration{Node: m.node(i)}, nil)
-		} else {
-			_, failures[i] = m.Consul.ACL().TokenDelete(m.accessors[i-m.nodes()], nil)
+		} else if token := m.tokens[i-m.nodes()]; token != nil {
+			_, failures[i] = m.Consul.ACL().TokenDelete(token.AccessorID, nil)
 		}
 		return nil
 	})

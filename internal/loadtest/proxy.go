@@ -1,10 +1,11 @@
 package loadtest
 
 import (
-	"cmp"
-	"context"
+	"errors"
+	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -14,78 +15,101 @@ import (
 	"github.com/xds/xds/internal/load"
 )
 
-// upstream is what one proxy has seen of one service.
+// These bound Envoy's wait before it reconnects.
+const firstBackoff, longestBackoff = 500 * time.Millisecond, 30 * time.Second
+
+// proxy is what one simulated Envoy has seen.
+type proxy struct {
+	upstreams  map[string]*upstream
+	configured bool
+	// wrong counts the upstreams that are not right.
+	wrong, received atomic.Int64
+}
+
 type upstream struct {
-	version string
 	// next is the number of the service's first change that has yet to arrive.
 	next  int
 	right bool
 }
 
 // simulate runs one proxy, and returns why it ended.
-func (r *run) simulate(ctx context.Context, n int) error {
-	config := r.Client
-	config.Token = cmp.Or(r.tokens[r.caller(n)], config.Token)
+func (f *Fleet) simulate(n int) error {
+	m, p := f.mesh, &f.proxies[n]
+	p.upstreams = map[string]*upstream{}
+	for _, service := range m.upstreamsOf(n) {
+		p.upstreams[m.Upstream(service)] = &upstream{next: service}
+	}
+	p.wrong.Store(int64(len(p.upstreams)))
+
+	config := m.Client
+	config.Decoder, config.Observe = &f.decoder, func(r *load.Response, state load.State) { f.observe(p, r, state) }
+	if token := m.tokens[n]; token != nil {
+		config.Token = token.SecretID
+	}
 	// Consul's own server needs node_name to find a proxy that its agent does not hold.
-	config.Node = &corev3.Node{Id: r.proxyID(n), Cluster: r.caller(n), Metadata: &structpb.Struct{
-		Fields: map[string]*structpb.Value{"node_name": structpb.NewStringValue(r.node(n))},
+	config.Node = &corev3.Node{Id: m.proxyID(n), Cluster: m.Caller(n), Metadata: &structpb.Struct{
+		Fields: map[string]*structpb.Value{"node_name": structpb.NewStringValue(m.node(n))},
 	}}
-	proxy, err := load.Connect(ctx, config)
+	envoy, err := load.Connect(f.ctx, config)
 	if err != nil {
 		return err
 	}
-	defer proxy.Close()
-	upstreams := map[string]*upstream{}
-	for _, service := range r.upstreamsOf(n) {
-		upstreams[r.upstream(service)] = &upstream{next: service}
-	}
-	configured := false
-	return proxy.Wait(ctx, func(state load.State) bool {
-		now := time.Now()
-		arrived := r.observe(state, upstreams)
-		var wrong *string
-		for service, u := range upstreams {
-			if !u.right {
-				wrong = &service
+	defer envoy.Close()
+	for {
+		if err := envoy.Ended(); !m.Reconnect || errors.Is(err, load.ErrProtocol) {
+			return err
+		}
+		for backoff := firstBackoff; ; backoff = min(2*backoff, longestBackoff) {
+			select {
+			case <-f.ctx.Done():
+				return f.ctx.Err()
+			case <-time.After(rand.N(backoff)):
+			}
+			if envoy.Reconnect(f.ctx, config.Address) == nil {
+				break
 			}
 		}
-		// This comes before the arrivals, so that it is current once the last of those has been counted.
-		r.wrong[n].Store(wrong)
-		for _, change := range arrived {
-			r.changes[change].add(now)
-		}
-		if !configured && state.Ready && wrong == nil {
-			configured = true
-			r.first.add(now)
-		}
-		return false
-	})
+	}
 }
 
-// observe returns the changes that have arrived. A later change of a service stands for the earlier ones too.
-func (r *run) observe(state load.State, upstreams map[string]*upstream) (arrived []int) {
-	for name, resource := range state.Resources[load.Endpoint] {
-		service, _, _ := strings.Cut(name, ".")
-		u := upstreams[service]
-		if u == nil || u.version == resource.Version {
-			continue
+func (f *Fleet) observe(p *proxy, r *load.Response, state load.State) {
+	now := time.Now()
+	p.received.Add(int64(len(r.Resources)))
+	for _, resource := range r.Resources {
+		service, _, _ := strings.Cut(resource.Name, ".")
+		if u := p.upstreams[service]; u != nil && r.Type == load.Endpoint {
+			f.observePorts(p, u, portsOf(resource), now)
 		}
-		ports := portsOf(resource)
-		want := make([]int, r.Instances)
-		for i := range want {
-			want[i] = firstPort + i
-		}
-		if len(ports) > 0 {
-			for ; u.next <= ports[len(ports)-1]-movedPorts && u.next < len(r.changes) && r.changes[u.next].since.Load() != nil; u.next += len(r.changed) {
-				arrived = append(arrived, u.next)
-			}
-		}
-		if last := u.next - len(r.changed); last >= 0 {
-			want = append(want[1:], movedPorts+last)
-		}
-		u.version, u.right = resource.Version, slices.Equal(ports, want)
 	}
-	return arrived
+	if !p.configured && state.Ready && p.wrong.Load() == 0 {
+		p.configured = true
+		f.first.add(now)
+	}
+}
+
+// observePorts lets a later change of a service stand for the earlier ones too.
+func (f *Fleet) observePorts(p *proxy, u *upstream, ports []int, now time.Time) {
+	from := u.next
+	for len(ports) > 0 && u.next <= ports[len(ports)-1]-movedPorts && u.next < len(f.changes) && f.changes[u.next].since.Load() != nil {
+		u.next += f.changing
+	}
+	want := make([]int, f.mesh.Instances, f.mesh.Instances+1)
+	for i := range want {
+		want[i] = firstPort + i
+	}
+	if last := u.next - f.changing; last >= 0 {
+		want = append(want[1:], movedPorts+last)
+	}
+	if right := slices.Equal(ports, want); right && !u.right {
+		p.wrong.Add(-1)
+	} else if !right && u.right {
+		p.wrong.Add(1)
+	}
+	u.right = slices.Equal(ports, want)
+	// The arrivals come last, so that wrong is current once they have all been counted.
+	for n := from; n < u.next; n += f.changing {
+		f.changes[n].add(now)
+	}
 }
 
 func portsOf(resource load.Resource) (ports []int) {

@@ -15,9 +15,10 @@ type Report struct {
 	Changes int `json:"changes"`
 	// FirstConfig runs from the start of all connections until a proxy holds everything.
 	FirstConfig Spread `json:"first_config_ms"`
-	// MedianChange and WorstChange run from the start of the write to Consul. Each figure is the median, or the
-	// largest, over the changes.
+	// These run from the start of the write to Consul. Each figure is the median, the 99th percentile or the largest
+	// over the changes.
 	MedianChange Spread `json:"median_change_ms"`
+	P99Change    Spread `json:"p99_change_ms"`
 	WorstChange  Spread `json:"worst_change_ms"`
 }
 
@@ -49,10 +50,12 @@ func spread(events []*arrivals, amongEvents float64) Spread {
 	return Spread{First: at(0), Median: at(0.5), P99: at(0.99), Last: at(1)}
 }
 
-func (r *run) report() Report {
+// Report covers the changes so far. They must have arrived.
+func (f *Fleet) Report() Report {
+	changes := f.changes[:f.made]
 	return Report{
-		Proxies: r.Proxies, Changes: r.Changes,
-		FirstConfig: spread([]*arrivals{r.first}, 1), MedianChange: spread(r.changes, 0.5), WorstChange: spread(r.changes, 1),
+		Proxies: len(f.proxies), Changes: f.made, FirstConfig: spread([]*arrivals{f.first}, 1),
+		MedianChange: spread(changes, 0.5), P99Change: spread(changes, 0.99), WorstChange: spread(changes, 1),
 	}
 }
 
@@ -66,6 +69,7 @@ func (r Report) WriteTable(w io.Writer) error {
 	row("the first configuration", r.FirstConfig)
 	if r.Changes > 0 {
 		row(fmt.Sprintf("a change, median of %d", r.Changes), r.MedianChange)
+		row(fmt.Sprintf("a change, 99th percentile of %d", r.Changes), r.P99Change)
 		row(fmt.Sprintf("a change, worst of %d", r.Changes), r.WorstChange)
 	}
 	return table.Flush()

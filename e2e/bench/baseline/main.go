@@ -1,0 +1,73 @@
+// Command baseline serves the snapshots of xds in two other ways, for the benchmark to compare with. It checks no
+// tokens, and gives every proxy the same leaf.
+package main
+
+import (
+	"context"
+	"flag"
+	"log"
+	"net"
+
+	"github.com/hashicorp/consul/api"
+	"google.golang.org/grpc"
+
+	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/translate"
+)
+
+// source is the same mirror and cache as in xds.
+type source struct {
+	*snapshot.Cache
+	leaf *snapshot.Resource
+}
+
+func main() {
+	kind := flag.String("kind", "stock", "stock or floor")
+	address := flag.String("listen", "", "address for xDS")
+	flag.Parse()
+
+	ctx, config, store := context.Background(), api.DefaultConfig(), catalog.NewStore()
+	mirror := must(catalog.NewMirror(config, store, catalog.Options{}))
+	go func() { log.Fatal(mirror.Run(ctx)) }()
+	s := source{Cache: snapshot.New(store, snapshot.Options{})}
+	go s.Run(ctx)
+	<-s.Synced()
+
+	leaf, _, err := must(api.NewClient(config)).Agent().ConnectCALeaf("baseline", nil)
+	must(leaf, err)
+	s.leaf = must(snapshot.NewResource(translate.Leaf(mesh.LeafSecret, mesh.Leaf{CertPEM: leaf.CertPEM, KeyPEM: mesh.Secret(leaf.PrivateKeyPEM)})))
+
+	// Both get the one setting of xds that saves CPU in gRPC itself.
+	options := []grpc.ServerOption{grpc.StaticStreamWindowSize(1 << 20), grpc.StaticConnWindowSize(1 << 20)}
+	server := map[string]func(source, []grpc.ServerOption) *grpc.Server{"stock": newStock, "floor": newFloor}[*kind](s, options)
+	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", *address))
+	log.Print("ready")
+	log.Fatal(server.Serve(listener))
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+// nodeOf finds a registered proxy.
+func (s source) nodeOf(id string) snapshot.Node {
+	changed := make(chan struct{}, 1)
+	watch := s.WatchProxies(id, func() { signal(changed) })
+	defer watch.Close()
+	for watch.Get() == nil || len(*watch.Get()) == 0 {
+		<-changed
+	}
+	return (*watch.Get())[0].Node()
+}
+
+func signal(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

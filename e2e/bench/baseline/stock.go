@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"sync"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
+	"google.golang.org/grpc"
+
+	"github.com/xds/xds/snapshot"
+)
+
+// newStock serves with go-control-plane's SnapshotCache and server, used as their documentation shows: each change
+// sets a new cache.Snapshot for each node that it concerns.
+func newStock(s source, options []grpc.ServerOption) *grpc.Server {
+	ctx, stock := context.Background(), cache.NewSnapshotCache(false, cache.IDHash{}, nil)
+	var followed sync.Map
+	follow := func(id string) {
+		s.Follow(ctx, s.nodeOf(id), func(ours *snapshot.Snapshot) {
+			theirs := &cache.Snapshot{}
+			for t := range snapshot.Type(snapshot.NumTypes) {
+				items := ours.GetResourcesAndTTL(t.URL())
+				if t == snapshot.Secret {
+					items[s.leaf.Name] = types.ResourceWithTTL{Resource: s.leaf.Message()}
+				}
+				theirs.Resources[cache.GetResponseType(t.URL())] = cache.Resources{Version: ours.GetVersion(t.URL()), Items: items}
+			}
+			must(0, stock.SetSnapshot(ctx, id, theirs))
+		})
+	}
+	callbacks := server.CallbackFuncs{StreamDeltaRequestFunc: func(_ int64, r *discoveryv3.DeltaDiscoveryRequest) error {
+		if id := r.GetNode().GetId(); r.GetResponseNonce() == "" && id != "" {
+			if _, known := followed.LoadOrStore(id, true); !known {
+				go follow(id)
+			}
+		}
+		return nil
+	}}
+	grpcServer := grpc.NewServer(options...)
+	discoveryv3.RegisterAggregatedDiscoveryServiceServer(grpcServer, server.NewServer(ctx, stock, callbacks))
+	return grpcServer
+}

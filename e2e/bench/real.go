@@ -1,0 +1,59 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+// realEnvoys adds real Envoys with the same upstreams to the simulated ones. Each says itself when it took a change.
+func realEnvoys(out *results) {
+	s := standard(ours)
+	run("real Envoys", func(t h.T) {
+		r := newRig(t, s).startServer()
+		envoys := make([]*h.Envoy, max(s.Proxies/50, 2))
+		for i := range envoys {
+			envoys[i] = r.startEnvoy(i)
+		}
+		r.connect()
+		var medians, lasts []float64
+		for service := range s.Services {
+			since, err := r.fleet.Change()
+			h.Check(t, err)
+			h.Check(t, r.fleet.AwaitChanges())
+			r.settle()
+			var times []float64
+			for _, envoy := range envoys {
+				envoy.AwaitAdmin("/clusters", fmt.Sprintf("::127.0.0.1:%d::", 10_000+service), true)
+				at := envoy.Stat(`^cluster\.` + regexp.QuoteMeta(r.mesh.Upstream(service)) + `\..*\.update_time$`)
+				times = append(times, float64(time.UnixMilli(int64(at)).Sub(since).Milliseconds()))
+			}
+			medians, lasts = append(medians, median(times)), append(lasts, slices.Max(times))
+		}
+		simulated := r.fleet.Report().MedianChange
+		out.add(fmt.Sprintf("%d real Envoys among the simulated ones", len(envoys)), "The median is within the simulated range",
+			simulated.First <= median(medians) && median(medians) <= simulated.Last,
+			"Median %.0f ms and last %.0f; simulated %.0f and %.0f", median(medians), median(lasts), simulated.Median, simulated.Last)
+	})
+}
+
+func (r *rig) startEnvoy(n int) *h.Envoy {
+	id := fmt.Sprint("real-", n)
+	upstreams := make([]string, r.setup.Upstreams)
+	for i := range upstreams {
+		upstreams[i] = fmt.Sprintf("{DestinationName: %s, LocalBindPort: %d}", r.mesh.Upstream(i), h.FreePort(r.t))
+	}
+	r.consul.Catalog(`{Node: real, Address: 127.0.0.1, Service: {Kind: connect-proxy, Service: real-proxy, ID: %s, Port: %d,
+		Proxy: {DestinationServiceName: real, Upstreams: [%s]}}}`, id, h.FreePort(r.t), strings.Join(upstreams, ","))
+	envoy := (&h.Mesh{Consul: r.consul, XDS: r.xds}).Bootstrapped("--proxy-id", id)
+	envoy.AwaitReady()
+	return envoy
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

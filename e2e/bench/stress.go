@@ -1,0 +1,110 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+func manyStreams(out *results) {
+	large := standard(ours)
+	large.Proxies *= 10
+	one, ten := race("xds", standard(ours), false), race("xds, ten times the proxies", large, false)
+	work := fmt.Sprintf("%d streams: ", large.Proxies)
+	out.add(work+"added memory", "At most 1.5 GB, and 12× that of a tenth", ten.memory <= min(1500, 12*one.memory), "%.0f MB, %.1f×", ten.memory, ten.memory/one.memory)
+	out.add(work+"first configuration", "At most 12×", ten.firstConfig <= 12*one.firstConfig, "%.1f s, %.1f×", ten.firstConfig/1000, ten.firstConfig/one.firstConfig)
+	out.add(work+"a change at the last proxy", "At most 12×", ten.lastProxy <= 12*one.lastProxy, "%.0f ms, %.1f×", ten.lastProxy, ten.lastProxy/one.lastProxy)
+}
+
+func manyServices(out *results) {
+	s := standard(ours)
+	// The instances have no checks, so nothing but the sweep can find a change. They come at any moment of one.
+	s.http1, s.Services, s.Changes, s.Rate = true, s.Proxies, s.Proxies, float64(s.Proxies)/seconds(60).Seconds()
+	run("many services", func(t h.T) {
+		r := newRig(t, s).startServer()
+		r.connect()
+		started := time.Now()
+		report, used := r.makeChanges()
+		work, refused := fmt.Sprintf("%d services on HTTP/1.1: ", s.Services), r.xds.Metric(`xds_consul_requests_total{code="429"}`)
+		out.add(work+"answers with 429", "None", refused == 0, "%.0f", refused)
+		out.add(work+"a change at its last proxy", "99th percentile within 500 ms", report.P99Change.Last <= 500,
+			"%.0f ms; median %.0f, worst %.0f; %.2f cores in xds and %.2f in Consul", report.P99Change.Last, report.MedianChange.Last, report.WorstChange.Last,
+			cores(used.server, time.Since(started)), cores(used.consul, time.Since(started)))
+	})
+}
+
+func cores(cpu float64, over time.Duration) float64 { return cpu / 1000 / over.Seconds() }
+
+func churn(out *results) {
+	s, length := standard(ours), seconds(60)
+	s.Rate, s.Changes = 200, int(200*length.Seconds())
+	run("churn", func(t h.T) {
+		r := newRig(t, s).startServer()
+		r.connect()
+		var early float64
+		var sampling sync.WaitGroup
+		sampling.Go(func() {
+			time.Sleep(length / 3)
+			early = memoryOf(t, r.server())
+		})
+		started := time.Now()
+		report, _ := r.makeChanges()
+		rate, late := float64(s.Changes)/time.Since(started).Seconds(), memoryOf(t, r.server())
+		sampling.Wait()
+		work := fmt.Sprintf("200 changes a second for %.0f s: ", length.Seconds())
+		out.add(work+"the proxy furthest behind", "At most 1 s", report.WorstChange.Last <= 1000 && rate > 0.95*s.Rate,
+			"%.0f ms, at %.0f changes a second", report.WorstChange.Last, rate)
+		out.add(work+"memory of xds", "Flat, within 10%", late <= 1.1*early, "%.0f MB after a third, %.0f MB at the end", early, late)
+	})
+}
+
+func restart(out *results) {
+	s := standard(ours)
+	s.Proxies, s.Changes, s.secure, s.Reconnect = 2*s.Proxies, 1, true, true
+	run("restart", func(t h.T) {
+		r := newRig(t, s).startServer()
+		r.connect()
+		before := r.fleet.Received()
+		// A change that is made while no server runs shows when each proxy is current again.
+		r.xds.Kill()
+		_, err := r.fleet.Change()
+		h.Check(t, err)
+		r.xds.Launch()
+		report, _ := r.makeChanges()
+		resent := 0
+		for i, now := range r.fleet.Received() {
+			resent += now - before[i] - 1
+		}
+		out.add(fmt.Sprintf("%d proxies with TLS and a token each, after a restart of xds", s.Proxies), "Current within 10 s, nothing resent",
+			report.WorstChange.Last <= 10_000 && resent == 0, "%.1f s, %d resources resent", report.WorstChange.Last/1000, resent)
+	})
+}
+
+func idle(out *results) {
+	for _, secure := range []bool{false, true} {
+		s, work := standard(ours), "Idle"
+		if s.secure = secure; secure {
+			work = "Idle with ACLs, TLS and a token each"
+		}
+		run(work, func(t h.T) {
+			r := newRig(t, s)
+			share := func(length time.Duration) usage {
+				before := r.usageSince(usage{})
+				time.Sleep(length)
+				used := r.usageSince(before)
+				return usage{100 * cores(used.server, length), 100 * cores(used.consul, length)}
+			}
+			alone := share(seconds(15))
+			r.startServer().connect()
+			// This skips the time before the first recheck of the tokens, and then covers one whole round of them.
+			time.Sleep(seconds(25))
+			with := share(seconds(60))
+			out.add(work, "Under 2% of a core in each", max(with.server, with.consul-alone.consul) < 2,
+				"%.1f%% in xds, %.1f%% added in Consul", with.server, with.consul-alone.consul)
+		})
+	}
+}

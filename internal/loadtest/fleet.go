@@ -1,0 +1,164 @@
+package loadtest
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/xds/xds/internal/load"
+)
+
+// Fleet is the connected proxies of a Mesh.
+type Fleet struct {
+	mesh    *Mesh
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	running sync.WaitGroup
+	decoder load.Decoder
+	proxies []proxy
+
+	first *arrivals
+	// Change n moves the first instance of the service n%changing to the port movedPorts+n.
+	changes        []*arrivals
+	changing, made int
+}
+
+// arrivals times one event at each proxy that it concerns.
+type arrivals struct {
+	since   atomic.Pointer[time.Time]
+	times   []time.Duration
+	claimed atomic.Int64
+	count   atomic.Int64
+	done    chan struct{}
+}
+
+func newArrivals(proxies int) *arrivals {
+	return &arrivals{times: make([]time.Duration, proxies), done: make(chan struct{})}
+}
+
+func (a *arrivals) add(now time.Time) {
+	a.times[a.claimed.Add(1)-1] = now.Sub(*a.since.Load())
+	if int(a.count.Add(1)) == len(a.times) {
+		close(a.done)
+	}
+}
+
+// Connect starts all proxies at once. They run until ctx ends, one fails or Close is called.
+func (m *Mesh) Connect(ctx context.Context) *Fleet {
+	f := &Fleet{mesh: m, first: newArrivals(m.Proxies), proxies: make([]proxy, m.Proxies)}
+	f.ctx, f.fail = context.WithCancelCause(ctx)
+	watchers := make([]int, m.Services)
+	for n := range m.Proxies {
+		for _, service := range m.upstreamsOf(n) {
+			watchers[service]++
+		}
+	}
+	// Callers take the services in order, so those that have any come first.
+	for f.changing < m.Services && watchers[f.changing] > 0 {
+		f.changing++
+	}
+	for n := range m.Changes {
+		f.changes = append(f.changes, newArrivals(watchers[n%f.changing]))
+	}
+	f.first.since.Store(new(time.Now()))
+	for n := range m.Proxies {
+		f.running.Go(func() { f.fail(fmt.Errorf("proxy %s: %w", m.proxyID(n), f.simulate(n))) })
+	}
+	return f
+}
+
+// Close disconnects the proxies.
+func (f *Fleet) Close() {
+	f.fail(nil)
+	f.running.Wait()
+}
+
+// AwaitConfig returns once every proxy holds its first configuration.
+func (f *Fleet) AwaitConfig() error { return f.await("have their first configuration", f.first) }
+
+// MakeChanges makes all the changes that are left, and waits for them.
+func (f *Fleet) MakeChanges() error {
+	f.mesh.Progress("making %d changes", len(f.changes)-f.made)
+	started := time.Now()
+	for n := 0; f.made < len(f.changes); n++ {
+		// With no rate, a pause lets the ACKs of one change pass before the next is timed.
+		pause := 200 * time.Millisecond
+		if f.mesh.Rate > 0 {
+			pause = time.Until(started.Add(time.Duration(float64(n) / f.mesh.Rate * float64(time.Second))))
+		}
+		select {
+		case <-f.ctx.Done():
+			return context.Cause(f.ctx)
+		case <-time.After(pause):
+		}
+		_, err := f.Change()
+		if err == nil && f.mesh.Rate == 0 {
+			err = f.AwaitChanges()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return f.AwaitChanges()
+}
+
+// Change writes the next change. Each goes to the next service in turn. It returns when the write began.
+func (f *Fleet) Change() (time.Time, error) {
+	n, now := f.made, time.Now()
+	f.made++
+	f.changes[n].since.Store(&now)
+	if err := f.mesh.writeInstance(n%f.changing, 0, movedPorts+n); err != nil {
+		return now, fmt.Errorf("writing a change: %w", err)
+	}
+	return now, nil
+}
+
+// AwaitChanges returns once the changes so far have reached all of their proxies.
+func (f *Fleet) AwaitChanges() error {
+	for n, change := range f.changes[:f.made] {
+		if int(change.count.Load()) == len(change.times) {
+			continue
+		}
+		if err := f.await(fmt.Sprint("have change ", n+1), change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *Fleet) await(what string, a *arrivals) error {
+	timeout := time.After(f.mesh.Timeout)
+	for {
+		select {
+		case <-a.done:
+			return nil
+		case <-f.ctx.Done():
+			return context.Cause(f.ctx)
+		case <-timeout:
+			return fmt.Errorf("after %s only %d of %d proxies %s", f.mesh.Timeout, a.count.Load(), len(a.times), what)
+		case <-time.After(time.Second):
+			f.mesh.Progress("%d of %d proxies %s", a.count.Load(), len(a.times), what)
+		}
+	}
+}
+
+// Received returns how many resources each proxy has been sent so far.
+func (f *Fleet) Received() []int {
+	counts := make([]int, len(f.proxies))
+	for n := range f.proxies {
+		counts[n] = int(f.proxies[n].received.Load())
+	}
+	return counts
+}
+
+// Verify returns an error if any proxy has other endpoints than the last change that it saw implies.
+func (f *Fleet) Verify() error {
+	for n := range f.proxies {
+		if f.proxies[n].wrong.Load() > 0 {
+			return fmt.Errorf("proxy %s ends with the wrong endpoints", f.mesh.proxyID(n))
+		}
+	}
+	return nil
+}
