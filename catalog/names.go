@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
 const (
@@ -30,7 +32,8 @@ type nameSet struct {
 	overflowed chan struct{}
 	overflow   func()
 	// unsettled asks for a sweep of the names that have no watch.
-	unsettled chan struct{}
+	unsettled  chan struct{}
+	sweepDelay prometheus.Gauge
 
 	mu      sync.Mutex
 	names   map[string]*serviceName
@@ -53,6 +56,10 @@ func newNameSet(m *Mirror) *nameSet {
 	s := &nameSet{
 		mirror: m, slots: make(chan struct{}, fetchers), names: map[string]*serviceName{},
 		overflowed: make(chan struct{}), unsettled: make(chan struct{}, 1),
+		sweepDelay: promauto.With(m.options.Metrics).NewGauge(prometheus.GaugeOpts{
+			Name: "xds_consul_sweep_delay_seconds",
+			Help: "The longest that a change to a service without a watch can go unnoticed, judged by the last sweep. 0 while all have a watch.",
+		}),
 	}
 	s.overflow = sync.OnceFunc(func() { close(s.overflowed) })
 	return s
@@ -68,10 +75,10 @@ func (s *nameSet) run(ctx context.Context, loaded func()) {
 	})
 	var list map[string][]string
 	var loading *sync.WaitGroup
-	s.mirror.watch(ctx, "services", func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+	s.mirror.watch(ctx, "services", s.unsettling(func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
 		list, meta, err = s.mirror.client.Catalog().Services(options)
 		return meta, err
-	}, func() {
+	}), func() {
 		first := loading == nil
 		loading = &sync.WaitGroup{}
 		s.applyList(ctx, list, loading)
@@ -112,7 +119,6 @@ func (s *nameSet) applyList(ctx context.Context, list map[string][]string, loadi
 		loading.Add(1)
 		s.running.Go(func() { s.follow(ctx, n, sync.OnceFunc(loading.Done)) })
 	}
-	signal(s.unsettled)
 }
 
 func (s *nameSet) follow(ctx context.Context, n *serviceName, loaded func()) {

@@ -30,11 +30,11 @@ func (s *nameSet) coverUnwatched(ctx context.Context) {
 		"watches", m.options.Watches)
 	s.running.Go(func() { s.watchFailingChecks(ctx) })
 	s.running.Go(func() {
-		m.watch(ctx, "nodes", func(options *api.QueryOptions) (*api.QueryMeta, error) {
+		m.watch(ctx, "nodes", s.unsettling(func(options *api.QueryOptions) (*api.QueryMeta, error) {
 			options.Filter = `Node == ""`
 			_, meta, err := m.client.Catalog().Nodes(options)
 			return meta, err
-		}, func() { signal(s.unsettled) })
+		}), func() {})
 	})
 	s.running.Go(func() {
 		for sleep(ctx, time.Second) {
@@ -51,7 +51,22 @@ func (s *nameSet) coverUnwatched(ctx context.Context) {
 		s.findUnknownProxies(ctx)
 		s.sweep(ctx)
 		// Resting as long as the sweep took bounds its share of Consul's time.
-		sleep(ctx, time.Since(started))
+		took := time.Since(started)
+		s.sweepDelay.Set(2 * took.Seconds())
+		sleep(ctx, took)
+	}
+}
+
+// unsettling asks for a sweep whenever a query's index moves. A query that only timed out asks for none.
+func (s *nameSet) unsettling(fetch fetchFunc) fetchFunc {
+	var last uint64
+	return func(options *api.QueryOptions) (*api.QueryMeta, error) {
+		meta, err := fetch(options)
+		if err == nil && meta.LastIndex != last {
+			last = meta.LastIndex
+			signal(s.unsettled)
+		}
+		return meta, err
 	}
 }
 
@@ -60,11 +75,11 @@ func (s *nameSet) watchFailingChecks(ctx context.Context) {
 	type state struct{ node, id, service, status string }
 	var checks api.HealthChecks
 	var last map[state]bool
-	s.mirror.watch(ctx, "checks", func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+	s.mirror.watch(ctx, "checks", s.unsettling(func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
 		options.Filter = `Status != "passing"`
 		checks, meta, err = s.mirror.client.Health().State(api.HealthAny, options)
 		return meta, err
-	}, func() {
+	}), func() {
 		current := map[state]bool{}
 		for _, check := range checks {
 			current[state{check.Node, check.CheckID, check.ServiceName, check.Status}] = true
@@ -81,7 +96,6 @@ func (s *nameSet) watchFailingChecks(ctx context.Context) {
 			}
 		}
 		last = current
-		signal(s.unsettled)
 	})
 }
 

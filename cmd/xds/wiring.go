@@ -95,7 +95,8 @@ func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
 	running.Go(func() { fail(web.Serve(adminPort)) })
 	servers := map[bool]*grpc.Server{false: s.ads.GRPC(grpc.Creds(ads.Credentials(nil, log)))}
 	if secure != nil {
-		servers[true] = s.ads.GRPC(grpc.Creds(ads.Credentials(secure, log)))
+		// TLS has a read buffer of its own.
+		servers[true] = s.ads.GRPC(grpc.Creds(ads.Credentials(secure, log)), grpc.ReadBufferSize(0))
 	}
 	for _, port := range ports {
 		running.Go(func() { fail(servers[port.secure].Serve(port.Listener)) })

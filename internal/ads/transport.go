@@ -1,11 +1,13 @@
 package ads
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
+	"syscall"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -34,8 +36,8 @@ type transport struct {
 }
 
 func (t transport) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	var first [1]byte
-	if _, err := io.ReadFull(conn, first[:]); err != nil {
+	first, err := peek(conn)
+	if err != nil {
 		// A port check connects and leaves.
 		return nil, nil, err
 	}
@@ -45,31 +47,40 @@ func (t transport) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInf
 		})
 		return nil, nil, err
 	}
-	switch speaksTLS := first[0] == tlsHandshake; {
+	switch speaksTLS := first == tlsHandshake; {
 	case speaksTLS && !t.secure:
 		return fail(errors.New("the client speaks TLS and this port does not"), "add --listen tls://HOST:PORT, or take the CA out of the client's bootstrap")
 	case !speaksTLS && t.secure:
 		return fail(errors.New("this port speaks TLS and the client does not"),
 			"give the client the CA: xds bootstrap --ca-file, consul connect envoy -grpc-addr https://HOST:PORT -grpc-ca-file, or Nomad's grpc_ca_file")
 	}
-	secured, info, err := t.TransportCredentials.ServerHandshake(&peeked{conn, first[:]})
+	secured, info, err := t.TransportCredentials.ServerHandshake(conn)
 	if err != nil {
 		return fail(err, "check that the client trusts --tls-cert, and has a certificate from --tls-client-ca if that is set")
 	}
 	return secured, info, nil
 }
 
-// peeked gives back what was read ahead.
-type peeked struct {
-	net.Conn
-	ahead []byte
-}
-
-func (p *peeked) Read(into []byte) (int, error) {
-	if len(p.ahead) == 0 {
-		return p.Conn.Read(into)
+// peek leaves the first byte in the socket. gRPC shares its read buffers only among connections that are not wrapped,
+// which saves 32 KB for each.
+func peek(conn net.Conn) (byte, error) {
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return 0, errors.ErrUnsupported
 	}
-	n := copy(into, p.ahead)
-	p.ahead = p.ahead[n:]
-	return n, nil
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var first [1]byte
+	var n int
+	var failure error
+	err = raw.Read(func(fd uintptr) bool {
+		n, _, failure = syscall.Recvfrom(int(fd), first[:], syscall.MSG_PEEK)
+		return !errors.Is(failure, syscall.EAGAIN)
+	})
+	if err = cmp.Or(err, failure); err == nil && n == 0 {
+		err = io.EOF
+	}
+	return first[0], err
 }
