@@ -12,61 +12,61 @@ linters:
       rules:
         mesh:
           list-mode: lax
-          files: ["${base-path}/mesh/**", "!$test"]
+          files: ["${base-path}/internal/mesh/**", "!$test"]
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
             - pkg: github.com/envoyproxy
         catalog:
           list-mode: lax
-          files: ["${base-path}/catalog/**", "!$test"]
+          files: ["${base-path}/internal/catalog/**", "!$test"]
           allow:
-            - github.com/xds/xds/mesh
+            - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/envoyproxy
         expose:
           list-mode: lax
-          files: ["${base-path}/expose/**", "!$test"]
+          files: ["${base-path}/internal/expose/**", "!$test"]
           allow:
-            - github.com/xds/xds/mesh
+            - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
             - pkg: github.com/envoyproxy
         resolve:
           list-mode: lax
-          files: ["${base-path}/resolve/**", "!$test"]
+          files: ["${base-path}/internal/resolve/**", "!$test"]
           allow:
-            - github.com/xds/xds/catalog
-            - github.com/xds/xds/expose
-            - github.com/xds/xds/mesh
+            - github.com/xds/xds/internal/catalog
+            - github.com/xds/xds/internal/expose
+            - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/envoyproxy
         translate:
           list-mode: lax
-          files: ["${base-path}/translate/**", "!$test"]
+          files: ["${base-path}/internal/translate/**", "!$test"]
           allow:
-            - github.com/xds/xds/mesh
+            - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
         snapshot:
           list-mode: lax
-          files: ["${base-path}/snapshot/**", "!$test"]
+          files: ["${base-path}/internal/snapshot/**", "!$test"]
           allow:
-            - github.com/xds/xds/resolve
-            - github.com/xds/xds/translate
-            - github.com/xds/xds/catalog
-            - github.com/xds/xds/mesh
+            - github.com/xds/xds/internal/resolve
+            - github.com/xds/xds/internal/translate
+            - github.com/xds/xds/internal/catalog
+            - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
         identity:
           list-mode: lax
           files: ["${base-path}/internal/identity/**", "!$test"]
           allow:
-            - github.com/xds/xds/mesh
+            - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/envoyproxy
@@ -74,10 +74,10 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/ads/**", "!$test"]
           allow:
-            - github.com/xds/xds/snapshot
+            - github.com/xds/xds/internal/snapshot
             - github.com/xds/xds/internal/identity
-            - github.com/xds/xds/translate
-            - github.com/xds/xds/mesh
+            - github.com/xds/xds/internal/translate
+            - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
@@ -86,7 +86,7 @@ linters:
           files: ["${base-path}/internal/admin/**", "!$test"]
           allow:
             - github.com/xds/xds/internal/ads
-            - github.com/xds/xds/snapshot
+            - github.com/xds/xds/internal/snapshot
           deny:
             - pkg: github.com/xds/xds
         load:

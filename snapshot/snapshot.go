@@ -1,78 +1,44 @@
+// Package snapshot turns a catalog.Store into snapshots for go-control-plane's SnapshotCache: the plain clusters,
+// endpoints and route table of a user-run Envoy. It checks no tokens, so it leaves out all that needs a certificate.
 package snapshot
 
 import (
-	"iter"
-	"maps"
-	"reflect"
-	"slices"
+	"context"
+	"errors"
+	"log/slog"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
 
 	"github.com/xds/xds/catalog"
-	"github.com/xds/xds/mesh"
+	corecatalog "github.com/xds/xds/internal/catalog"
+	core "github.com/xds/xds/internal/snapshot"
 )
 
-// Snapshot is one node's configuration at one moment. It is immutable. It only names its clusters' endpoints, and
-// never holds a private key.
-type Snapshot struct {
-	resources    [NumTypes]map[string]*Resource
-	assignments  map[string]mesh.Assignment
-	problems     []mesh.Problem
-	certificates []mesh.Certificate
-	// parts keeps the shared resources alive in the Cache's table.
-	parts []*part
-	// registration is the last one seen, which a deregistered proxy keeps.
-	registration *catalog.Registration
-	replaced     bool
+// Options tune a Cache. The zero value is usable.
+type Options struct {
+	// Logger also gets the mistakes in a node's metadata and in Consul's registrations.
+	Logger *slog.Logger
 }
 
-// Resource returns a resource, or nil.
-func (s *Snapshot) Resource(t Type, name string) *Resource { return s.resources[t][name] }
+// Cache builds the snapshots that are being followed, and rebuilds only what a change touches.
+type Cache struct{ cache *core.Cache }
 
-// Assignment returns what to pass to Cache.WatchEndpoints for an EDS name.
-func (s *Snapshot) Assignment(name string) (mesh.Assignment, bool) {
-	assignment, ok := s.assignments[name]
-	return assignment, ok
+// New returns a Cache. It builds nothing until Run is called and the Store has been filled.
+func New(store *catalog.Store, options Options) *Cache {
+	return &Cache{core.New((*corecatalog.Store)(store), core.Options{Logger: options.Logger})}
 }
 
-// Wildcard yields the names that a wildcard subscription covers.
-func (s *Snapshot) Wildcard(t Type) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for name, r := range s.resources[t] {
-			if !r.Lazy && !yield(name) {
-				return
-			}
-		}
-		for name := range s.assignments {
-			if t != Endpoint {
-				return
-			}
-			if s.resources[t][name] == nil && s.InWildcard(t, name) && !yield(name) {
-				return
-			}
-		}
+// Run keeps the snapshots current until ctx ends.
+func (c *Cache) Run(ctx context.Context) { c.cache.Run(ctx) }
+
+// Follow calls update with a node's snapshot, once it is known and after each change, until ctx ends. The list
+// node.metadata.xds.services selects the clusters; without it, the node gets all. An identity is an error.
+func (c *Cache) Follow(ctx context.Context, node *corev3.Node, update func(cache.ResourceSnapshot)) error {
+	own := core.OwnEnvoy(node.GetMetadata().GetFields()["xds"].AsInterface())
+	if own.Identity() != "" {
+		return errors.New("node.metadata.xds.identity needs a certificate, which only xds serve hands out")
 	}
-}
-
-// InWildcard reports whether Wildcard yields a name.
-func (s *Snapshot) InWildcard(t Type, name string) bool {
-	if _, assigned := s.assignments[name]; assigned && t == Endpoint {
-		t = Cluster
-	}
-	r := s.resources[t][name]
-	return r != nil && !r.Lazy
-}
-
-// Certificates returns the leaves that a gateway needs besides its own. Its stream must obtain them.
-func (s *Snapshot) Certificates() []mesh.Certificate { return s.certificates }
-
-// Problems returns what could not be honoured for this node.
-func (s *Snapshot) Problems() []mesh.Problem { return s.problems }
-
-// Replaced reports that the proxy's ID now belongs to another service or kind. The snapshot is then empty, and whoever
-// asked for it must be authorised again.
-func (s *Snapshot) Replaced() bool { return s.replaced }
-
-func (s *Snapshot) equal(other *Snapshot) bool {
-	return other != nil && s.replaced == other.replaced && s.registration == other.registration &&
-		slices.Equal(s.parts, other.parts) && slices.Equal(s.problems, other.problems) &&
-		reflect.DeepEqual(s.certificates, other.certificates) && maps.EqualFunc(s.assignments, other.assignments, mesh.Assignment.Equal)
+	c.cache.Follow(ctx, own, func(s *core.Snapshot) { update(s) })
+	return nil
 }

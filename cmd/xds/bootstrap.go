@@ -19,9 +19,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"sigs.k8s.io/yaml"
 
-	"github.com/xds/xds/mesh"
-	"github.com/xds/xds/resolve"
-	"github.com/xds/xds/translate"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/translate"
 )
 
 type bootstrapFlags struct {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/identity"
 )

@@ -15,11 +15,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"google.golang.org/grpc"
 
-	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/admin"
 	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // stages are the parts of the server, in the order in which data flows.

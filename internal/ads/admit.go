@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/mesh"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // adviseAfter is when Envoy gives up waiting and reports itself ready, with no listeners.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/xds/xds/internal/identity/consultest"
 	"github.com/xds/xds/internal/load"
-	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/internal/mesh"
 )
 
 func (w *world) grant(secret string, writes ...string) {

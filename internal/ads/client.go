@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
-	"github.com/xds/xds/mesh"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // client is what a stream says about itself. It keeps little of the node, which is large.

@@ -16,11 +16,11 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/identity/consultest"
 	"github.com/xds/xds/internal/load"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

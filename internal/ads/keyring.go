@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/mesh"
-	"github.com/xds/xds/snapshot"
-	"github.com/xds/xds/translate"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/translate"
 )
 
 // keyring holds one stream's leaves, by secret name. They are never part of a snapshot, which streams share.

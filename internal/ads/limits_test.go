@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/load"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 func limited(l Limits) func(*settings) { return func(s *settings) { s.limits = l } }

@@ -4,7 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 type metrics struct {

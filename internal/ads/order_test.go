@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/xds/xds/internal/load"
-	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/internal/mesh"
 )
 
 // warm returns a stream that holds web's clusters and listeners, and has ACKed them.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // resubscribeTime is how long a client that has just connected may take to subscribe to all its types.

@@ -14,8 +14,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/xds/xds/internal/load"
-	"github.com/xds/xds/mesh"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 var (

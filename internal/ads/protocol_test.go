@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/xds/xds/internal/load"
-	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/internal/mesh"
 )
 
 var (

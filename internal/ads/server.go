@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // window is static because gRPC's bandwidth probing doubles the CPU of a push, and large because Envoy's requests are.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/xds/xds/mesh"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // source is everything that one stream may be sent: its node's snapshot, the endpoints that it has asked for, and its

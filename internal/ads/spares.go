@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/internal/mesh"
 )
 
 const (

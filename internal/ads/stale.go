@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xds/xds/mesh"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // staleFor is how long after its last attempt a refused Envoy counts as running. It tries at least once a minute.

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // stream is one xDS stream. One goroutine receives and one sends, so that a client which stops reading blocks

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // wire turns the two variants' messages into one form, and back.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/identity/consultest"
-	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/internal/mesh"
 )
 
 const (

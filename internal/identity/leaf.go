@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/internal/mesh"
 )
 
 const (
@@ -61,6 +61,13 @@ type Lease struct {
 
 // Leaf returns the current certificate, or nil while Consul has not signed one.
 func (l *Lease) Leaf() *mesh.Leaf { return l.leaf.current.Load() }
+
+// Expires returns when the current certificate does.
+func (s *Session) Expires(lease *Lease) time.Time {
+	s.authority.mu.Lock()
+	defer s.authority.mu.Unlock()
+	return lease.leaf.expires
+}
 
 // ActAs confirms that the token may write a service, now and from then on, and starts to keep its leaf. It waits for
 // Consul's first answer, since only the signing is sure to be judged by the servers. Notify is called for each new

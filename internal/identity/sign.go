@@ -24,7 +24,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/xds/xds/mesh"
+	"github.com/xds/xds/internal/mesh"
 )
 
 // signTimeout leaves time for the next server when one drops our packets.

@@ -11,10 +11,10 @@ import (
 	"github.com/hashicorp/consul/api"
 	"google.golang.org/grpc"
 
-	"github.com/xds/xds/catalog"
-	"github.com/xds/xds/mesh"
-	"github.com/xds/xds/snapshot"
-	"github.com/xds/xds/translate"
+	"github.com/xds/xds/internal/catalog"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/translate"
 )
 
 // source is the same mirror and cache as in xds.

@@ -1,0 +1,80 @@
+package resolve
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+func TestCompatibilityPageListsEveryKey(t *testing.T) {
+	page, err := os.ReadFile("../../docs/compatibility.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := newSettings(&problems{list: new([]mesh.Problem)})
+	readProxyConfig(s)
+	keys := slices.Concat(s.asked, literalKeys(t))
+	if !slices.Contains(keys, "max_pending_requests") {
+		t.Fatal("the keys of nested blocks were not found")
+	}
+	for _, key := range keys {
+		if !strings.Contains(string(page), "`"+key+"`") {
+			t.Errorf("the page lacks `%s`", key)
+		}
+	}
+	for _, key := range regexp.MustCompile(`\bxds_\w+`).FindAllString(string(page), -1) {
+		if !slices.Contains(keys, key) {
+			t.Errorf("the page has %s, which nothing reads", key)
+		}
+	}
+}
+
+// literalKeys returns the words that the source passes to methods of settings. Running the code would show only the
+// keys of the blocks that an input happens to have.
+func literalKeys(t *testing.T) (keys []string) {
+	t.Helper()
+	paths, _ := filepath.Glob("*.go") // the pattern is valid
+	methods, words := map[string]bool{}, map[string][]string{}
+	word := regexp.MustCompile(`^"([a-z0-9_]+)"$`)
+	for _, path := range slices.DeleteFunc(paths, func(p string) bool { return strings.HasSuffix(p, "_test.go") }) {
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for node := range ast.Preorder(file) {
+			switch n := node.(type) {
+			case *ast.FuncDecl:
+				if n.Recv != nil && lastName(n.Recv.List[0].Type) == "settings" {
+					methods[n.Name.Name] = true
+				}
+			case *ast.CallExpr:
+				for _, arg := range n.Args {
+					if literal, ok := arg.(*ast.BasicLit); ok && word.MatchString(literal.Value) {
+						words[lastName(n.Fun)] = append(words[lastName(n.Fun)], strings.Trim(literal.Value, `"`))
+					}
+				}
+			}
+		}
+	}
+	for method := range methods {
+		keys = append(keys, words[method]...)
+	}
+	return keys
+}
+
+func lastName(expr ast.Expr) (name string) {
+	for node := range ast.Preorder(expr) {
+		if ident, ok := node.(*ast.Ident); ok {
+			name = ident.Name
+		}
+	}
+	return name
+}

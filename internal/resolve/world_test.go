@@ -1,0 +1,148 @@
+package resolve
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"google.golang.org/protobuf/proto"
+	"sigs.k8s.io/yaml"
+
+	"github.com/xds/xds/internal/catalog"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/translate"
+)
+
+// world is a test's input: the state of Consul, and the Envoy that asks.
+type world struct {
+	// Proxy is laid over a plain sidecar of the service web.
+	Proxy *api.AgentService
+	// Metadata is node.metadata. With it, the Envoy is user-run.
+	Metadata map[string]any
+	Asked    []string
+	// Sidecars names services that have one instance with a sidecar, and virtual IPs from 240.0.0.1 in that order.
+	Sidecars     []string
+	Instances    []*api.ServiceEntry
+	Entries      []map[string]any
+	DefaultAllow bool
+	NoMesh       bool
+	// Rights says what the token may read. Without it, that is everything.
+	Rights catalog.Rights
+
+	entries []api.ConfigEntry
+}
+
+func parseWorld(t testing.TB, text string) *world {
+	t.Helper()
+	w := &world{Proxy: sidecarOf("web", "10.0.0.1")}
+	if err := yaml.UnmarshalStrict([]byte(text), w); err != nil {
+		t.Fatal(err)
+	}
+	for _, raw := range w.Entries {
+		e, err := api.DecodeConfigEntry(raw)
+		if err != nil {
+			t.Fatal(err)
+		}
+		w.entries = append(w.entries, e)
+	}
+	for i, name := range w.Sidecars {
+		sidecar := sidecarOf(name, fmt.Sprintf("10.0.1.%d", i+1))
+		sidecar.TaggedAddresses = map[string]api.ServiceAddress{"consul-virtual": {Address: fmt.Sprintf("240.0.0.%d", i+1)}}
+		w.Instances = append(w.Instances,
+			&api.ServiceEntry{Service: &api.AgentService{Service: name, Address: sidecar.Address, Port: 8080}},
+			&api.ServiceEntry{Service: sidecar})
+	}
+	return w
+}
+
+func sidecarOf(service, address string) *api.AgentService {
+	return &api.AgentService{
+		Kind: api.ServiceKindConnectProxy, ID: service + "-sidecar-proxy", Service: service + "-sidecar-proxy", Address: address, Port: 21000,
+		Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: service, DestinationServiceID: service, LocalServicePort: 8080},
+	}
+}
+
+func testNode() *api.Node { return &api.Node{Node: "node", Address: "10.0.0.9", Datacenter: "dc1"} }
+
+func (w *world) reader() *catalog.Reader {
+	store := catalog.NewStore()
+	store.SetCluster(catalog.Cluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow})
+	store.SetRoots(catalog.Roots{})
+	if !w.NoMesh {
+		store.SetRoots(catalog.Roots{TrustDomain: "td.consul", PEM: "roots"})
+	}
+	store.SetRights("token", w.Rights)
+	kinds := map[string][]api.ConfigEntry{}
+	for _, e := range w.entries {
+		kinds[e.GetKind()] = append(kinds[e.GetKind()], e)
+	}
+	store.SetEntries(kinds)
+	byName := map[string][]*api.ServiceEntry{}
+	for _, instance := range w.Instances {
+		instance.Service.ID = cmp.Or(instance.Service.ID, instance.Service.Service)
+		// The store takes ownership of checks and edits them.
+		owned := &api.ServiceEntry{Node: cmp.Or(instance.Node, testNode()), Service: instance.Service}
+		for _, check := range instance.Checks {
+			owned.Checks = append(owned.Checks, new(*check))
+		}
+		name := strings.ToLower(instance.Service.Service)
+		byName[name] = append(byName[name], owned)
+	}
+	for name, list := range byName {
+		store.SetInstances(name, list)
+	}
+	return store.View().Reader()
+}
+
+func (w *world) resolve() mesh.Proxy {
+	scope := ""
+	if w.Rights != nil {
+		scope = "token"
+	}
+	if w.Metadata != nil {
+		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope)
+	}
+	return Registered(w.reader(), &catalog.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, scope)
+}
+
+// translated fails the test for what Envoy would reject, and returns the Problems of the translation.
+func translated(t testing.TB, proxy mesh.Proxy) (problems []mesh.Problem) {
+	t.Helper()
+	seen := map[string]bool{}
+	once := func(what string) {
+		if seen[what] {
+			t.Errorf("%s appears twice", what)
+		}
+		seen[what] = true
+	}
+	for _, part := range translate.Parts(proxy) {
+		resources, found := part.Build()
+		problems = append(problems, found...)
+		for _, resource := range resources {
+			if err := translate.Validate(resource); err != nil {
+				t.Errorf("invalid %s: %v", proto.MessageName(resource), err)
+			}
+			if r, ok := resource.(interface{ GetName() string }); ok {
+				once(named(string(proto.MessageName(resource).Name()), r.GetName()))
+			}
+		}
+	}
+	for _, table := range proxy.Routes {
+		for _, host := range table.Hosts {
+			for _, domain := range host.Domains {
+				once(named("domain", domain) + " in " + table.Name)
+			}
+			for _, route := range host.Routes {
+				for _, split := range route.Splits {
+					// An exposed path has no cluster while the app's address is unusable or not yet known.
+					if !seen[named("Cluster", split.Cluster)] && !strings.HasPrefix(split.Cluster, "exposed_") {
+						t.Errorf("%s leads to the missing cluster %q", table.Name, split.Cluster)
+					}
+				}
+			}
+		}
+	}
+	return problems
+}
