@@ -81,12 +81,25 @@ linters:
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
+        netns:
+          list-mode: lax
+          files: ["${base-path}/internal/netns/**", "!$test"]
+          allow:
+            - github.com/xds/xds/internal/mesh
+          deny:
+            - pkg: github.com/xds/xds
+        diagnose:
+          list-mode: lax
+          files: ["${base-path}/internal/diagnose/**", "!$test"]
+          deny:
+            - pkg: github.com/xds/xds/internal/translate
+            - pkg: github.com/envoyproxy
         admin:
           list-mode: lax
           files: ["${base-path}/internal/admin/**", "!$test"]
           allow:
-            - github.com/xds/xds/internal/ads
-            - github.com/xds/xds/internal/snapshot
+            - github.com/xds/xds/internal/diagnose
+            - github.com/xds/xds/internal/identity
           deny:
             - pkg: github.com/xds/xds
         load:

@@ -27,7 +27,6 @@ func runIn(t *testing.T, dir string, variables []string, program string, args ..
 func TestAProgramInAnotherModuleServesEnvoyFromTheStockCache(t *testing.T) {
 	need(t)
 	t.Parallel()
-	const module = "github.com/xds/xds"
 	checkout, err := filepath.Abs("..")
 	h.Check(t, err)
 	dir := filepath.Dir(h.WriteFile(t, "main.go", readFile(t, "../examples/stock-cache/main.go")))

@@ -175,11 +175,13 @@ func TestAServerThatHasLostConsulGivesOldStateOnlyToAProxyThatHoldsNothing(t *te
 	cron := m.Bootstrapped("--proxy-id", id, "--token", token)
 	awaitPing(t, local, address, "db")
 	_, nobody := port(t)
+	h.Check(t, ask(t, m, "status").is(0))
 	tr.during(func() {
 		m.Signal(syscall.SIGSTOP)
 		cron.Kill()
 		awaitStatus(t, h.Request{Address: m.XDS.Admin, Path: "/readyz"}, 503)
 		awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 2)
+		h.Check(t, ask(t, m, "status").is(1, "The server is not ready: no contact", "is waiting: this server is not in sync"))
 		pushes := m.XDS.Metric("xds_pushes_total")
 		stranger := m.Bootstrapped("--proxy-id", id, "--token", unchecked, "--consul-addr", nobody)
 		awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 3)

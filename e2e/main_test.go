@@ -56,6 +56,14 @@ func buildArgs(output string) []string {
 	return args
 }
 
+// build compiles a helper program.
+func build(t *testing.T, pkg string) string {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), filepath.Base(pkg))
+	local.Run(t, h.Command("go", append(buildArgs(program), pkg)...))
+	return program
+}
+
 // lacking skips a test for users, and fails it in CI.
 func lacking(t testing.TB, what string) {
 	t.Helper()
@@ -69,7 +77,7 @@ func need(t testing.TB, programs ...string) {
 	t.Helper()
 	for _, program := range append(programs, "consul", "envoy") {
 		if _, err := exec.LookPath(program); err != nil {
-			lacking(t, program+" on PATH; make test installs Consul and Envoy")
+			lacking(t, program+" on PATH; make test installs Consul and Envoy, and .ci/run the rest")
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	h "github.com/xds/xds/e2e/harness"
 )
@@ -25,11 +26,16 @@ func parseCall(address, call string) h.Request {
 	return h.Request{Address: address, Method: method, Path: path, Headers: parts[1:]}
 }
 
-func expectStatuses(t *testing.T, address string, calls map[string]int) {
+// expectStatuses also holds xds explain to the answers of the real calls from a source to api.
+func expectStatuses(t *testing.T, m *h.Mesh, source, address string, calls map[string]int) {
 	t.Helper()
 	for call, status := range calls {
 		if err := parseCall(address, call).Do().Is(status); err != nil {
 			t.Errorf("%s: %v", call, err)
+		}
+		// Envoy's HTTP parser refuses such a path before any rule sees it.
+		if e := explained(t, m, source, "api", parseCall(address, call)); (e.Result == "ok") != (status == 200) && utf8.ValidString(call) {
+			t.Errorf("%s gets %d, but is explained as %+v", call, status, e)
 		}
 	}
 }
@@ -53,7 +59,7 @@ func TestPermissionsApplyInOrderOnEachProtocol(t *testing.T) {
 				{Name: "*", Permissions: [{Action: allow, HTTP: {PathExact: /status}}]}]}`)
 			m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
 			web := caller(t, m, "web", "api")
-			expectStatuses(t, web, map[string]int{
+			expectStatuses(t, m, "web", web, map[string]int{
 				"GET /v1/orders": 200, "PUT /v1/orders?x=1": 200, "DELETE /v1/orders": 403, "GET /v1/secret": 403, "GET /v1/secret?x": 403,
 				"GET /v1/guarded": 403, "GET /v1/guarded|x-key: wrong": 403, "GET /v1/guarded|x-key: sesame": 200,
 				"GET /img/a.png": 200, "GET /img/a?.png": 403, "GET /img/a.png.exe": 403, "GET /a.b": 200, "GET /axb": 403, "GET /status": 403,
@@ -63,8 +69,8 @@ func TestPermissionsApplyInOrderOnEachProtocol(t *testing.T) {
 			if protocol != "http" {
 				h.Check(t, grpcHealth(web))
 			}
-			expectStatuses(t, caller(t, m, "cron", "api"), map[string]int{"DELETE /v1/secret": 200})
-			expectStatuses(t, caller(t, m, "cron2", "api"), map[string]int{"GET /status": 200, "GET /v1/orders": 403})
+			expectStatuses(t, m, "cron", caller(t, m, "cron", "api"), map[string]int{"DELETE /v1/secret": 200})
+			expectStatuses(t, m, "cron2", caller(t, m, "cron2", "api"), map[string]int{"GET /status": 200, "GET /v1/orders": 403})
 		})
 	}
 }
@@ -88,7 +94,7 @@ func TestAPathRuleHoldsForEachSpellingAndCutsNobody(t *testing.T) {
 	})
 	h.Check(t, held.Do(h.Request{Path: "/admin"}).Is(403))
 	h.Check(t, held.Do(h.Request{Path: "/public"}).Is(200))
-	expectStatuses(t, web, map[string]int{
+	expectStatuses(t, f.Mesh, "web", web, map[string]int{
 		"GET /%61dmin": 403, "GET /x/../admin": 403, "GET /./admin": 403, "GET //admin": 403, "GET /x//y": 403, "GET /x/%2e%2e/admin": 403,
 		"GET /~root": 403, "GET /%7eroot": 403, "GET /caf%c3%A9:x": 403, "GET /caf%C3%A9%3ax/y": 403, "GET /cafe:x": 200,
 		"GET /admin/\xff": 400, "GET /x/..%2fadmin": 400, "GET /x%5Cy": 400, "GET /ADMIN": 200, "GET /%2561dmin": 200, "GET /ok?next=%2F//": 200,
@@ -99,7 +105,7 @@ func TestAPathRuleHoldsForEachSpellingAndCutsNobody(t *testing.T) {
 	f.writeNewer("", `{Kind: mesh, HTTP: {Incoming: {RequestNormalization: {
 		PathWithEscapedSlashesAction: UNESCAPE_AND_FORWARD, MergeSlashes: true, HeadersWithUnderscoresAction: REJECT_REQUEST}}}}`)
 	awaitStatus(t, h.Request{Address: web, Path: "/a%2Fb"}, 200)
-	expectStatuses(t, web, map[string]int{"GET /x/..%2fadmin": 403, "GET //admin": 403, "GET /|a_b: 1": 400})
+	expectStatuses(t, f.Mesh, "web", web, map[string]int{"GET /x/..%2fadmin": 403, "GET //admin": 403, "GET /|a_b: 1": 400})
 }
 
 func TestWhatCannotBeEnforcedDeniesTheCallersConcerned(t *testing.T) {

@@ -77,7 +77,7 @@ func TestClientCertificatesOnBothSides(t *testing.T) {
 func TestTheServersOwnTokenAndTheAdminPort(t *testing.T) {
 	m := start(t, h.ConsulOptions{ACL: true})
 	for token, status := range map[string]int{"": 403, "wrong": 403, m.ServiceToken("web"): 403, m.NewToken(`operator = "read"`).SecretID: 200} {
-		h.Check(t, h.Get(m.XDS.Admin, "/", "X-Consul-Token: "+token).Is(status))
+		h.Check(t, h.Get(m.XDS.Admin, "/v1/status", "X-Consul-Token: "+token).Is(status))
 	}
 	equal(t, "a missing policy is logged", strings.Contains(m.XDS.Output(), "missing_policy"), false)
 	narrow := h.WriteFile(t, "token", m.NewToken(`service_prefix "" { policy = "read" } node "node-1" { policy = "read" }`).SecretID)

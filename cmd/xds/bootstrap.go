@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -180,7 +181,7 @@ func (f *bootstrapFlags) findProxy(ctx context.Context, b mesh.Bootstrap) (*api.
 func printYAML(w io.Writer, message proto.Message) error {
 	encoded, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(message)
 	if err == nil {
-		encoded, err = yaml.JSONToYAML(encoded)
+		encoded, err = yaml.JSONToYAML(plainJSON(json.RawMessage(encoded), false))
 	}
 	if err == nil {
 		_, err = w.Write(encoded)

@@ -19,7 +19,7 @@ func variableOf(flag string) string {
 func applyEnvironment(flags *pflag.FlagSet, lookUp func(string) (string, bool)) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		text, _ := lookUp(variableOf(flag.Name))
-		if text = strings.TrimSpace(text); text == "" || flag.Changed || flag.Name == "help" {
+		if text = strings.TrimSpace(text); text == "" || flag.Changed || flag.Name == "help" || flag.Name == "version" {
 			return
 		}
 		if flag.Value.Type() == "bool" {

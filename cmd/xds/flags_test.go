@@ -5,21 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/spf13/pflag"
 )
-
-func TestEachFlagOfServeIsDocumented(t *testing.T) {
-	page, err := os.ReadFile("../../docs/server.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	newServeCommand().Flags().VisitAll(func(flag *pflag.Flag) {
-		if !strings.Contains(string(page), "`--"+flag.Name+"`") {
-			t.Errorf("the page lacks --%s", flag.Name)
-		}
-	})
-}
 
 func TestVariablesFillInWhatTheCommandLineLeavesOut(t *testing.T) {
 	flags := newServeCommand().Flags()

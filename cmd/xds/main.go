@@ -3,13 +3,17 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 )
+
+const operation = "operation"
 
 func main() { os.Exit(run()) }
 
@@ -18,11 +22,19 @@ func run() int {
 	defer stop()
 	// A second signal then ends the process at once.
 	context.AfterFunc(ctx, stop)
-	if err := newRootCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "xds:", err)
-		return 1
+	cmd, err := newRootCommand().ExecuteContextC(ctx)
+	if code, found := errors.AsType[exitCode](err); found || err == nil {
+		return int(code)
 	}
-	return 0
+	lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
+	for i, line := range lines {
+		lines[i] = plain(strings.TrimSpace(line))
+	}
+	fmt.Fprintln(os.Stderr, "xds:", strings.Join(lines, "\n  "))
+	if cmd.GroupID == diagnosis {
+		return 2
+	}
+	return 1
 }
 
 func newRootCommand() *cobra.Command {
@@ -30,12 +42,22 @@ func newRootCommand() *cobra.Command {
 		Use:           "xds",
 		Short:         "An Envoy control plane for Consul",
 		Long:          "xds serves a Consul service mesh to Envoy over xDS.\n\nEvery flag can also be set as a variable: --log-level is XDS_LOG_LEVEL.",
+		Version:       currentVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			return applyEnvironment(cmd.Flags(), os.LookupEnv)
 		},
 	}
-	root.AddCommand(newServeCommand(), newBootstrapCommand(), newLoadtestCommand())
+	cobra.EnableCommandSorting = false
+	root.AddGroup(
+		&cobra.Group{ID: operation, Title: "Commands:"},
+		&cobra.Group{ID: diagnosis, Title: "Diagnosis (exit 0: all is well, 1: something is wrong, 2: cannot tell):"},
+	)
+	for _, cmd := range []*cobra.Command{newServeCommand(), newBootstrapCommand(), newLoadtestCommand()} {
+		cmd.GroupID = operation
+		root.AddCommand(cmd)
+	}
+	root.AddCommand(newStatusCommand(), newExplainCommand(), newConfigCommand(), newDoctorCommand(), newReadyCommand(), newVersionCommand())
 	return root
 }

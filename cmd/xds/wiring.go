@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -15,9 +16,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"google.golang.org/grpc"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/admin"
 	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/catalog"
+	"github.com/xds/xds/internal/diagnose"
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/snapshot"
 )
@@ -28,26 +30,27 @@ type stages struct {
 	cache     *snapshot.Cache
 	authority *identity.Authority
 	ads       *ads.Server
+	inspector *diagnose.Inspector
 	metrics   *prometheus.Registry
 }
 
 func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err error) {
-	config, err := f.consul.config()
+	config, options, err := f.mirror.settings()
+	if err = cmp.Or(err, f.check()); err != nil {
+		return s, err
+	}
+	fallback, err := f.fallback.fallback(config.TLSConfig, f.insecure)
 	if err != nil {
 		return s, err
 	}
-	options, err := f.mirrorOptions()
-	if err != nil {
-		return s, err
-	}
-	if file := f.consul.tokenFile; file != "" {
+	if file := f.mirror.consul.tokenFile; file != "" {
 		if options.Token, err = reloading(log, "token for Consul", func() (string, error) { return readToken("", file) }); err != nil {
 			return s, err
 		}
 	}
 	s.metrics = prometheus.NewRegistry()
 	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	options.Logger, options.Metrics, options.RequireACLs = log, s.metrics, requireACLs
+	options.Logger, options.Metrics, options.RequireACLs, options.HealthGrace = log, s.metrics, requireACLs, f.healthGrace
 
 	store := catalog.NewStore()
 	if s.mirror, err = catalog.NewMirror(config, store, options); err != nil {
@@ -57,7 +60,10 @@ func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err
 	s.authority, err = identity.New(config, store, identity.Options{
 		RecheckEvery: f.recheck, SigningAddress: f.signingAddress, Logger: log, Metrics: s.metrics,
 	})
-	s.ads = ads.NewServer(s.cache, s.authority, ads.Options{StaleAfter: f.staleAfter, Limits: f.limits, Logger: log, Metrics: s.metrics})
+	s.ads = ads.NewServer(s.cache, s.authority, ads.Options{
+		StaleAfter: f.staleAfter, Limits: f.limits, Fallback: fallback, Logger: log, Metrics: s.metrics,
+	})
+	s.inspector = &diagnose.Inspector{Store: store, Cache: s.cache, Server: s.ads}
 	return s, err
 }
 
@@ -85,13 +91,15 @@ func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	log.Info("listening", "xds", strings.Join(trimmed(f.listen), ","), "admin", adminPort.Addr().String())
+	log.Info("listening", "version", currentVersion(), "xds", strings.Join(trimmed(f.listen), ","), "admin", adminPort.Addr().String())
 
 	// The stages outlive ctx, so that streams stay current while they drain.
 	working, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer fail(nil)
 	var running sync.WaitGroup
-	web := &http.Server{Handler: admin.Handler(s.ads, s.metrics, s.authority.MayOperate, f.pprof), ReadHeaderTimeout: 10 * time.Second}
+	web := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: admin.Handler(admin.Options{
+		Inspector: s.inspector, Metrics: s.metrics, Authorize: s.authority.MayOperate, Profiles: f.pprof,
+	})}
 	running.Go(func() { fail(web.Serve(adminPort)) })
 	servers := map[bool]*grpc.Server{false: s.ads.GRPC(grpc.Creds(ads.Credentials(nil, log)))}
 	if secure != nil {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -30,6 +31,9 @@ func seconds(n float64) time.Duration { return time.Duration(n * *pace * float64
 func main() {
 	flag.Parse()
 	log.SetFlags(0)
+	// The simulated proxies share the cores with every contender, so they spend memory to save CPU.
+	debug.SetGCPercent(400)
+	debug.SetMemoryLimit(4 << 30)
 	names := []string{"compare", "streams", "services", "churn", "restart", "idle", "real"}
 	parts := []func(*results){compare, manyStreams, manyServices, churn, restart, idle, realEnvoys}
 	chosen := names

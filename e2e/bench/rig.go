@@ -154,8 +154,8 @@ func (r *rig) usageSince(before usage) usage {
 func (r *rig) measure(name string, work func()) usage {
 	if *profiles != "" && r.xds != nil {
 		defer r.profile(name+".heap", "heap")
-		if name == "changes" {
-			go r.profile(name+".cpu", "profile?seconds=4")
+		if length := map[string]int{"connect": 2, "changes": 4}[name]; length > 0 {
+			go r.profile(name+".cpu", fmt.Sprint("profile?seconds=", length))
 		}
 	}
 	before := r.usageSince(usage{})

@@ -1,65 +1,97 @@
 package main
 
 import (
+	"bytes"
+	_ "embed"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os/exec"
+	"strings"
 	"time"
 
 	h "github.com/xds/xds/e2e/harness"
 )
 
+//go:embed consul/entries.json
+var entries []byte
+
 // demoMesh is the running mesh, with the addresses that the tour calls.
 type demoMesh struct {
 	*h.Mesh
-	t                               h.T
-	upstream, ingress, exposed, own string
+	t                          h.T
+	binary, app                string
+	web, ingress, exposed, own string
 }
 
-func tour(t h.T, binary string, stay bool) {
+func tour(t h.T, binary, app string, stay bool) {
 	fmt.Println("Starting Consul, xds, and Envoy sidecars for the services web and api")
-	d := &demoMesh{Mesh: h.StartMesh(t, binary, h.ConsulOptions{}), t: t}
-	upstreamPort, exposedPort := h.FreePort(t), h.FreePort(t)
-	d.upstream, d.exposed = h.Local(upstreamPort), h.Local(exposedPort)
-	d.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
-	app := h.HTTPApp(t, "api-1")
-	d.Sidecar(h.Service{Name: "api", ID: "api-1", App: app, Proxy: fmt.Sprintf(
-		`Expose: {Paths: [{Path: /health, ListenerPort: %d, LocalPathPort: %d}]}`, exposedPort, app.Port)})
-	d.Sidecar(h.Service{Name: "web", Upstreams: map[string]int{"api": upstreamPort}})
-	call := h.Request{Address: d.upstream, Path: "/"}
+	upstreamPort, exposedPort, ingressPort := h.FreePort(t), h.FreePort(t), h.FreePort(t)
+	// The entries are those of docker-compose.yml, with a port that is free here.
+	var config map[string]any
+	h.Check(t, json.Unmarshal(bytes.ReplaceAll(entries, []byte("8080"), fmt.Append(nil, ingressPort)), &config))
+	d := &demoMesh{
+		Mesh: h.StartMesh(t, binary, h.ConsulOptions{Config: config}), t: t, binary: binary, app: app,
+		exposed: h.Local(exposedPort), ingress: h.Local(ingressPort), own: h.Local(h.FreePort(t)),
+	}
+	api, web := d.startApp("api-1"), d.startApp("web", "-call", h.Local(upstreamPort))
+	d.Sidecar(h.Service{Name: "api", ID: "api-1", App: api, Proxy: fmt.Sprintf(
+		`Expose: {Paths: [{Path: /health, ListenerPort: %d, LocalPathPort: %d}]}`, exposedPort, api.Port)})
+	d.Sidecar(h.Service{Name: "web", App: web, Upstreams: map[string]int{"api": upstreamPort}})
+	d.web = h.Local(web.Port)
+	call := h.Request{Address: d.web, Path: "/"}
 
 	fmt.Println("\n1. web calls api through both sidecars, over mTLS")
 	d.show(call, http.StatusOK, "api-1")
 
-	fmt.Println("\n2. An intention denies web, then allows it again")
+	fmt.Println("\n2. One call fails. xds explain says why")
+	broken := h.Request{Address: d.web, Path: "/admin"}
+	d.show(broken, http.StatusForbidden, "")
+	d.explain("web", "api", "--path", "/admin")
+
+	fmt.Println("\n3. An intention allows all of web's calls, then denies them, then allows them again")
+	d.timed(func() { d.Intend("api", "web allow") }, broken, http.StatusOK)
 	d.timed(func() { d.Intend("api", "web deny") }, call, http.StatusForbidden)
 	d.timed(func() { d.Intend("api", "web allow") }, call, http.StatusOK)
 
-	fmt.Println("\n3. A second instance of api starts, and gets its share")
-	d.Sidecar(h.Service{Name: "api", ID: "api-2", App: h.HTTPApp(t, "api-2")})
+	fmt.Println("\n4. A second instance of api starts, and gets its share")
+	d.Sidecar(h.Service{Name: "api", ID: "api-2", App: d.startApp("api-2")})
 	d.show(call, http.StatusOK, "api-2")
 	d.show(call, http.StatusOK, "api-1")
 
-	fmt.Println("\n4. An ingress gateway routes by host")
-	ingressPort := h.FreePort(t)
-	d.ingress = h.Local(ingressPort)
-	d.Write(`{Kind: ingress-gateway, Name: ingress, Listeners: [{Port: %d, Protocol: http, Services: [{Name: api, Hosts: [api.example.com]}]}]}`, ingressPort)
+	fmt.Println("\n5. An ingress gateway routes by host to web, which calls api")
 	d.Ingress("ingress", "")
-	d.show(h.Request{Address: d.ingress, Path: "/", Authority: "api.example.com"}, http.StatusOK, "")
+	d.show(h.Request{Address: d.ingress, Path: "/", Authority: "web.example.com"}, http.StatusOK, "")
 
-	fmt.Println("\n5. api exposes /health without mTLS, and nothing else")
+	fmt.Println("\n6. api exposes /health without mTLS, and nothing else")
 	d.show(h.Request{Address: d.exposed, Path: "/health"}, http.StatusOK, "api-1")
 	d.show(h.Request{Address: d.exposed, Path: "/admin"}, http.StatusNotFound, "")
 
-	fmt.Println("\n6. An Envoy of your own, with no registration and no sidecar, calls the mesh and a plain service")
-	d.Register(`{Name: shop, Port: %d}`, h.HTTPApp(t, "shop").Port)
-	d.own = h.Local(h.FreePort(t))
+	fmt.Println("\n7. An Envoy of your own, with no registration and no sidecar, calls the mesh and a plain service")
+	d.Register(`{Name: shop, Port: %d}`, d.startApp("shop").Port)
 	d.Bootstrapped("--identity", "edge", "--services", "api.virtual.consul,shop.service.consul", "--gateway", d.own).AwaitReady()
 	d.show(h.Request{Address: d.own, Path: "/", Authority: "api"}, http.StatusOK, "")
 	d.show(h.Request{Address: d.own, Path: "/", Authority: "shop"}, http.StatusOK, "shop")
 
 	if stay {
 		d.suggest()
+	}
+}
+
+func (d *demoMesh) startApp(name string, args ...string) *h.App {
+	app := &h.App{Name: name, Port: h.FreePort(d.t)}
+	h.Host{}.Start(d.t, name, h.Command(d.app, append(args, "-name", name, "-listen", h.Local(app.Port))...))
+	return app
+}
+
+func (d *demoMesh) explain(args ...string) {
+	fmt.Println("   xds explain", strings.Join(args, " "))
+	p := h.Host{}.Start(d.t, "xds explain", h.Command(d.binary, append([]string{"explain", "--admin", d.XDS.Admin}, args...)...))
+	if p.ExitCode(d.t) != 1 {
+		d.t.Fatalf("xds explain found nothing broken")
+	}
+	for line := range strings.Lines(p.Output()) {
+		fmt.Println(strings.TrimRight("     "+line, " \n"))
 	}
 }
 
@@ -99,10 +131,10 @@ func (d *demoMesh) suggest() {
 	consul, err := exec.LookPath("consul")
 	h.Check(d.t, err)
 	fmt.Printf(`
-The mesh stays up until Ctrl-C. In another terminal, try the requests above, or:
-   export CONSUL_HTTP_ADDR=%s
-   %s intention create -replace -deny web api; curl %s
-   %[2]s maint -enable -service api-1-sidecar-proxy; curl -H 'Host: api' %[4]s
-   curl -s %s/metrics | grep ^xds_
-`, d.HTTP, consul, d.upstream, d.own, d.XDS.Admin)
+The mesh stays up until Ctrl-C. Open http://%[1]s, or in another terminal try the requests above, and:
+   export XDS_ADMIN=%[1]s CONSUL_HTTP_ADDR=%[2]s
+   %[3]s status
+   %[4]s maint -enable -service web-sidecar-proxy
+   %[3]s explain ingress web
+`, d.XDS.Admin, d.HTTP, d.binary, consul)
 }

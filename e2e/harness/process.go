@@ -26,7 +26,7 @@ func Command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "CONSUL_") || strings.HasPrefix(v, "XDS_")
-	}), "CHECKPOINT_DISABLE=1")
+	}), "CHECKPOINT_DISABLE=1", "GORACE=atexit_sleep_ms=0")
 	cmd.SysProcAttr = childAttributes()
 	return cmd
 }
@@ -35,7 +35,8 @@ func Command(program string, args ...string) *exec.Cmd {
 func (h Host) Start(t T, name string, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{cmd: cmd, exited: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = p, p
+	// Children of a killed program may keep its output open.
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p, p, time.Second
 	var err error
 	h.Do(func() { err = cmd.Start() })
 	Check(t, err)

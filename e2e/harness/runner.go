@@ -14,7 +14,9 @@ import (
 // A signal cleans up and ends the program.
 func Run(f func(T)) bool {
 	interrupted := make(chan os.Signal, 1)
-	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// A closed pipe must not skip the clean-up. It is no reason to stop either: sockets raise this signal too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	defer signal.Stop(interrupted)
 	r, done := &runner{}, make(chan struct{})
 	go func() {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/identity"
@@ -24,17 +25,25 @@ type admission struct {
 	node    snapshot.Node
 	lease   *identity.Lease
 	// proxies follows the registrations with the client's ID, and proxy is the one that was chosen.
-	proxies        *snapshot.Watch[[]snapshot.Proxy]
-	proxiesChanged chan struct{}
-	proxy          snapshot.Proxy
+	proxies *snapshot.Watch[[]snapshot.Proxy]
+	proxy   snapshot.Proxy
+	// relayed is why Consul serves the client, if it does. Need follows that reason if it can pass.
+	relayed string
+	need    *snapshot.Watch[mesh.Problem]
+	// changed wakes for both watches.
+	changed chan struct{}
 }
 
 // admit checks the token before anything else, and holds a stream in silence while its registration is not there yet.
 func (st *stream) admit(ctx context.Context) (a *admission, err error) {
-	a = &admission{proxiesChanged: make(chan struct{}, 1)}
+	a = &admission{changed: make(chan struct{}, 1)}
 	if st.client.id == "" && st.client.own == nil {
 		return a, status.Error(codes.InvalidArgument, "the first request has neither node.id nor node.metadata.xds")
 	}
+	if len(metadata.ValueFromIncomingContext(ctx, relayedHeader)) > 0 {
+		return a, status.Error(codes.FailedPrecondition, "--fallback leads to an xds; give it Consul's own gRPC port")
+	}
+	st.enter(Waiting, "this server is not in sync with Consul")
 	select {
 	case <-ctx.Done():
 		return a, context.Cause(ctx)
@@ -43,6 +52,7 @@ func (st *stream) admit(ctx context.Context) (a *admission, err error) {
 	if err = st.server.await(ctx, func(s *consulState) bool { return !s.stale }); err != nil {
 		return a, err
 	}
+	st.enter(Waiting, "Consul has not confirmed its token yet")
 	if a.session, err = st.server.authority.Open(ctx, string(st.client.token), st.end); err != nil {
 		return a, err
 	}
@@ -52,26 +62,32 @@ func (st *stream) admit(ctx context.Context) (a *admission, err error) {
 		return a, err
 	}
 	a.node.Scope = a.session.Scope()
+	if err = st.chooseRelay(ctx, a); err != nil || a.relayed != "" {
+		return a, err
+	}
 	if service := a.node.Identity(); service != "" {
+		st.enter(Waiting, "Consul has not signed its certificate yet")
 		a.lease, err = a.session.ActAs(ctx, service, st.inbox.leafChanged)
 	}
 	return a, err
 }
 
 func (st *stream) findProxy(ctx context.Context, a *admission) (err error) {
-	a.proxies = st.server.cache.WatchProxies(st.client.id, (&inbox{wake: a.proxiesChanged}).poke)
+	a.proxies = st.server.cache.WatchProxies(st.client.id, (&inbox{wake: a.changed}).poke)
 	advise := time.NewTimer(adviseAfter)
 	defer advise.Stop()
 	for {
 		if found := a.candidates(st.client); len(found) > 0 {
 			a.proxy, err = choose(ctx, a.session, st.client, found)
 			a.node = a.proxy.Node()
+			st.identified(a.proxy)
 			return err
 		}
+		st.enter(Waiting, "no proxy in the catalog has its node.id as service ID")
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-a.proxiesChanged:
+		case <-a.changed:
 		case <-advise.C:
 			st.log.Warn("a stream is waiting: no proxy in the catalog has its node.id as service ID", "node_name", st.client.nodeName,
 				"fix", "register a sidecar or gateway with that ID, or for an Envoy of your own add node.metadata.xds to its bootstrap")
@@ -107,19 +123,16 @@ func choose(ctx context.Context, session *identity.Session, c client, found []sn
 		}
 	}
 	if len(writable) == 0 {
-		return snapshot.Proxy{}, verdicts[found[0].Identity]
+		return found[0], verdicts[found[0].Identity]
 	}
 	if here := slices.DeleteFunc(slices.Clone(writable), func(p snapshot.Proxy) bool { return !c.isAt(p) }); len(here) == 1 {
 		writable = here
 	}
 	p := writable[0]
-	switch {
-	case len(writable) > 1:
+	if len(writable) > 1 {
 		return p, status.Errorf(codes.FailedPrecondition,
 			"%d nodes have a proxy with the ID %q, such as %q and %q; set node.metadata.node_name (consul connect envoy -node-name)",
 			len(writable), p.ID, p.ConsulNode, writable[1].ConsulNode)
-	case !p.Served:
-		return p, status.Errorf(codes.Unimplemented, "xds does not serve proxies of the kind %s; point this one at Consul's own gRPC port", p.Kind)
 	}
 	return p, nil
 }
@@ -131,7 +144,10 @@ func (a *admission) stay(ctx context.Context, c client) error {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-a.proxiesChanged:
+		case <-a.changed:
+		}
+		if a.relayed != "" && a.need != nil && !a.need.Get().NeedsConsul {
+			return errChoiceChanged()
 		}
 		if !c.isAt(a.proxy) && slices.ContainsFunc(a.candidates(c), func(p snapshot.Proxy) bool {
 			return c.isAt(p) && p.Identity == a.proxy.Identity && p.ConsulNode != a.proxy.ConsulNode
@@ -153,6 +169,7 @@ func (a *admission) source(st *stream) *source {
 
 func (a *admission) close() {
 	a.proxies.Close()
+	a.need.Close()
 	if a.session != nil {
 		a.session.Close()
 	}

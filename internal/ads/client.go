@@ -2,6 +2,7 @@ package ads
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"strings"
 
@@ -19,12 +20,29 @@ type client struct {
 	token        mesh.Secret
 	peer         string
 	// own is set for a user-run Envoy.
-	own   *snapshot.Node
-	envoy bool
+	own     *snapshot.Node
+	envoy   bool
+	version version
+	// cluster only helps people to recognise a client that has not been identified.
+	cluster string
+}
+
+// clientKey tells a client that tries again from another.
+type clientKey struct {
+	id      string
+	own     bool
+	address netip.Addr
+}
+
+func (c client) key() clientKey {
+	return clientKey{fmt.Sprintf("%.256s", c.id), c.own != nil, c.address()}
 }
 
 func newClient(ctx context.Context, node *corev3.Node) client {
-	c := client{id: node.GetId(), envoy: node.GetUserAgentName() == "envoy"}
+	c := client{id: node.GetId(), cluster: fmt.Sprintf("%.256s", node.GetCluster()), envoy: node.GetUserAgentName() == "envoy"}
+	if v := node.GetUserAgentBuildVersion().GetVersion(); c.envoy {
+		c.version = version{v.GetMajorNumber(), v.GetMinorNumber(), v.GetPatch()}
+	}
 	if tokens := metadata.ValueFromIncomingContext(ctx, "x-consul-token"); len(tokens) > 0 {
 		c.token = mesh.Secret(tokens[0])
 	}

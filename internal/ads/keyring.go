@@ -14,10 +14,11 @@ import (
 
 // keyring holds one stream's leaves, by secret name. They are never part of a snapshot, which streams share.
 type keyring struct {
-	session *identity.Session
-	notify  func()
-	report  func([]mesh.Problem)
-	leaves  map[string]*leafSource
+	session  *identity.Session
+	notify   func()
+	report   func([]mesh.Problem)
+	leaves   map[string]*leafSource
+	problems []mesh.Problem
 }
 
 type leafSource struct {
@@ -32,8 +33,7 @@ type leafSource struct {
 // services that the token may not write.
 func (k *keyring) obtain(wanted []mesh.Certificate) (refused []string, decided bool) {
 	kept := set{mesh.LeafSecret: {}}
-	var problems []mesh.Problem
-	decided = true
+	k.problems, decided = nil, true
 	for _, certificate := range wanted {
 		kept.add(certificate.Secret)
 		asked, err := k.hold(certificate).Outcome()
@@ -41,7 +41,7 @@ func (k *keyring) obtain(wanted []mesh.Certificate) (refused []string, decided b
 		if _, denied := errors.AsType[*identity.DeniedError](err); denied {
 			refused = append(refused, certificate.Service)
 		} else if err != nil && len(certificate.Hosts) > 0 {
-			problems = append(problems, mesh.Problem{
+			k.problems = append(k.problems, mesh.Problem{
 				Code: mesh.NoCertificate, Subject: fmt.Sprintf("the certificate of gateway %q", certificate.Service),
 				Cause: "the Consul servers did not sign its host names, so clients may not be able to verify it: " + err.Error(),
 				Fix:   "open ports.grpc or ports.grpc_tls on the servers to xds, or set --consul-grpc-addr",
@@ -54,7 +54,7 @@ func (k *keyring) obtain(wanted []mesh.Certificate) (refused []string, decided b
 			delete(k.leaves, name)
 		}
 	}
-	k.report(problems)
+	k.report(k.problems)
 	slices.Sort(refused)
 	return refused, decided
 }

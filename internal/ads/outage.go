@@ -51,6 +51,7 @@ func (s *Server) Run(ctx context.Context) {
 		}
 		if n%10 == 0 {
 			s.stale.expire()
+			s.refused.expire()
 			if !state.away {
 				s.spares.expire()
 			}

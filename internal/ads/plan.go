@@ -25,7 +25,7 @@ type changes struct {
 // plan fills st.out with the responses that are due, make before break: clusters, their endpoints and secrets, then
 // listeners and routes once the clusters are warm, then removals once nothing refers to them.
 func (st *stream) plan(now time.Time) {
-	st.retryAt = time.Time{}
+	st.now, st.retryAt = now, time.Time{}
 	if next := st.rebind.retry(&st.subs[snapshot.Listener], now); !next.IsZero() {
 		st.retryBy(next)
 	}
@@ -47,7 +47,7 @@ func (st *stream) plan(now time.Time) {
 	st.emit(snapshot.Endpoint, due[snapshot.Endpoint], remove)
 	st.emit(snapshot.Secret, due[snapshot.Secret], remove)
 
-	if st.holdBack(&st.warmingSince, now, switching && st.subs[snapshot.Cluster].awaiting) {
+	if st.holdBack(&st.warmingSince, now, switching && st.subs[snapshot.Cluster].awaiting()) {
 		due[snapshot.Route].updated = nil
 	} else if st.emit(snapshot.Listener, listeners, true) {
 		// A listener's removal went with the additions, which may need its port.
@@ -55,6 +55,9 @@ func (st *stream) plan(now time.Time) {
 	}
 	st.emit(snapshot.Extension, due[snapshot.Extension], remove)
 	st.emit(snapshot.Route, due[snapshot.Route], remove)
+	for t := range st.subs {
+		st.subs[t].shrink()
+	}
 }
 
 // holdBack reports whether to wait while a condition lasts, which is for AckTimeout at most.
@@ -79,7 +82,7 @@ func (st *stream) retryBy(at time.Time) {
 // mayStillRefer reports whether the client may be using listeners or routes that are older than the snapshot.
 func (st *stream) mayStillRefer(now time.Time) bool {
 	listeners, routes := &st.subs[snapshot.Listener], &st.subs[snapshot.Route]
-	if listeners.awaiting || routes.awaiting {
+	if listeners.awaiting() || routes.awaiting() {
 		return true
 	}
 	if until := st.opened.Add(resubscribeTime); now.Before(until) && st.wire.only == "" {
@@ -108,6 +111,7 @@ func (st *stream) diff(t snapshot.Type) (c changes) {
 		sub.allDirty = false
 		st.markAll(t)
 	}
+	sub.swollen = sub.swollen || len(sub.dirty) > 8
 	for name := range sub.dirty {
 		var r *snapshot.Resource
 		known := true
@@ -198,7 +202,8 @@ func (st *stream) emit(t snapshot.Type, c changes, remove bool) bool {
 func (st *stream) queue(t snapshot.Type, resources []*snapshot.Resource, removed []string, complete bool) {
 	sub := &st.subs[t]
 	st.nonces++
-	sub.nonce, sub.awaiting, sub.unanswered = st.id+"."+strconv.FormatUint(st.nonces, 36), true, false
+	sub.nonce, sub.unanswered = st.id+"."+strconv.FormatUint(st.nonces, 36), false
+	changed := st.cause(t, resources)
 	maps.DeleteFunc(sub.risky, func(name, _ string) bool { return sub.held[name] == nil })
 	for _, r := range resources {
 		sub.hold(r)
@@ -223,5 +228,26 @@ func (st *stream) queue(t snapshot.Type, resources []*snapshot.Resource, removed
 	}
 	slices.SortFunc(resources, func(a, b *snapshot.Resource) int { return cmp.Compare(a.Name, b.Name) })
 	slices.Sort(removed)
-	st.out = append(st.out, response{typ: t, nonce: sub.nonce, version: sub.version(), resources: resources, removed: removed})
+	r := response{typ: t, nonce: sub.nonce, version: sub.version(), resources: resources, removed: removed, queued: st.now, changed: changed}
+	sub.sent(r)
+	st.out = append(st.out, r)
+}
+
+// cause returns when the mirror saw the earliest change that these resources carry. It is zero if they are sent for
+// another reason, such as a request.
+func (st *stream) cause(t snapshot.Type, resources []*snapshot.Resource) (earliest time.Time) {
+	for _, r := range resources {
+		held := st.subs[t].held[r.Name]
+		if t == snapshot.Secret || held == nil || held.Body == nil || held.Version == r.Version {
+			continue
+		}
+		at := st.source.watch.Changed()
+		if w, ok := st.source.endpoints[r.Name]; ok && t == snapshot.Endpoint {
+			at = w.Changed()
+		}
+		if at.After(st.opened) && (earliest.IsZero() || at.Before(earliest)) {
+			earliest = at
+		}
+	}
+	return earliest
 }

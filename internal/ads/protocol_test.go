@@ -56,7 +56,8 @@ func TestBothVariants(t *testing.T) {
 	onBoth(t, "an ACK gets no answer", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.fetchAll(load.Cluster, webClusters...)
-		s.fetch(load.Endpoint, dbCluster, apiCluster)
+		s.fetch(load.Endpoint, dbCluster)
+		s.fetch(load.Endpoint, apiCluster)
 		s.ack(load.Cluster)
 		s.expectNothing()
 	})

@@ -33,8 +33,10 @@ type Options struct {
 	// StaleAfter is how long Consul may be away before the server is unready and ends its streams.
 	StaleAfter time.Duration
 	Limits     Limits
-	Logger     *slog.Logger
-	Metrics    prometheus.Registerer
+	// Fallback may be nil.
+	Fallback *Fallback
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
 }
 
 // defaultAckTimeout matches the time after which Envoy stops waiting for a cluster's endpoints.
@@ -58,8 +60,9 @@ type Server struct {
 	stale    staleProxies
 	consul   atomic.Pointer[consulState]
 	draining atomic.Bool
-	// refusals paces the log of refused streams, which clients can cause at will.
-	refusals *rate.Limiter
+	refused  refusals
+	// warnings paces the log lines that clients can cause at will.
+	warnings *rate.Limiter
 }
 
 // NewServer returns a Server.
@@ -70,7 +73,7 @@ func NewServer(cache *snapshot.Cache, authority *identity.Authority, options Opt
 		cache: cache, authority: authority, options: options,
 		log: cmp.Or(options.Logger, slog.Default()), metrics: newMetrics(options.Metrics),
 		streams: newStreamSet(options.Limits), stale: staleProxies{cache: cache, byID: map[staleKey]*staleProxy{}},
-		refusals: rate.NewLimiter(5, 50),
+		warnings: rate.NewLimiter(5, 50),
 	}
 	s.consul.Store(&consulState{changed: make(chan struct{})})
 	// Envoy can repeat a nonce of its last stream, which may have been to another process.

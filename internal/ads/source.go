@@ -3,9 +3,7 @@ package ads
 import (
 	"maps"
 	"slices"
-	"sync"
 
-	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/snapshot"
 )
 
@@ -25,51 +23,8 @@ type source struct {
 }
 
 type endpointsWatch struct {
-	assignment mesh.Assignment
+	assignment *snapshot.Assignment
 	*snapshot.Watch[snapshot.Resource]
-}
-
-// inbox collects notifications. It has a lock of its own, since those come from the cache while it holds its lock.
-type inbox struct {
-	wake chan struct{}
-
-	mu        sync.Mutex
-	endpoints set
-	leaves    bool
-}
-
-func (i *inbox) poke() {
-	select {
-	case i.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (i *inbox) endpointsChanged(name string) {
-	i.mu.Lock()
-	i.endpoints.add(name)
-	i.mu.Unlock()
-	i.poke()
-}
-
-func (i *inbox) leafChanged() {
-	i.mu.Lock()
-	i.leaves = true
-	i.mu.Unlock()
-	i.poke()
-}
-
-// drain marks what has changed since the last call, and reports whether any leaf has.
-func (i *inbox) drain(subs *[snapshot.NumTypes]subscription) (leaves bool) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	for name := range i.endpoints {
-		subs[snapshot.Endpoint].dirty.add(name)
-	}
-	clear(i.endpoints)
-	leaves, i.leaves = i.leaves, false
-	subs[snapshot.Secret].allDirty = subs[snapshot.Secret].allDirty || leaves
-	return leaves
 }
 
 // ask makes sure that a user-run Envoy's snapshot covers the names that it has subscribed to.
@@ -148,12 +103,12 @@ func (s *source) lookUp(t snapshot.Type, name string) (r *snapshot.Resource, kno
 	return nil, s.next == nil
 }
 
-func (s *source) watchEndpoints(assignment mesh.Assignment) endpointsWatch {
+func (s *source) watchEndpoints(assignment *snapshot.Assignment) endpointsWatch {
 	name := assignment.Name
 	w, ok := s.endpoints[name]
-	if !ok || !w.assignment.Equal(assignment) {
+	if !ok || w.assignment != assignment {
 		w.Close()
-		w = endpointsWatch{assignment, s.cache.WatchEndpoints(assignment, func() { s.inbox.endpointsChanged(name) })}
+		w = endpointsWatch{assignment, s.cache.WatchEndpoints(assignment, func() { s.inbox.endpointsChanged(name, assignment.Revoke != nil) })}
 		s.endpoints[name] = w
 	}
 	return w

@@ -92,7 +92,7 @@ var errAway = errors.New("no answer from Consul")
 
 // admitOrResume gives old state only to a client that holds nothing. Any other may hold something newer.
 func (st *stream) admitOrResume(ctx context.Context, holdsNothing bool) (*admission, error) {
-	if !holdsNothing {
+	if !holdsNothing || st.client.version.tooOld() {
 		return st.admit(ctx)
 	}
 	attempt, cancel := context.WithCancelCause(ctx)
@@ -114,6 +114,7 @@ func (st *stream) admitOrResume(ctx context.Context, holdsNothing bool) (*admiss
 			a.node.Scope = spare.node.Scope
 		}
 		if a.session, a.lease = spare.session.Resume(st.end, st.inbox.leafChanged); a.session != nil {
+			st.identified(a.proxy)
 			return a, nil
 		}
 	}

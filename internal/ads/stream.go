@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -30,18 +29,24 @@ type stream struct {
 	end    context.CancelCauseFunc
 	inbox  inbox
 
-	mu   sync.Mutex
+	mu sync.Mutex
+	// These are for Status.
+	state        State
+	reason       string
+	proxy        snapshot.Proxy
+	unconfigured bool
+
 	subs [snapshot.NumTypes]subscription
 	// source is nil until the client is admitted, and again once the stream has ended.
 	source       *source
 	namesChanged bool
 	// warmingSince and removingSince say since when listeners and removals have been held back; retryAt is when that ends.
-	warmingSince, removingSince, retryAt time.Time
-	rebind                               rebind
-	nonces                               uint64
-	out                                  []response
-	lastRejection                        string
-	warnedOfType                         bool
+	now, warmingSince, removingSince, retryAt time.Time
+	rebind                                    rebind
+	nonces                                    uint64
+	out                                       []response
+	lastRejection                             string
+	warnedOfType                              bool
 }
 
 func (s *Server) serve(w wire) error {
@@ -64,11 +69,12 @@ func (s *Server) serve(w wire) error {
 	if err != nil {
 		return st.conclude(err)
 	}
-	st.client, st.opened = newClient(ctx, first.node), time.Now()
+	st.mu.Lock()
+	st.client, st.opened, st.unconfigured = newClient(ctx, first.node), time.Now(), first.holdsNothing()
+	st.mu.Unlock()
 	st.log = st.log.With("proxy", fmt.Sprintf("%.256s", st.client.id))
-	first.node = nil
-	go st.receive(first)
-	return st.conclude(st.run(ctx, len(first.held) == 0 && first.version == ""))
+	defer st.enter("", "")
+	return st.conclude(st.run(ctx, &first))
 }
 
 func (st *stream) firstRequest(ctx context.Context) (request, error) {
@@ -90,32 +96,54 @@ func (st *stream) firstRequest(ctx context.Context) (request, error) {
 	}
 }
 
-func (st *stream) run(ctx context.Context, holdsNothing bool) error {
-	server := st.server
-	server.metrics.waiting.Inc()
-	admitted, err := st.admitOrResume(ctx, holdsNothing)
-	server.metrics.waiting.Dec()
+// run clears the first request once it has been used, since its node is large.
+func (st *stream) run(ctx context.Context, first *request) (err error) {
+	holdsNothing := first.holdsNothing()
+	listen := sync.OnceFunc(func() {
+		first.node, first.delta = nil, nil
+		go st.receive(*first)
+	})
+	if !st.mayRelay() {
+		// Otherwise the next requests stay unread until it is known whom they are for.
+		listen()
+	}
+	// Asking Consul takes a deep stack, which this goroutine would keep for as long as the stream lasts.
+	var admitted *admission
+	var asking sync.WaitGroup
+	asking.Go(func() { admitted, err = st.admitOrResume(ctx, holdsNothing) })
+	asking.Wait()
 	served := err == nil
-	if served {
+	if served && admitted.relayed != "" {
+		err = st.serveRelayed(ctx, admitted, *first)
+	} else if served {
+		listen()
 		err = st.serveAdmitted(ctx, admitted)
 	}
 	if code := codeOf(err); code == codes.PermissionDenied || code == codes.Unauthenticated {
-		server.stale.refused(st.client, served, err)
-	} else if served {
-		server.spares.keep(st.client, admitted)
+		st.server.stale.refused(st.client, served, err)
+	} else if served && admitted.relayed == "" {
+		st.server.spares.keep(st.client, admitted)
 		return err
 	}
 	admitted.close()
 	return err
 }
 
-func (st *stream) serveAdmitted(ctx context.Context, admitted *admission) error {
+// accepted clears what is remembered against the client.
+func (st *stream) accepted() {
 	st.server.stale.served(st.client)
-	st.server.metrics.serving.Inc()
-	defer st.server.metrics.serving.Dec()
+	st.server.refused.forget(st.client.key())
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.unconfigured = false
+}
+
+func (st *stream) serveAdmitted(ctx context.Context, admitted *admission) error {
+	st.accepted()
 	st.log.Debug("serving a stream", "identity", admitted.node.Identity())
 	st.setSource(admitted.source(st))
 	defer st.setSource(nil)
+	st.enter(Serving, "")
 	go st.push(ctx)
 	return admitted.stay(ctx, st.client)
 }
@@ -143,12 +171,13 @@ func (st *stream) conclude(err error) error {
 		return nil
 	}
 	code, message := codeOf(err), status.Convert(err).Message()
-	if code != codes.Unavailable {
-		st.server.metrics.refused.Inc()
-	}
 	if code == codes.Unavailable {
 		st.log.Debug("asking a proxy to reconnect", "cause", message)
-	} else if st.server.refusals.Allow() {
+		return status.Error(code, message)
+	}
+	st.server.metrics.refused.Inc()
+	st.server.refused.add(st, message)
+	if st.server.warnings.Allow() {
 		st.log.Warn("refusing a stream", "status", code.String(), "cause", message)
 	}
 	return status.Error(code, message)
@@ -180,151 +209,4 @@ func transportError(err error) error {
 		return errGone
 	}
 	return err
-}
-
-func (st *stream) receive(r request) {
-	for {
-		err := st.apply(r)
-		if err != nil {
-			st.end(err)
-			return
-		}
-		if r, err = st.wire.receive(false); err != nil {
-			st.receiveFailed(err)
-			return
-		}
-	}
-}
-
-// receiveFailed reports a message that is too large or no request. gRPC has sent the status and cancelled the stream
-// by then, so the handler sees only a client that went away.
-func (st *stream) receiveFailed(err error) {
-	if err = quietly(transportError(err)); err != nil {
-		_ = st.conclude(err)
-	}
-	st.end(errGone)
-}
-
-func (st *stream) apply(r request) error {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	t, ok := snapshot.TypeOf(r.typeURL)
-	switch {
-	case r.typeURL == "" || st.wire.only != "" && r.typeURL != st.wire.only:
-		return status.Errorf(codes.InvalidArgument, "type_url %.100q does not belong on this stream", r.typeURL)
-	case !ok:
-		if !st.warnedOfType {
-			st.log.Warn("a proxy asks for a type that xds does not serve", "type", fmt.Sprintf("%.200s", r.typeURL),
-				"fix", "point that part of its bootstrap at another server")
-		}
-		st.warnedOfType = true
-		return nil
-	}
-	sub := &st.subs[t]
-	if r.rejected {
-		st.noteRejection(t, r)
-	}
-	if t == snapshot.Listener && r.nonce != "" {
-		st.rebind.answered(sub, r)
-	}
-	if r.nonce == sub.nonce {
-		sub.awaiting = false
-	}
-	changed := st.subscribe(t, r)
-	if err := st.checkNames(sub, r); err != nil {
-		return err
-	}
-	st.namesChanged = st.namesChanged || changed
-	// Most requests are ACKs that nothing waits for.
-	if changed || r.rejected || !st.retryAt.IsZero() {
-		st.inbox.poke()
-	}
-	return nil
-}
-
-func (st *stream) subscribe(t snapshot.Type, r request) (changed bool) {
-	sub := &st.subs[t]
-	if !st.wire.delta {
-		// Envoy drops the * from its request when it first asks for a cluster on demand, but still takes each
-		// response for the complete set.
-		return sub.applyWorld(r, t == snapshot.Cluster && st.client.envoy)
-	}
-	if t == snapshot.Endpoint && !sub.active && !st.subs[snapshot.Cluster].active && st.wire.only == "" {
-		// An Envoy that reconnects while warming asks for no clusters until it has had their endpoints again.
-		for name := range r.held {
-			sub.mustResend(name)
-		}
-	}
-	return sub.applyDelta(r)
-}
-
-func (st *stream) noteRejection(t snapshot.Type, r request) {
-	st.server.metrics.rejections[t].Inc()
-	reason := fmt.Sprintf("%.2000s", strings.TrimSpace(r.reason))
-	for _, culprit := range st.subs[t].culprits(r) {
-		if st.source != nil {
-			st.source.reject(culprit, reason)
-		}
-	}
-	if reason != st.lastRejection && st.server.refusals.Allow() {
-		st.lastRejection = reason
-		st.log.Warn("a proxy rejected an update", "type", t.String(), "reason", reason)
-	}
-}
-
-func (st *stream) push(ctx context.Context) {
-	retry := time.NewTimer(0)
-	defer retry.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-st.inbox.wake:
-		case <-retry.C:
-		}
-		responses, retryAt := st.due()
-		for _, r := range responses {
-			if ctx.Err() != nil {
-				return
-			}
-			if err := st.wire.send(r); err != nil {
-				st.end(transportError(err))
-				return
-			}
-			st.server.metrics.pushes[r.typ].Inc()
-		}
-		clear(responses)
-		if !retryAt.IsZero() {
-			retry.Reset(time.Until(retryAt))
-		}
-	}
-}
-
-// due returns the responses to send now, and when to look again if nothing happens.
-func (st *stream) due() ([]response, time.Time) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	s := st.source
-	if s == nil {
-		return nil, time.Time{}
-	}
-	if st.namesChanged && s.node.IsOwn() {
-		s.ask(&st.subs)
-	}
-	st.namesChanged = false
-	if s.refresh(st.inbox.drain(&st.subs)) {
-		for t := range st.subs {
-			st.subs[t].allDirty = true
-		}
-	}
-	if s.current == nil {
-		return nil, time.Time{}
-	}
-	if s.current.Replaced() {
-		st.end(status.Error(codes.Unavailable, "the proxy's registration was replaced"))
-		return nil, time.Time{}
-	}
-	st.out = st.out[:0]
-	st.plan(time.Now())
-	return st.out, st.retryAt
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/xds/xds/internal/snapshot"
 )
@@ -45,6 +46,8 @@ type subscription struct {
 	// slow client the latest state rather than every step.
 	dirty    set
 	allDirty bool
+	// swollen is set when dirty has held many names.
+	swollen bool
 	// asked names need an answer even if it is "no change" or "no such resource".
 	asked set
 	// resend names must be sent again if they are held, changed or not.
@@ -52,9 +55,11 @@ type subscription struct {
 	// unanswered is set until a wildcard has had its first response, which may be empty.
 	unanswered bool
 
-	// nonce is that of the last response, and awaiting is set until the client has answered it.
-	nonce    string
-	awaiting bool
+	// nonce is that of the last response, and inFlight holds those that the client has yet to answer.
+	nonce      string
+	inFlight   []response
+	rejections []rejection
+	restUntil  time.Time
 	// risky holds the names of the held resources that have a fallback, with the nonce of the last response that changed each.
 	risky map[string]string
 }
@@ -190,6 +195,14 @@ func (s *subscription) settle(name string) {
 	delete(s.dirty, name)
 	delete(s.asked, name)
 	delete(s.resend, name)
+}
+
+// shrink lets go of sets that are empty, since a map keeps the size that it once had.
+func (s *subscription) shrink() {
+	// Endpoints make one name dirty at a time, and should reuse that set.
+	if s.swollen && len(s.dirty)+len(s.asked)+len(s.resend) == 0 {
+		s.dirty, s.asked, s.resend, s.swollen = nil, nil, nil, false
+	}
 }
 
 // mustResend also works before the first request, which may then claim to hold the name.

@@ -2,6 +2,9 @@ package ads
 
 import (
 	"cmp"
+	"fmt"
+	"strings"
+	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -23,7 +26,9 @@ type wire struct {
 
 type request struct {
 	// node is set in a stream's first request only.
-	node           *corev3.Node
+	node *corev3.Node
+	// delta is the message itself, for a relay.
+	delta          *discoveryv3.DeltaDiscoveryRequest
 	typeURL, nonce string
 	// rejected tells a NACK from an ACK. Versions cannot: a client repeats the last one that it accepted.
 	rejected bool
@@ -36,11 +41,17 @@ type request struct {
 	version string
 }
 
+func (r request) holdsNothing() bool { return len(r.held) == 0 && r.version == "" }
+
+func (r request) shortReason() string { return fmt.Sprintf("%.2000s", strings.TrimSpace(r.reason)) }
+
 type response struct {
 	typ            snapshot.Type
 	nonce, version string
 	resources      []*snapshot.Resource
 	removed        []string
+	// changed is when the mirror saw the change that this carries, if it carries one.
+	queued, changed time.Time
 }
 
 // The numbers of the node field.
@@ -60,7 +71,7 @@ func (w wire) receive(first bool) (request, error) {
 		m := &discoveryv3.DeltaDiscoveryRequest{}
 		err := read(m, deltaNodeField)
 		return request{
-			node: m.GetNode(), typeURL: cmp.Or(m.GetTypeUrl(), w.only), nonce: m.GetResponseNonce(),
+			node: m.GetNode(), delta: m, typeURL: cmp.Or(m.GetTypeUrl(), w.only), nonce: m.GetResponseNonce(),
 			rejected: m.GetErrorDetail() != nil, reason: m.GetErrorDetail().GetMessage(),
 			names: m.GetResourceNamesSubscribe(), unsubscribe: m.GetResourceNamesUnsubscribe(), held: m.GetInitialResourceVersions(),
 		}, err

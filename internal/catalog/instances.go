@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
@@ -96,6 +97,16 @@ func tidy(list []*api.ServiceEntry) []*api.ServiceEntry {
 	slices.SortFunc(list, func(a, b *api.ServiceEntry) int {
 		return cmp.Or(cmp.Compare(a.Node.Node, b.Node.Node), cmp.Compare(a.Service.ID, b.Service.ID))
 	})
+	// The upstreams are most of a sidecar's size, and mostly the same for all instances of a name.
+	var last []api.Upstream
+	for _, instance := range list {
+		if proxy := instance.Service.Proxy; proxy != nil {
+			if !reflect.DeepEqual(proxy.Upstreams, last) {
+				last = slices.Clone(proxy.Upstreams)
+			}
+			proxy.Upstreams = last
+		}
+	}
 	return list
 }
 

@@ -49,7 +49,7 @@ func (k Key) id() string { return string(rune('a'+k.topic)) + "\x00" + k.scope +
 // fold gives the form under which Consul looks up services, nodes and config entries.
 func fold(name string) string { return strings.ToLower(name) }
 
-// steersMirror reports whether the Mirror acts on demand for this key.
-func (k Key) steersMirror() bool {
+// SteersMirror reports whether the Mirror acts on demand for this key.
+func (k Key) SteersMirror() bool {
 	return k.topic == topicInstances || k.topic == topicProxyID || k.topic >= topicRemoteName
 }

@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"errors"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -38,7 +39,6 @@ func (m *Mirror) serveLookups(ctx context.Context) {
 		}
 	}()
 	remoteSlots := make(chan struct{}, remoteWatches)
-	knownIDs := map[Key]bool{}
 	tick := time.NewTicker(lookupLinger / 2)
 	defer tick.Stop()
 	for sleep(ctx, time.Millisecond) {
@@ -47,22 +47,13 @@ func (m *Mirror) serveLookups(ctx context.Context) {
 		case <-m.store.demanded:
 		case <-tick.C:
 		}
-		now, ids := time.Now(), map[Key]bool{}
-		for key := range m.store.wanted() {
-			if key.topic == topicProxyID {
-				if ids[key] = true; !knownIDs[key] && len(m.store.View().Reader().Proxies(key.name)) == 0 {
-					signal(m.names.unsettled)
-				}
-			}
-			if key.topic < topicHost {
-				continue
-			}
+		now := time.Now()
+		for key := range m.store.wanted(topicHost, math.MaxUint8) {
 			if running[key] == nil {
 				running[key] = &runningLookup{stop: m.startLookup(ctx, key, remoteSlots)}
 			}
 			running[key].lastUsed = now
 		}
-		knownIDs = ids
 		for key, l := range running {
 			if now.Sub(l.lastUsed) > lookupLinger {
 				l.stop()

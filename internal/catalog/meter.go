@@ -30,13 +30,18 @@ type meterState struct {
 }
 
 func newMeter(next http.RoundTripper, options Options) *meter {
-	return &meter{next, &meterState{
+	m := &meter{next, &meterState{
 		token: options.Token, placeholder: rand.Text(),
 		requests: promauto.With(options.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "xds_consul_requests_total",
 			Help: "Requests to Consul by HTTP status, or \"error\" for those that got no answer.",
 		}, []string{"code"}),
 	}}
+	// An alert on an increase needs a series that starts at zero.
+	for _, code := range []string{"200", "429", "500", "error"} {
+		m.requests.WithLabelValues(code)
+	}
+	return m
 }
 
 // client sends through another transport.

@@ -74,7 +74,7 @@ func NewMirror(config *api.Config, store *Store, options Options) (*Mirror, erro
 	}
 	if t, ok := config.HttpClient.Transport.(*http.Transport); ok {
 		t.DisableKeepAlives = false
-		t.MaxConnsPerHost = options.Watches + otherConnections
+		t.MaxConnsPerHost = options.Connections()
 		t.MaxIdleConnsPerHost = otherConnections / 2
 		// On HTTP/2 a request that times out leaves its dead connection in use.
 		t.HTTP2 = &http.HTTP2Config{SendPingTimeout: lostAfter, PingTimeout: lostAfter}
@@ -95,6 +95,9 @@ func NewMirror(config *api.Config, store *Store, options Options) (*Mirror, erro
 	m.names = newNameSet(m)
 	return m, nil
 }
+
+// Connections returns the most that a Mirror opens to Consul.
+func (o Options) Connections() int { return o.Watches + otherConnections }
 
 // otherConnections covers the global queries, refetches, lookups, token checks and certificates.
 const otherConnections = 64

@@ -31,8 +31,6 @@ type nameSet struct {
 	// overflowed is closed once a name has had to go without a watch.
 	overflowed chan struct{}
 	overflow   func()
-	// unsettled asks for a sweep of the names that have no watch.
-	unsettled  chan struct{}
 	sweepDelay prometheus.Gauge
 
 	mu      sync.Mutex
@@ -55,7 +53,7 @@ type serviceName struct {
 func newNameSet(m *Mirror) *nameSet {
 	s := &nameSet{
 		mirror: m, slots: make(chan struct{}, fetchers), names: map[string]*serviceName{},
-		overflowed: make(chan struct{}), unsettled: make(chan struct{}, 1),
+		overflowed: make(chan struct{}),
 		sweepDelay: promauto.With(m.options.Metrics).NewGauge(prometheus.GaugeOpts{
 			Name: "xds_consul_sweep_delay_seconds",
 			Help: "The longest that a change to a service without a watch can go unnoticed, judged by the last sweep. 0 while all have a watch.",

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -13,12 +12,14 @@ import (
 type View struct{ txn *memdb.Txn }
 
 // Reader returns a Reader that has read nothing yet.
-func (v View) Reader() *Reader { return &Reader{txn: v.txn, read: map[Key]struct{}{}} }
+func (v View) Reader() *Reader { return &Reader{txn: v.txn, rows: map[Key]any{}} }
 
 // Reader reads a View and records the keys, so that its caller knows which changes concern it.
 type Reader struct {
-	txn     *memdb.Txn
-	read    map[Key]struct{}
+	txn *memdb.Txn
+	// read is in the order of reading. Rows holds what each of those keys led to, since most are read several times.
+	read    []Key
+	rows    map[Key]any
 	waiting bool
 }
 
@@ -27,30 +28,48 @@ const manyNames = 128
 
 // Keys returns the keys whose change may change what was read.
 func (r *Reader) Keys() []Key {
+	if len(r.read) <= manyNames {
+		return r.read
+	}
 	counts := map[Key]int{}
-	for key := range r.read {
+	for _, key := range r.read {
 		if key.listable() {
 			counts[key.everyName()]++
 		}
 	}
-	keys := map[Key]struct{}{}
-	for key := range r.read {
-		if counts[key.everyName()] > manyNames {
-			key = key.everyName()
+	keys := slices.DeleteFunc(slices.Clone(r.read), func(key Key) bool { return counts[key.everyName()] > manyNames })
+	for list, n := range counts {
+		if n > manyNames {
+			keys = append(keys, list)
 		}
-		keys[key] = struct{}{}
 	}
-	return slices.Collect(maps.Keys(keys))
+	return keys
 }
 
 // Waiting reports whether something that was read is not loaded yet. A result built on it must not be sent.
 func (r *Reader) Waiting() bool { return r.waiting }
 
-func (r *Reader) note(key Key) { r.read[key] = struct{}{} }
+func (r *Reader) note(key Key) {
+	if _, noted := r.rows[key]; !noted {
+		r.read, r.rows[key] = append(r.read, key), nil
+	}
+}
+
+// rowOf returns the one row behind a key, or nil.
+func rowOf[R any](r *Reader, key Key, table string, id func(Key) string) *R {
+	found, known := r.rows[key].(*R)
+	if !known {
+		r.note(key)
+		found = first[R](r.txn, table, id(key))
+		r.rows[key] = found
+	}
+	return found
+}
+
+func nameOf(key Key) string { return key.name }
 
 func value[T any](r *Reader, key Key) (T, bool) {
-	r.note(key)
-	if found := first[valueRow](r.txn, tableValues, key.id()); found != nil {
+	if found := rowOf[valueRow](r, key, tableValues, Key.id); found != nil {
 		return found.Value.(T), true
 	}
 	var zero T
@@ -77,9 +96,7 @@ func (r *Reader) IntentionsFiltered() bool {
 
 // Entry returns a config entry, or nil.
 func (r *Reader) Entry(kind, name string) api.ConfigEntry {
-	key := entryKey(kind, name)
-	r.note(key)
-	if found := first[entryRow](r.txn, tableEntries, key.id()); found != nil {
+	if found := rowOf[entryRow](r, entryKey(kind, name), tableEntries, Key.id); found != nil {
 		return found.Entry
 	}
 	return nil
@@ -97,8 +114,7 @@ func (r *Reader) Entries(kind string) []api.ConfigEntry {
 
 // Service returns the summary of a name. Of a name that Consul does not know, only Name is set.
 func (r *Reader) Service(name string) Service {
-	r.note(Key{topic: topicService, name: fold(name)})
-	if found := first[serviceRow](r.txn, tableServices, fold(name)); found != nil {
+	if found := rowOf[serviceRow](r, Key{topic: topicService, name: fold(name)}, tableServices, nameOf); found != nil {
 		return found.Service
 	}
 	return Service{Name: name}
@@ -116,8 +132,7 @@ func (r *Reader) Services() []Service {
 
 // Instances returns the instances of a name with their health.
 func (r *Reader) Instances(name string) []*api.ServiceEntry {
-	r.note(Key{topic: topicInstances, name: fold(name)})
-	if found := first[instancesRow](r.txn, tableInstances, fold(name)); found != nil {
+	if found := rowOf[instancesRow](r, Key{topic: topicInstances, name: fold(name)}, tableInstances, nameOf); found != nil {
 		return found.List
 	}
 	return nil

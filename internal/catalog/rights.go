@@ -12,10 +12,8 @@ func (s *Store) Names() map[string][]string {
 	for _, r := range all[instancesRow](txn, tableInstances, byID) {
 		names[""] = append(names[""], r.ID)
 	}
-	for key := range s.wanted() {
-		if key.topic == topicRemoteName {
-			names[key.scope] = append(names[key.scope], key.name)
-		}
+	for key := range s.wanted(topicRemoteName, topicRemoteName) {
+		names[key.scope] = append(names[key.scope], key.name)
 	}
 	for _, list := range names {
 		slices.Sort(list)

@@ -18,10 +18,10 @@ import (
 // Store holds the mirrored state. It has one consumer of changes, and any number of readers.
 type Store struct {
 	db *memdb.MemDB
-	// changed, demanded and renamed each wake one listener.
-	changed, demanded, renamed chan struct{}
-	synced                     chan struct{}
-	markSynced                 func()
+	// These each wake one listener. Unsettled asks for a sweep of the names that have no watch.
+	changed, demanded, renamed, unsettled chan struct{}
+	synced                                chan struct{}
+	markSynced                            func()
 	// contact is when the intentions were last confirmed, and failing counts the global queries that fail now.
 	contact atomic.Pointer[time.Time]
 	failing atomic.Int32
@@ -38,7 +38,7 @@ func NewStore() *Store {
 	s := &Store{
 		db:      db,
 		changed: make(chan struct{}, 1), demanded: make(chan struct{}, 1), renamed: make(chan struct{}, 1),
-		synced:  make(chan struct{}),
+		unsettled: make(chan struct{}, 1), synced: make(chan struct{}),
 		pending: map[Key]struct{}{},
 		demand:  map[Key]int{},
 	}
@@ -75,13 +75,18 @@ func (s *Store) Want(deltas map[Key]int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for key, delta := range deltas {
-		if !key.steersMirror() || delta == 0 {
+		if !key.SteersMirror() || delta == 0 {
 			continue
 		}
 		if s.demand[key] += delta; s.demand[key] <= 0 {
 			delete(s.demand, key)
 		}
-		signal(s.demanded)
+		if key.topic >= topicHost {
+			signal(s.demanded)
+		}
+		if key.topic == topicProxyID && s.demand[key] == delta && len(s.View().Reader().Proxies(key.name)) == 0 {
+			signal(s.unsettled)
+		}
 		if key.topic == topicRemoteName {
 			signal(s.renamed)
 		}
@@ -109,10 +114,17 @@ func (s *Store) Read(ctx context.Context, look func(*Reader)) error {
 	}
 }
 
-func (s *Store) wanted() map[Key]int {
+// wanted returns the demand for a range of topics.
+func (s *Store) wanted(from, to topic) map[Key]int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return maps.Clone(s.demand)
+	demand := map[Key]int{}
+	for key, n := range s.demand {
+		if from <= key.topic && key.topic <= to {
+			demand[key] = n
+		}
+	}
+	return demand
 }
 
 // SetCluster records the local datacenter and the default intention.

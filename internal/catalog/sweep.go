@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 )
 
 const (
-	sweepers = 4
+	sweepers = 8
 	// absentTag matches no instance, so a query for it returns a name's index with an empty body.
 	absentTag = "xds-index-probe"
 )
@@ -38,22 +39,22 @@ func (s *nameSet) coverUnwatched(ctx context.Context) {
 	})
 	s.running.Go(func() {
 		for sleep(ctx, time.Second) {
-			s.rebalance(m.store.wanted())
+			s.rebalance(m.store.wanted(topicInstances, topicInstances))
 		}
 	})
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.unsettled:
+		case <-s.mirror.store.unsettled:
 		}
 		started := time.Now()
 		s.findUnknownProxies(ctx)
 		s.sweep(ctx)
-		// Resting as long as the sweep took bounds its share of Consul's time.
+		// The names keep their order, so each is looked at once in a sweep and its rest.
 		took := time.Since(started)
-		s.sweepDelay.Set(2 * took.Seconds())
-		sleep(ctx, took)
+		s.sweepDelay.Set((took + took/4).Seconds())
+		sleep(ctx, took/4)
 	}
 }
 
@@ -64,7 +65,7 @@ func (s *nameSet) unsettling(fetch fetchFunc) fetchFunc {
 		meta, err := fetch(options)
 		if err == nil && meta.LastIndex != last {
 			last = meta.LastIndex
-			signal(s.unsettled)
+			signal(s.mirror.store.unsettled)
 		}
 		return meta, err
 	}
@@ -103,8 +104,8 @@ func (s *nameSet) watchFailingChecks(ctx context.Context) {
 func (s *nameSet) findUnknownProxies(ctx context.Context) {
 	reader := s.mirror.store.View().Reader()
 	asked := 0
-	for key := range s.mirror.store.wanted() {
-		if key.topic != topicProxyID || len(reader.Proxies(key.name)) > 0 {
+	for key := range s.mirror.store.wanted(topicProxyID, topicProxyID) {
+		if len(reader.Proxies(key.name)) > 0 {
 			continue
 		}
 		// Each query scans the catalog, so for many proxies the sweep is cheaper.
@@ -155,5 +156,6 @@ func (s *nameSet) unwatched() []*serviceName {
 			names = append(names, n)
 		}
 	}
+	slices.SortFunc(names, func(a, b *serviceName) int { return strings.Compare(a.name, b.name) })
 	return names
 }

@@ -76,6 +76,8 @@ type Authority struct {
 	tokens map[string]*token
 	scopes map[string]*scope
 	leaves map[leafKey]*leaf
+	// operators holds when each token was last found good enough for the admin port.
+	operators map[string]time.Time
 }
 
 // New returns an Authority. Config must have been completed by api.NewClient or catalog.NewMirror.
@@ -89,7 +91,7 @@ func New(config *api.Config, catalog Catalog, options Options) (*Authority, erro
 		consul:  consul{config: config, client: client, slots: make(chan struct{}, checkers)},
 		catalog: catalog, options: options, log: cmp.Or(options.Logger, slog.Default()),
 		firstSigners: make(chan struct{}, firstSigners), renewalSigners: make(chan struct{}, renewalSigners),
-		tokens: map[string]*token{}, scopes: map[string]*scope{}, leaves: map[leafKey]*leaf{},
+		tokens: map[string]*token{}, scopes: map[string]*scope{}, leaves: map[leafKey]*leaf{}, operators: map[string]time.Time{},
 	}
 	a.registerMetrics(options.Metrics)
 	return a, nil

@@ -14,6 +14,7 @@ import (
 // and says nothing.
 func (a *Authority) MissingPolicy(ctx context.Context) (string, error) {
 	if described, err := a.consul.describe(ctx, a.consul.config.Token); err != nil || described.accessor == "" {
+		a.noteOperator(anyone, false, err == nil)
 		return "", err
 	}
 	var missing []string
@@ -27,23 +28,6 @@ func (a *Authority) MissingPolicy(ctx context.Context) (string, error) {
 		}
 	}
 	return strings.Join(missing, " "), nil
-}
-
-// MayOperate returns an error unless ACLs are off or the token has operator:read.
-func (a *Authority) MayOperate(ctx context.Context, secret string) error {
-	secret, err := cleanSecret(secret)
-	if err != nil {
-		return err
-	}
-	described, err := a.consul.describe(ctx, secret)
-	if err != nil || described.accessor == "" {
-		return err
-	}
-	allowed, err := a.consul.allows(ctx, secret, "operator", "", "read")
-	if err == nil && !allowed {
-		return &DeniedError{Accessor: described.accessor, Permission: "operator:read"}
-	}
-	return err
 }
 
 func (a *Authority) registerMetrics(registerer prometheus.Registerer) {

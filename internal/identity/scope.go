@@ -8,6 +8,8 @@ import (
 	"time"
 )
 
+const confirmDenialAfter = time.Second
+
 // scope keeps the catalog told which services a group of tokens with equal rights may read. The servers filter a
 // listing, so unlike the agent's own answers it cannot be misconfigured into saying yes.
 type scope struct {
@@ -57,6 +59,7 @@ func (a *Authority) keepRights(ctx context.Context, id string, s *scope) {
 				failed[datacenter] = true
 			}
 		}
+		doubtful := hasNewDenial(rights[""], next[""])
 		rights = next
 		a.publish(ctx, id, rights)
 		// Another datacenter that does not answer holds back only its own clusters.
@@ -65,6 +68,10 @@ func (a *Authority) keepRights(ctx context.Context, id string, s *scope) {
 			if refresh {
 				refreshAt = time.Now().Add(a.options.RecheckEvery)
 			}
+		}
+		// A service that was gone for just the moment of the listing looks like one that may not be read.
+		if soon := time.Now().Add(confirmDenialAfter); doubtful && soon.Before(refreshAt) {
+			refreshAt = soon
 		}
 		wait := retry.NextBackOff()
 		if len(failed) == 0 {
@@ -75,6 +82,15 @@ func (a *Authority) keepRights(ctx context.Context, id string, s *scope) {
 			return
 		}
 	}
+}
+
+func hasNewDenial(before, after map[string]bool) bool {
+	for name, allowed := range after {
+		if was, known := before[name]; !allowed && (was || !known) {
+			return true
+		}
+	}
+	return false
 }
 
 // judge answers for each name. Without refresh it keeps the known answers, and lists only if some name is new.

@@ -167,6 +167,9 @@ func (a *Authority) endToken(t *token, cause error) {
 // Scope names what the token may read, for snapshot.Node.
 func (s *Session) Scope() string { return s.token.scope }
 
+// Secret returns the token in the form that is safe to present to Consul.
+func (s *Session) Secret() string { return s.token.secret }
+
 // MayWrite returns a *DeniedError unless the token may act as a service.
 func (s *Session) MayWrite(ctx context.Context, service string) error {
 	a := s.authority

@@ -143,6 +143,21 @@ func TestRechecking(t *testing.T) {
 }
 
 func TestScopes(t *testing.T) {
+	run(t, "a service that one listing missed is asked about again", func(w *world) {
+		w.grant("web")
+		w.intercept = func(answer http.ResponseWriter, r *http.Request) bool {
+			if r.URL.Path == listPath {
+				_, _ = answer.Write([]byte(`{"web": []}`))
+			}
+			return r.URL.Path == listPath
+		}
+		h := w.open("web")
+		w.pass(0)
+		w.expectReads(h, map[string]bool{"web": true, "db": false})
+		w.intercept = nil
+		w.pass(confirmDenialAfter)
+		w.expectReads(h, map[string]bool{"db": true})
+	})
 	run(t, "tokens with equal rights share a scope and one listing", func(w *world) {
 		for _, service := range []string{"web", "db"} {
 			w.consul.SetToken(service, consultest.Token{Accessor: service, Identity: service, Reads: everything})
@@ -209,6 +224,28 @@ func TestScopes(t *testing.T) {
 		second.Close()
 		if _, known := w.store.View().Reader().MayRead(second.Scope(), "", "web"); known {
 			w.Error("the catalog still has its rights")
+		}
+	})
+}
+
+func TestOperators(t *testing.T) {
+	run(t, "an outage admits only those who were admitted before", func(w *world) {
+		w.consul.SetToken("op", consultest.Token{Accessor: "op", Policy: "op", Reads: everything, Writes: everything})
+		w.check(w.authority.MayOperate(w.Context(), "op"))
+		w.consul.FailWith(http.StatusInternalServerError)
+		w.pass(2 * DefaultRecheck)
+		w.check(w.authority.MayOperate(w.Context(), "op"))
+		if w.authority.MayOperate(w.Context(), serverToken) == nil {
+			w.Error("a token that was never checked is admitted")
+		}
+		w.consul.FailWith(0)
+		w.consul.DeleteToken("op")
+		if w.authority.MayOperate(w.Context(), "op") == nil {
+			w.Error("a deleted token is admitted")
+		}
+		w.consul.FailWith(http.StatusInternalServerError)
+		if w.authority.MayOperate(w.Context(), "op") == nil {
+			w.Error("a token that was refused is admitted in the next outage")
 		}
 	})
 }

@@ -81,20 +81,16 @@ func (f *Fleet) AwaitConfig() error { return f.await("have their first configura
 // MakeChanges makes all the changes that are left, and waits for them.
 func (f *Fleet) MakeChanges() error {
 	f.mesh.Progress("making %d changes", len(f.changes)-f.made)
-	started := time.Now()
-	for n := 0; f.made < len(f.changes); n++ {
-		// With no rate, a pause lets the ACKs of one change pass before the next is timed.
-		pause := 200 * time.Millisecond
-		if f.mesh.Rate > 0 {
-			pause = time.Until(started.Add(time.Duration(float64(n) / f.mesh.Rate * float64(time.Second))))
-		}
-		select {
-		case <-f.ctx.Done():
+	if f.mesh.Rate > 0 {
+		f.churn()
+	}
+	for f.made < len(f.changes) {
+		// A pause lets the ACKs of one change pass before the next is timed.
+		if !f.pause(200 * time.Millisecond) {
 			return context.Cause(f.ctx)
-		case <-time.After(pause):
 		}
 		_, err := f.Change()
-		if err == nil && f.mesh.Rate == 0 {
+		if err == nil {
 			err = f.AwaitChanges()
 		}
 		if err != nil {
@@ -104,10 +100,44 @@ func (f *Fleet) MakeChanges() error {
 	return f.AwaitChanges()
 }
 
+func (f *Fleet) pause(d time.Duration) bool {
+	select {
+	case <-f.ctx.Done():
+	case <-time.After(d):
+	}
+	return f.ctx.Err() == nil
+}
+
+// churn writes side by side, so that Consul's latency does not set the rate. One service's changes stay in order.
+func (f *Fleet) churn() {
+	const lanes = 32
+	var writing sync.WaitGroup
+	started, first := time.Now(), f.made
+	for lane := range lanes {
+		writing.Go(func() {
+			for n := first; n < len(f.changes); n++ {
+				due := started.Add(time.Duration(float64(n-first) / f.mesh.Rate * float64(time.Second)))
+				if n%f.changing%lanes != lane || !f.pause(time.Until(due)) {
+					continue
+				}
+				if _, err := f.write(n); err != nil {
+					f.fail(err)
+				}
+			}
+		})
+	}
+	writing.Wait()
+	f.made = len(f.changes)
+}
+
 // Change writes the next change. Each goes to the next service in turn. It returns when the write began.
 func (f *Fleet) Change() (time.Time, error) {
-	n, now := f.made, time.Now()
 	f.made++
+	return f.write(f.made - 1)
+}
+
+func (f *Fleet) write(n int) (time.Time, error) {
+	now := time.Now()
 	f.changes[n].since.Store(&now)
 	if err := f.mesh.writeInstance(n%f.changing, 0, movedPorts+n); err != nil {
 		return now, fmt.Errorf("writing a change: %w", err)

@@ -19,8 +19,8 @@ type Door struct {
 
 // Guard holds the intentions of a service behind a terminating gateway.
 type Guard struct {
-	Name   string
-	Access Access
+	Name, Service string
+	Access        Access
 	// Routes holds the one route of each of the service's route tables, by the table's name.
 	Routes map[string]Route
 }

@@ -34,30 +34,47 @@ func (m Mesh) Access(service string) mesh.Access {
 	return m.b.access(service, nil, m.b.protocolOf(service))
 }
 
+// InMesh reports whether a service has a sidecar, a native instance or a terminating gateway.
+func (m Mesh) InMesh(service string) bool { return m.b.inMesh(m.b.r.Service(service)) }
+
 // Callable reports whether a service takes mTLS calls, or has config entries that pass them on.
-func (m Mesh) Callable(service string) bool {
-	return m.b.inMesh(m.b.r.Service(service)) || m.b.hasChain(service)
+func (m Mesh) Callable(service string) bool { return m.InMesh(service) || m.b.hasChain(service) }
+
+// Health describes where the mesh's calls to a service can end.
+type Health struct {
+	Services []string
+	// Healthy and Total count local instances. Elsewhere is set if calls can go to another datacenter.
+	Healthy, Total int
+	Elsewhere      bool
 }
 
-// Health counts the local instances at which mesh calls to a service can end. Elsewhere is set if some end in another
-// datacenter.
-func (m Mesh) Health(service string) (healthy, total int, elsewhere bool) {
+// Health follows a service's routers, splitters and resolvers.
+func (m Mesh) Health(service string) (h Health) {
 	b := newBuilder(m.b.r, "", "")
 	b.routes(ref{service: service}, upstreamConfig{protocol: b.protocolOf(service)}, b.consulName)
-	var all mesh.Assignment
+	var local mesh.Assignment
 	for _, assignment := range b.proxy.Assignments {
 		for _, target := range assignment.Targets {
-			if elsewhere = elsewhere || target.Datacenter != ""; target.Datacenter == "" {
-				all.Targets = append(all.Targets, target)
+			if h.Elsewhere = h.Elsewhere || target.Datacenter != ""; target.Datacenter == "" {
+				local.Targets = append(local.Targets, target)
+			}
+			if target.Service != "" {
+				h.Services = append(h.Services, b.r.Service(target.Service).Name)
 			}
 		}
 	}
-	for _, endpoint := range slices.Concat(Endpoints(b.r, all).Levels...) {
-		if total++; endpoint.Healthy {
-			healthy++
+	for _, endpoint := range slices.Concat(Endpoints(b.r, local).Levels...) {
+		if h.Total++; endpoint.Healthy {
+			h.Healthy++
 		}
 	}
-	return healthy, total, elsewhere
+	return h
+}
+
+// ServiceOfCluster returns the service in a name such as api.virtual.consul.
+func ServiceOfCluster(name string) (string, bool) {
+	n, ok := parseClusterName(name)
+	return n.service, ok
 }
 
 // Declared returns the pairs of caller and service that upstreams, ingress entries and intentions name.

@@ -77,6 +77,9 @@ func lookUp(values map[string]any, key string) any {
 func read[T any](s *settings, want string, parse func(setting) (T, bool), keys ...string) (T, bool) {
 	s.asked = append(s.asked, keys...)
 	for _, key := range keys {
+		if len(s.values) == 0 {
+			break
+		}
 		for _, candidate := range s.values[foldKey(key)] {
 			if value, ok := parse(candidate); ok {
 				return value, true
@@ -94,6 +97,9 @@ func (s *settings) accept(keys ...string) { s.asked = append(s.asked, keys...) }
 
 // finish reports the keys that nothing asked for.
 func (s *settings) finish() {
+	if len(s.values) == 0 {
+		return
+	}
 	known := map[string]bool{}
 	for _, key := range s.asked {
 		known[foldKey(key)] = true

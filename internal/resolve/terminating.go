@@ -91,7 +91,7 @@ func (b *builder) linkedDoors(p *registered, s linked) (doors []mesh.Door) {
 	protocol, defaults := b.protocolOf(s.name), b.serviceDefaults(s.name)
 	resolver := entryOrEmpty[api.ServiceResolverConfigEntry](b.r, api.ServiceResolver, s.name)
 	guard := mesh.Guard{
-		Name: "xds:intentions:" + s.name, Routes: map[string]mesh.Route{},
+		Name: "xds:intentions:" + s.name, Service: s.name, Routes: map[string]mesh.Route{},
 		Access: b.access(s.name, slices.Concat(p.extensions, defaults.EnvoyExtensions), protocol),
 	}
 	targets := b.linkedTargets(s.name, defaults, resolver)

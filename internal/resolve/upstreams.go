@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,6 +15,8 @@ import (
 
 // explicitUpstreams opens a listener for each upstream in the registration.
 func (b *builder) explicitUpstreams(p *registered) {
+	n := len(p.spec.Upstreams)
+	b.proxy.Listeners, b.proxy.Clusters = slices.Grow(b.proxy.Listeners, n), slices.Grow(b.proxy.Clusters, n)
 	for _, u := range p.spec.Upstreams {
 		subject := named("upstream", u.DestinationName)
 		switch {

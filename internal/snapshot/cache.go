@@ -5,14 +5,13 @@ package snapshot
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-	"weak"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -49,12 +48,18 @@ type Cache struct {
 	mu     sync.Mutex
 	builds map[buildKey]*build
 	// readers is the reverse index from a catalog key to the builds that read it.
-	readers map[catalog.Key]map[*build]struct{}
+	readers map[catalog.Key]*readers
 	// quick queues endpoints and lookups, which must not wait behind a thousand proxies in slow.
 	quick, slow []*build
 	quickStreak int
 	demand      map[catalog.Key]int
 	problems    problemSet
+}
+
+// readers are the builds that read one key.
+type readers struct {
+	key    catalog.Key
+	builds map[*build]struct{}
 }
 
 type buildKind string
@@ -82,7 +87,7 @@ type build struct {
 
 	// These are guarded by Cache.mu.
 	watchers           map[*func()]struct{}
-	reads              []catalog.Key
+	reads              []*readers
 	problems           []mesh.Problem
 	dirty              bool
 	dirtyAt, restUntil time.Time
@@ -93,11 +98,11 @@ func New(store *catalog.Store, options Options) *Cache {
 	metrics := promauto.With(options.Metrics)
 	c := &Cache{
 		store: store, log: cmp.Or(options.Logger, slog.Default()), wake: make(chan struct{}, 1),
-		builds: map[buildKey]*build{}, readers: map[catalog.Key]map[*build]struct{}{}, demand: map[catalog.Key]int{},
+		builds: map[buildKey]*build{}, readers: map[catalog.Key]*readers{}, demand: map[catalog.Key]int{},
 		built: metrics.NewCounterVec(prometheus.CounterOpts{
 			Name: "xds_builds_total", Help: "Times that a proxy, a set of endpoints or a lookup of a proxy ID was built.",
 		}, []string{"kind"}),
-		parts: partTable{byInput: map[[sha256.Size]byte]weak.Pointer[part]{}, marshalled: metrics.NewCounter(prometheus.CounterOpts{
+		parts: partTable{marshalled: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "xds_resources_marshalled_total", Help: "Envoy resources that were validated and marshalled.",
 		})},
 	}
@@ -150,8 +155,10 @@ func (c *Cache) next(changed []catalog.Key) *build {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, key := range changed {
-		for b := range c.readers[key] {
-			c.markDirty(b)
+		if r := c.readers[key]; r != nil {
+			for b := range r.builds {
+				c.markDirty(b)
+			}
 		}
 	}
 	for len(c.quick)+len(c.slow) > 0 {
@@ -242,27 +249,33 @@ func (c *Cache) runSafely(b *build, reader *catalog.Reader, last any) (value any
 	return b.run(reader, last)
 }
 
-func (c *Cache) setReads(b *build, reads []catalog.Key) {
+func (c *Cache) setReads(b *build, keys []catalog.Key) {
+	// Most rebuilds read what they read before, in the same order.
+	if slices.EqualFunc(b.reads, keys, func(r *readers, key catalog.Key) bool { return r.key == key }) {
+		return
+	}
 	c.want(b, -len(b.watchers))
-	for _, key := range b.reads {
-		if delete(c.readers[key], b); len(c.readers[key]) == 0 {
-			delete(c.readers, key)
+	for _, r := range b.reads {
+		if delete(r.builds, b); len(r.builds) == 0 {
+			delete(c.readers, r.key)
 		}
 	}
-	b.reads = reads
-	for _, key := range b.reads {
-		if c.readers[key] == nil {
-			c.readers[key] = map[*build]struct{}{}
+	b.reads = make([]*readers, len(keys))
+	for i, key := range keys {
+		r := c.readers[key]
+		if r == nil {
+			r = &readers{key, map[*build]struct{}{}}
+			c.readers[key] = r
 		}
-		c.readers[key][b] = struct{}{}
+		b.reads[i], r.builds[b] = r, struct{}{}
 	}
 	c.want(b, len(b.watchers))
 }
 
 func (c *Cache) want(b *build, delta int) {
-	for _, key := range b.reads {
-		if c.demand[key] += delta; c.demand[key] == 0 {
-			delete(c.demand, key)
+	for _, r := range b.reads {
+		if r.key.SteersMirror() {
+			c.demand[r.key] += delta
 		}
 	}
 }

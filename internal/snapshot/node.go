@@ -2,8 +2,6 @@ package snapshot
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -44,6 +42,11 @@ func (n Node) After(last *Snapshot) Node {
 
 // OwnEnvoy returns the Node of a user-run Envoy, from the value of its node.metadata.xds.
 func OwnEnvoy(metadata any) Node { return Node{own: new(resolve.ParseOwnEnvoy(metadata))} }
+
+func (n Node) key() string {
+	n.known = nil
+	return keyOf(n)
+}
 
 // IsOwn reports whether the node is a user-run Envoy.
 func (n Node) IsOwn() bool { return n.own != nil }
@@ -116,12 +119,28 @@ func (c *Cache) WatchNode(node Node, notify func()) *Watch[Snapshot] {
 	if !node.IsOwn() {
 		label = node.proxy.ID + " on " + node.proxy.ConsulNode
 	}
-	return watch(c, proxyBuild, keyOf(node, node.proxy, node.own), label, notify, func(r *catalog.Reader, last *Snapshot) (*Snapshot, []mesh.Problem) {
+	return watch(c, proxyBuild, node.key(), label, notify, func(r *catalog.Reader, last *Snapshot) (*Snapshot, []mesh.Problem) {
 		s := c.buildSnapshot(r, node.After(last))
 		if s.equal(last) {
 			s = last
 		}
 		return s, s.problems
+	})
+}
+
+// WatchNeed follows the first of a proxy's Problems that Consul's own xDS would not have. It is zero if there is none.
+// Nothing is translated or reported.
+func (c *Cache) WatchNeed(node Node, notify func()) *Watch[mesh.Problem] {
+	return watch(c, lookupBuild, node.key(), "", notify, func(r *catalog.Reader, last *mesh.Problem) (*mesh.Problem, []mesh.Problem) {
+		var need mesh.Problem
+		proxy, _, registered := node.Resolve(r)
+		if i := slices.IndexFunc(proxy.Problems, func(p mesh.Problem) bool { return p.NeedsConsul }); i >= 0 {
+			need = proxy.Problems[i]
+		}
+		if last != nil && (*last == need || !registered) {
+			return last, nil
+		}
+		return &need, nil
 	})
 }
 
@@ -142,9 +161,9 @@ func (c *Cache) buildSnapshot(r *catalog.Reader, node Node) *Snapshot {
 }
 
 // WatchEndpoints follows the endpoints of a cluster. All watchers of equal assignments share one resource.
-func (c *Cache) WatchEndpoints(assignment mesh.Assignment, notify func()) *Watch[Resource] {
-	return watch(c, endpointsBuild, keyOf(assignment), assignment.Name, notify, func(r *catalog.Reader, last *Resource) (*Resource, []mesh.Problem) {
-		endpoints := resolve.Endpoints(r, assignment)
+func (c *Cache) WatchEndpoints(assignment *Assignment, notify func()) *Watch[Resource] {
+	return watch(c, endpointsBuild, assignment.key, assignment.Name, notify, func(r *catalog.Reader, last *Resource) (*Resource, []mesh.Problem) {
+		endpoints := resolve.Endpoints(r, assignment.Assignment)
 		built, err := NewResource(translate.Endpoints(endpoints))
 		if err != nil {
 			return last, append(endpoints.Problems, invalid(err))
@@ -160,7 +179,6 @@ func (c *Cache) WatchEndpoints(assignment mesh.Assignment, notify func()) *Watch
 }
 
 func keyOf(values ...any) string {
-	encoded, _ := json.Marshal(values) // plain data always encodes
-	sum := sha256.Sum256(encoded)
+	sum := digest(values...)
 	return string(sum[:])
 }

@@ -493,3 +493,9 @@ func drawEntry(t *rapid.T, kind string) api.ConfigEntry {
 		return e
 	}
 }
+
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}

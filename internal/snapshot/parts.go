@@ -1,12 +1,8 @@
 package snapshot
 
 import (
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
-	"weak"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -22,29 +18,15 @@ type part struct {
 	unsafe bool
 }
 
-// partTable builds each distinct part once, and forgets it when no snapshot holds it. Only Cache.Run uses it.
+// partTable holds what proxies have in common.
 type partTable struct {
-	byInput    map[[sha256.Size]byte]weak.Pointer[part]
-	sweepAt    int
-	marshalled prometheus.Counter
+	parts       shared[part]
+	assignments shared[Assignment]
+	marshalled  prometheus.Counter
 }
 
 func (t *partTable) get(p translate.Part) *part {
-	hash := sha256.New()
-	if err := json.NewEncoder(hash).Encode(p.Input); err != nil {
-		panic(err) // a Part's input is plain data
-	}
-	key := [sha256.Size]byte(hash.Sum(nil))
-	if built := t.byInput[key].Value(); built != nil {
-		return built
-	}
-	if len(t.byInput) > t.sweepAt {
-		maps.DeleteFunc(t.byInput, func(_ [sha256.Size]byte, w weak.Pointer[part]) bool { return w.Value() == nil })
-		t.sweepAt = 2*len(t.byInput) + 64
-	}
-	built := t.build(p)
-	t.byInput[key] = weak.Make(built)
-	return built
+	return t.parts.get(p.Input, func() *part { return t.build(p) })
 }
 
 func (t *partTable) build(p translate.Part) *part {
@@ -72,11 +54,12 @@ func invalid(err error) mesh.Problem {
 
 func (t *partTable) snapshot(proxy mesh.Proxy, rejected []Rejection) *Snapshot {
 	s := &Snapshot{
-		assignments: make(map[string]mesh.Assignment, len(proxy.Assignments)), problems: proxy.Problems,
+		assignments: make(map[string]*Assignment, len(proxy.Assignments)), problems: proxy.Problems,
 		certificates: proxy.Certificates,
 	}
 	for _, assignment := range proxy.Assignments {
-		s.assignments[assignment.Name] = assignment
+		a := t.assignments.get(assignment, func() *Assignment { return NewAssignment(assignment) })
+		s.assignments[a.Name] = a
 	}
 	for _, p := range translate.Parts(proxy) {
 		built := t.get(p)

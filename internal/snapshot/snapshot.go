@@ -14,7 +14,7 @@ import (
 // never holds a private key.
 type Snapshot struct {
 	resources    [NumTypes]map[string]*Resource
-	assignments  map[string]mesh.Assignment
+	assignments  map[string]*Assignment
 	problems     []mesh.Problem
 	certificates []mesh.Certificate
 	// parts keeps the shared resources alive in the Cache's table.
@@ -24,11 +24,20 @@ type Snapshot struct {
 	replaced     bool
 }
 
+// Assignment names the endpoints of a cluster. Snapshots share equal ones, so pointers can be compared.
+type Assignment struct {
+	mesh.Assignment
+	key string
+}
+
+// NewAssignment is for watching endpoints that are in no snapshot.
+func NewAssignment(a mesh.Assignment) *Assignment { return &Assignment{a, keyOf(a)} }
+
 // Resource returns a resource, or nil.
 func (s *Snapshot) Resource(t Type, name string) *Resource { return s.resources[t][name] }
 
 // Assignment returns what to pass to Cache.WatchEndpoints for an EDS name.
-func (s *Snapshot) Assignment(name string) (mesh.Assignment, bool) {
+func (s *Snapshot) Assignment(name string) (*Assignment, bool) {
 	assignment, ok := s.assignments[name]
 	return assignment, ok
 }
@@ -67,12 +76,13 @@ func (s *Snapshot) Certificates() []mesh.Certificate { return s.certificates }
 // Problems returns what could not be honoured for this node.
 func (s *Snapshot) Problems() []mesh.Problem { return s.problems }
 
-// NeedsConsul returns a Problem that Consul's own xDS would not have, if there is one.
-func (s *Snapshot) NeedsConsul() (mesh.Problem, bool) {
-	if i := slices.IndexFunc(s.problems, func(p mesh.Problem) bool { return p.NeedsConsul }); i >= 0 {
-		return s.problems[i], true
+// NeedsConsul reports whether Consul's own xDS would honour something that the snapshot lacks, and whether the snapshot
+// denies callers for that reason.
+func (s *Snapshot) NeedsConsul() (needed, denies bool) {
+	for _, p := range s.problems {
+		needed, denies = needed || p.NeedsConsul, denies || p.NeedsConsul && p.Code == mesh.Unenforceable
 	}
-	return mesh.Problem{}, false
+	return needed, denies
 }
 
 // Replaced reports that the proxy's ID now belongs to another service or kind. The snapshot is then empty, and whoever
@@ -82,5 +92,5 @@ func (s *Snapshot) Replaced() bool { return s.replaced }
 func (s *Snapshot) equal(other *Snapshot) bool {
 	return other != nil && s.replaced == other.replaced && s.registration == other.registration &&
 		slices.Equal(s.parts, other.parts) && slices.Equal(s.problems, other.problems) &&
-		reflect.DeepEqual(s.certificates, other.certificates) && maps.EqualFunc(s.assignments, other.assignments, mesh.Assignment.Equal)
+		reflect.DeepEqual(s.certificates, other.certificates) && maps.Equal(s.assignments, other.assignments)
 }

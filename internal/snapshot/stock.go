@@ -6,8 +6,6 @@ import (
 	"strconv"
 
 	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
-
-	"github.com/xds/xds/internal/mesh"
 )
 
 // Follow calls update with a node's snapshot, its endpoints filled in, now and after each change, until ctx ends.
@@ -41,13 +39,13 @@ func (c *Cache) Follow(ctx context.Context, node Node, update func(*Snapshot)) {
 }
 
 type followedEndpoints map[string]struct {
-	assignment mesh.Assignment
+	assignment *Assignment
 	watch      *Watch[Resource]
 }
 
-func (f followedEndpoints) sync(c *Cache, assignments map[string]mesh.Assignment, notify func()) (endpoints map[string]*Resource, loaded bool) {
+func (f followedEndpoints) sync(c *Cache, assignments map[string]*Assignment, notify func()) (endpoints map[string]*Resource, loaded bool) {
 	for name, e := range f {
-		if !e.assignment.Equal(assignments[name]) {
+		if e.assignment != assignments[name] {
 			e.watch.Close()
 			delete(f, name)
 		}

@@ -19,7 +19,7 @@ import (
 // Part is a piece of a proxy that becomes resources on its own. Many proxies have equal parts, so a caller can build
 // each once.
 type Part struct {
-	// Input is all that Build depends on. It is plain data that marshals to JSON.
+	// Input is all that Build depends on. It is plain data.
 	Input any
 	Build func() ([]proto.Message, []mesh.Problem)
 	// Lazy resources are sent only when asked for by name.
@@ -34,7 +34,7 @@ type Part struct {
 // Parts splits a proxy into its parts. The endpoints of its Assignments and its leaf are not among them.
 func Parts(p mesh.Proxy) []Part {
 	t := translator{FetchTimeout: p.FetchTimeout}
-	var parts []Part
+	parts := make([]Part, 0, len(p.Listeners)+len(p.Routes)+len(p.Clusters)+4)
 	if p.Inbound != nil {
 		in := inboundInput{Inbound: *p.Inbound}
 		if p.Public != nil {

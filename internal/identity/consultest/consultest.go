@@ -158,7 +158,7 @@ func (t Token) authorize(r *http.Request) (answers []map[string]bool) {
 		return nil
 	}
 	for _, q := range questions {
-		answers = append(answers, map[string]bool{"Allow": q.Resource == "service" && q.Access == "write" && grants(t.Writes, q.Segment)})
+		answers = append(answers, map[string]bool{"Allow": (q.Resource == "operator" || q.Resource == "service" && q.Access == "write") && grants(t.Writes, q.Segment)})
 	}
 	return answers
 }

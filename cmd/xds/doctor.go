@@ -1,0 +1,100 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xds/xds/internal/diagnose"
+)
+
+type doctorFlags struct {
+	mirror         mirrorFlags
+	admin, proxyID string
+	pid            int
+	timeout        time.Duration
+	json           bool
+}
+
+func newDoctorCommand() *cobra.Command {
+	var f doctorFlags
+	cmd := &cobra.Command{
+		Use:     "doctor",
+		GroupID: diagnosis,
+		Short:   "Check Consul before a move, or a process's network namespace",
+		Long: "Check the way to Consul, the token's rights and the connection limit, and list all that xds would not honour.\n" +
+			"Give it the settings that xds serve will have. It needs no running server, and changes nothing.\n\n" +
+			"With --pid, as root, check that process's network namespace instead: UIDs, redirect rules and listening ports.",
+		Example: `  xds doctor
+  sudo -E xds doctor --pid "$(pgrep -o nginx)"`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			report, err := f.examine(cmd.Context(), cmd.Flags().Changed("pid"))
+			if err != nil {
+				return err
+			}
+			p := newPrinter(cmd.OutOrStdout())
+			if f.json {
+				p.Write(plainJSON(report, false))
+			} else {
+				p.steps(report.Steps)
+				p.findings(report.Problems)
+			}
+			_, err = p.WriteTo(cmd.OutOrStdout())
+			return cmp.Or(err, exitFor(report.Result))
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.IntVar(&f.pid, "pid", 0, "any process in the network namespace to check")
+	flags.StringVar(&f.proxyID, "proxy-id", "", "service ID of its sidecar (default: node.id in Envoy's bootstrap)")
+	flags.StringVar(&f.admin, "admin", "", "admin port of a running xds, to check that it is ready too")
+	flags.DurationVar(&f.timeout, "timeout", time.Minute, "longest time for all checks")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	f.mirror.register(flags)
+	return cmd
+}
+
+func (f *doctorFlags) examine(ctx context.Context, process bool) (diagnose.Report, error) {
+	if f.proxyID != "" && !process {
+		return diagnose.Report{}, errors.New("--proxy-id needs --pid")
+	}
+	config, options, err := f.mirror.settings()
+	if err != nil {
+		return diagnose.Report{}, err
+	}
+	doctor, err := diagnose.NewDoctor(config, options)
+	if err != nil {
+		return diagnose.Report{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, f.timeout)
+	defer cancel()
+	if strings.TrimSpace(f.admin) != "" {
+		doctor.Add(checkServer(ctx, f.admin))
+	}
+	if process {
+		err = doctor.CheckProcess(ctx, f.pid, strings.TrimSpace(f.proxyID))
+	} else {
+		doctor.CheckMesh(ctx)
+	}
+	return doctor.Report(), err
+}
+
+func checkServer(ctx context.Context, admin string) diagnose.Step {
+	step := diagnose.Step{Name: "server", Result: diagnose.Broken}
+	switch status, body, err := getAdmin(ctx, admin, "/readyz", ""); {
+	case err != nil:
+		step.Text = err.Error()
+	case status != http.StatusOK:
+		step.Text = fmt.Sprintf("%s is not ready: %.200s", admin, strings.TrimSpace(string(body)))
+	default:
+		step.Result, step.Text = diagnose.OK, admin+" is ready"
+	}
+	return step
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/spf13/pflag"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/resolve"
+)
+
+type fallbackFlags struct {
+	address, caFile string
+	only            []string
+}
+
+func (f *fallbackFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.address, "fallback", "", "Consul's own gRPC port, to relay the proxies that xds cannot serve in full: HOST:PORT, https://HOST:PORT or unix://PATH")
+	flags.StringVar(&f.caFile, "fallback-ca-file", "", "CA of that port's certificate (default: the one for Consul's HTTPS)")
+	flags.StringSliceVar(&f.only, "only", nil, "serve only the services that match, such as 'web*', and relay the rest; may repeat")
+}
+
+// fallback returns nil if there is none.
+func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads.Fallback, error) {
+	text, only := strings.TrimSpace(f.address), trimmed(f.only)
+	if text == "" && (len(only) > 0 || f.caFile != "") {
+		return nil, errors.New("--only and --fallback-ca-file need --fallback, the address of Consul's own gRPC port")
+	} else if text == "" {
+		return nil, nil
+	}
+	fallback := &ads.Fallback{Credentials: insecure.NewCredentials()}
+	if len(only) > 0 {
+		fallback.Only = func(service string) bool {
+			return slices.ContainsFunc(only, func(pattern string) bool {
+				return resolve.MatchGlob(strings.ToLower(pattern), strings.ToLower(service))
+			})
+		}
+	}
+	if path, ok := socketPath(text); ok {
+		fallback.Target = "unix:" + path
+		return fallback, nil
+	}
+	address, secure := cutScheme(strings.TrimRight(text, "/"), "https://")
+	address, _ = cutScheme(address, "http://")
+	host, _, err := net.SplitHostPort(address)
+	fallback.Target = "passthrough:///" + address
+	switch local := strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback(); {
+	case err != nil || strings.Contains(address, "/"):
+		return nil, fmt.Errorf("--fallback %q is not HOST:PORT, https://HOST:PORT or unix://PATH", text)
+	case secure:
+		consulTLS.CAFile = cmp.Or(f.caFile, consulTLS.CAFile)
+		config, err := api.SetupTLSConfig(&consulTLS)
+		if err != nil {
+			return nil, fmt.Errorf("cannot use the TLS files for --fallback: %w", err)
+		}
+		fallback.Credentials = credentials.NewTLS(config)
+	case f.caFile != "":
+		return nil, fmt.Errorf("--fallback-ca-file needs TLS; write --fallback https://%s", address)
+	case !local && !allowPlain:
+		return nil, fmt.Errorf("--fallback %s would send tokens and private keys over the network in the clear; use https://, or pass --insecure", text)
+	}
+	return fallback, nil
+}

@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/spf13/pflag"
+
+	"github.com/xds/xds/internal/catalog"
+)
+
+// mirrorFlags say how Consul is read, by the server and by the doctor alike.
+type mirrorFlags struct {
+	consul                      consulFlags
+	wait                        time.Duration
+	watches                     int
+	defaultIntention, dnsServer string
+	agentRanges                 []string
+}
+
+func (f *mirrorFlags) register(flags *pflag.FlagSet) {
+	f.consul.register(flags)
+	flags.DurationVar(&f.wait, "consul-wait", catalog.DefaultWait, "longest that a query to Consul blocks; lower it if something in between cuts long requests")
+	flags.IntVar(&f.watches, "consul-watches", catalog.DefaultWatches, "service names that get a blocking query of their own on HTTP/1.1; with HTTPS, all do")
+	choiceVar(flags, &f.defaultIntention, "default-intention", "verdict for calls with no intention (default: what Consul confirms)", "allow", "deny")
+	flags.StringSliceVar(&f.agentRanges, "agent-cidr", nil, "addresses of other nodes' agents that may be asked for exposed checks, with our token; may repeat")
+	flags.StringVar(&f.dnsServer, "dns-server", "", "IP or IP:PORT of the DNS server for instances' hostnames (default: the system's)")
+}
+
+func (f *mirrorFlags) settings() (*api.Config, catalog.Options, error) {
+	options := catalog.Options{Wait: f.wait, Watches: f.watches}
+	config, err := f.consul.config()
+	if err != nil {
+		return nil, options, err
+	}
+	if f.wait < time.Second || f.watches < 1 {
+		return nil, options, errors.New("--consul-wait must be at least 1s, and --consul-watches at least 1")
+	}
+	if f.defaultIntention != "" {
+		options.DefaultAllow = new(f.defaultIntention == "allow")
+	}
+	for _, text := range trimmed(f.agentRanges) {
+		prefix, err := netip.ParsePrefix(text)
+		if ip, notIP := netip.ParseAddr(text); notIP == nil {
+			prefix, err = ip.Prefix(ip.BitLen())
+		}
+		if err != nil {
+			return nil, options, fmt.Errorf("--agent-cidr %q is not a range such as 10.0.0.0/8", text)
+		}
+		options.AgentRanges = append(options.AgentRanges, prefix)
+	}
+	options.Resolver, err = newResolver(strings.TrimSpace(f.dnsServer))
+	return config, options, err
+}
+
+func newResolver(server string) (*net.Resolver, error) {
+	if server == "" {
+		return net.DefaultResolver, nil
+	}
+	if _, err := netip.ParseAddr(server); err == nil {
+		server = net.JoinHostPort(server, "53")
+	}
+	if _, err := netip.ParseAddrPort(server); err != nil {
+		return nil, fmt.Errorf("--dns-server %q is not IP or IP:PORT", server)
+	}
+	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, server)
+	}}, nil
+}

@@ -1,0 +1,26 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xds/xds/internal/diagnose"
+)
+
+func newReadyCommand() *cobra.Command {
+	var admin string
+	cmd := &cobra.Command{
+		Use:   "ready",
+		Short: "Exit 0 if the server is ready; the health check for an image that has no curl",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if step := checkServer(cmd.Context(), admin); step.Result != diagnose.OK {
+				return errors.New(step.Text)
+			}
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&admin, "admin", defaultAdmin, "admin port of xds: HOST:PORT, a URL or unix://PATH")
+	return cmd
+}

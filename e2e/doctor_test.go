@@ -1,0 +1,42 @@
+package e2e
+
+import (
+	"encoding/json"
+	"testing"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
+	need(t)
+	t.Parallel()
+	consul := h.StartConsul(t, h.ConsulOptions{ACL: true, Config: map[string]any{"limits": map[string]int{"http_max_conns_per_client": 100}}})
+	m, reader := &h.Mesh{Consul: consul}, consul.NewToken(h.ReadPolicy).SecretID
+	doctor := func(token string, args ...string) outcome {
+		return command(t, append([]string{"doctor", "--consul-addr", m.HTTP, "--consul-token", token}, args...)...)
+	}
+	m.RegisterService(h.Service{Name: "web", Upstreams: map[string]int{"api": h.FreePort(t)}}, h.FreePort(t))
+	h.Check(t, doctor(reader).is(0, "calls with no intention are denied", "warning connections", "1 are registered, and xds would serve all in full"))
+	h.Check(t, doctor(m.Token).is(1, "the agent allows 100 connections from one address, and xds needs up to 144"))
+	h.Check(t, doctor(m.Token, "--consul-watches", "30").is(0, "ok connections"))
+	h.Check(t, doctor("nonsense").is(1, "refuses the token"))
+	narrow := m.NewToken(`service "consul" { policy = "read" } node_prefix "" { policy = "read" }`).SecretID
+	h.Check(t, doctor(narrow).is(1, `add to its policy: service_prefix "" { policy = "read" }`))
+	h.Check(t, doctor(reader, "--consul-addr", h.Local(h.FreePort(t))).is(1, "does not answer"))
+	h.Check(t, doctor(reader, "--consul-addr", "https://"+m.HTTP).is(1, "speaks plain HTTP"))
+	h.Check(t, doctor(reader, "--admin", h.Local(h.FreePort(t))).is(1, "broken server"))
+	h.Check(t, doctor(reader, "--pid", "0").is(2))
+
+	m.Register(`{Kind: mesh-gateway, Name: border, Port: 1}`)
+	m.RegisterService(h.Service{Name: "api", Both: "Meta: {external-source: nomad}", Proxy: "Config: {protocl: http}"}, h.FreePort(t))
+	m.Catalog(`{Node: odd, Address: "http://x", Service: {Kind: connect-proxy, Service: api-odd, Port: 1, Proxy: {DestinationServiceName: api}}}`)
+	h.Check(t, doctor(m.Token, "--consul-watches", "30").is(1, "Nomad's default image is Envoy 1.24", "proxies of the kind mesh-gateway", "--fallback",
+		`key "protocl"`, "for api-sidecar-proxy on node-1", `its address "http://x"`))
+	var report struct {
+		Result   string
+		Problems []struct{ Code string }
+	}
+	h.Check(t, json.Unmarshal([]byte(doctor(reader, "--json").stdout), &report))
+	equal(t, "the result", report.Result, "broken")
+	equal(t, "the Problems", len(report.Problems), 3)
+}

@@ -1,0 +1,113 @@
+package e2e
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+const toXDS = `grpc_address = "127.0.0.1:18000"`
+
+var throughDashboard = h.Request{Address: nodeIP + ":9002"}
+
+func TestNomadJobsRunUnchanged(t *testing.T) {
+	for _, mode := range []string{"plain", "ACLs-and-TLS"} {
+		t.Run(mode, func(t *testing.T) {
+			if inNomadsNamespace(t) {
+				runNomadJobs(t, mode != "plain")
+			}
+		})
+	}
+}
+
+func runNomadJobs(t *testing.T, secure bool) {
+	url, setting, variables := "127.0.0.1:18000", toXDS, []string(nil)
+	if secure {
+		cert, key := h.NewCertificate(t, "xds.test").Files(t)
+		variables = []string{"XDS_LISTEN=tls://" + url, "XDS_TLS_CERT=" + cert, "XDS_TLS_KEY=" + key}
+		url, setting = "https://"+url, fmt.Sprintf("%s\ngrpc_ca_file = %q", toXDS, cert)
+	}
+	n := newNomad(t, secure, "XDS_URL", url)
+	n.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
+	n.start(setting)
+	n.runXDS(variables...)
+	for _, job := range []string{"api", "dashboard", "ingress", "native"} {
+		n.run(job, "-detach")
+	}
+	n.awaitPassing("api", 4)
+	if secure {
+		awaitStatus(t, throughDashboard, 403)
+		n.Intend("api", "dashboard allow", "bridge-ingress allow", "host-ingress allow")
+		n.Intend("native", "dashboard allow")
+	}
+	awaitApp(t, throughDashboard, "api-v1")
+	awaitApp(t, h.Request{Address: nodeIP + ":9003"}, "native")
+	awaitApp(t, h.Request{Address: nodeIP + ":8080", Authority: "api.test"}, "api-v1")
+	awaitApp(t, h.Request{Address: nodeIP + ":8090", Authority: "api.test"}, "api-v1")
+	n.awaitStreams("serving", 5)
+	h.Check(t, ask(t, n.Mesh, "status").is(0))
+	h.Check(t, ask(t, n.Mesh, "explain", "dashboard", "native").is(0, "Connect-native"))
+
+	underLoad(t, func() error { return throughDashboard.Do().Is(200) }, func() {
+		// Without -detach the command follows the rolling update to its end.
+		n.run("api", "-var", "name=api-v2")
+		awaitApps(t, throughDashboard, "api-v2")
+	})
+}
+
+func TestNomadsSidecarsMoveFromConsulAndBackUnderLoad(t *testing.T) {
+	if !inNomadsNamespace(t) {
+		return
+	}
+	// Consul matches an exposed path together with its query, and so never.
+	n := newNomad(t, false, "?full=1", "")
+	n.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
+	toConsul := fmt.Sprintf("grpc_address = %q", n.GRPC)
+	n.start(toConsul)
+	n.runXDS()
+	n.run("api", "-detach")
+	n.run("dashboard", "-detach")
+	n.awaitPassing("api", 4)
+	awaitApp(t, throughDashboard, "api-v1")
+	envoys := func() string { return local.Run(t, h.Command("pgrep", "-x", "envoy")) }
+	before := envoys()
+
+	// A new intention shows that the server of the moment is the one that configures them.
+	probe := h.Request{Address: throughDashboard.Address, Path: "/probe"}
+	underLoad(t, func() error { return throughDashboard.Do().From("api-v1") }, func() {
+		n.start(toXDS)
+		n.awaitStreams("serving", 3)
+		n.Write(`{Kind: service-intentions, Name: api, Sources: [{Name: dashboard, Permissions: [{Action: deny, HTTP: {PathExact: /probe}}]}]}`)
+		awaitStatus(t, probe, 403)
+		awaitDrained(t)
+
+		n.start(toConsul)
+		n.awaitStreams("absent", 3)
+		n.Delete("service-intentions", "api")
+		awaitStatus(t, probe, 200)
+		awaitDrained(t)
+	})
+	equal(t, "the Envoys' processes", envoys(), before)
+	n.awaitPassing("api", 4)
+}
+
+// awaitDrained waits until no sidecar has anything of its former server left.
+func awaitDrained(t *testing.T) {
+	t.Helper()
+	for _, pid := range strings.Fields(local.Run(t, h.Command("pgrep", "-x", "envoy"))) {
+		bootstrap := strings.Split(readFile(t, "/proc/"+pid+"/cmdline"), "\x00")[2]
+		admin := "127.0.0.2:" + regexp.MustCompile(`"port_value": (190\d\d)`).FindStringSubmatch(readFile(t, bootstrap))[1]
+		h.Eventually(t, "Envoy's old listeners to go", func() error {
+			stats := local.Run(t, h.Command("nsenter", "-n", "-t", pid, "curl", "-sS", admin+"/stats?filter=draining$|warming|update_rejected$"))
+			for line := range strings.Lines(stats) {
+				if strings.TrimSpace(line) != "" && !strings.HasSuffix(line, ": 0\n") && !strings.Contains(line, "warming_state") {
+					return fmt.Errorf("it has %s", line)
+				}
+			}
+			return nil
+		})
+	}
+}

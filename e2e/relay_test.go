@@ -1,0 +1,114 @@
+package e2e
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+func startWithFallback(t *testing.T, options h.ConsulOptions, args ...string) *h.Mesh {
+	t.Helper()
+	need(t)
+	t.Parallel()
+	consul := h.StartConsul(t, options)
+	return consul.WithXDS(binary, append(args, "--fallback", consul.GRPC)...)
+}
+
+// claimingVersion makes an Envoy report an older version than any that can be downloaded.
+func claimingVersion(minor int) func(*exec.Cmd) {
+	return func(envoy *exec.Cmd) {
+		envoy.Args = append(envoy.Args, "--config-yaml", fmt.Sprintf("node: {user_agent_build_version: {version: {major_number: 1, minor_number: %d}}}", minor))
+	}
+}
+
+func TestWhatCannotBeServedIsRelayedWithItsOwnToken(t *testing.T) {
+	m := startWithFallback(t, h.ConsulOptions{ACL: true}, "--only", "W*, api,old")
+	m.Intend("api", "* allow")
+	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api")})
+	for _, name := range []string{"web", "cron"} {
+		awaitPing(t, local, caller(t, m, name, "api"), "api")
+	}
+	upstream, address := port(t)
+	m.Sidecar(h.Service{Name: "old", Upstreams: map[string]int{"api": upstream}, EnvoyOptions: h.EnvoyOptions{Prepare: claimingVersion(24)}})
+	awaitPing(t, local, address, "api")
+
+	// Consul finds a proxy of another node only through the node_name that the relay adds.
+	upstream, address = port(t)
+	m.Catalog(`{Node: elsewhere, Address: 127.0.0.1, Service: {Kind: connect-proxy, Service: remote-proxy, Port: %d,
+		Proxy: {DestinationServiceName: remote, Upstreams: [{DestinationName: api, LocalBindPort: %d}]}}}`, h.FreePort(t), upstream)
+	m.Bootstrapped("--proxy-id", "remote-proxy", "--token", m.ServiceToken("remote"))
+	awaitPing(t, local, address, "api")
+
+	border, borderAddress := port(t)
+	m.Register(`{Kind: mesh-gateway, Name: border, Address: 127.0.0.1, Port: %d}`, border)
+	token := m.NewToken(`service "border" { policy = "write" } mesh = "write" agent_prefix "" { policy = "read" } ` + h.ReadPolicy).SecretID
+	gateway := m.Proxy("border", h.EnvoyOptions{Token: token, BootstrapArgs: []string{"-gateway", "mesh", "-address", h.Local(h.FreePort(t))}})
+	gateway.AwaitAdmin("/listeners", borderAddress, true)
+
+	awaitAnswer(t, m, "status", 0, "cron-sidecar-proxy is relayed: its service does not match --only", "old-sidecar-proxy is relayed: Envoy 1.24.0 is older than 1.34",
+		"border is relayed: xds does not serve proxies of the kind mesh-gateway")
+	equal(t, "streams served", m.XDS.Metric(`xds_streams{state="serving"}`), 2)
+	equal(t, "streams relayed", m.XDS.Metric(`xds_streams{state="relayed"}`), 4)
+	h.Check(t, ask(t, m, "explain", "cron", "api").is(0, "is relayed to Consul"))
+
+	m.Bootstrapped("--proxy-id", "cron-sidecar-proxy").AwaitOutput(t, "closed", "the anonymous token lacks service:write")
+}
+
+func TestAStreamMovesWhenTheChoiceToRelayItChanges(t *testing.T) {
+	m := startWithFallback(t, h.ConsulOptions{})
+	m.Write(`{Kind: proxy-defaults, Name: global, Config: {protocol: http}}`)
+	m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
+	upstream, address := port(t)
+	other, otherAddress := port(t)
+	upstreams := func(more string) h.Service {
+		return h.Service{Name: "web", Proxy: fmt.Sprintf(`Upstreams: [{DestinationName: api, LocalBindPort: %d}, %s]`, upstream, more)}
+	}
+	service := upstreams("")
+	// With Envoy's usual drain, a listener that is replaced finishes its requests.
+	service.Prepare = func(envoy *exec.Cmd) {
+		envoy.Args = strings.Split(strings.Replace(strings.Join(envoy.Args, "\n"), "--drain-time-s\n0", "--drain-time-s\n60", 1), "\n")
+	}
+	web := m.Sidecar(service)
+	underLoad(t, func() error { return h.Get(address, "/").From("api") }, func() {
+		for _, feature := range []string{"DestinationPeer: partner", "Datacenter: dc2, MeshGateway: {Mode: local}"} {
+			m.RegisterService(upstreams(fmt.Sprintf(`{DestinationName: api, LocalBindPort: %d, %s}`, other, feature)), web.Port)
+			awaitAnswer(t, m, "status", 0, `web-sidecar-proxy is relayed: upstream "api"`, "xds does not support")
+			web.AwaitAdmin("/config_dump?resource=dynamic_listeners", "xds:leaf", false)
+			m.RegisterService(service, web.Port)
+			awaitAnswer(t, m, "status web", 0, "serving synced synced synced synced")
+			web.AwaitAdmin("/listeners", otherAddress, false)
+		}
+	})
+}
+
+func TestWithoutAWorkingFallbackAProxyKeepsWhatItHas(t *testing.T) {
+	m := startPlain(t)
+	id := m.RegisterService(h.Service{Name: "old"}, h.FreePort(t))
+	m.Proxy(id, h.EnvoyOptions{Prepare: claimingVersion(33)}).AwaitOutput(t, "closed", "Envoy 1.33.0 is older than 1.34")
+	equal(t, "responses to it", m.XDS.Metric("xds_pushes_total"), 0)
+	awaitAnswer(t, m, "status", 1, "old-sidecar-proxy is refused: Envoy 1.33.0")
+
+	for fallback, cause := range map[string]string{h.Local(h.FreePort(t)): "connection refused", m.XDS.GRPC: "--fallback leads to an xds"} {
+		relaying := m.WithXDS(binary, "--fallback", fallback, "--only", "nothing")
+		relaying.Proxy(id, h.EnvoyOptions{})
+		awaitAnswer(t, relaying, "status", 1, "is refused: the relay to --fallback failed", cause)
+	}
+	h.Check(t, command(t, "serve", "--listen", h.Local(h.FreePort(t)), "--only", "web").is(1, "need --fallback"))
+	h.Check(t, command(t, "serve", "--listen", h.Local(h.FreePort(t)), "--fallback", "consul.test:8502").is(1, "in the clear"))
+}
+
+func TestTheRelaySpeaksTLSToConsul(t *testing.T) {
+	need(t)
+	t.Parallel()
+	cert, key := h.NewCertificate(t, "consul.test").Files(t)
+	secure, address := port(t)
+	m := h.StartMesh(t, binary, h.ConsulOptions{Config: map[string]any{
+		"ports": map[string]int{"grpc_tls": secure}, "tls": map[string]any{"grpc": map[string]any{"cert_file": cert, "key_file": key}},
+	}}, "--fallback", "HTTPS://"+address, "--fallback-ca-file", cert, "--consul-tls-server-name", "consul.test", "--only", "api")
+	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api")})
+	awaitPing(t, local, caller(t, m, "web", "api"), "api")
+	equal(t, "streams relayed", m.XDS.Metric(`xds_streams{state="relayed"}`), 1)
+}

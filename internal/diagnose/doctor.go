@@ -1,0 +1,181 @@
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/catalog"
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
+)
+
+// Report is what a Doctor found.
+type Report struct {
+	Result   Result             `json:"result"`
+	Steps    Steps              `json:"steps"`
+	Problems []snapshot.Finding `json:"problems"`
+}
+
+// Doctor looks at Consul as a server with the same settings would, through a mirror of its own.
+type Doctor struct {
+	config  *api.Config
+	options catalog.Options
+	store   *catalog.Store
+	mirror  *catalog.Mirror
+	report  Report
+}
+
+// NewDoctor connects to nothing yet.
+func NewDoctor(config *api.Config, options catalog.Options) (d *Doctor, err error) {
+	d = &Doctor{config: config, options: options, store: catalog.NewStore(), report: Report{Problems: []snapshot.Finding{}}}
+	// It must not take the connections that a server beside it needs.
+	options.Watches, options.Logger = 1, slog.New(slog.DiscardHandler)
+	d.mirror, err = catalog.NewMirror(config, d.store, options)
+	return d, err
+}
+
+// Add records the outcome of a check that the caller made.
+func (d *Doctor) Add(step Step) { d.report.Steps = append(d.report.Steps, step) }
+
+// Report covers the checks so far.
+func (d *Doctor) Report() Report {
+	if d.report.Result = d.report.Steps.Result(); len(d.report.Problems) > 0 {
+		d.report.Result = Broken
+	}
+	return d.report
+}
+
+// withMirror calls look once the store is filled. If Consul cannot be used, it records that with the given result.
+func (d *Doctor) withMirror(ctx context.Context, failure Result, look func(context.Context)) {
+	steps := &d.report.Steps
+	if cause, fix := d.mirror.Check(ctx); cause != "" {
+		steps.add("consul", failure, fix, "%s", cause)
+		return
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	running.Go(func() { stop(d.mirror.Run(ctx)) })
+	select {
+	case <-ctx.Done():
+		steps.add("consul", Unknown, "try again, with a longer --timeout", "the catalog could not be read in full: %v", context.Cause(ctx))
+	case <-d.store.Synced():
+		look(ctx)
+	}
+}
+
+// CheckMesh is the preflight before a move.
+func (d *Doctor) CheckMesh(ctx context.Context) {
+	d.withMirror(ctx, Broken, func(ctx context.Context) {
+		r, steps := d.store.View().Reader(), &d.report.Steps
+		steps.add("consul", OK, "", "%s://%s answers for the datacenter %q; calls with no intention are %s", d.config.Scheme, d.config.Address,
+			r.Cluster().Datacenter, map[bool]string{true: "allowed", false: "denied"}[r.Cluster().DefaultAllow])
+		d.checkToken(ctx, r)
+		agent, err := d.mirror.Agent(ctx)
+		d.checkConnections(agent, err, len(r.Services()))
+		d.checkNomad(r, agent)
+		d.checkProxies(ctx, r)
+	})
+}
+
+func (d *Doctor) checkToken(ctx context.Context, r *catalog.Reader) {
+	steps := &d.report.Steps
+	var missing string
+	authority, err := identity.New(d.config, d.store, identity.Options{})
+	if err == nil {
+		missing, err = authority.MissingPolicy(ctx)
+	}
+	switch {
+	case err != nil:
+		steps.add("token", Unknown, "", "Consul did not say what the token may do: %v", err)
+	case missing != "":
+		steps.add("token", Broken, "add to its policy: "+missing, "the token cannot read everything, so some services will seem to have no instances")
+	case r.IntentionsFiltered():
+		steps.add("token", Broken, "take the denials out of its policy", "ACLs hide some intentions from the token, so every caller will be denied")
+	default:
+		steps.add("token", OK, "", "all services, nodes and intentions can be read")
+	}
+}
+
+func (d *Doctor) checkConnections(agent catalog.Agent, unread error, services int) {
+	const name = "connections"
+	steps, needed := &d.report.Steps, d.options.Connections()
+	switch {
+	case agent.HTTP2:
+		steps.add(name, OK, "", "Consul speaks HTTP/2, so few connections carry a watch for every service")
+	case unread != nil:
+		steps.add(name, Warning, `to check it, use a token with agent_prefix "" { policy = "read" }`,
+			"the agent did not show its limit; xds needs up to %d connections, and the default allows 200", needed)
+	case agent.ConnectionLimit > 0 && agent.ConnectionLimit < needed:
+		steps.add(name, Broken, fmt.Sprintf("set limits.http_max_conns_per_client to at least %d, lower --consul-watches, or use HTTPS", needed),
+			"the agent allows %d connections from one address, and xds needs up to %d", agent.ConnectionLimit, needed)
+	case services > d.options.Watches:
+		steps.add(name, Warning, "give xds Consul's HTTPS port", "%d of the %d service names get a watch; changes to the rest arrive later, by a sweep", d.options.Watches, services)
+	default:
+		steps.add(name, OK, "", "the agent allows the %d that xds may need", needed)
+	}
+}
+
+// checkNomad warns of Nomad's default image, which is the newest Envoy that the Consul agent lists.
+func (d *Doctor) checkNomad(r *catalog.Reader, agent catalog.Agent) {
+	if !r.Service("nomad-client").Registered && !slices.ContainsFunc(r.AllProxies(), func(p *catalog.Registration) bool {
+		return p.Service.Meta["external-source"] == "nomad"
+	}) {
+		return
+	}
+	fix := fmt.Sprintf(`set meta "connect.sidecar_image" and "connect.gateway_image" on the Nomad clients to Envoy 1.%d or later, or use --fallback`, ads.OldestEnvoy)
+	var minor int
+	switch _, err := fmt.Sscanf(agent.NewestEnvoy, "1.%d", &minor); {
+	case err != nil:
+		d.report.Steps.add("nomad", Warning, fix, "the agent did not show which Envoy is Nomad's default image; xds needs 1.%d", ads.OldestEnvoy)
+	case minor < ads.OldestEnvoy:
+		d.report.Steps.add("nomad", Warning, fix, "with this Consul, Nomad's default image is Envoy %s, and xds needs 1.%d", agent.NewestEnvoy, ads.OldestEnvoy)
+	default:
+		d.report.Steps.add("nomad", OK, "", "Nomad's default image is Envoy %s", agent.NewestEnvoy)
+	}
+}
+
+// checkProxies builds every proxy and its endpoints, as if they were all connected.
+func (d *Doctor) checkProxies(ctx context.Context, r *catalog.Reader) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	cache := snapshot.New(d.store, snapshot.Options{Logger: slog.New(slog.DiscardHandler)})
+	running.Go(func() { cache.Run(ctx) })
+
+	proxies := r.AllProxies()
+	built := make(chan struct{}, len(proxies))
+	for _, registration := range proxies {
+		done := sync.OnceFunc(func() { built <- struct{}{} })
+		if p := snapshot.ProxyOf(registration); p.Served {
+			running.Go(func() { cache.Follow(ctx, p.Node(), func(*snapshot.Snapshot) { done() }) })
+		} else {
+			cache.Reporter(p.ID + " on " + p.ConsulNode)([]mesh.Problem{{
+				Code: mesh.Unsupported, Subject: "proxies of the kind " + p.Kind, Cause: "xds does not serve them", Fix: "relay them to Consul with --fallback",
+			}})
+			done()
+		}
+	}
+	for n := range proxies {
+		select {
+		case <-built:
+		case <-ctx.Done():
+			d.report.Steps.add("proxies", Unknown, "try again, with a longer --timeout", "only %d of %d were built: %v", n, len(proxies), context.Cause(ctx))
+			return
+		}
+	}
+	if d.report.Problems = cache.Findings(); len(d.report.Problems) > 0 {
+		d.report.Steps.add("proxies", Broken, "", "%d are registered; xds would not honour what is listed below", len(proxies))
+	} else {
+		d.report.Steps.add("proxies", OK, "", "%d are registered, and xds would serve all in full", len(proxies))
+	}
+}

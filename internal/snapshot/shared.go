@@ -1,0 +1,30 @@
+package snapshot
+
+import (
+	"crypto/sha256"
+	"maps"
+	"weak"
+)
+
+// shared makes each distinct value once, and forgets it when no snapshot holds it. Only Cache.Run uses it.
+type shared[T any] struct {
+	byDigest map[[sha256.Size]byte]weak.Pointer[T]
+	sweepAt  int
+}
+
+func (s *shared[T]) get(input any, build func() *T) *T {
+	key := digest(input)
+	if value := s.byDigest[key].Value(); value != nil {
+		return value
+	}
+	if s.byDigest == nil {
+		s.byDigest = map[[sha256.Size]byte]weak.Pointer[T]{}
+	}
+	if len(s.byDigest) > s.sweepAt {
+		maps.DeleteFunc(s.byDigest, func(_ [sha256.Size]byte, w weak.Pointer[T]) bool { return w.Value() == nil })
+		s.sweepAt = 2*len(s.byDigest) + 64
+	}
+	value := build()
+	s.byDigest[key] = weak.Make(value)
+	return value
+}
