@@ -60,6 +60,8 @@ func TestComposeRunsOnARealEngine(t *testing.T) {
 		// The containers' cgroups are outside our namespaces.
 		run("docker-compose", "--profile", "load", "down", "--timeout", "0")
 	})
+	// Without BuildKit each service would compile the same stage, side by side.
+	run("docker-compose", "build", "xds")
 	run("docker-compose", "up", "--build", "--wait")
 	awaitApp(t, h.Request{Address: "127.0.0.1:8080", Authority: "web.example.com"}, "api")
 	awaitApp(t, h.Request{Address: "127.0.0.1:8081", Authority: "api"}, "api")

@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/xds/xds/internal/snapshot"
@@ -10,8 +11,9 @@ import (
 type inbox struct {
 	wake chan struct{}
 
-	mu        sync.Mutex
-	endpoints set
+	mu sync.Mutex
+	// endpoints may repeat a name. A list is far cheaper than a set to add to, and the cache adds to every stream's.
+	endpoints []string
 	// urgent is set when some of those endpoints carry intentions.
 	urgent, leaves bool
 }
@@ -30,7 +32,13 @@ func (i *inbox) endpointsChanged(name string, urgent bool) {
 	if i.urgent = i.urgent || urgent; urgent || len(i.endpoints) == 0 {
 		i.poke()
 	}
-	i.endpoints.add(name)
+	if len(i.endpoints) == cap(i.endpoints) && len(i.endpoints) >= 64 {
+		// A stream that is blocked must not make the list grow without end.
+		slices.Sort(i.endpoints)
+		i.endpoints = slices.Compact(i.endpoints)
+		i.endpoints = slices.Grow(i.endpoints, len(i.endpoints))
+	}
+	i.endpoints = append(i.endpoints, name)
 }
 
 func (i *inbox) leafChanged() {
@@ -46,10 +54,10 @@ func (i *inbox) drain(subs *[snapshot.NumTypes]subscription, mayWait bool) (leav
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if !mayWait || i.urgent {
-		for name := range i.endpoints {
+		for _, name := range i.endpoints {
 			subs[snapshot.Endpoint].dirty.add(name)
 		}
-		clear(i.endpoints)
+		i.endpoints = i.endpoints[:0]
 	}
 	leaves, i.leaves, i.urgent = i.leaves, false, false
 	subs[snapshot.Secret].allDirty = subs[snapshot.Secret].allDirty || leaves

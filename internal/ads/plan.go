@@ -111,7 +111,7 @@ func (st *stream) diff(t snapshot.Type) (c changes) {
 		sub.allDirty = false
 		st.markAll(t)
 	}
-	sub.swollen = sub.swollen || len(sub.dirty) > 8
+	sub.swollen = sub.swollen || len(sub.asked) > 8 || len(sub.dirty) > 8 && t != snapshot.Endpoint
 	for name := range sub.dirty {
 		var r *snapshot.Resource
 		known := true

@@ -90,6 +90,8 @@ func (s *Server) GRPC(extra ...grpc.ServerOption) *grpc.Server {
 		grpc.ConnectionTimeout(firstRequestTimeout),
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
+		// A push holds this buffer for every stream at once, and mostly needs far less than the default of 32 KB.
+		grpc.WriteBufferSize(4 << 10),
 		grpc.WaitForHandlers(true),
 		// By default gRPC finds a dead peer after two hours, and drops one that pings as often as Envoy's examples do.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),

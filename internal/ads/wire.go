@@ -91,7 +91,7 @@ func (w wire) send(r response) error {
 			Resources: make([]*discoveryv3.Resource, len(r.resources)),
 		}
 		for i, resource := range r.resources {
-			m.Resources[i] = &discoveryv3.Resource{Name: resource.Name, Version: resource.Version, Resource: resource.Body}
+			m.Resources[i] = resource.Delta
 		}
 		return w.SendMsg(m)
 	}

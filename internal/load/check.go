@@ -3,6 +3,7 @@ package load
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -41,6 +42,7 @@ func (c *checker) sent(r Request) {
 
 func (c *checker) delta(m *discoveryv3.DeltaDiscoveryResponse) (*Response, error) {
 	r := &Response{Type: Type(m.GetTypeUrl()), Nonce: m.GetNonce(), Version: m.GetSystemVersionInfo(), Removed: m.GetRemovedResources()}
+	r.Resources = slices.Grow(r.Resources, len(m.GetResources()))
 	for _, wrapped := range m.GetResources() {
 		resource, err := c.decoder.decode(r.Type, wrapped.GetResource())
 		if err != nil {

@@ -22,6 +22,7 @@ const firstBackoff, longestBackoff = 500 * time.Millisecond, 30 * time.Second
 type proxy struct {
 	upstreams  map[string]*upstream
 	configured bool
+	ports      []int
 	// wrong counts the upstreams that are not right.
 	wrong, received atomic.Int64
 }
@@ -78,7 +79,8 @@ func (f *Fleet) observe(p *proxy, r *load.Response, state load.State) {
 	for _, resource := range r.Resources {
 		service, _, _ := strings.Cut(resource.Name, ".")
 		if u := p.upstreams[service]; u != nil && r.Type == load.Endpoint {
-			f.observePorts(p, u, portsOf(resource), now)
+			p.ports = appendPorts(p.ports[:0], resource)
+			f.observePorts(p, u, p.ports, now)
 		}
 	}
 	if !p.configured && state.Ready && p.wrong.Load() == 0 {
@@ -93,26 +95,36 @@ func (f *Fleet) observePorts(p *proxy, u *upstream, ports []int, now time.Time) 
 	for len(ports) > 0 && u.next <= ports[len(ports)-1]-movedPorts && u.next < len(f.changes) && f.changes[u.next].since.Load() != nil {
 		u.next += f.changing
 	}
-	want := make([]int, f.mesh.Instances, f.mesh.Instances+1)
-	for i := range want {
-		want[i] = firstPort + i
-	}
-	if last := u.next - f.changing; last >= 0 {
-		want = append(want[1:], movedPorts+last)
-	}
-	if right := slices.Equal(ports, want); right && !u.right {
+	right := f.areRight(ports, u.next-f.changing)
+	if right && !u.right {
 		p.wrong.Add(-1)
 	} else if !right && u.right {
 		p.wrong.Add(1)
 	}
-	u.right = slices.Equal(ports, want)
+	u.right = right
 	// The arrivals come last, so that wrong is current once they have all been counted.
 	for n := from; n < u.next; n += f.changing {
 		f.changes[n].add(now)
 	}
 }
 
-func portsOf(resource load.Resource) (ports []int) {
+// areRight compares sorted ports with those after a change. A negative one is before the first.
+func (f *Fleet) areRight(ports []int, change int) bool {
+	for i, port := range ports {
+		want := firstPort + i
+		if change >= 0 && i == len(ports)-1 {
+			want = movedPorts + change
+		} else if change >= 0 {
+			want++
+		}
+		if port != want {
+			return false
+		}
+	}
+	return len(ports) == f.mesh.Instances
+}
+
+func appendPorts(ports []int, resource load.Resource) []int {
 	assignment, _ := resource.Message.(*endpointv3.ClusterLoadAssignment)
 	for _, group := range assignment.GetEndpoints() {
 		for _, e := range group.GetLbEndpoints() {

@@ -55,7 +55,7 @@ func (ns *Namespace) readSockets(pid int) (map[string]uint16, error) {
 		return nil, err
 	}
 	four, err := files.NetTCP() //nolint:staticcheck // unlike netlink, this needs no entry into the namespace
-	six, _ := files.NetTCP6() //nolint:staticcheck // as above; a kernel may lack IPv6
+	six, _ := files.NetTCP6()   //nolint:staticcheck // as above; a kernel may lack IPv6
 	ports := map[string]uint16{}
 	for _, socket := range append(four, six...) {
 		if ip, _ := netip.AddrFromSlice(socket.LocalAddr); socket.St == unix.BPF_TCP_LISTEN {

@@ -23,8 +23,8 @@ import (
 const (
 	// A build that keeps changing rests for a multiple of its own time plus the time to push it, up to maxRest.
 	restPerBuild   = 4
-	restPerWatcher = 50 * time.Microsecond
-	maxRest        = time.Second
+	restPerWatcher = 150 * time.Microsecond
+	maxRest        = 250 * time.Millisecond
 	// quickRun is how many quick builds may go before a waiting proxy, which may carry a deny.
 	quickRun = 32
 	// demandEvery batches the calls to Store.Want while builds are queued.

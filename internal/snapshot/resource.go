@@ -15,6 +15,7 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -66,6 +67,8 @@ type Resource struct {
 	Hash    uint64
 	Version string
 	Body    *anypb.Any
+	// Delta is the resource as the delta variant sends it.
+	Delta *discoveryv3.Resource
 	// Needs names the endpoints of a cluster, or the route tables of a listener.
 	Needs []string
 	// Lazy and Urgent are those of its translate.Part, and Partial that of its mesh.Endpoints.
@@ -110,6 +113,7 @@ func NewResource(message proto.Message) (*Resource, error) {
 	}
 	r.Hash = xxhash.Sum64(r.Body.GetValue())
 	r.Version = strconv.FormatUint(r.Hash, 16)
+	r.Delta = &discoveryv3.Resource{Name: r.Name, Version: r.Version, Resource: r.Body}
 	return r, nil
 }
 

@@ -39,8 +39,8 @@ func main() {
 	must(leaf, err)
 	s.leaf = must(snapshot.NewResource(translate.Leaf(mesh.LeafSecret, mesh.Leaf{CertPEM: leaf.CertPEM, KeyPEM: mesh.Secret(leaf.PrivateKeyPEM)})))
 
-	// Both get the one setting of xds that saves CPU in gRPC itself.
-	options := []grpc.ServerOption{grpc.StaticStreamWindowSize(1 << 20), grpc.StaticConnWindowSize(1 << 20)}
+	// Both get the settings of xds that save CPU and memory in gRPC itself.
+	options := []grpc.ServerOption{grpc.StaticStreamWindowSize(1 << 20), grpc.StaticConnWindowSize(1 << 20), grpc.WriteBufferSize(4 << 10)}
 	server := map[string]func(source, []grpc.ServerOption) *grpc.Server{"stock": newStock, "floor": newFloor}[*kind](s, options)
 	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", *address))
 	log.Print("ready")
