@@ -1,0 +1,89 @@
+package ads
+
+import (
+	"testing"
+	"time"
+
+	"github.com/xds/xds/internal/identity/consultest"
+	"github.com/xds/xds/internal/load"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
+)
+
+func (w *world) awaitSync(t snapshot.Type, want SyncState) {
+	w.t.Helper()
+	w.until(t.String()+"s to be "+string(want), func() bool {
+		streams := w.server.Streams()
+		return len(streams) == 1 && streams[0].Types[t.String()].State == want
+	})
+}
+
+func TestStatus(t *testing.T) {
+	onBoth(t, "a rejection stands until what was rejected is replaced", func(_ *testing.T, w *world) {
+		s := w.served()
+		s.fetch(load.Endpoint, apiCluster)
+		s.fetch(load.Endpoint, dbCluster)
+		w.awaitSync(snapshot.Endpoint, InSync)
+		w.scale("db", 2)
+		s.expect(load.Endpoint, dbCluster)
+		w.awaitSync(snapshot.Endpoint, Pending)
+		s.nack(load.Endpoint)
+		w.awaitSync(snapshot.Endpoint, Rejected)
+
+		w.scale("api", 2)
+		s.expect(load.Endpoint, apiCluster)
+		s.ack(load.Endpoint)
+		s.expectNothing()
+		w.awaitSync(snapshot.Endpoint, Rejected)
+		w.scale("db", 3)
+		s.expect(load.Endpoint, dbCluster)
+		s.ack(load.Endpoint)
+		w.awaitSync(snapshot.Endpoint, InSync)
+	})
+	onBoth(t, "a refusal is shown until the client is served", func(_ *testing.T, w *world) {
+		w.consul.SetToken("weak", consultest.Token{Accessor: "weak", Policy: "weak", Reads: everything})
+		w.open(withToken("weak")).subscribe(load.Cluster)
+		w.until("the refusal", func() bool {
+			streams := w.server.Streams()
+			return len(streams) == 1 && streams[0].State == Refused && streams[0].Unconfigured
+		})
+		w.served()
+		w.awaitSync(snapshot.Cluster, InSync)
+	})
+}
+
+// theStream returns the one open stream.
+func (w *world) theStream() *stream {
+	streams := w.server.streams.all()
+	if len(streams) != 1 {
+		w.t.Fatalf("there are %d streams", len(streams))
+	}
+	return streams[0]
+}
+
+func TestEndpointsWaitForTheLastACKButIntentionsDoNot(t *testing.T) {
+	w := newWorld(t, true)
+	s := w.served()
+	s.fetch(load.Endpoint, mesh.AppCluster)
+	s.fetch(load.Endpoint, apiCluster)
+	s.subscribe(load.Endpoint, dbCluster)
+	s.expect(load.Endpoint, dbCluster)
+	st := w.theStream()
+	st.mu.Lock()
+	// The wait has a limit, which must not end it in this test.
+	flight := st.subs[snapshot.Endpoint].inFlight
+	flight[len(flight)-1].queued = time.Now().Add(time.Hour)
+	st.mu.Unlock()
+
+	w.scale("api", 2)
+	w.scale("db", 2)
+	w.until("both changes to wait", func() bool {
+		st.inbox.mu.Lock()
+		defer st.inbox.mu.Unlock()
+		return len(st.inbox.endpoints) >= 2
+	})
+	w.entries(allowToWeb("api"))
+	s.expect(load.Endpoint, mesh.AppCluster)
+	s.ack(load.Endpoint)
+	s.expect(load.Endpoint, apiCluster, dbCluster)
+}
