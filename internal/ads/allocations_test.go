@@ -16,7 +16,7 @@ func (discarding) SendMsg(any) error { return nil }
 
 // TestAPushAllocatesTheSameHoweverMuchTheProxyHolds counts our part of a push and its ACK, without gRPC's.
 func TestAPushAllocatesTheSameHoweverMuchTheProxyHolds(t *testing.T) {
-	const most = 8
+	const most = 5
 	for _, upstreams := range []int{2, 50} {
 		w := newWorld(t, true)
 		var names []string

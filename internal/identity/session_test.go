@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -145,16 +146,18 @@ func TestRechecking(t *testing.T) {
 func TestScopes(t *testing.T) {
 	run(t, "a service that one listing missed is asked about again", func(w *world) {
 		w.grant("web")
+		var caughtUp atomic.Bool
 		w.intercept = func(answer http.ResponseWriter, r *http.Request) bool {
-			if r.URL.Path == listPath {
-				_, _ = answer.Write([]byte(`{"web": []}`))
+			if r.URL.Path != listPath || caughtUp.Load() {
+				return false
 			}
-			return r.URL.Path == listPath
+			_, _ = answer.Write([]byte(`{"web": []}`))
+			return true
 		}
 		h := w.open("web")
 		w.pass(0)
 		w.expectReads(h, map[string]bool{"web": true, "db": false})
-		w.intercept = nil
+		caughtUp.Store(true)
 		w.pass(confirmDenialAfter)
 		w.expectReads(h, map[string]bool{"db": true})
 	})
