@@ -1,6 +1,9 @@
 package ads
 
 import (
+	"slices"
+	"sync"
+
 	"google.golang.org/grpc/encoding"
 	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
@@ -20,14 +23,18 @@ type withoutField struct {
 	field   protowire.Number
 }
 
+// scratch joins a message's frames. gRPC's own pool would clear a megabyte for each message with a node.
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	target, ok := v.(*withoutField)
-	if !ok {
-		return c.CodecV2.Unmarshal(data, v)
+	joined := scratch.Get().(*[]byte)
+	defer scratch.Put(joined)
+	*joined = slices.Grow((*joined)[:0], data.Len())[:data.Len()]
+	data.CopyTo(*joined)
+	if target, ok := v.(*withoutField); ok {
+		return target.decode(*joined)
 	}
-	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer buffer.Free()
-	return target.decode(buffer.ReadOnlyData())
+	return c.CodecV2.Unmarshal(mem.BufferSlice{mem.SliceBuffer(*joined)}, v)
 }
 
 func (w *withoutField) decode(data []byte) error {
