@@ -57,7 +57,8 @@ func churn(out *results) {
 		sampling.Wait()
 		work := fmt.Sprintf("200 changes a second for %.0f s: ", length.Seconds())
 		out.add(work+"the proxy furthest behind", "At most 1 s", report.WorstChange.Last <= 1000 && rate > 0.95*s.Rate,
-			"%.0f ms, median %.0f, at %.0f changes a second; %.2f cores in xds and %.2f in Consul", report.WorstChange.Last, report.MedianChange.Median, rate,
+			"%.0f ms; median %.0f and 99th percentile %.0f, at %.0f changes a second; %.2f cores in xds and %.2f in Consul",
+			report.WorstChange.Last, report.MedianChange.Last, report.P99Change.Last, rate,
 			cores(used.server, time.Since(started)), cores(used.consul, time.Since(started)))
 		out.add(work+"memory of xds", "Flat, within 10%", late <= 1.1*early, "%.0f MB after a third, %.0f MB at the end", early, late)
 	})

@@ -12,7 +12,7 @@ import (
 // These bound what a client that never answers, or rejects everything, can make us remember.
 const maxInFlight, maxStanding = 32, 8
 
-const restPerRoundTrip, longestRest = 4, 200 * time.Millisecond
+const restPerRoundTrip, longestRest = 4, 100 * time.Millisecond
 
 // Sync says whether a client has taken what it should hold of one type.
 type Sync struct {

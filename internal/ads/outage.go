@@ -13,7 +13,8 @@ import (
 const (
 	// DefaultStaleAfter is how long Consul may be away before proxies are sent to look for a fresher replica.
 	DefaultStaleAfter = 30 * time.Second
-	tickEvery         = 100 * time.Millisecond
+	// Waking up is most of what an idle server spends, so it looks often only while streams wait for Consul's return.
+	lookEvery, lookEveryWhileAway = 500 * time.Millisecond, 100 * time.Millisecond
 	// drainPace keeps a server with few streams from spreading them over all of its drain time.
 	drainPace = 20 * time.Millisecond
 )
@@ -28,13 +29,11 @@ type consulState struct {
 func (s *Server) Run(ctx context.Context) {
 	s.spares.open()
 	defer s.spares.close()
-	tick := time.NewTicker(tickEvery)
-	defer tick.Stop()
-	for n := 0; ; n++ {
+	for wait := lookEveryWhileAway; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-time.After(wait):
 		}
 		last := s.consul.Load()
 		stale := s.cache.Age() > s.options.StaleAfter
@@ -49,12 +48,11 @@ func (s *Server) Run(ctx context.Context) {
 				st.end(status.Error(codes.Unavailable, "this server has lost contact with Consul"))
 			}
 		}
-		if n%10 == 0 {
-			s.stale.expire()
-			s.refused.expire()
-			if !state.away {
-				s.spares.expire()
-			}
+		s.stale.expire()
+		s.refused.expire()
+		if wait = lookEveryWhileAway; !state.away {
+			wait = lookEvery
+			s.spares.expire()
 		}
 	}
 }

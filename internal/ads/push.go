@@ -2,6 +2,7 @@ package ads
 
 import (
 	"context"
+	"runtime"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -9,6 +10,19 @@ import (
 
 	"github.com/xds/xds/internal/snapshot"
 )
+
+// turns lets a few streams plan at a time, and only after all other work that is ready. Otherwise one change puts every
+// stream into Go's run queue, and each step of mirroring the next change waits behind them all.
+type turns chan struct{}
+
+func newTurns() turns { return make(turns, 4*runtime.GOMAXPROCS(0)) }
+
+func (t turns) take() {
+	t <- struct{}{}
+	runtime.Gosched()
+}
+
+func (t turns) give() { <-t }
 
 func (st *stream) push(ctx context.Context) {
 	retry := time.NewTimer(0)
@@ -20,7 +34,9 @@ func (st *stream) push(ctx context.Context) {
 		case <-st.inbox.wake:
 		case <-retry.C:
 		}
+		st.server.turns.take()
 		responses, retryAt, err := st.due()
+		st.server.turns.give()
 		for _, r := range responses {
 			if ctx.Err() != nil {
 				return

@@ -56,6 +56,7 @@ type Server struct {
 	streamIDs atomic.Uint64
 
 	streams  *streamSet
+	turns    turns
 	spares   spares
 	stale    staleProxies
 	consul   atomic.Pointer[consulState]
@@ -73,7 +74,7 @@ func NewServer(cache *snapshot.Cache, authority *identity.Authority, options Opt
 		cache: cache, authority: authority, options: options,
 		log: cmp.Or(options.Logger, slog.Default()), metrics: newMetrics(options.Metrics),
 		streams: newStreamSet(options.Limits), stale: staleProxies{cache: cache, byID: map[staleKey]*staleProxy{}},
-		warnings: rate.NewLimiter(5, 50),
+		warnings: rate.NewLimiter(5, 50), turns: newTurns(),
 	}
 	s.consul.Store(&consulState{changed: make(chan struct{})})
 	// Envoy can repeat a nonce of its last stream, which may have been to another process.
@@ -94,7 +95,7 @@ func (s *Server) GRPC(extra ...grpc.ServerOption) *grpc.Server {
 		grpc.WriteBufferSize(4 << 10),
 		grpc.WaitForHandlers(true),
 		// By default gRPC finds a dead peer after two hours, and drops one that pings as often as Envoy's examples do.
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	}, extra...)...)
 	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, s)
