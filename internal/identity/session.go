@@ -254,7 +254,7 @@ func (s *Session) Close() {
 // recheck ends the sessions of a token that was deleted or narrowed. While Consul is away they go on.
 func (a *Authority) recheck(ctx context.Context, t *token) {
 	// A random start spreads the tokens that arrived together.
-	for wait := a.options.RecheckEvery/2 + rand.N(a.options.RecheckEvery/2+1); pause(ctx, wait, nil); {
+	for wait := a.options.RecheckEvery/2 + rand.N(a.options.RecheckEvery/2+1); pause(ctx, a.toBatch(wait), nil); {
 		wait = a.options.RecheckEvery
 		described, err := a.consul.describe(ctx, t.secret)
 		if err == nil && described != t.description {
@@ -270,6 +270,11 @@ func (a *Authority) recheck(ctx context.Context, t *token) {
 			wait = min(wait, 5*time.Second)
 		}
 	}
+}
+
+// toBatch shortens a wait a little, so that tokens are checked in batches. Waking up costs more than a check.
+func (a *Authority) toBatch(wait time.Duration) time.Duration {
+	return time.Until(time.Now().Add(wait).Truncate(min(a.options.RecheckEvery/25, wait/2)))
 }
 
 func (a *Authority) servicesOf(t *token) (services []string) {
