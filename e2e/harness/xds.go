@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -58,6 +59,16 @@ func (x *XDS) Start() {
 		}
 		return Get(x.Admin, "/readyz").Is(200)
 	})
+}
+
+// Restart kills the server, and starts it with its first arguments and these.
+func (x *XDS) Restart(args ...string) {
+	x.t.Helper()
+	first := x.args
+	defer func() { x.args = first }()
+	x.Kill()
+	x.args = slices.Concat(first, args)
+	x.Start()
 }
 
 // Metric sums the series whose name and labels start with prefix.

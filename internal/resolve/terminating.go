@@ -102,13 +102,15 @@ func (b *builder) linkedDoors(p *registered, s linked) (doors []mesh.Door) {
 			RewriteHost: !s.DisableAutoHostRewrite && targets[sni].Host == "",
 		}
 		handler := b.upstreamHandler(p, ref{service: s.name}, upstreamConfig{protocol: protocol, idleTimeout: p.config.idleTimeout})
+		// Consul's table is named by the SNI. In a move, it would take the intentions from under our draining listener.
+		table := "xds:guarded:" + sni
 		if handler.OnDemand = true; protocol.IsHTTP() {
-			handler.Routes, handler.Paths = sni, b.pathRules()
+			handler.Routes, handler.Paths = table, b.pathRules()
 			setTimeout(&route, b.inboundTimeout(p, s.name))
 		} else {
 			handler.Cluster = cluster
 		}
-		guard.Routes[sni] = route
+		guard.Routes[table] = route
 		doors = append(doors, mesh.Door{
 			Name: sni, ServerNames: []string{sni}, Secret: mesh.LeafSecret + ":" + s.name, Guard: guard.Name, Handler: handler,
 			TLS:            b.directionalTLS("mesh TLS.Incoming", orZero(b.meshEntry.TLS).Incoming),
