@@ -40,3 +40,25 @@ func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
 	equal(t, "the result", report.Result, "broken")
 	equal(t, "the Problems", len(report.Problems), 3)
 }
+
+func TestDoctorKnowsWhatTheFallbackTakes(t *testing.T) {
+	m := startPlain(t)
+	doctor := func(args ...string) outcome {
+		return command(t, append([]string{"doctor", "--consul-addr", m.HTTP}, args...)...)
+	}
+	m.Register(`{Kind: mesh-gateway, Name: border, Port: 1}`)
+	m.RegisterService(h.Service{Name: "api", App: h.TCPApp(t, "api")}, h.FreePort(t))
+	m.RegisterService(h.Service{Name: "web", Proxy: "Upstreams: [{DestinationName: api, DestinationPeer: partner, LocalBindPort: 9000}]"}, h.FreePort(t))
+	h.Check(t, doctor().is(1, "mesh-gateway", `upstream "api"`))
+	h.Check(t, doctor("--fallback", m.GRPC).is(0, "2 proxies", `"border", because`, `"web-sidecar-proxy", because upstream "api"`, "1 more are registered"))
+	h.Check(t, doctor("--fallback", m.GRPC, "--only", "web").is(0, "3 proxies", "does not match --only"))
+	for address, cause := range map[string]string{h.Local(h.FreePort(t)): "connection refused", m.XDS.GRPC: "leads to an xds", m.HTTP: "does not answer"} {
+		h.Check(t, doctor("--fallback", address).is(1, "broken fallback", cause, "mesh-gateway"))
+	}
+}
+
+func TestReadyKnowsTheAdminPortFromAnother(t *testing.T) {
+	m := startPlain(t)
+	h.Check(t, command(t, "ready", "--admin", m.XDS.Admin).is(0))
+	h.Check(t, command(t, "ready", "--admin", h.Local(h.HTTPApp(t, "other").Port)).is(1, "is not the admin port of xds"))
+}

@@ -158,6 +158,12 @@ func TestExplainFindsWhatIsWrongWithAProxy(t *testing.T) {
 	equal(t, "the fix", c.failsAt("source", `lacks service:write on "stranger"`),
 		"restart its Envoy with a token from: consul acl token create -service-identity stranger")
 
+	c, s = from("forgotten")
+	m.Bootstrapped("--proxy-id", m.RegisterService(s, h.FreePort(t)), "--token", "11111111-2222-3333-4444-555555555555")
+	c.failsAt("source", "has no configuration")
+	listed := awaitAnswer(t, m, "status forgotten-sidecar-proxy", 1, "forgotten-sidecar-proxy connect-proxy forgotten node-1")
+	equal(t, "it is also listed as absent", strings.Contains(listed.stdout, "absent"), false)
+
 	c, s = from("narrow")
 	s.Token = m.NewToken(`service_prefix "narrow" { policy = "write" } node_prefix "" { policy = "read" }`).SecretID
 	m.Sidecar(s)
@@ -221,6 +227,8 @@ func TestExplainStartsAtGatewaysAndOwnEnvoys(t *testing.T) {
 	_, call = gateway(t, m, "sotw", "--identity", "wide", "--services", "*.virtual.consul")
 	explainedCall{t, m, "wide", "api", call("api")}.failsAt("intention", `the intention from "*" to "*" denies`)
 
+	h.Check(t, ask(t, m, "explain", "egress", "legacy").is(2, "name the caller as the source"))
+	h.Check(t, ask(t, m, "explain", "door", "api-sidecar-proxy").is(2, `did you mean "api"?`))
 	h.Check(t, ask(t, m, "explain", "dor", "api").is(2, `did you mean "door"?`))
 	h.Check(t, ask(t, m, "explain", "door", "legasy").is(2, `did you mean "legacy"?`))
 	h.Check(t, ask(t, m, "explain", "door", "api", "--header", "oops").is(2, "'Name: value'"))
@@ -236,6 +244,7 @@ func TestExplainTakesTheRouteThatEnvoyTakes(t *testing.T) {
 		{Match: {HTTP: {PathExact: /q, QueryParam: [{Name: a, Exact: "1"}, {Name: b, Present: true}]}}, Destination: {Service: other}},
 		{Match: {HTTP: {PathExact: /text, Header: [{Name: x-a, Prefix: ab, Invert: true}]}}, Destination: {Service: other}},
 		{Match: {HTTP: {PathExact: /absent, Header: [{Name: x-a, Present: true, Invert: true}]}}, Destination: {Service: other}},
+		{Match: {HTTP: {PathExact: /own, Header: [{Name: x-forwarded-proto, Exact: http}, {Name: x-request-id, Present: true}]}}, Destination: {Service: other}},
 		{Match: {HTTP: {Header: [{Name: x-b, Exact: "1,2"}]}}, Destination: {Service: other}}]}`)
 	for _, name := range []string{"api", "other"} {
 		m.Sidecar(h.Service{Name: name, App: h.HTTPApp(t, name)})
@@ -244,6 +253,7 @@ func TestExplainTakesTheRouteThatEnvoyTakes(t *testing.T) {
 	for _, call := range []string{
 		"PUT /v1/x", "GET /v1/x", "PUT /V1", "GET /n/12", "GET /n/12x", "GET /n/1?x", "GET /q?a=1&b", "GET /q?a=2&b", "GET /q?a=1", "GET /text",
 		"GET /text|x-a: abc", "GET /text|X-A: z", "GET /absent", "GET /absent|x-a: 1", "GET /|x-b: 1,2", "GET /|x-b: 1",
+		"GET /own", "GET /own|x-forwarded-proto: https",
 	} {
 		r := parseCall(web, call)
 		seen, want := r.Do().Seen, " to "
@@ -254,4 +264,38 @@ func TestExplainTakesTheRouteThatEnvoyTakes(t *testing.T) {
 			t.Errorf("%s goes%s, but is explained as: %s", call, want, route)
 		}
 	}
+}
+
+func TestExplainTakesTheHostThatEnvoyTakes(t *testing.T) {
+	m := startPlain(t)
+	m.Write(`{Kind: proxy-defaults, Name: global, Config: {protocol: http}}`)
+	m.Write(`{Kind: service-router, Name: front, Routes: [{Match: {HTTP: {PathPrefix: /hidden}}, Destination: {Service: hidden}}]}`)
+	services := []string{"front", "wild", "unnamed", "hidden"}
+	for _, name := range services {
+		m.Sidecar(h.Service{Name: name, App: h.HTTPApp(t, name)})
+	}
+	listener, address := port(t)
+	m.Write(`{Kind: ingress-gateway, Name: door, Listeners: [{Port: %d, Protocol: http, Services: [
+		{Name: front, Hosts: [www.shop.test, "a.test:81"]}, {Name: wild, Hosts: ["*.shop.test", a.test]}, {Name: unnamed}]}]}`, listener)
+	m.Ingress("door", "")
+	for _, host := range []string{
+		"www.shop.test", "WWW.Shop.test:8080", "www.shop.test.", "x.shop.test", "shop.test", "a.test", "a.test:81", "a.test:82",
+		"unnamed.ingress.consul", "unnamed.ingress.shop.test", "unnamed",
+	} {
+		for _, path := range []string{"/", "/hidden"} {
+			app := h.Request{Address: address, Authority: host, Path: path}.Do().Seen.App
+			for _, name := range services {
+				// A call that the router of front sends on is still a call to front.
+				reached := name == app || name == "front" && app == "hidden"
+				if e := explained(t, m, "door", name, h.Request{Path: path, Headers: []string{"Host: " + host}}); (e.Result == "ok") != reached {
+					t.Errorf("%s%s reaches %q, but the way to %q is explained as %+v", host, path, app, name, e)
+				}
+			}
+		}
+	}
+	h.Check(t, ask(t, m, "explain", "door", "unnamed", "--header", "Host: shop.test").is(1, "the answer is 404", "send Host: unnamed.ingress.*"))
+	h.Check(t, ask(t, m, "explain", "door", "hidden").is(1, "takes the default route to front", "send what takes the route for prefix /hidden"))
+
+	m.Write(`{Kind: ingress-gateway, Name: door, TLS: {Enabled: true}, Listeners: [{Port: %d, Protocol: http, Services: [{Name: front}]}]}`, listener)
+	awaitAnswer(t, m, "explain door front", 0, "dial "+address+" over TLS")
 }

@@ -24,6 +24,12 @@ func claimingVersion(minor int) func(*exec.Cmd) {
 	}
 }
 
+// draining lets a listener that is replaced keep its connections for minutes, as Envoy usually does.
+func draining(envoy *exec.Cmd) {
+	usual := strings.NewReplacer("--drain-time-s\n0", "--drain-time-s\n600", "immediate", "gradual")
+	envoy.Args = strings.Split(usual.Replace(strings.Join(envoy.Args, "\n")), "\n")
+}
+
 func TestWhatCannotBeServedIsRelayedWithItsOwnToken(t *testing.T) {
 	m := startWithFallback(t, h.ConsulOptions{ACL: true}, "--only", "W*, api,old")
 	m.Intend("api", "* allow")
@@ -67,10 +73,7 @@ func TestAStreamMovesWhenTheChoiceToRelayItChanges(t *testing.T) {
 		return h.Service{Name: "web", Proxy: fmt.Sprintf(`Upstreams: [{DestinationName: api, LocalBindPort: %d}, %s]`, upstream, more)}
 	}
 	service := upstreams("")
-	// With Envoy's usual drain, a listener that is replaced finishes its requests.
-	service.Prepare = func(envoy *exec.Cmd) {
-		envoy.Args = strings.Split(strings.Replace(strings.Join(envoy.Args, "\n"), "--drain-time-s\n0", "--drain-time-s\n60", 1), "\n")
-	}
+	service.Prepare = draining
 	web := m.Sidecar(service)
 	underLoad(t, func() error { return h.Get(address, "/").From("api") }, func() {
 		for _, feature := range []string{"DestinationPeer: partner", "Datacenter: dc2, MeshGateway: {Mode: local}"} {
@@ -82,6 +85,45 @@ func TestAStreamMovesWhenTheChoiceToRelayItChanges(t *testing.T) {
 			web.AwaitAdmin("/listeners", otherAddress, false)
 		}
 	})
+}
+
+func TestGatewaysMoveToConsulAndBackUnderLoad(t *testing.T) {
+	m := startWithFallback(t, h.ConsulOptions{})
+	m.Write(`{Kind: proxy-defaults, Name: global, Config: {protocol: http}}`)
+	plainService(t, m.Consul, "legacy", "legacy", "")
+	m.Write(`{Kind: terminating-gateway, Name: egress, Services: [{Name: legacy}]}`)
+	egress := terminating(t, m, "egress", h.EnvoyOptions{Prepare: draining})
+	p, address := port(t)
+	m.Write(`{Kind: ingress-gateway, Name: edge, Listeners: [{Port: %d, Protocol: http, Services: [{Name: legacy, Hosts: [app]}]}]}`, p)
+	m.Register(`{Kind: ingress-gateway, Name: edge, Address: 127.0.0.1, Port: 1}`)
+	edge := m.Proxy("edge", h.EnvoyOptions{Prepare: draining, BootstrapArgs: []string{"-gateway", "ingress", "-address", h.Local(h.FreePort(t))}})
+	call := h.Request{Address: address}
+	awaitApp(t, call, "legacy")
+	underLoad(t, func() error { return call.Do().From("legacy") }, func() {
+		// One moves at a time, so that the other keeps its connections to it.
+		for _, only := range []string{"edge", "nothing", "edge", "edge,egress"} {
+			m.XDS.Restart("--only", only)
+			egress.AwaitAdmin("/listeners", "terminating:", strings.Contains(only, "egress"))
+			edge.AwaitAdmin("/listeners", "ingress:", strings.Contains(only, "edge"))
+			awaitShares(t, call, map[string]int{"legacy": 20})
+		}
+	})
+}
+
+func TestARelayedProxysRejectionsShow(t *testing.T) {
+	m := startWithFallback(t, h.ConsulOptions{}, "--only", "api")
+	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api")})
+	upstream, address := port(t)
+	h.ServeTCP("squatter", local.Listen(t, address))
+	proxyPort := h.FreePort(t)
+	m.Proxy(m.RegisterService(h.Service{Name: "web", Upstreams: map[string]int{"api": upstream}}, proxyPort), h.EnvoyOptions{}).MayReject = true
+	awaitAnswer(t, m, "status", 1, "web-sidecar-proxy has rejected listeners", "Address already in use")
+	h.Check(t, ask(t, m, "explain", "web", "api").is(1, "rejected its listener"))
+
+	upstream, address = port(t)
+	m.RegisterService(h.Service{Name: "web", Upstreams: map[string]int{"api": upstream}}, proxyPort)
+	awaitPing(t, local, address, "api")
+	awaitAnswer(t, m, "status", 0, "relayed synced synced - synced")
 }
 
 func TestWithoutAWorkingFallbackAProxyKeepsWhatItHas(t *testing.T) {
@@ -96,19 +138,35 @@ func TestWithoutAWorkingFallbackAProxyKeepsWhatItHas(t *testing.T) {
 		relaying.Proxy(id, h.EnvoyOptions{})
 		awaitAnswer(t, relaying, "status", 1, "is refused: the relay to --fallback failed", cause)
 	}
+	for _, empty := range []string{"", " , "} {
+		h.Check(t, command(t, "serve", "--listen", h.Local(h.FreePort(t)), "--fallback", m.GRPC, "--only", empty).is(1, "--only is empty"))
+	}
 	h.Check(t, command(t, "serve", "--listen", h.Local(h.FreePort(t)), "--only", "web").is(1, "need --fallback"))
 	h.Check(t, command(t, "serve", "--listen", h.Local(h.FreePort(t)), "--fallback", "consul.test:8502").is(1, "in the clear"))
 }
 
-func TestTheRelaySpeaksTLSToConsul(t *testing.T) {
+func TestEveryClientOfConsulsGRPCPortSpeaksTLS(t *testing.T) {
 	need(t)
 	t.Parallel()
 	cert, key := h.NewCertificate(t, "consul.test").Files(t)
 	secure, address := port(t)
 	m := h.StartMesh(t, binary, h.ConsulOptions{Config: map[string]any{
 		"ports": map[string]int{"grpc_tls": secure}, "tls": map[string]any{"grpc": map[string]any{"cert_file": cert, "key_file": key}},
-	}}, "--fallback", "HTTPS://"+address, "--fallback-ca-file", cert, "--consul-tls-server-name", "consul.test", "--only", "api")
+	}}, "--fallback", "HTTPS://"+address, "--consul-grpc-addr", "https://"+address, "--consul-ca-file", cert,
+		"--consul-tls-server-name", "consul.test", "--only", "api,edge")
 	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api")})
 	awaitPing(t, local, caller(t, m, "web", "api"), "api")
 	equal(t, "streams relayed", m.XDS.Metric(`xds_streams{state="relayed"}`), 1)
+
+	startHTTPServices(t, m, "shop")
+	listener, ingress := port(t)
+	m.Write(`{Kind: ingress-gateway, Name: edge, TLS: {Enabled: true}, Listeners: [{Port: %d, Protocol: http, Services: [{Name: shop, Hosts: [shop.test]}]}]}`, listener)
+	m.Ingress("edge", "")
+	awaitTLS(t, ingress, "shop.test", activeRoot(t, m.Consul), "shop")
+
+	doctor := []string{"doctor", "--consul-addr", m.HTTP, "--fallback", "https://" + address, "--fallback-ca-file", cert, "--consul-tls-server-name"}
+	h.Check(t, command(t, append(doctor, "consul.test")...).is(0, "ok fallback"))
+	h.Check(t, command(t, append(doctor, "other.test")...).is(1, "broken fallback", "not other.test"))
+	h.Check(t, command(t, "loadtest", "--consul-addr", m.HTTP, "--server", address, "--ca-file", cert, "--tls-server-name", "consul.test",
+		"--proxies", "2", "--upstreams", "1", "--services", "1", "--changes", "1").is(0))
 }

@@ -69,9 +69,13 @@ func (f *askFlags) ask(ctx context.Context, path string, query url.Values, answe
 	case failure.Error != "":
 		return errors.New(failure.Error)
 	case status != http.StatusOK || json.Unmarshal(body, answer) != nil:
-		return fmt.Errorf("the server at %s is not the admin port of xds (status %d); correct --admin", f.admin, status)
+		return notAdminPort(f.admin, status)
 	}
 	return nil
+}
+
+func notAdminPort(address string, status int) error {
+	return fmt.Errorf("the server at %s is not the admin port of xds (status %d); correct --admin", address, status)
 }
 
 func getAdmin(ctx context.Context, address, path, token string) (status int, body []byte, err error) {

@@ -11,15 +11,17 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xds/xds/internal/admin"
 	"github.com/xds/xds/internal/diagnose"
 )
 
 type doctorFlags struct {
 	mirror         mirrorFlags
+	fallback       fallbackFlags
 	admin, proxyID string
 	pid            int
 	timeout        time.Duration
-	json           bool
+	json, insecure bool
 }
 
 func newDoctorCommand() *cobra.Command {
@@ -32,6 +34,7 @@ func newDoctorCommand() *cobra.Command {
 			"Give it the settings that xds serve will have. It needs no running server, and changes nothing.\n\n" +
 			"With --pid, as root, check that process's network namespace instead: UIDs, redirect rules and listening ports.",
 		Example: `  xds doctor
+  xds doctor --fallback 127.0.0.1:8502
   sudo -E xds doctor --pid "$(pgrep -o nginx)"`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -57,6 +60,8 @@ func newDoctorCommand() *cobra.Command {
 	flags.StringVar(&f.admin, "admin", "", "admin port of a running xds, to check that it is ready too")
 	flags.DurationVar(&f.timeout, "timeout", time.Minute, "longest time for all checks")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
+	f.fallback.register(flags)
+	flags.BoolVar(&f.insecure, "insecure", false, "allow a --fallback beyond loopback without TLS")
 	f.mirror.register(flags)
 	return cmd
 }
@@ -66,6 +71,10 @@ func (f *doctorFlags) examine(ctx context.Context, process bool) (diagnose.Repor
 		return diagnose.Report{}, errors.New("--proxy-id needs --pid")
 	}
 	config, options, err := f.mirror.settings()
+	if err != nil {
+		return diagnose.Report{}, err
+	}
+	fallback, err := f.fallback.fallback(config.TLSConfig, f.insecure)
 	if err != nil {
 		return diagnose.Report{}, err
 	}
@@ -81,20 +90,22 @@ func (f *doctorFlags) examine(ctx context.Context, process bool) (diagnose.Repor
 	if process {
 		err = doctor.CheckProcess(ctx, f.pid, strings.TrimSpace(f.proxyID))
 	} else {
-		doctor.CheckMesh(ctx)
+		doctor.CheckMesh(ctx, fallback)
 	}
 	return doctor.Report(), err
 }
 
-func checkServer(ctx context.Context, admin string) diagnose.Step {
+func checkServer(ctx context.Context, address string) diagnose.Step {
 	step := diagnose.Step{Name: "server", Result: diagnose.Broken}
-	switch status, body, err := getAdmin(ctx, admin, "/readyz", ""); {
+	switch status, body, err := getAdmin(ctx, address, "/readyz", ""); {
 	case err != nil:
 		step.Text = err.Error()
-	case status != http.StatusOK:
-		step.Text = fmt.Sprintf("%s is not ready: %.200s", admin, strings.TrimSpace(string(body)))
+	case status == http.StatusServiceUnavailable:
+		step.Text = fmt.Sprintf("%s is not ready: %.200s", address, strings.TrimSpace(string(body)))
+	case status != http.StatusOK || string(body) != admin.Ready:
+		step.Text = notAdminPort(address, status).Error()
 	default:
-		step.Result, step.Text = diagnose.OK, admin+" is ready"
+		step.Result, step.Text = diagnose.OK, address+" is ready"
 	}
 	return step
 }

@@ -10,10 +10,10 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/spf13/pflag"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/resolve"
 )
 
@@ -31,7 +31,9 @@ func (f *fallbackFlags) register(flags *pflag.FlagSet) {
 // fallback returns nil if there is none.
 func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads.Fallback, error) {
 	text, only := strings.TrimSpace(f.address), trimmed(f.only)
-	if text == "" && (len(only) > 0 || f.caFile != "") {
+	if f.only != nil && len(only) == 0 {
+		return nil, errors.New("--only is empty; leave it out to serve every service, or write --only nothing to relay them all")
+	} else if text == "" && (len(only) > 0 || f.caFile != "") {
 		return nil, errors.New("--only and --fallback-ca-file need --fallback, the address of Consul's own gRPC port")
 	} else if text == "" {
 		return nil, nil
@@ -57,11 +59,9 @@ func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads
 		return nil, fmt.Errorf("--fallback %q is not HOST:PORT, https://HOST:PORT or unix://PATH", text)
 	case secure:
 		consulTLS.CAFile = cmp.Or(f.caFile, consulTLS.CAFile)
-		config, err := api.SetupTLSConfig(&consulTLS)
-		if err != nil {
+		if fallback.Credentials, err = identity.ConsulCredentials(consulTLS); err != nil {
 			return nil, fmt.Errorf("cannot use the TLS files for --fallback: %w", err)
 		}
-		fallback.Credentials = credentials.NewTLS(config)
 	case f.caFile != "":
 		return nil, fmt.Errorf("--fallback-ca-file needs TLS; write --fallback https://%s", address)
 	case !local && !allowPlain:

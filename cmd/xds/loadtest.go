@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 
+	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/loadtest"
 )
 
@@ -69,11 +69,11 @@ func (f *loadtestFlags) run(cmd *cobra.Command) error {
 	}
 	config.HttpClient.Timeout = 30 * time.Second
 	if f.tls.CAFile != "" {
-		secure, err := api.SetupTLSConfig(&f.tls)
+		secure, err := identity.ConsulCredentials(f.tls)
 		if err != nil {
 			return fmt.Errorf("cannot use --ca-file: %w", err)
 		}
-		f.Client.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(secure))}
+		f.Client.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(secure)}
 	}
 	f.Client.Address, f.Client.Token, f.Client.Delta = strings.TrimSpace(f.Client.Address), config.Token, f.protocol == "delta"
 	f.Services, f.Prefix = cmp.Or(f.Services, f.Upstreams), strings.ToLower(strings.TrimSpace(f.Prefix))

@@ -20,6 +20,9 @@ import (
 //go:embed page
 var files embed.FS
 
+// Ready is the answer of /readyz, by which it can be told from another program's.
+const Ready = "xds is ready\n"
+
 // Options are the parts of the server that the admin port shows.
 type Options struct {
 	Inspector *diagnose.Inspector
@@ -38,7 +41,7 @@ func Handler(o Options) http.Handler {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		fmt.Fprintln(w, "ok")
+		fmt.Fprint(w, Ready)
 	})
 	mux.Handle("GET /metrics", promhttp.HandlerFor(o.Metrics, promhttp.HandlerOpts{}))
 	page, _ := fs.Sub(files, "page") // the name is valid

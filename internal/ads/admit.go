@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/identity"
@@ -39,9 +37,6 @@ func (st *stream) admit(ctx context.Context) (a *admission, err error) {
 	a = &admission{changed: make(chan struct{}, 1)}
 	if st.client.id == "" && st.client.own == nil {
 		return a, status.Error(codes.InvalidArgument, "the first request has neither node.id nor node.metadata.xds")
-	}
-	if len(metadata.ValueFromIncomingContext(ctx, relayedHeader)) > 0 {
-		return a, status.Error(codes.FailedPrecondition, "--fallback leads to an xds; give it Consul's own gRPC port")
 	}
 	st.enter(Waiting, "this server is not in sync with Consul")
 	select {
@@ -100,9 +95,7 @@ func (a *admission) candidates(c client) []snapshot.Proxy {
 	if found == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(*found), func(p snapshot.Proxy) bool {
-		return c.nodeName != "" && !strings.EqualFold(c.nodeName, p.ConsulNode)
-	})
+	return c.onItsNode(*found)
 }
 
 // choose picks among the proxies with one ID. Those that the token may not write do not count, so that nobody can

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -78,4 +79,11 @@ func (c client) isAt(p snapshot.Proxy) bool {
 		return err == nil && ip.Unmap() == c.address()
 	}
 	return is(p.Address) || is(p.NodeAddress)
+}
+
+// onItsNode returns a copy of proxies, less those on other nodes than the one that the client names.
+func (c client) onItsNode(proxies []snapshot.Proxy) []snapshot.Proxy {
+	return slices.DeleteFunc(slices.Clone(proxies), func(p snapshot.Proxy) bool {
+		return c.nodeName != "" && !strings.EqualFold(c.nodeName, p.ConsulNode)
+	})
 }

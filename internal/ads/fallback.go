@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // Fallback is Consul's own xDS server, for the proxies that xds cannot serve in full.
@@ -20,6 +21,24 @@ type Fallback struct {
 	Only func(service string) bool
 }
 
+// Reason returns why a proxy with these Problems is relayed whatever its Envoy, or "".
+func (f *Fallback) Reason(p snapshot.Proxy, problems []mesh.Problem) string {
+	switch {
+	case !p.Served:
+		return unservedKind(p)
+	case f.Only != nil && !f.Only(p.Identity):
+		return "its service does not match --only"
+	}
+	for _, problem := range problems {
+		if problem.NeedsConsul {
+			return problem.Subject + ": " + problem.Cause
+		}
+	}
+	return ""
+}
+
+func unservedKind(p snapshot.Proxy) string { return "xds does not serve proxies of the kind " + p.Kind }
+
 // mayRelay is false for what Consul would not serve: it speaks only delta ADS, and only to registered proxies.
 func (st *stream) mayRelay() bool {
 	return st.server.options.Fallback != nil && st.wire.delta && st.wire.only == "" && st.client.own == nil
@@ -29,7 +48,7 @@ func (st *stream) mayRelay() bool {
 func (st *stream) unfit(a *admission) string {
 	switch {
 	case st.client.own == nil && !a.proxy.Served:
-		return "xds does not serve proxies of the kind " + a.proxy.Kind
+		return unservedKind(a.proxy)
 	case st.client.version.tooOld():
 		return fmt.Sprintf("Envoy %s is older than 1.%d, the oldest that xds can configure", st.client.version, OldestEnvoy)
 	}
@@ -50,8 +69,8 @@ func (st *stream) chooseRelay(ctx context.Context, a *admission) error {
 		a.relayed = unfit
 		return nil
 	}
-	if only := st.server.options.Fallback.Only; only != nil && !only(a.proxy.Identity) {
-		a.relayed = "its service does not match --only"
+	fallback := st.server.options.Fallback
+	if a.relayed = fallback.Reason(a.proxy, nil); a.relayed != "" {
 		return nil
 	}
 	a.need = st.server.cache.WatchNeed(a.node, (&inbox{wake: a.changed}).poke)
@@ -62,18 +81,11 @@ func (st *stream) chooseRelay(ctx context.Context, a *admission) error {
 		case <-a.changed:
 		}
 	}
-	if a.relayed = needText(*a.need.Get()); a.relayed == "" {
+	if a.relayed = fallback.Reason(a.proxy, []mesh.Problem{*a.need.Get()}); a.relayed == "" {
 		// From here on the stream's own snapshots tell.
 		a.need.Close()
 	}
 	return nil
-}
-
-func needText(p mesh.Problem) string {
-	if !p.NeedsConsul {
-		return ""
-	}
-	return p.Subject + ": " + p.Cause
 }
 
 // serveRelayed relays a stream for as long as the reason for that lasts.

@@ -13,6 +13,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/xds/xds/internal/snapshot"
 )
 
 // relayedHeader keeps a fallback that leads to an xds from making a loop.
@@ -20,16 +22,8 @@ const relayedHeader = "x-xds-relayed"
 
 // relay passes a stream on to Consul's own xDS, until either side ends it or ctx does.
 func (st *stream) relay(ctx context.Context, first *discoveryv3.DeltaDiscoveryRequest, token, consulNode string) error {
-	fallback := st.server.options.Fallback
 	// A connection of its own gives each proxy its own flow control and backoff, as it would have had.
-	conn, err := grpc.NewClient(fallback.Target, grpc.WithTransportCredentials(fallback.Credentials), grpc.WithNoProxy(),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
-	if err != nil {
-		return relayError(err)
-	}
-	defer conn.Close()
-	consul, err := discoveryv3.NewAggregatedDiscoveryServiceClient(conn).DeltaAggregatedResources(
-		metadata.AppendToOutgoingContext(ctx, "x-consul-token", token, relayedHeader, "true"))
+	consul, err := st.server.options.Fallback.open(ctx, token)
 	if err != nil {
 		return relayError(err)
 	}
@@ -38,6 +32,33 @@ func (st *stream) relay(ctx context.Context, first *discoveryv3.DeltaDiscoveryRe
 	go st.relayResponses(consul)
 	<-ctx.Done()
 	return context.Cause(ctx)
+}
+
+// open starts a stream on a new connection, which lasts as long as ctx.
+func (f *Fallback) open(ctx context.Context, token string) (consulStream, error) {
+	conn, err := grpc.NewClient(f.Target, grpc.WithTransportCredentials(f.Credentials), grpc.WithNoProxy(),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	return discoveryv3.NewAggregatedDiscoveryServiceClient(conn).DeltaAggregatedResources(
+		metadata.AppendToOutgoingContext(ctx, "x-consul-token", token, relayedHeader, "true"))
+}
+
+// Check opens a stream that asks for nothing, which Consul ends without complaint.
+func (f *Fallback) Check(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	consul, err := f.open(ctx, "")
+	if err == nil {
+		_ = consul.CloseSend() // it never fails
+		_, err = consul.Recv()
+	}
+	if err == nil || errors.Is(err, io.EOF) {
+		return nil
+	}
+	return errors.New(status.Convert(err).Message())
 }
 
 // setNodeName tells Consul where a proxy is registered. Without it Consul holds a proxy of another node in silence.
@@ -58,7 +79,27 @@ func (st *stream) relayRequests(consul consulStream, request *discoveryv3.DeltaD
 			st.receiveFailed(err)
 			return
 		}
+		st.noteRelayed(request)
 	}
+}
+
+// noteRelayed keeps the client's last answer of each type. Consul repeats what was rejected, so an ACK clears a NACK.
+func (st *stream) noteRelayed(m *discoveryv3.DeltaDiscoveryRequest) {
+	t, known := snapshot.TypeOf(m.GetTypeUrl())
+	if !known || m.GetResponseNonce() == "" {
+		return
+	}
+	answer := Sync{State: InSync}
+	if m.GetErrorDetail() != nil {
+		answer = Sync{Rejected, request{reason: m.GetErrorDetail().GetMessage()}.shortReason()}
+		st.server.metrics.rejections[t].Inc()
+	}
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.relayedAnswers == nil {
+		st.relayedAnswers = map[string]Sync{}
+	}
+	st.relayedAnswers[t.String()] = answer
 }
 
 func (st *stream) relayResponses(consul consulStream) {

@@ -32,10 +32,23 @@ type Status struct {
 	Proxy snapshot.Proxy
 	// Unconfigured is set while the client has no configuration, from this stream or an earlier one.
 	Unconfigured bool
-	// Types has an entry for each type that a client which is being served has asked for.
+	// Types has an entry for each type that a client which is being served has asked for, or a relayed one has answered.
 	Types map[string]Sync
 
-	stream *stream
+	nodeName string
+	stream   *stream
+}
+
+// Likely returns which of the proxies with its ID an unidentified client would be taken for. It proves nothing.
+func (s Status) Likely(proxies []snapshot.Proxy) (snapshot.Proxy, bool) {
+	c := client{nodeName: s.nodeName, peer: s.Peer}
+	if proxies = c.onItsNode(proxies); len(proxies) > 1 {
+		proxies = slices.DeleteFunc(proxies, func(p snapshot.Proxy) bool { return !c.isAt(p) })
+	}
+	if len(proxies) != 1 || s.Node.IsOwn() || s.Proxy.ID != "" {
+		return snapshot.Proxy{}, false
+	}
+	return proxies[0], true
 }
 
 // Streams returns the status of every client. One that is trying again after a refusal shows as refused.
@@ -57,7 +70,8 @@ func (st *stream) status() (Status, clientKey) {
 	c := st.client
 	s := Status{
 		State: st.state, Reason: st.reason, ID: fmt.Sprintf("%.256s", c.id), Cluster: c.cluster, Envoy: c.version.String(), Peer: c.peer,
-		Proxy: st.proxy, Node: st.proxy.Node(), Unconfigured: st.unconfigured, stream: st,
+		Proxy: st.proxy, Node: st.proxy.Node(), Unconfigured: st.unconfigured, Types: maps.Clone(st.relayedAnswers),
+		nodeName: fmt.Sprintf("%.256s", c.nodeName), stream: st,
 	}
 	if c.own != nil {
 		s.Node = *c.own

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/identity"
@@ -35,6 +36,8 @@ type stream struct {
 	reason       string
 	proxy        snapshot.Proxy
 	unconfigured bool
+	// relayedAnswers is by resource type.
+	relayedAnswers map[string]Sync
 
 	subs [snapshot.NumTypes]subscription
 	// source is nil until the client is admitted, and again once the stream has ended.
@@ -64,6 +67,9 @@ func (s *Server) serve(w wire) error {
 	defer remove()
 	if s.draining.Load() {
 		return errDraining()
+	}
+	if len(metadata.ValueFromIncomingContext(ctx, relayedHeader)) > 0 {
+		return status.Error(codes.FailedPrecondition, "--fallback leads to an xds; give it Consul's own gRPC port")
 	}
 	first, err := st.firstRequest(ctx)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/consul/api"
@@ -72,8 +73,8 @@ func (d *Doctor) withMirror(ctx context.Context, failure Result, look func(conte
 	}
 }
 
-// CheckMesh is the preflight before a move.
-func (d *Doctor) CheckMesh(ctx context.Context) {
+// CheckMesh is the preflight before a move. The fallback may be nil.
+func (d *Doctor) CheckMesh(ctx context.Context, fallback *ads.Fallback) {
 	d.withMirror(ctx, Broken, func(ctx context.Context) {
 		r, steps := d.store.View().Reader(), &d.report.Steps
 		steps.add("consul", OK, "", "%s://%s answers for the datacenter %q; calls with no intention are %s", d.config.Scheme, d.config.Address,
@@ -82,7 +83,11 @@ func (d *Doctor) CheckMesh(ctx context.Context) {
 		agent, err := d.mirror.Agent(ctx)
 		d.checkConnections(agent, err, len(r.Services()))
 		d.checkNomad(r, agent)
-		d.checkProxies(ctx, r)
+		proxies := r.AllProxies()
+		if fallback != nil {
+			proxies = d.checkFallback(ctx, fallback, proxies)
+		}
+		d.checkProxies(ctx, proxies, len(proxies) < len(r.AllProxies()))
 	})
 }
 
@@ -143,8 +148,36 @@ func (d *Doctor) checkNomad(r *catalog.Reader, agent catalog.Agent) {
 	}
 }
 
+// checkFallback returns the proxies that would not be relayed.
+func (d *Doctor) checkFallback(ctx context.Context, fallback *ads.Fallback, proxies []*catalog.Registration) (served []*catalog.Registration) {
+	const name = "fallback"
+	steps := &d.report.Steps
+	if err := fallback.Check(ctx); err != nil {
+		steps.add(name, Broken, "give --fallback the agent's ports.grpc, or https:// and its ports.grpc_tls", "Consul's xDS does not answer there: %v", err)
+		return proxies
+	}
+	var relayed []string
+	if err := d.store.Read(ctx, func(r *catalog.Reader) {
+		served, relayed = nil, nil
+		for _, registration := range proxies {
+			p := snapshot.ProxyOf(registration)
+			config, _, _ := p.Node().Resolve(r)
+			if reason := fallback.Reason(p, config.Problems); reason != "" {
+				relayed = append(relayed, fmt.Sprintf("%q, because %s", p.ID, reason))
+			} else {
+				served = append(served, registration)
+			}
+		}
+	}); err != nil {
+		steps.add(name, Unknown, "try again, with a longer --timeout", "Consul did not give all that the proxies need: %v", err)
+		return proxies
+	}
+	steps.add(name, OK, "", "%s", strings.TrimSuffix(fmt.Sprintf("Consul's xDS answers, and would be relayed %d proxies: %s", len(relayed), few(relayed)), ": "))
+	return served
+}
+
 // checkProxies builds every proxy and its endpoints, as if they were all connected.
-func (d *Doctor) checkProxies(ctx context.Context, r *catalog.Reader) {
+func (d *Doctor) checkProxies(ctx context.Context, proxies []*catalog.Registration, afterRelayed bool) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(ctx)
@@ -152,7 +185,6 @@ func (d *Doctor) checkProxies(ctx context.Context, r *catalog.Reader) {
 	cache := snapshot.New(d.store, snapshot.Options{Logger: slog.New(slog.DiscardHandler)})
 	running.Go(func() { cache.Run(ctx) })
 
-	proxies := r.AllProxies()
 	built := make(chan struct{}, len(proxies))
 	for _, registration := range proxies {
 		done := sync.OnceFunc(func() { built <- struct{}{} })
@@ -173,9 +205,10 @@ func (d *Doctor) checkProxies(ctx context.Context, r *catalog.Reader) {
 			return
 		}
 	}
+	count := fmt.Sprint(len(proxies), map[bool]string{true: " more"}[afterRelayed])
 	if d.report.Problems = cache.Findings(); len(d.report.Problems) > 0 {
-		d.report.Steps.add("proxies", Broken, "", "%d are registered; xds would not honour what is listed below", len(proxies))
+		d.report.Steps.add("proxies", Broken, "", "%s are registered; xds would not honour what is listed below", count)
 	} else {
-		d.report.Steps.add("proxies", OK, "", "%d are registered, and xds would serve all in full", len(proxies))
+		d.report.Steps.add("proxies", OK, "", "%s are registered, and xds would serve all in full", count)
 	}
 }

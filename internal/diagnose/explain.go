@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
@@ -105,6 +107,9 @@ func (w walk) from(source string) (Steps, error) {
 }
 
 func (w *walk) run(source Proxy) error {
+	if source.Kind == string(api.ServiceKindTerminatingGateway) {
+		return &QuestionError{fmt.Sprintf("%q is a terminating gateway, which only passes on the calls of others; name the caller as the source", source.Service)}
+	}
 	if !w.checkSource(source) {
 		return nil
 	}

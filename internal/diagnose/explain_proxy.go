@@ -69,7 +69,6 @@ func (w *walk) checkStream(step string, p Proxy, proxy mesh.Proxy) bool {
 		if leftToConsul(p, proxy) {
 			return w.unknown(step, "look at Envoy's admin interface", "%s is configured by Consul, because %s", p, p.Reason)
 		}
-		return w.ok(step, "%s is relayed to Consul, because %s", p, p.Reason)
 	case ads.Waiting, ads.Refused:
 		fix := admissionFix(p)
 		if p.stream.Unconfigured {
@@ -81,9 +80,12 @@ func (w *walk) checkStream(step string, p Proxy, proxy mesh.Proxy) bool {
 	for _, name := range slices.Sorted(maps.Keys(p.Types)) {
 		if sync := p.Types[name]; sync.State == ads.Pending && sync.Message != "" {
 			return w.unknown(step, p.statusCommand(), "%s may lack its %ss: %s", p, name, sync.Message)
-		} else if sync.State == ads.Rejected && name != snapshot.Listener.String() {
+		} else if sync.State == ads.Rejected && (name != snapshot.Listener.String() || p.State == ads.Relayed) {
 			return w.unknown(step, p.statusCommand(), "%s rejected some %ss: %s", p, name, sync.Message)
 		}
+	}
+	if p.State == ads.Relayed {
+		return w.ok(step, "%s is relayed to Consul, because %s", p, p.Reason)
 	}
 	return w.ok(step, "%s is connected", p)
 }

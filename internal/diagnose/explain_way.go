@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,15 +13,47 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// findWay chooses among the source's ways to the destination.
-func (w *walk) findWay() (mesh.Upstream, bool) {
-	ways := those(w.proxy.Upstreams, func(u mesh.Upstream) bool {
-		return strings.EqualFold(u.Service, w.destination) && (w.cluster == "" || w.source.Kind != ownKind || u.Dial == w.cluster)
-	})
-	host, _ := w.request.header("host")
-	misfit := func(u mesh.Upstream) (n int) {
-		plain := strings.HasSuffix(u.Dial, ".service.consul") && w.mesh.Callable(u.Service)
-		for _, worse := range []bool{u.Dial == "", host != "" && !strings.EqualFold(u.Host, host), plain} {
+// way is an upstream of the source, and what becomes of the request there.
+type way struct {
+	mesh.Upstream
+	secure bool
+	// request is as the routes see it, unless the listener has a refusal.
+	request request
+	refusal string
+	route   mesh.Route
+	// strayed says where the request's Host leads, if not along this way.
+	strayed string
+	// wanted is set on another service's upstream, and holds the clusters of the destination.
+	wanted map[string]bool
+}
+
+func (y way) leadsThere(r mesh.Route) bool {
+	return y.wanted == nil || slices.ContainsFunc(r.Splits, func(s mesh.Split) bool { return y.wanted[s.Cluster] })
+}
+
+// findWay chooses among the source's ways to the destination, which include other services' routers and redirects.
+func (w *walk) findWay() (way, bool) {
+	wanted := map[string]bool{}
+	for _, a := range w.proxy.Assignments {
+		wanted[a.Name] = len(a.Targets) > 0 && strings.EqualFold(a.Targets[0].Service, w.destination)
+	}
+	var ways []way
+	for _, u := range w.proxy.Upstreams {
+		y := way{Upstream: u}
+		if !strings.EqualFold(u.Service, w.destination) {
+			y.wanted = wanted
+		}
+		if !slices.ContainsFunc(u.Routes, y.leadsThere) || w.cluster != "" && w.source.Kind == ownKind && u.Dial != w.cluster {
+			continue
+		}
+		// Where upstreams follow the intentions, a missing one says more than another's route that is not taken.
+		if w.try(&y); !w.proxy.Implicit || y.leadsThere(y.route) {
+			ways = append(ways, y)
+		}
+	}
+	misfit := func(y way) (n int) {
+		plain := strings.HasSuffix(y.Dial, ".service.consul") && w.mesh.Callable(y.Service)
+		for _, worse := range []bool{y.Dial == "", y.strayed != "", !y.leadsThere(y.route), y.wanted != nil, plain} {
 			if n *= 2; worse {
 				n++
 			}
@@ -28,9 +61,35 @@ func (w *walk) findWay() (mesh.Upstream, bool) {
 		return n
 	}
 	if len(ways) == 0 {
-		return mesh.Upstream{}, false
+		return way{}, false
 	}
-	return slices.MinFunc(ways, func(a, b mesh.Upstream) int { return cmp.Compare(misfit(a), misfit(b)) }), true
+	return slices.MinFunc(ways, func(a, b way) int { return cmp.Compare(misfit(a), misfit(b)) }), true
+}
+
+// try sends the request along a way, as far as its route.
+func (w *walk) try(y *way) {
+	var listener mesh.Listener
+	if i := slices.IndexFunc(w.proxy.Listeners, func(l mesh.Listener) bool { return l.Name == y.Listener }); i >= 0 {
+		listener = w.proxy.Listeners[i]
+	}
+	y.secure = slices.ContainsFunc(listener.Doors, func(d mesh.Door) bool {
+		return d.Secret != "" && (len(d.ServerNames) == 0 || slices.Contains(d.ServerNames, withoutPort(y.Host)))
+	})
+	if y.request, y.route = w.request, y.Routes[0]; !y.Protocol.IsHTTP() {
+		return
+	}
+	y.request, y.refusal = w.request.received(listener.Handler, y.secure).normalised(listener.Handler.Paths)
+	y.route = y.request.routeIn(y.Routes)
+	host, given := y.request.header("host")
+	table := slices.IndexFunc(w.proxy.Routes, func(t mesh.RouteTable) bool { return t.Name == listener.Handler.Routes })
+	if !given || y.Host == "" || table < 0 {
+		return
+	}
+	if virtual, known := y.request.hostIn(w.proxy.Routes[table]); !known {
+		y.strayed = fmt.Sprintf("no service has the Host %q there, so the answer is 404", host)
+	} else if taken := y.request.routeIn(virtual.Routes); !reflect.DeepEqual(taken.Splits, y.route.Splits) {
+		y.strayed = fmt.Sprintf("the Host %q leads to %s there", host, describeEnds(taken))
+	}
 }
 
 // noWay says why the source has none.
@@ -40,9 +99,11 @@ func (w *walk) noWay() error {
 	if w.source.Kind == string(api.ServiceKindIngressGateway) && !found {
 		problem, found = problemAbout(w.proxy.Problems, "gateway", mesh.NoListener, mesh.Conflict)
 	}
-	switch {
+	switch sidecar := w.sidecarNamed(to); {
 	case found:
 		w.brokenBy(upstreamStep, problem)
+	case sidecar != nil:
+		return &QuestionError{fmt.Sprintf("%q is a sidecar, and calls go to services; did you mean %q?", to, sidecar.Proxy.DestinationServiceName)}
 	case !w.exists(to):
 		return notFound("service", to, w.serviceNames())
 	case w.proxy.Implicit && !w.mesh.Callable(to):
@@ -63,6 +124,15 @@ func (w *walk) noWay() error {
 	return nil
 }
 
+func (w *walk) sidecarNamed(name string) *api.AgentService {
+	for _, p := range w.r.AllProxies() {
+		if s := p.Service; s.Kind == api.ServiceKindConnectProxy && s.Proxy != nil && (strings.EqualFold(s.ID, name) || strings.EqualFold(s.Service, name)) {
+			return s
+		}
+	}
+	return nil
+}
+
 func (w *walk) clusterToAdd() string {
 	if w.proxy.Identity != "" && w.mesh.Callable(w.destination) {
 		return cmp.Or(w.cluster, strings.ToLower(w.destination)+".virtual.consul")
@@ -79,108 +149,28 @@ func (w *walk) similarUpstream() string {
 	return ""
 }
 
-func (w *walk) checkWay(way mesh.Upstream) bool {
-	dial, transparent := "dial "+way.Dial, w.proxy.Transparent != nil && way.Listener == w.proxy.Transparent.Name
+func (w *walk) checkWay(y way) bool {
+	dial, transparent := "dial "+y.Dial, w.proxy.Transparent != nil && y.Listener == w.proxy.Transparent.Name
 	switch {
-	case !w.checkListener(upstreamStep, w.source, way.Listener):
+	case !w.checkListener(upstreamStep, w.source, y.Listener):
 		return false
-	case way.Dial == "":
+	case y.Dial == "":
 		return w.broken(upstreamStep, "register an instance with a sidecar under that name, or add an upstream with a port",
-			"Consul has given %q no virtual IP", way.Service)
+			"Consul has given %q no virtual IP", y.Service)
+	case y.strayed != "":
+		return w.broken(upstreamStep, "send Host: "+y.Host, "%q is at %s, but %s", y.Service, y.Dial, y.strayed)
 	case transparent:
 		dial += ", its virtual IP, on any port; if that hangs, run xds doctor --pid on the app"
 	case w.source.Kind == ownKind:
-		dial = "route to the cluster " + way.Dial
+		dial = "route to the cluster " + y.Dial
+	case y.secure:
+		dial += " over TLS"
 	}
-	if way.Host != "" && w.source.Kind != ownKind {
-		dial += " with Host: " + way.Host
+	if y.Host != "" && w.source.Kind != ownKind {
+		dial += " with Host: " + y.Host
 	}
-	return w.ok(upstreamStep, "%s (%s)", dial, way.Protocol)
-}
-
-// leg is the part of a call that goes to one cluster.
-type leg struct {
-	cluster string
-	// share introduces a sentence about a leg that is one of several.
-	share   string
-	request request
-
-	// checkInstances fills these in. Done is set when nothing more can be checked.
-	service   string
-	instances []*api.ServiceEntry
-	done      bool
-}
-
-// route returns no legs if the call ends here.
-func (w *walk) route(way mesh.Upstream) (legs []leg) {
-	q := w.request
-	if !way.Protocol.IsHTTP() {
-		return []leg{{cluster: way.Routes[0].Splits[0].Cluster, request: q}}
+	if y.wanted != nil {
+		dial = fmt.Sprintf("call %q: %s", y.Service, dial)
 	}
-	for _, l := range w.proxy.Listeners {
-		if l.Name != way.Listener {
-			continue
-		}
-		var refusal string
-		if q, refusal = q.normalised(l.Handler.Paths); refusal != "" {
-			w.broken(routeStep, normalizationFix, "%s is refused: %s", w.request, refusal)
-			return nil
-		}
-	}
-	// The last route takes every request.
-	route := way.Routes[slices.IndexFunc(way.Routes, func(r mesh.Route) bool { return q.takes(r.Match) })]
-	if len(route.Splits) == 0 {
-		w.broken(routeStep, "correct the router or splitter of "+word(way.Service), "%s takes %s, which leads nowhere", q, describeRoute(route.Match))
-		return nil
-	}
-	var total uint32
-	for _, split := range route.Splits {
-		total += split.Weight
-	}
-	var ends []string
-	for _, split := range route.Splits {
-		l, end := leg{cluster: split.Cluster, request: q.after(route, split)}, shortName(split.Cluster)
-		if len(route.Splits) > 1 {
-			share := fmt.Sprintf("%.4g%%", 100*float64(split.Weight)/float64(total))
-			l.share, end = "for "+share+" of calls, ", end+" ("+share+")"
-		}
-		legs, ends = append(legs, l), append(ends, end)
-	}
-	text := fmt.Sprintf("%s takes %s to %s", q, describeRoute(route.Match), strings.Join(ends, " and "))
-	if path := legs[0].request.path; path != q.path {
-		text += ", as " + path
-	}
-	w.ok(routeStep, "%s", text)
-	return legs
-}
-
-const normalizationFix = "change the request, or HTTP.Incoming.RequestNormalization in the mesh entry"
-
-// shortName leaves SUBSET.SERVICE of a cluster that has Consul's name.
-func shortName(cluster string) string {
-	name, _, _ := strings.Cut(cluster, ".default.")
-	return name
-}
-
-func describeRoute(m mesh.Match) string {
-	if text := describeMatch(m); text != "" {
-		return "the route for " + text
-	}
-	return "the default route"
-}
-
-func describeMatch(m mesh.Match) string {
-	parts := slices.Clone(m.Methods)
-	for _, path := range [][2]string{{"path", m.PathExact}, {"prefix", m.PathPrefix}, {"expression", m.PathRegex}} {
-		if path[1] != "" {
-			parts = append(parts, path[0]+" "+path[1])
-		}
-	}
-	for _, h := range m.Headers {
-		parts = append(parts, "header "+h.Name)
-	}
-	for _, q := range m.Query {
-		parts = append(parts, "parameter "+q.Name)
-	}
-	return strings.Join(parts, ", ")
+	return w.ok(upstreamStep, "%s (%s)", dial, y.Protocol)
 }

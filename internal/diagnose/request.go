@@ -94,6 +94,54 @@ func (q request) hasMethod(m mesh.Match) bool {
 	return len(m.Methods) == 0 || slices.Contains(m.Methods, q.method)
 }
 
+// received adds the headers that Envoy sets before it routes. The client's address is not known, so X-Forwarded-For is left.
+func (q request) received(h mesh.Handler, secure bool) request {
+	q.headers = maps.Clone(q.headers)
+	if _, given := q.header("x-forwarded-proto"); !given || h.Edge && h.TrustedHops == 0 {
+		q.headers["x-forwarded-proto"] = map[bool]string{true: "https", false: "http"}[secure]
+	}
+	if _, given := q.header("x-request-id"); !given {
+		q.headers["x-request-id"] = "00000000-0000-4000-8000-000000000000"
+	}
+	return q
+}
+
+var portSuffix = regexp.MustCompile(`:\d+$`)
+
+func withoutPort(host string) string { return portSuffix.ReplaceAllString(host, "") }
+
+// hostIn prefers an exact name, then the longest *.suffix, then the longest prefix.*, then *.
+func (q request) hostIn(table mesh.RouteTable) (best mesh.VirtualHost, found bool) {
+	name, _ := q.header("host")
+	name = strings.TrimSuffix(strings.ToLower(withoutPort(name)), ".")
+	var bestFit []int
+	for _, host := range table.Hosts {
+		for _, domain := range host.Domains {
+			var fit []int
+			switch fixed := strings.Trim(domain, "*"); {
+			case domain == name:
+				fit = []int{3}
+			case domain == "*":
+				fit = []int{0}
+			case len(name) <= len(fixed):
+			case domain == "*"+fixed && strings.HasSuffix(name, fixed):
+				fit = []int{2, len(fixed)}
+			case domain == fixed+"*" && strings.HasPrefix(name, fixed):
+				fit = []int{1, len(fixed)}
+			}
+			if slices.Compare(fit, bestFit) > 0 {
+				best, bestFit = host, fit
+			}
+		}
+	}
+	return best, bestFit != nil
+}
+
+// routeIn needs the last route to take every request.
+func (q request) routeIn(routes []mesh.Route) mesh.Route {
+	return routes[slices.IndexFunc(routes, func(r mesh.Route) bool { return q.takes(r.Match) })]
+}
+
 // takes reports whether the request takes a route.
 func (q request) takes(m mesh.Match) bool {
 	parameters, _ := url.ParseQuery(q.query)

@@ -61,13 +61,29 @@ func (in *Inspector) Status() Status {
 type proxyKey struct{ node, id string }
 
 func (in *Inspector) proxies(r *catalog.Reader) []Proxy {
-	proxies, connected := []Proxy{}, map[proxyKey]bool{}
-	for _, stream := range in.Server.Streams() {
-		proxies, connected[proxyKey{stream.Proxy.ConsulNode, stream.Proxy.ID}] = append(proxies, proxyOf(stream)), true
+	streams, connected := in.Server.Streams(), map[proxyKey]bool{}
+	for _, stream := range streams {
+		connected[proxyKey{stream.Proxy.ConsulNode, stream.Proxy.ID}] = true
 	}
+	absent := map[string][]snapshot.Proxy{}
 	for _, registration := range r.AllProxies() {
 		if p := snapshot.ProxyOf(registration); !connected[proxyKey{p.ConsulNode, p.ID}] {
-			proxies = append(proxies, proxyOf(ads.Status{State: Absent, ID: p.ID, Proxy: p, Node: p.Node()}))
+			absent[p.ID] = append(absent[p.ID], p)
+		}
+	}
+	proxies := []Proxy{}
+	for _, stream := range streams {
+		// A stream whose token is not confirmed stands for its registration, which would otherwise be listed twice.
+		if p, ok := stream.Likely(absent[stream.ID]); ok {
+			stream.Proxy, stream.Node, connected[proxyKey{p.ConsulNode, p.ID}] = p, p.Node(), true
+		}
+		proxies = append(proxies, proxyOf(stream))
+	}
+	for _, sameID := range absent {
+		for _, p := range sameID {
+			if !connected[proxyKey{p.ConsulNode, p.ID}] {
+				proxies = append(proxies, proxyOf(ads.Status{State: Absent, ID: p.ID, Proxy: p, Node: p.Node()}))
+			}
 		}
 	}
 	slices.SortFunc(proxies, func(a, b Proxy) int {

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	experimental "google.golang.org/grpc/experimental/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -106,15 +107,24 @@ func (a *Authority) signingAddresses(ctx context.Context) (addresses []string, e
 	return addresses, errors.New("no Consul server shows a gRPC port that xds may use")
 }
 
+// ConsulCredentials are for Consul's gRPC port with TLS. Consul 1.14 negotiates no ALPN there, which gRPC's usual
+// credentials insist on. They verify certificates all the same.
+func ConsulCredentials(settings api.TLSConfig) (credentials.TransportCredentials, error) {
+	config, err := api.SetupTLSConfig(&settings)
+	if err != nil {
+		return nil, err
+	}
+	return experimental.NewTLSWithALPNDisabled(config), nil
+}
+
 func (a *Authority) sign(options *api.QueryOptions, address, request string) (string, error) {
 	security := insecure.NewCredentials()
 	address, secure := strings.CutPrefix(strings.TrimPrefix(address, "http://"), "https://")
 	if secure {
-		config, err := api.SetupTLSConfig(&a.consul.config.TLSConfig)
-		if err != nil {
+		var err error
+		if security, err = ConsulCredentials(a.consul.config.TLSConfig); err != nil {
 			return "", err
 		}
-		security = credentials.NewTLS(config)
 	}
 	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(security))
 	if err != nil {
