@@ -76,6 +76,13 @@ func TestCentralLimitsApplyAndRevert(t *testing.T) {
 	}
 	m.Write(`{Kind: service-defaults, Name: web, UpstreamConfig: {Defaults: {Limits: {MaxConnections: 1}}}}`)
 	admits(1)
+	// The agent copies the limits into the catalog, with nulls on which a streamed query of ours would crash it.
+	h.Eventually(t, "the limits in the catalog", func() error {
+		if reply := h.Get(m.HTTP, "/v1/catalog/service/web-sidecar-proxy"); !strings.Contains(reply.Body, `"MaxPendingRequests":null`) {
+			return fmt.Errorf("got %s", reply.Body)
+		}
+		return nil
+	})
 	m.Write(`{Kind: service-defaults, Name: web, UpstreamConfig: {Defaults: {Limits: {MaxConnections: 1}}, Overrides: [{Name: db, Limits: {MaxConnections: 2}}]}}`)
 	admits(2)
 	m.Delete(api.ServiceDefaults, "web")

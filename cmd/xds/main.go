@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"os"
 	"os/signal"
 	"strings"
@@ -18,6 +20,8 @@ const operation = "operation"
 func main() { os.Exit(run()) }
 
 func run() int {
+	// net/http logs some of the errors that it also returns.
+	log.SetOutput(io.Discard)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A second signal then ends the process at once.

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -40,7 +41,9 @@ func newServeCommand() *cobra.Command {
   xds serve --fallback 127.0.0.1:8502 --only 'web*'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return serve(cmd.Context(), &f, f.log.logger(cmd.ErrOrStderr()))
+			// This also takes in what libraries log.
+			slog.SetDefault(f.log.logger(cmd.ErrOrStderr()))
+			return serve(cmd.Context(), &f, slog.Default())
 		},
 	}
 	f.register(cmd.Flags())

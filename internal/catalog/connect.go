@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -33,17 +34,19 @@ func (m *Mirror) connect(ctx context.Context) (Cluster, error) {
 	retry := newRetry()
 	var last obstacle
 	var since time.Time
+	var warned bool
 	for {
 		cluster, err := m.describeCluster(ctx)
 		if err == nil || ctx.Err() != nil {
 			return cluster, err
 		}
 		o := m.explain(err)
+		// The first failure may be a port of another protocol that hung up before it could be recognised.
 		if o.fix != last.fix {
-			last, since = *o, time.Now()
-			if o.patience < 0 {
-				m.log.Warn("waiting for Consul", "cause", o.cause, "fix", o.fix)
-			}
+			last, since, warned = *o, time.Now(), false
+		} else if o.patience < 0 && !warned {
+			m.log.Warn("waiting for Consul", "cause", o.cause, "fix", o.fix)
+			warned = true
 		}
 		if o.patience >= 0 && time.Since(since) >= o.patience {
 			return Cluster{}, o
@@ -69,17 +72,26 @@ func (m *Mirror) describeCluster(ctx context.Context) (Cluster, error) {
 			fix:   "listen on loopback or a unix socket, turn on ACLs, or pass --insecure",
 		}
 	}
+	m.noteVersions(servers)
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
 	return Cluster{Datacenter: servers[0].Node.Datacenter, DefaultAllow: allow, ChainIPs: mayRun(servers, 16)}, err
 }
 
 // mayRun reports whether any server may be of Consul 1.minor or later.
 func mayRun(servers []*api.ServiceEntry, minor int) bool {
-	return slices.ContainsFunc(servers, func(server *api.ServiceEntry) bool {
-		var version [2]int
-		_, err := fmt.Sscanf(server.Service.Meta["version"], "%d.%d", &version[0], &version[1])
-		return err != nil || version[0] > 1 || version[1] >= minor
-	})
+	return slices.ContainsFunc(servers, func(server *api.ServiceEntry) bool { return minorOf(server, minor) >= minor })
+}
+
+// minorOf returns the N of a server's version 1.N. Any later major version is above them all.
+func minorOf(server *api.ServiceEntry, unknown int) int {
+	var major, minor int
+	switch _, err := fmt.Sscanf(server.Service.Meta["version"], "%d.%d", &major, &minor); {
+	case err != nil:
+		return unknown
+	case major > 1:
+		return math.MaxInt
+	}
+	return minor
 }
 
 func (m *Mirror) missingRights(ctx context.Context) error {
@@ -111,6 +123,8 @@ func (m *Mirror) explain(err error) *obstacle {
 		err = transport.Err
 	}
 	text := strings.Join(strings.Fields(fmt.Sprintf("%.200s", err)), " ")
+	// The second is net/http's word for a server that speaks first, as a gRPC port does.
+	notHTTP := strings.Contains(text, "malformed HTTP") || strings.HasPrefix(text, "readLoopPeekFailLocked: %!w(<nil>)")
 	switch {
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return &obstacle{cause: at + " speaks plain HTTP", fix: "use http:// in " + address + " and unset CONSUL_HTTP_SSL"}
@@ -131,7 +145,7 @@ func (m *Mirror) explain(err error) *obstacle {
 		}
 	case status.Code >= 500 || status.Code == http.StatusTooManyRequests:
 		return &obstacle{cause: at + " is not ready: " + text, fix: "if this lasts, check that the servers have a leader", patience: -1}
-	case unanswered && !strings.Contains(text, "malformed HTTP"), errors.Is(err, context.DeadlineExceeded):
+	case unanswered && !notHTTP, errors.Is(err, context.DeadlineExceeded):
 		return &obstacle{cause: at + " does not answer: " + text, fix: "start Consul, or correct " + address, patience: -1}
 	}
 	return &obstacle{

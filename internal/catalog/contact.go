@@ -13,8 +13,6 @@ const (
 	beatTimeout = time.Second
 	// lostAfter keeps one slow answer from counting as a lost link.
 	lostAfter = 3 * time.Second
-	// distrustStreaming outlasts the 20 minutes for which an agent keeps a view that nobody reads.
-	distrustStreaming = 30 * time.Minute
 )
 
 // Age returns the time since Consul's leader last confirmed the intentions. It is zero for a Store with no Mirror.
@@ -66,12 +64,4 @@ func (m *Mirror) startOver(query string) {
 	m.restored.Store(new(time.Now()))
 	m.reread.send()
 	m.names.refetchAll()
-}
-
-// avoidStreaming keeps a health query from the agent's streamed view, which goes on showing the state from before a
-// restore. The agent does not stream a query that asks for an order.
-func (m *Mirror) avoidStreaming(options *api.QueryOptions) {
-	if restored := m.restored.Load(); restored != nil && time.Since(*restored) < distrustStreaming {
-		options.Near = "_agent"
-	}
 }

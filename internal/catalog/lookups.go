@@ -168,6 +168,8 @@ func (m *Mirror) remoteFetcher(key Key, slots chan struct{}) func(context.Contex
 				sleep(ctx, lookupEvery)
 			}
 		}
+		// That datacenter's version is not known.
+		m.withoutStreaming(options)
 		meta, err := request(ctx, options, func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
 			instances, meta, err = health(key.name, "", false, options)
 			return meta, err

@@ -60,6 +60,8 @@ type Mirror struct {
 	reread broadcast
 	// restored is when that last happened.
 	restored atomic.Pointer[time.Time]
+	// streamsProxies is set when every server is new enough for that.
+	streamsProxies atomic.Bool
 }
 
 // NewMirror returns a Mirror of the Consul that config leads to. It completes config as api.NewClient does, so that

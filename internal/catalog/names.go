@@ -124,6 +124,9 @@ func (s *nameSet) follow(ctx context.Context, n *serviceName, loaded func()) {
 	q := query{mirror: s.mirror, what: "health of " + n.name, wait: s.mirror.options.Wait}
 	var instances []*api.ServiceEntry
 	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+		if !s.mirror.mayStream(instances) {
+			s.mirror.withoutStreaming(options)
+		}
 		instances, meta, err = s.fetch(n.name, options)
 		return meta, err
 	}
@@ -170,7 +173,6 @@ func (s *nameSet) fetch(name string, options *api.QueryOptions) ([]*api.ServiceE
 			return nil, nil, options.Context().Err()
 		}
 	}
-	s.mirror.avoidStreaming(options)
 	instances, meta, err := s.mirror.client.Health().Service(name, "", false, options)
 	if code := statusOf(err).Code; code >= http.StatusMultipleChoices && code <= http.StatusBadRequest {
 		// Consul registers names, such as "a//b", that its own URLs cannot hold. They must not hold up the rest.
