@@ -9,4 +9,4 @@ contents:
   - {src: "${STAGE}/xds", dst: /usr/bin/xds, expand: true}
   - {src: deploy/systemd/xds.service, dst: /usr/lib/systemd/system/xds.service}
   - {src: LICENSE, dst: /usr/share/doc/xds/copyright}
-  - {src: "${STAGE}/../xds.bash", dst: /usr/share/bash-completion/completions/xds, expand: true}
+  - {src: "${STAGE}/deploy/xds.bash", dst: /usr/share/bash-completion/completions/xds, expand: true}
