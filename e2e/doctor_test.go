@@ -17,7 +17,7 @@ func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
 	}
 	m.RegisterService(h.Service{Name: "web", Upstreams: map[string]int{"api": h.FreePort(t)}}, h.FreePort(t))
 	h.Check(t, doctor(reader).is(0, "calls with no intention are denied", "warning connections", "1 are registered, and xds would serve all in full"))
-	h.Check(t, doctor(m.Token).is(1, "the agent allows 100 connections from one address, and xds needs up to 144"))
+	h.Check(t, doctor(m.Token).is(1, "the agent allows 100 connections from one address, and xds needs up to 124"))
 	h.Check(t, doctor(m.Token, "--consul-watches", "30").is(0, "ok connections"))
 	h.Check(t, doctor("nonsense").is(1, "refuses the token"))
 	narrow := m.NewToken(`service "consul" { policy = "read" } node_prefix "" { policy = "read" }`).SecretID

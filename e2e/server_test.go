@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -118,4 +119,25 @@ func TestGatewayKindsThatAreNotServedAreRefusedByName(t *testing.T) {
 	m := startPlain(t)
 	m.Register(`{Kind: mesh-gateway, Name: border, Port: %d}`, h.FreePort(t))
 	m.Bootstrapped("--proxy-id", "border").AwaitOutput(t, "closed", "does not serve proxies of the kind mesh-gateway")
+}
+
+// Consul counts the blocking queries that the last process abandoned, and other programs share the address.
+func TestARestartStaysUnderTheAgentsConnectionLimit(t *testing.T) {
+	m := startPlain(t)
+	for i := range 120 {
+		m.Catalog(`{Node: far, Address: 127.0.0.1, Service: {Kind: connect-proxy, Service: p%d, Port: 1, Proxy: {DestinationServiceName: s%[1]d}}}`, i)
+	}
+	settle := func() {
+		awaitAnswer(t, m, "status", 0, "p119 ")
+		h.Eventually(t, "a sweep", func() error {
+			if m.XDS.Metric("xds_consul_sweep_delay_seconds") == 0 {
+				return errors.New("none has ended")
+			}
+			return nil
+		})
+	}
+	settle()
+	m.XDS.Restart()
+	settle()
+	equal(t, "answers with 429", m.XDS.Metric(`xds_consul_requests_total{code="429"}`), 0)
 }

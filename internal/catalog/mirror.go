@@ -22,7 +22,7 @@ const (
 	DefaultWait = time.Minute
 	// DefaultWatches leaves room, under an agent's limit of 200 connections per address, for our other queries and
 	// for those that a previous process abandoned.
-	DefaultWatches = 80
+	DefaultWatches = 60
 )
 
 // Options tune a Mirror. The zero value is usable.
