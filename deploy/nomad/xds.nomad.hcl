@@ -59,6 +59,11 @@ job "xds" {
         args = ["serve", "--drain-time", "0s"]
       }
 
+      # Keep this a little under the memory below.
+      env {
+        GOMEMLIMIT = "450MiB"
+      }
+
       template {
         destination = "secrets/env"
         env         = true

@@ -37,6 +37,8 @@ type setup struct {
 	http1 bool
 	// secure turns on ACLs, a token for each proxy, and TLS on the xDS port.
 	secure bool
+	// env holds more variables for xds.
+	env []string
 }
 
 // standard is the workload that the parts vary.
@@ -105,6 +107,7 @@ func (r *rig) startServer() *rig {
 			args = append(args, "--listen", "tls://"+client.Address, "--tls-cert", cert, "--tls-key", key)
 		}
 		r.xds = h.NewXDS(r.t, filepath.Join(*bin, "xds"), r.consul, args...)
+		r.xds.Env = r.setup.env
 		if r.xds.Start(); !r.setup.secure {
 			client.Address = r.xds.GRPC
 		}
@@ -153,6 +156,7 @@ func (r *rig) usageSince(before usage) usage {
 // measure counts the CPU of some work, and of all that follows from it.
 func (r *rig) measure(name string, work func()) usage {
 	if *profiles != "" && r.xds != nil {
+		h.Check(r.t, os.MkdirAll(*profiles, 0o750))
 		defer r.profile(name+".heap", "heap")
 		if length := map[string]int{"connect": 2, "changes": 4}[name]; length > 0 {
 			go r.profile(name+".cpu", fmt.Sprint("profile?seconds=", length))

@@ -18,6 +18,10 @@ func manyStreams(out *results) {
 	out.add(work+"added memory", "At most 1.5 GB, and 12× that of a tenth", ten.memory <= min(1500, 12*one.memory), "%.0f MB, %.1f×", ten.memory, ten.memory/one.memory)
 	out.add(work+"first configuration", "At most 12×", ten.firstConfig <= 12*one.firstConfig, "%.1f s, %.1f×", ten.firstConfig/1000, ten.firstConfig/one.firstConfig)
 	out.add(work+"a change at the last proxy", "At most 12×", ten.lastProxy <= 12*one.lastProxy, "%.0f ms, %.1f×", ten.lastProxy, ten.lastProxy/one.lastProxy)
+	large.env = []string{"GOMEMLIMIT=1300MiB"}
+	limited := race("xds, ten times the proxies under a limit", large, false)
+	out.add(work+"added memory with `"+large.env[0]+"`", "At most 1.5 GB", limited.memory <= 1500,
+		"%.0f MB; first configuration in %.1f s, a change in %.0f ms", limited.memory, limited.firstConfig/1000, limited.lastProxy)
 }
 
 func manyServices(out *results) {

@@ -13,9 +13,11 @@ import (
 type XDS struct {
 	*Process
 	GRPC, Admin string
-	t           T
-	binary      string
-	args        []string
+	// Env holds more variables.
+	Env    []string
+	t      T
+	binary string
+	args   []string
 }
 
 // NewXDS picks ports and makes a token with the least rights, but starts nothing.
@@ -38,7 +40,9 @@ func NewXDS(t T, binary string, consul *Consul, args ...string) *XDS {
 // Launch runs the server, also again after a Kill. At cleanup it must have logged no error and no data race.
 func (x *XDS) Launch() {
 	x.t.Helper()
-	p := Host{}.Start(x.t, "xds", Command(x.binary, x.args...))
+	cmd := Command(x.binary, x.args...)
+	cmd.Env = append(cmd.Env, x.Env...)
+	p := Host{}.Start(x.t, "xds", cmd)
 	x.Process = p
 	x.t.Cleanup(func() {
 		for _, bad := range []string{"level=ERROR", "DATA RACE", "panic:", "PRIVATE KEY", "code=invalid_resource"} {
