@@ -44,7 +44,7 @@ type setup struct {
 // standard is the workload that the parts vary.
 func standard(server string) setup {
 	s := setup{server: server, Options: loadtest.Options{
-		Prefix: "bench", Proxies: *proxies, Services: 20, Upstreams: 20, Instances: 5, Changes: 20,
+		Prefix: "bench", Proxies: *proxies, Services: 20, Upstreams: 20, Instances: 5, Changes: 60,
 		Timeout: 3 * time.Minute, Progress: func(string, ...any) {},
 	}}
 	s.Client.Delta = true
