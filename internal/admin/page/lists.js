@@ -9,7 +9,7 @@ function details(proxy) {
   const types = Object.entries(proxy.types ?? {});
   const behind = types.filter(([, sync]) => sync.state !== "in_sync").map(([type, sync]) => `${type}s ${sync.state}${sync.message ? ": " + sync.message : ""}`);
   if (proxy.state === "absent") return "not connected to this server";
-  return proxy.reason ?? (behind.join("; ") || (types.length > 0 ? "in sync" : ""));
+  return [proxy.reason, ...behind].filter(Boolean).join("; ") || (types.length > 0 ? "in sync" : "");
 }
 
 /** @type {(proxy: Proxy) => string[]} */
