@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -70,13 +71,47 @@ func TestATokenMayComeLateAndItsDeletionEndsTheStream(t *testing.T) {
 	envoy.AwaitReady()
 	equal(t, "refused streams", m.XDS.Metric("xds_streams_refused_total"), 0)
 
+	m.Intend("db", "web allow")
+	web := caller(t, m, "web", "db")
+	awaitPing(t, local, web, "db")
+
 	_, err = m.Client.ACL().TokenDelete(token.AccessorID, nil)
 	h.Check(t, err)
 	envoy.AwaitOutput(t, "closed", "ACL not found")
 	m.XDS.AwaitProblem("stale", id, "until its certificate expires")
+	m.Intend("db", "web deny")
+	m.XDS.Restart()
+	m.XDS.AwaitProblem("stale", id, "until its certificate expires")
+	h.Check(t, local.Ping(web, "db"))
+	awaitAnswer(t, m, "explain web db", 2, "goes by the intentions that it last had")
 	envoy.Kill()
 	m.Bootstrapped("--proxy-id", id, "--token", m.ServiceToken("db")).AwaitReady()
 	awaitMetric(t, m.XDS, "xds_problems", 0)
+}
+
+func TestTheMeshOutlivesTheLossOfTheServersRights(t *testing.T) {
+	need(t)
+	t.Parallel()
+	consul := h.StartConsul(t, h.ConsulOptions{ACL: true})
+	good := consul.NewToken(h.ReadPolicy).SecretID
+	file := h.WriteFile(t, "token", good)
+	m := consul.WithXDS(binary, "--consul-token-file", file, "--consul-wait", "1s")
+	m.Intend("db", "web allow")
+	m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	web := caller(t, m, "web", "db")
+	awaitPing(t, local, web, "db")
+	underLoad(t, func() error { return local.Ping(web, "db") }, func() {
+		for token, cause := range map[string]string{
+			m.NewToken(`service_prefix "" { policy = "read" }`).SecretID: `cannot read nodes; set CONSUL_HTTP_TOKEN or --consul-token-file to a token with the policy: node_prefix ""`,
+			"11111111-2222-3333-4444-555555555555":                       "refuses the token",
+		} {
+			h.Check(t, os.WriteFile(file, []byte(token), 0o600))
+			awaitAnswer(t, m, "status", 1, "The server is on its last known state", cause)
+			h.Check(t, ask(t, m, "explain", "web", "db").is(2, "may be out of date", cause))
+			h.Check(t, os.WriteFile(file, []byte(good), 0o600))
+			awaitAnswer(t, m, "status", 0)
+		}
+	})
 }
 
 func TestAnIDOnSeveralNodesNeedsANodeName(t *testing.T) {

@@ -22,6 +22,8 @@ func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
 	h.Check(t, doctor("nonsense").is(1, "refuses the token"))
 	narrow := m.NewToken(`service "consul" { policy = "read" } node_prefix "" { policy = "read" }`).SecretID
 	h.Check(t, doctor(narrow).is(1, `add to its policy: service_prefix "" { policy = "read" }`))
+	m.Catalog(`{Node: secret, Address: 127.0.0.1}`)
+	h.Check(t, doctor(m.NewToken(h.ReadPolicy+` node "secret" { policy = "deny" }`).SecretID).is(1, "ACLs hide some services or nodes"))
 	h.Check(t, doctor(reader, "--consul-addr", h.Local(h.FreePort(t))).is(1, "does not answer"))
 	h.Check(t, doctor(reader, "--consul-addr", "https://"+m.HTTP).is(1, "speaks plain HTTP"))
 	h.Check(t, doctor(reader, "--admin", h.Local(h.FreePort(t))).is(1, "broken server"))

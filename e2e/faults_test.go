@@ -182,6 +182,7 @@ func TestAServerThatHasLostConsulGivesOldStateOnlyToAProxyThatHoldsNothing(t *te
 		awaitStatus(t, h.Request{Address: m.XDS.Admin, Path: "/readyz"}, 503)
 		awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 2)
 		h.Check(t, ask(t, m, "status").is(1, "The server is not ready: no contact", "is waiting: this server is not in sync"))
+		h.Check(t, ask(t, m, "status").is(1, "Consul is not answering"))
 		pushes := m.XDS.Metric("xds_pushes_total")
 		stranger := m.Bootstrapped("--proxy-id", id, "--token", unchecked, "--consul-addr", nobody)
 		awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 3)

@@ -81,6 +81,31 @@ func TestADenyEndsOnlyThatCallersConnections(t *testing.T) {
 	}
 }
 
+// Envoy replaces a cluster that is edited, and the endpoints of the old one hear of no later deny.
+func TestADenyEndsConnectionsFromBeforeAnEditToTheAppsCluster(t *testing.T) {
+	m := startPlain(t)
+	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	m.Register(`{Name: legacy, Port: %d}`, h.TCPApp(t, "legacy").Port)
+	m.Write(`{Kind: terminating-gateway, Name: egress, Services: [{Name: legacy}]}`)
+	egress := terminating(t, m, "egress", h.EnvoyOptions{})
+	for name, edit := range map[string]struct {
+		entry  string
+		callee *h.Envoy
+	}{
+		"db":     {`{Kind: service-defaults, Name: db, LocalConnectTimeoutMs: 1234}`, db.Envoy},
+		"legacy": {`{Kind: service-resolver, Name: legacy, ConnectTimeout: 1234ms}`, egress},
+	} {
+		address := caller(t, m, "to-"+name, name)
+		awaitPing(t, local, address, name)
+		held := hold(t, local, address)
+		h.Check(t, held.Ping(name))
+		m.Write("%s", edit.entry)
+		edit.callee.AwaitAdmin("/config_dump?resource=dynamic_active_clusters", "1.234s", true)
+		m.Intend(name, "* deny")
+		h.Eventually(t, "the connection to "+name+" to end", func() error { return closed(held.Ping(name)) })
+	}
+}
+
 func TestADeregisteredSidecarStillGetsADeny(t *testing.T) {
 	m := startPlain(t)
 	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
@@ -91,6 +116,8 @@ func TestADeregisteredSidecarStillGetsADeny(t *testing.T) {
 	m.Intend("db", "web deny")
 	h.Eventually(t, "the deny", func() error { return closed(pingAs(h.Local(db.Port), "db", web)) })
 	h.Check(t, pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "cron")))
+	m.XDS.Restart()
+	awaitAnswer(t, m, "status", 1, "it keeps its last intentions, and no deny reaches it")
 }
 
 // The filter that closes a denied caller's connections reads metadata that each change replaces, on another thread.

@@ -43,7 +43,7 @@ func TestTheReferenceIsCurrent(t *testing.T) {
 }
 
 func cell(text string) string {
-	return strings.NewReplacer("|", `\|`, "*", `\*`, "\n", " ").Replace(strings.ToUpper(text[:1]) + strings.TrimSpace(text[1:]))
+	return strings.NewReplacer("|", `\|`, "*", `\*`, "\n", " ").Replace(strings.TrimSpace(strings.ToUpper(text[:1]) + text[1:]))
 }
 
 // problemReference takes each code's meaning from its comment.

@@ -90,6 +90,9 @@ func (f *statusFlags) print(ctx context.Context, p *printer, args []string) (dia
 		if status.Unready != "" {
 			p.line(diagnose.Broken, "The server is not ready: %s", status.Unready)
 		}
+		if status.Consul != "" {
+			p.line(diagnose.Broken, "The server is on its last known state: %s", status.Consul)
+		}
 		p.proxies(status.Proxies)
 		p.findings(status.Problems)
 	}

@@ -141,5 +141,7 @@ func (s stages) reviewToken(ctx context.Context, log *slog.Logger) {
 	// If Consul does not answer, the mirror says so.
 	if missing, _ := s.authority.MissingPolicy(ctx); missing != "" {
 		log.Warn("the token for Consul cannot read everything, so some services will seem to have no instances", "missing_policy", missing)
+	} else if s.mirror.Hides(ctx) {
+		log.Warn("ACLs hide some services or nodes from the token for Consul, so their instances will be missing", "fix", "take the denials out of its policy")
 	}
 }

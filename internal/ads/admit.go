@@ -71,6 +71,10 @@ func (st *stream) findProxy(ctx context.Context, a *admission) (err error) {
 	a.proxies = st.server.cache.WatchProxies(st.client.id, (&inbox{wake: a.changed}).poke)
 	advise := time.NewTimer(adviseAfter)
 	defer advise.Stop()
+	reason := "no proxy in the catalog has its node.id as service ID"
+	if s, _ := st.status(); !s.Unconfigured {
+		reason += ", so it keeps its last intentions, and no deny reaches it"
+	}
 	for {
 		if found := a.candidates(st.client); len(found) > 0 {
 			a.proxy, err = choose(ctx, a.session, st.client, found)
@@ -78,7 +82,7 @@ func (st *stream) findProxy(ctx context.Context, a *admission) (err error) {
 			st.identified(a.proxy)
 			return err
 		}
-		st.enter(Waiting, "no proxy in the catalog has its node.id as service ID")
+		st.enter(Waiting, reason)
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)

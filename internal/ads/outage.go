@@ -80,7 +80,7 @@ func (s *Server) Ready() error {
 		return errors.New("shutting down")
 	}
 	if s.consul.Load().stale {
-		return fmt.Errorf("no contact with Consul's leader for %s", s.cache.Age().Round(time.Second))
+		return fmt.Errorf("no contact with Consul's leader for over %s", s.options.StaleAfter)
 	}
 	return nil
 }

@@ -25,18 +25,21 @@ type staleKey struct {
 	own bool
 }
 
+func staleKeyOf(c client) staleKey { return staleKey{c.key().id, c.own != nil} }
+
 type staleProxy struct {
 	report  func([]mesh.Problem)
 	lastTry time.Time
 }
 
-// refused records a refusal. Only a client that was being served can become stale; others only show that it still runs.
-func (s *staleProxies) refused(c client, wasServed bool, cause error) {
+// refused records a refusal. A client becomes stale if it was being served, or says that it holds resources, as after a
+// restart of ours. Anyone can say that, so those are bounded.
+func (s *staleProxies) refused(c client, wasServed, holdsSome bool, cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	key := staleKey{c.id, c.own != nil}
-	if s.byID[key] == nil && wasServed {
-		s.byID[key] = &staleProxy{report: s.cache.Reporter(c.id)}
+	key := staleKeyOf(c)
+	if s.byID[key] == nil && (wasServed || holdsSome && len(s.byID) < maxRefusals) {
+		s.byID[key] = &staleProxy{report: s.cache.Reporter(key.id)}
 		s.byID[key].report([]mesh.Problem{{
 			Code: mesh.Stale, Subject: fmt.Sprintf("proxy %.256q", c.id),
 			Cause: "it keeps its last intentions and endpoints until its certificate expires, because " + cause.Error(),
@@ -51,7 +54,7 @@ func (s *staleProxies) refused(c client, wasServed bool, cause error) {
 func (s *staleProxies) served(c client) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.clear(staleKey{c.id, c.own != nil})
+	s.clear(staleKeyOf(c))
 }
 
 func (s *staleProxies) expire() {

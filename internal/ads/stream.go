@@ -126,7 +126,7 @@ func (st *stream) run(ctx context.Context, first *request) (err error) {
 		err = st.serveAdmitted(ctx, admitted)
 	}
 	if code := codeOf(err); code == codes.PermissionDenied || code == codes.Unauthenticated {
-		st.server.stale.refused(st.client, served, err)
+		st.server.stale.refused(st.client, served, !holdsNothing, err)
 	} else if served && admitted.relayed == "" {
 		st.server.spares.keep(st.client, admitted)
 		return err

@@ -58,13 +58,9 @@ func (m *Mirror) connect(ctx context.Context) (Cluster, error) {
 func (m *Mirror) describeCluster(ctx context.Context) (Cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	// The servers are always in the catalog, so they show the datacenter, the version and whether we can read at all.
-	servers, meta, err := m.client.Health().Service("consul", "", false, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+	servers, meta, err := m.servers(ctx)
 	if err != nil {
 		return Cluster{}, err
-	}
-	if len(servers) == 0 {
-		return Cluster{}, m.missingRights(ctx)
 	}
 	if m.options.RequireACLs && meta.DefaultACLPolicy != "deny" {
 		return Cluster{}, &obstacle{
@@ -75,6 +71,15 @@ func (m *Mirror) describeCluster(ctx context.Context) (Cluster, error) {
 	m.noteVersions(servers)
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
 	return Cluster{Datacenter: servers[0].Node.Datacenter, DefaultAllow: allow, ChainIPs: mayRun(servers, 16)}, err
+}
+
+// servers are always in the catalog, so they show the datacenter, the version and whether we can read at all.
+func (m *Mirror) servers(ctx context.Context) ([]*api.ServiceEntry, *api.QueryMeta, error) {
+	servers, meta, err := m.client.Health().Service("consul", "", false, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+	if err == nil && len(servers) == 0 {
+		err = m.missingRights(ctx)
+	}
+	return servers, meta, err
 }
 
 // mayRun reports whether any server may be of Consul 1.minor or later.

@@ -26,6 +26,14 @@ func (s *Store) Age() time.Duration {
 // Away reports whether Consul is failing to answer right now.
 func (s *Store) Away() bool { return s.failing.Load() > 0 }
 
+// Trouble returns why some of the mirror is not being kept current, or "".
+func (s *Store) Trouble() string {
+	if text := s.trouble.Load(); text != nil {
+		return *text
+	}
+	return ""
+}
+
 // heartbeat notices a link that drops everything, and its return. Requests that were sent into it would otherwise
 // hang until their own timeouts.
 func (m *Mirror) heartbeat(ctx context.Context) {

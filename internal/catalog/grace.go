@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -41,9 +42,16 @@ func (g grace) apply(instances []*api.ServiceEntry, length time.Duration, now ti
 	return next, firstEnd
 }
 
+// passed matches what the agent writes for a check that passes. After a restart, a check that has yet to run may be
+// critical with that output from before.
+var passed = regexp.MustCompile(`^(Aliased check "[^"]*" failing: )?(HTTP [A-Z]+ \S+: 2\d\d |(TCP|UDP) connect \S+: Success|gRPC check \S+: success|HTTP2 ping was successful)`)
+
 // concernsTheApp is false for the check of the agent itself, and for one that a restarted agent has yet to run.
 func concernsTheApp(check *api.HealthCheck) bool {
 	output := strings.TrimSpace(check.Output)
+	if passed.MatchString(output) {
+		output = ""
+	}
 	switch check.Type {
 	case "":
 		return check.CheckID != "serfHealth"

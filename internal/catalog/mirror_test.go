@@ -82,6 +82,9 @@ func TestOnlyAnAgentsOwnFailuresGetGrace(t *testing.T) {
 	for check, want := range map[[3]string]bool{
 		{"serfHealth", "", "Agent not live"}: true, {"c", "http", ""}: true, {"c", "alias", `Aliased check "c" failing: `}: true,
 		{"c", "http", "503"}: false, {"c", "alias", `Aliased check "c" failing: 503`}: false, {"c", "ttl", ""}: false,
+		{"c", "alias", `Aliased check "Service 'db' check" failing: HTTP GET http://a:1/: 200 OK Output: `}:                   true,
+		{"c", "alias", `Aliased check "c" failing: HTTP GET http://a:1/: 503 Service Unavailable Output: HTTP GET b: 200 OK`}: false,
+		{"c", "tcp", "TCP connect a:1: Success"}: true, {"c", "tcp", "dial tcp a:1: connect: connection refused"}: false,
 		{"_node_maintenance", "maintenance", ""}: false, {"external", "", ""}: false,
 	} {
 		graced := func(g grace, at time.Duration) (grace, bool) {

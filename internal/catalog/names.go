@@ -123,11 +123,17 @@ func (s *nameSet) follow(ctx context.Context, n *serviceName, loaded func()) {
 	defer loaded()
 	q := query{mirror: s.mirror, what: "health of " + n.name, wait: s.mirror.options.Wait}
 	var instances []*api.ServiceEntry
-	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+	fetch := func(options *api.QueryOptions) (*api.QueryMeta, error) {
 		if !s.mirror.mayStream(instances) {
 			s.mirror.withoutStreaming(options)
 		}
-		instances, meta, err = s.fetch(n.name, options)
+		found, meta, err := s.fetch(n.name, options)
+		if err == nil && len(found) == 0 && len(instances) > 0 {
+			found, meta, err = s.confirmGone(options.Context(), n.name)
+		}
+		if err == nil {
+			instances = found
+		}
 		return meta, err
 	}
 	var graces grace
@@ -183,6 +189,14 @@ func (s *nameSet) fetch(name string, options *api.QueryOptions) ([]*api.ServiceE
 		return nil, &api.QueryMeta{LastIndex: 1}, nil
 	}
 	return instances, meta, err
+}
+
+// confirmGone fetches a name again, unless our token has lost its rights: that too gives an empty list, with no error.
+func (s *nameSet) confirmGone(ctx context.Context, name string) ([]*api.ServiceEntry, *api.QueryMeta, error) {
+	if _, _, err := s.mirror.servers(ctx); err != nil {
+		return nil, nil, err
+	}
+	return s.fetch(name, new(api.QueryOptions).WithContext(ctx))
 }
 
 func (s *nameSet) startRound(ctx context.Context, n *serviceName) (context.Context, context.CancelFunc, bool) {

@@ -37,3 +37,12 @@ func (m *Mirror) Agent(ctx context.Context) (Agent, error) {
 	}
 	return agent, err
 }
+
+// Hides reports whether ACLs leave any service or node out of what the token is shown.
+func (m *Mirror) Hides(ctx context.Context) bool {
+	options := new(api.QueryOptions).WithContext(ctx)
+	// If Consul does not answer, the mirror says so.
+	_, services, servicesErr := m.client.Catalog().Services(options)
+	_, nodes, nodesErr := m.client.Catalog().Nodes(options)
+	return servicesErr == nil && services.ResultsFilteredByACLs || nodesErr == nil && nodes.ResultsFilteredByACLs
+}

@@ -3,6 +3,8 @@ package catalog
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
@@ -111,7 +113,15 @@ func (o *outage) enter(m *Mirror, what string, err error, global bool) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.failing++; o.failing == 1 {
+	if o.failing++; o.failing > 1 {
+		return
+	}
+	if _, lacksRights := errors.AsType[*obstacle](err); lacksRights || statusOf(err).Code == http.StatusForbidden {
+		refusal := m.explain(err)
+		m.store.trouble.Store(new(refusal.Error()))
+		m.log.Warn("Consul refuses our reads; serving the last known state and retrying", "cause", refusal.cause, "fix", refusal.fix)
+	} else {
+		m.store.trouble.Store(new(fmt.Sprintf("Consul is not answering: %.300s", err)))
 		m.log.Warn("Consul is not answering; serving the last known state and retrying", "query", what, "error", err)
 	}
 }
@@ -122,7 +132,10 @@ func (o *outage) leave(ctx context.Context, m *Mirror, global bool) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.failing--; o.failing == 0 && ctx.Err() == nil {
+	if o.failing--; o.failing == 0 {
+		m.store.trouble.Store(nil)
+	}
+	if o.failing == 0 && ctx.Err() == nil {
 		m.log.Info("Consul is answering again")
 	}
 }

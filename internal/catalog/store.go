@@ -25,6 +25,7 @@ type Store struct {
 	// contact is when the intentions were last confirmed, and failing counts the global queries that fail now.
 	contact atomic.Pointer[time.Time]
 	failing atomic.Int32
+	trouble atomic.Pointer[string]
 
 	mu      sync.Mutex
 	pending map[Key]struct{}

@@ -105,6 +105,8 @@ func (d *Doctor) checkToken(ctx context.Context, r *catalog.Reader) {
 		steps.add("token", Broken, "add to its policy: "+missing, "the token cannot read everything, so some services will seem to have no instances")
 	case r.IntentionsFiltered():
 		steps.add("token", Broken, "take the denials out of its policy", "ACLs hide some intentions from the token, so every caller will be denied")
+	case d.mirror.Hides(ctx):
+		steps.add("token", Broken, "take the denials out of its policy", "ACLs hide some services or nodes from the token, so their instances will be missing")
 	default:
 		steps.add("token", OK, "", "all services, nodes and intentions can be read")
 	}

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -59,8 +60,12 @@ func (in *Inspector) Explain(ctx context.Context, call Call) (e Explanation, err
 	}); failure != nil {
 		return e, fmt.Errorf("waiting for Consul: %w", failure)
 	}
+	trouble := in.Store.Trouble()
 	if unready := in.Server.Ready(); unready != nil {
-		e.Steps = slices.Insert(e.Steps, 0, Step{"server", Unknown, "what follows may be out of date: " + unready.Error(), "xds doctor"})
+		trouble = cmp.Or(trouble, unready.Error())
+	}
+	if trouble != "" {
+		e.Steps = slices.Insert(e.Steps, 0, Step{"server", Unknown, "what follows may be out of date: " + trouble, "xds doctor, with the server's settings"})
 	}
 	e.Result = e.Steps.Result()
 	return e, err

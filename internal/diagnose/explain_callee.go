@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -53,6 +54,10 @@ func (w *walk) checkIntention(l *leg) bool {
 		return w.checkAccess(l, w.mesh.Access(l.service), mesh.PathRules{Normalize: true}, nil)
 	}
 	for _, c := range callees {
+		if (c.State == ads.Waiting || c.State == ads.Refused) && !c.stream.Unconfigured {
+			w.unknown(intentionStep, c.statusCommand(), "%s goes by the intentions that it last had, not by those in Consul", c.Proxy)
+			continue
+		}
 		access, handler, ok := c.door(l.service)
 		if ok && !leftToConsul(c.Proxy, c.config) && !w.checkAccess(l, access, handler.Paths, c.config.Problems) {
 			return false

@@ -18,7 +18,9 @@ const ownKind = "own-envoy"
 // Status is the state of all proxies.
 type Status struct {
 	// Unready is why the server takes no new streams.
-	Unready  string             `json:"unready,omitempty"`
+	Unready string `json:"unready,omitempty"`
+	// Consul is why the server's copy of Consul's state may be out of date.
+	Consul   string             `json:"consul,omitempty"`
 	Proxies  []Proxy            `json:"proxies"`
 	Problems []snapshot.Finding `json:"problems"`
 }
@@ -43,7 +45,7 @@ type Proxy struct {
 
 // Result is Broken if anything needs attention.
 func (s Status) Result() Result {
-	if s.Unready != "" || len(s.Problems) > 0 || slices.ContainsFunc(s.Proxies, func(p Proxy) bool { return p.Wrong }) {
+	if s.Unready+s.Consul != "" || len(s.Problems) > 0 || slices.ContainsFunc(s.Proxies, func(p Proxy) bool { return p.Wrong }) {
 		return Broken
 	}
 	return OK
@@ -51,7 +53,7 @@ func (s Status) Result() Result {
 
 // Status lists the proxies that are wrong first.
 func (in *Inspector) Status() Status {
-	s := Status{Proxies: in.proxies(in.Store.View().Reader()), Problems: in.Cache.Findings()}
+	s := Status{Consul: in.Store.Trouble(), Proxies: in.proxies(in.Store.View().Reader()), Problems: in.Cache.Findings()}
 	if err := in.Server.Ready(); err != nil {
 		s.Unready = err.Error()
 	}

@@ -3,6 +3,7 @@ package identity
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 )
@@ -30,6 +31,8 @@ func (a *Authority) MayOperate(ctx context.Context, secret string) error {
 		a.noteOperator(secret, err == nil && allowed, err == nil && described.accessor == "")
 	case a.operatorWithin(secret, operatorMemory), a.aclsWereOff():
 		return nil
+	default:
+		return fmt.Errorf("the token cannot be checked while Consul is away (%w); use one that this server has seen in the last hour, or read its log", err)
 	}
 	if err == nil && !allowed {
 		return &DeniedError{Accessor: described.accessor, Permission: "operator:read"}

@@ -108,6 +108,8 @@ type Handler struct {
 	Protocol   Protocol
 	// Cluster receives the bytes of a TCP connection.
 	Cluster string
+	// Revoking is the cluster whose endpoints end a denied caller's open connections, where intentions apply.
+	Revoking *Cluster
 	// Routes names the RouteTable for HTTP requests.
 	Routes string
 	// OnDemand lets the proxy fetch a cluster at its first use.

@@ -34,11 +34,12 @@ func (b *builder) inbound(p *registered) {
 	protocol := cmp.Or(p.config.protocol, mesh.TCP)
 	limits := p.config.localLimits
 	limits.Connections = cmp.Or(limits.Connections, p.config.maxInbound)
-	b.proxy.Clusters = append(b.proxy.Clusters, mesh.Cluster{
+	app := mesh.Cluster{
 		Name: mesh.AppCluster, Protocol: protocol, Limits: limits, Keepalive: p.config.keepalive,
 		ConnectTimeout: cmp.Or(p.config.localConnectTimeout, defaultConnectTimeout),
 		Override:       p.config.localCluster,
-	})
+	}
+	b.proxy.Clusters = append(b.proxy.Clusters, app)
 	b.proxy.Inbound = &mesh.Inbound{
 		Access: b.access(b.proxy.Identity, p.extensions, protocol),
 		App:    b.localApp(p),
@@ -47,10 +48,10 @@ func (b *builder) inbound(p *registered) {
 	if protocol.IsHTTP() {
 		setTimeout(&b.proxy.Inbound.Route, b.inboundTimeout(p, b.proxy.Identity))
 	}
-	b.publicListener(p, protocol)
+	b.publicListener(p, protocol, &app)
 }
 
-func (b *builder) publicListener(p *registered, protocol mesh.Protocol) {
+func (b *builder) publicListener(p *registered, protocol mesh.Protocol, app *mesh.Cluster) {
 	const subject = "the public listener"
 	port := cmp.Or(int(p.config.bindPort), p.Service.Port)
 	if !isPort(port) {
@@ -60,7 +61,7 @@ func (b *builder) publicListener(p *registered, protocol mesh.Protocol) {
 	address := ipAddress(p.bindIP(), uint16(port))
 	b.bind(subject, address)
 	handler := p.handler("public_listener", protocol)
-	if protocol.IsHTTP() {
+	if handler.Revoking = app; protocol.IsHTTP() {
 		handler.Routes, handler.Paths = mesh.PublicRoutes, b.pathRules()
 	} else {
 		handler.Cluster, handler.IdleTimeout = mesh.AppCluster, p.config.idleTimeout

@@ -108,7 +108,7 @@ func (b *builder) linkedDoors(p *registered, s linked) (doors []mesh.Door) {
 			handler.Routes, handler.Paths = table, b.pathRules()
 			setTimeout(&route, b.inboundTimeout(p, s.name))
 		} else {
-			handler.Cluster = cluster
+			handler.Cluster, handler.Revoking = cluster, new(b.proxy.Clusters[b.clusters[cluster].cluster])
 		}
 		guard.Routes[table] = route
 		doors = append(doors, mesh.Door{

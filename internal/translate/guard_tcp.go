@@ -15,16 +15,16 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// connectionGuards returns two filters that never change, since any edit to a chain cuts all of its connections.
+// connectionGuards returns two filters that intentions never change, since any edit to a chain cuts all of its connections.
 // The first admits new connections by rules that arrive over ECDS; without them it denies. But a connection keeps the
 // rules that admitted it. So the second closes a caller's connection, at its next byte, once the metadata of the
 // endpoint behind it says so: EDS is the only thing that changes under an open connection.
-func connectionGuards(intentions string) []*listenerv3.Filter {
+func (t translator) connectionGuards(intentions string, revoking *mesh.Cluster) []*listenerv3.Filter {
 	return []*listenerv3.Filter{
 		{Name: intentions, ConfigType: &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: &corev3.ExtensionConfigSource{
 			ConfigSource: ads(), TypeUrls: []string{pack(&networkrbacv3.RBAC{}).GetTypeUrl()},
 		}}},
-		networkFilter("xds:revocation", &networkrbacv3.RBAC{
+		networkFilter(t.revocationName(revoking), &networkrbacv3.RBAC{
 			StatPrefix: "revocation", EnforcementType: networkrbacv3.RBAC_CONTINUOUS,
 			Rules: &rbacv3.RBAC{Action: rbacv3.RBAC_DENY, Policies: map[string]*rbacv3.Policy{"revoked": {
 				Permissions: []*rbacv3.Permission{anyRequest()},
@@ -33,6 +33,18 @@ func connectionGuards(intentions string) []*listenerv3.Filter {
 			}}},
 		}),
 	}
+}
+
+// revocationName changes with the cluster. Envoy replaces a cluster that is edited, and the connections through the old
+// one would be out of every later deny's reach. So they are drained.
+func (t translator) revocationName(revoking *mesh.Cluster) string {
+	var encoded []byte
+	if revoking != nil {
+		// The cluster's own part reports its Problems.
+		t.problems = new([]mesh.Problem)
+		encoded = pack(t.clusters(*revoking)[0]).GetValue()
+	}
+	return fmt.Sprintf("xds:revocation:%x", xxhash.Sum64(encoded))
 }
 
 func connectionRules(name string, access mesh.Access) *corev3.TypedExtensionConfig {

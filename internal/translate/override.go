@@ -125,7 +125,7 @@ func (t translator) guardChains(listener *listenerv3.Listener, p mesh.Public) (t
 		chain.TransportSocket = meshServerTLS(p.TLS, mesh.LeafSecret, p.Listener.Handler.Protocol)
 		manager, last := &hcmv3.HttpConnectionManager{}, len(chain.GetFilters())-1
 		if last < 0 || chain.GetFilters()[last].GetTypedConfig().UnmarshalTo(manager) != nil {
-			chain.Filters = append(connectionGuards(publicIntentions), chain.GetFilters()...)
+			chain.Filters = append(t.connectionGuards(publicIntentions, p.Listener.Handler.Revoking), chain.GetFilters()...)
 			continue
 		}
 		name := mesh.PublicRoutes

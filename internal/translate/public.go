@@ -49,7 +49,7 @@ func (t translator) public(p mesh.Public) []proto.Message {
 // guardedFilters returns a handler behind the filters that enforce intentions.
 func (t translator) guardedFilters(h mesh.Handler, intentions string, dropClientCert bool) []*listenerv3.Filter {
 	if !h.Protocol.IsHTTP() {
-		return append(connectionGuards(intentions), t.handler(h))
+		return append(t.connectionGuards(intentions, h.Revoking), t.handler(h))
 	}
 	manager := t.httpManager(h)
 	manager.HttpFilters = append(requestGuards(), manager.HttpFilters...)

@@ -4,7 +4,7 @@
  *   reason?: string, types?: Record<string, Sync>, wrong: boolean}} Proxy
  */
 /** @typedef {{code: string, subject: string, cause: string, fix: string, for: string[], count: number}} Problem */
-/** @typedef {{unready?: string, proxies: Proxy[], problems: Problem[]}} Status */
+/** @typedef {{unready?: string, consul?: string, proxies: Proxy[], problems: Problem[]}} Status */
 /** @typedef {{name: string, healthy: number, total: number}} Service */
 /** @typedef {{source: string, destination: string, state: string, conditional?: boolean}} Call */
 /** @typedef {{services: Service[], calls: Call[]}} CallMap */

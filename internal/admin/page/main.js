@@ -36,7 +36,8 @@ async function refresh() {
       byID("names").replaceChildren(...map.services.map((s) => new Option(s.name)));
     }
     await refreshExplanation();
-    notice = status.unready ? `The server is not ready: ${status.unready}` : "";
+    notice = [status.unready && `The server is not ready: ${status.unready}.`, status.consul && `The server is on its last known state: ${status.consul}`]
+      .filter(Boolean).join(" ");
     byID("login").hidden = true;
   } catch (error) {
     notice = error instanceof Forbidden ? messageOf(error) : `What you see may be out of date: ${messageOf(error)}`;
