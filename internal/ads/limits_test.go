@@ -138,9 +138,10 @@ func TestLimitsOnStreams(t *testing.T) {
 	on(t, true, "a full address leaves room for another", func(t *testing.T, w *world) {
 		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}
 		conn, err := dialer.DialContext(w.ctx, "tcp", w.address)
-		if err != nil {
+		if err != nil && os.Getenv("CI") != "true" {
 			t.Skipf("this test needs a second loopback address: %v", err)
 		}
+		check(t, err)
 		check(t, conn.Close())
 		w.served()
 		w.open().expectEnd(codes.ResourceExhausted, "--max-streams-per-address")
