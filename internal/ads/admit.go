@@ -72,7 +72,7 @@ func (st *stream) findProxy(ctx context.Context, a *admission) (err error) {
 	advise := time.NewTimer(adviseAfter)
 	defer advise.Stop()
 	reason := "no proxy in the catalog has its node.id as service ID"
-	if s, _ := st.status(); !s.Unconfigured {
+	if !st.unconfigured {
 		reason += ", so it keeps its last intentions, and no deny reaches it"
 	}
 	for {

@@ -41,11 +41,14 @@ type Status struct {
 
 // Likely returns which of the proxies with its ID an unidentified client would be taken for. It proves nothing.
 func (s Status) Likely(proxies []snapshot.Proxy) (snapshot.Proxy, bool) {
+	if s.Node.IsOwn() || s.Proxy.ID != "" {
+		return snapshot.Proxy{}, false
+	}
 	c := client{nodeName: s.nodeName, peer: s.Peer}
 	if proxies = c.onItsNode(proxies); len(proxies) > 1 {
 		proxies = slices.DeleteFunc(proxies, func(p snapshot.Proxy) bool { return !c.isAt(p) })
 	}
-	if len(proxies) != 1 || s.Node.IsOwn() || s.Proxy.ID != "" {
+	if len(proxies) != 1 {
 		return snapshot.Proxy{}, false
 	}
 	return proxies[0], true

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
 )
 
 // way is an upstream of the source, and what becomes of the request there.
@@ -73,7 +74,7 @@ func (w *walk) try(y *way) {
 		listener = w.proxy.Listeners[i]
 	}
 	y.secure = slices.ContainsFunc(listener.Doors, func(d mesh.Door) bool {
-		return d.Secret != "" && (len(d.ServerNames) == 0 || slices.Contains(d.ServerNames, withoutPort(y.Host)))
+		return d.Secret != "" && (len(d.ServerNames) == 0 || slices.Contains(d.ServerNames, resolve.CleanName(y.Host)))
 	})
 	if y.request, y.route = w.request, y.Routes[0]; !y.Protocol.IsHTTP() {
 		return

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
 )
 
 // request is an HTTP request as a proxy sees it. The e2e tests hold these rules to Envoy's answers.
@@ -106,14 +107,10 @@ func (q request) received(h mesh.Handler, secure bool) request {
 	return q
 }
 
-var portSuffix = regexp.MustCompile(`:\d+$`)
-
-func withoutPort(host string) string { return portSuffix.ReplaceAllString(host, "") }
-
 // hostIn prefers an exact name, then the longest *.suffix, then the longest prefix.*, then *.
 func (q request) hostIn(table mesh.RouteTable) (best mesh.VirtualHost, found bool) {
 	name, _ := q.header("host")
-	name = strings.TrimSuffix(strings.ToLower(withoutPort(name)), ".")
+	name = resolve.CleanName(name)
 	var bestFit []int
 	for _, host := range table.Hosts {
 		for _, domain := range host.Domains {

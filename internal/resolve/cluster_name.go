@@ -24,14 +24,14 @@ type clusterName struct {
 
 var portSuffix = regexp.MustCompile(`:\d+$`)
 
-// cleanName undoes what typing and Host headers add to a name.
-func cleanName(text string) string {
+// CleanName undoes what typing and Host headers add to a name.
+func CleanName(text string) string {
 	return strings.TrimSuffix(portSuffix.ReplaceAllString(strings.ToLower(strings.TrimSpace(text)), ""), ".")
 }
 
 // parseClusterName reads [TAG.]NAME.service[.DC].consul, _NAME._TAG.service[.DC].consul and NAME.virtual[.DC].consul.
 func parseClusterName(text string) (n clusterName, ok bool) {
-	rest, ok := strings.CutSuffix(cleanName(text), ".consul")
+	rest, ok := strings.CutSuffix(CleanName(text), ".consul")
 	labels := strings.Split(rest, ".")
 	kind := len(labels) - 1
 	isKind := func(i int) bool { return i > 0 && (labels[i] == "service" || labels[i] == "virtual") }

@@ -30,7 +30,7 @@ func (t *hostTable) add(service api.IngressService, routes []mesh.Route) {
 		hosts = []string{service.Name + ".ingress.*"}
 	}
 	for _, text := range hosts {
-		claim := hostClaim{host: cleanName(text), port: portSuffix.FindString(strings.TrimSpace(text)), service: service.Name, routes: routes}
+		claim := hostClaim{host: CleanName(text), port: portSuffix.FindString(strings.TrimSpace(text)), service: service.Name, routes: routes}
 		subject := named("host", text) + " on " + t.subject
 		taken := slices.IndexFunc(t.claims, func(c hostClaim) bool { return c.host == claim.host && c.port == claim.port })
 		switch {

@@ -103,7 +103,7 @@ func (b *builder) withChainIPs(services []catalog.Service) []catalog.Service {
 // wants reports whether xds_upstreams leaves a service among the implicit upstreams.
 func (p *registered) wants(service string) bool {
 	return !p.config.narrowed || slices.ContainsFunc(p.config.upstreams, func(pattern string) bool {
-		return MatchGlob(strings.TrimSuffix(cleanName(pattern), virtualSuffix), strings.ToLower(service))
+		return MatchGlob(strings.TrimSuffix(CleanName(pattern), virtualSuffix), strings.ToLower(service))
 	})
 }
 

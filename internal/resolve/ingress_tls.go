@@ -112,7 +112,7 @@ func (b *builder) certifyHosts(p *registered, services []ingressService) {
 	for _, s := range services {
 		for _, text := range s.Hosts {
 			// A certificate can have a wildcard only as its first label.
-			if host := cleanName(text); isHostPattern(host) && !strings.HasSuffix(host, wildcard) {
+			if host := CleanName(text); isHostPattern(host) && !strings.HasSuffix(host, wildcard) {
 				certificate.Hosts = append(certificate.Hosts, strings.Trim(host, "[]"))
 			}
 		}

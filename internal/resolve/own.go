@@ -38,7 +38,7 @@ func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
 	own.Explicit = own.Explicit || lookUp(values, "services") != nil ||
 		slices.ContainsFunc(s.keys(), func(key string) bool { return Nearest(key, s.asked) == "services" })
 	for i, pattern := range own.Services {
-		own.Services[i] = cleanName(pattern)
+		own.Services[i] = CleanName(pattern)
 	}
 	slices.Sort(own.Services)
 	own.Services = slices.Compact(own.Services)
