@@ -19,7 +19,8 @@ import (
 var update = flag.Bool("update", false, "rewrite the golden files")
 
 // A golden file starts with the section "input", a world in YAML. Then come "problems" and any parts of the mesh.Proxy,
-// each named by its path and optionally some of its fields: "Public.Listener" or "Clusters: Name Limits".
+// each named by its path and optionally some of its fields: "Public.Listener" or "Clusters: Name Limits". Last come the
+// Envoy resources that the case concerns, by type, name and optionally fields: "envoy cluster api.*: name lb_policy".
 func TestGolden(t *testing.T) {
 	for _, path := range goldenFiles(t) {
 		t.Run(strings.TrimSuffix(filepath.Base(path), ".txtar"), func(t *testing.T) {
@@ -29,15 +30,24 @@ func TestGolden(t *testing.T) {
 				t.Error("the same input gave two results")
 			}
 			got := fmt.Appendf(nil, "%s-- problems --\n%s", g.head, renderProblems(slices.Concat(proxy.Problems, translated(t, proxy))))
+			resources := envoyResources(t, g.world, proxy)
 			for _, section := range g.sections {
-				got = fmt.Appendf(got, "-- %s --\n%s", section, renderSection(t, proxy, section))
+				got = fmt.Appendf(got, "-- %s --\n", section)
+				if selector, ok := strings.CutPrefix(section, "envoy "); ok {
+					got = append(got, renderEnvoy(t, resources, selector)...)
+				} else {
+					got = append(got, renderSection(t, proxy, section)...)
+				}
+			}
+			if !strings.Contains(g.text, "\n-- envoy ") {
+				t.Error("the case shows no Envoy resource")
 			}
 			if *update {
 				if err := os.WriteFile(path, got, 0o600); err != nil {
 					t.Fatal(err)
 				}
 			} else if diff := cmp.Diff(g.text, string(got)); diff != "" {
-				t.Errorf("(-want +got), which go test ./resolve -update accepts:\n%s", diff)
+				t.Errorf("(-want +got), which go test ./internal/resolve -update accepts:\n%s", diff)
 			}
 		})
 	}
