@@ -44,7 +44,7 @@ func TestASidecarSeesOnlyTheEndpointsThatItsTokenMayRead(t *testing.T) {
 	token, upstreams := m.NewToken(rules), map[string]int{"api": h.FreePort(t), "db": h.FreePort(t)}
 	web := m.Sidecar(h.Service{Name: "web", Upstreams: upstreams, EnvoyOptions: h.EnvoyOptions{Token: token.SecretID}})
 	h.Check(t, local.Ping(h.Local(upstreams["api"]), "api"))
-	h.Check(t, closed(local.Ping(h.Local(upstreams["db"]), "db")))
+	h.Check(t, h.Closed(local.Ping(h.Local(upstreams["db"]), "db")))
 	m.XDS.AwaitProblem("unreadable", `\"db\"`)
 
 	setRules := func(rules string) {
@@ -53,7 +53,7 @@ func TestASidecarSeesOnlyTheEndpointsThatItsTokenMayRead(t *testing.T) {
 	}
 	setRules(`service_prefix "web" { policy = "write" } service_prefix "db" { policy = "read" }`)
 	awaitPing(t, local, h.Local(upstreams["db"]), "db")
-	awaitRefusal(t, local, h.Local(upstreams["api"]), "api")
+	awaitClosed(t, local, h.Local(upstreams["api"]), "api")
 
 	setRules(h.ReadPolicy)
 	web.AwaitOutput(t, "closed", `lacks service:write on "web"`)
@@ -139,7 +139,7 @@ func TestTheDefaultIntentionComesFromTheServers(t *testing.T) {
 	m := client.WithXDS(binary)
 	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
 	web := leafOf(t, server, "web")
-	h.Check(t, closed(pingAs(h.Local(db.Port), "db", web)))
+	h.Check(t, h.Closed(pingAs(h.Local(db.Port), "db", web)))
 	m.Intend("*", "* allow")
 	h.Eventually(t, "the allow", func() error { return pingAs(h.Local(db.Port), "db", web) })
 	client.WithXDS(binary).XDS.AwaitOutput(t, "default_allow=false")

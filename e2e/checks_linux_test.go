@@ -54,7 +54,7 @@ func TestExposedChecksPassThroughTheProxy(t *testing.T) {
 	live := fmt.Sprintf("%s:%d", p.ip, checks["service:api:1"].ExposedPort)
 	h.Check(t, h.Get(live, "/live").From("api"))
 	h.Check(t, h.Get(live, "/ready").Is(404))
-	h.Check(t, closed(h.Request{Host: newPod(t, 3).Host, Address: live, Path: "/live"}.Do().Err))
+	h.Check(t, h.Closed(h.Request{Host: newPod(t, 3).Host, Address: live, Path: "/live"}.Do().Err))
 
 	h.Check(t, m.Put("/v1/agent/check/register", `{ID: added, Name: metrics, ServiceID: api, HTTP: "http://127.0.0.1:9090/up", Interval: 1s}`))
 	awaitChecks(t, m.Consul, "api", 4)

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -41,12 +40,28 @@ func (c explainedCall) works() {
 	})
 }
 
-// failsAt waits until real calls fail and the last step names the cause. It returns that step's fix.
+// turnedAway returns nil if a proxy took the request, and answered with an error or closed the connection.
+func turnedAway(reply h.Reply) error {
+	if reply.Status >= 400 {
+		return reply.Err
+	}
+	return h.Closed(reply.Err)
+}
+
+func nobodyListens(reply h.Reply) error { return h.NobodyListens(reply.Err) }
+
+// failsAt waits until a proxy turns real calls away and the last step names the cause. It returns that step's fix.
 func (c explainedCall) failsAt(name, cause string) (fix string) {
 	c.t.Helper()
+	return c.failsWith(turnedAway, name, cause)
+}
+
+// failsWith is failsAt for calls that show another symptom.
+func (c explainedCall) failsWith(symptom func(h.Reply) error, name, cause string) (fix string) {
+	c.t.Helper()
 	h.Eventually(c.t, "the call to fail because "+cause, func() error {
-		if c.Do().Is(200) == nil {
-			return errors.New("it works")
+		if err := symptom(c.Do()); err != nil {
+			return err
 		}
 		e, o := c.explain()
 		if err := o.is(1); err != nil {
@@ -139,7 +154,7 @@ func TestExplainFindsWhatIsWrongWithAProxy(t *testing.T) {
 	m.RegisterService(h.Service{Name: "web", Upstreams: map[string]int{"apii": web.Upstreams["api"]}}, ports[0])
 	c.failsAt("upstream", `"web" has no upstream for "api", but one for "apii", which does not exist`)
 	m.RegisterService(h.Service{Name: "web", Upstreams: map[string]int{"api": ports[0]}}, ports[0])
-	c.failsAt("upstream", "the public listener already listens on")
+	c.failsWith(nobodyListens, "upstream", "the public listener already listens on")
 	m.RegisterService(web, ports[0])
 	c.works()
 
@@ -155,12 +170,12 @@ func TestExplainFindsWhatIsWrongWithAProxy(t *testing.T) {
 	}
 	c, s := from("stranger")
 	m.Proxy(m.RegisterService(s, h.FreePort(t)), h.EnvoyOptions{Token: m.ServiceToken("web")})
-	equal(t, "the fix", c.failsAt("source", `lacks service:write on "stranger"`),
+	equal(t, "the fix", c.failsWith(nobodyListens, "source", `lacks service:write on "stranger"`),
 		"restart its Envoy with a token from: consul acl token create -service-identity stranger")
 
 	c, s = from("forgotten")
 	m.Bootstrapped("--proxy-id", m.RegisterService(s, h.FreePort(t)), "--token", "11111111-2222-3333-4444-555555555555")
-	c.failsAt("source", "has no configuration")
+	c.failsWith(nobodyListens, "source", "has no configuration")
 	listed := awaitAnswer(t, m, "status forgotten-sidecar-proxy", 1, "forgotten-sidecar-proxy connect-proxy forgotten node-1")
 	equal(t, "it is also listed as absent", strings.Contains(listed.stdout, "absent"), false)
 
@@ -171,11 +186,11 @@ func TestExplainFindsWhatIsWrongWithAProxy(t *testing.T) {
 
 	c, s = from("crowded")
 	squatter := local.Listen(t, c.Address)
-	h.ServeTCP("squatter", squatter)
+	h.ServeHTTP(t, "squatter", squatter)
 	id := m.RegisterService(s, h.FreePort(t))
 	crowded := m.Proxy(id, h.EnvoyOptions{Token: m.ServiceToken("crowded")})
 	crowded.MayReject = true
-	c.failsAt("upstream", "Address already in use")
+	c.failsWith(func(reply h.Reply) error { return reply.From("squatter") }, "upstream", "Address already in use")
 	awaitAnswer(t, m, "status "+id, 1, "serving synced synced synced rejected", "has rejected listeners", "cannot bind")
 	h.Check(t, squatter.Close())
 	c.works()
@@ -186,12 +201,12 @@ func TestExplainFindsWhatIsWrongWithAProxy(t *testing.T) {
 	h.Check(t, m.Client.Agent().CheckRegister(&api.AgentCheckRegistration{
 		Name: "listening", ServiceID: id, AgentServiceCheck: api.AgentServiceCheck{TCP: c.Address, Interval: "1s"},
 	}))
-	c.failsAt("source", `is not connected here, and its check "listening" fails`)
+	c.failsWith(nobodyListens, "source", `is not connected here, and its check "listening" fails`)
 
 	c, _ = from("ghost")
 	m.Bootstrapped("--proxy-id", "ghost", "--token", m.ServiceToken("ghost"))
 	awaitAnswer(t, m, "status", 1, "ghost is waiting: no proxy in the catalog")
-	c.failsAt("source", "no proxy in the catalog has its node.id")
+	c.failsWith(nobodyListens, "source", "no proxy in the catalog has its node.id")
 }
 
 func TestExplainStartsAtGatewaysAndOwnEnvoys(t *testing.T) {

@@ -258,7 +258,7 @@ func TestADenyLandsWhileAPortIsBusyAndThePortIsTriedAgain(t *testing.T) {
 	web := leafOf(t, m.Consul, "web")
 	h.Check(t, pingAs(h.Local(db.Port), "db", web))
 	m.Intend("db", "web deny")
-	h.Eventually(t, "the deny", func() error { return closed(pingAs(h.Local(db.Port), "db", web)) })
+	h.Eventually(t, "the deny", func() error { return h.Closed(pingAs(h.Local(db.Port), "db", web)) })
 	h.Check(t, squatter.Close())
 	awaitPing(t, local, address, "cache")
 }
@@ -289,7 +289,7 @@ func TestHealthGraceKeepsTheLastInstancesOfAnAgentThatIsAway(t *testing.T) {
 	underLoad(t, func() error { return patient.Do().From("api") }, func() {
 		far.Signal(syscall.SIGSTOP)
 		awaitHealth(api.HealthCritical)
-		h.Eventually(t, "the short grace to end", func() error { return closed(impatient.Do().Err) })
+		h.Eventually(t, "the short grace to end", func() error { return h.Closed(impatient.Do().Err) })
 		far.Kill()
 		far.Start()
 		awaitHealth(api.HealthPassing)
@@ -297,5 +297,5 @@ func TestHealthGraceKeepsTheLastInstancesOfAnAgentThatIsAway(t *testing.T) {
 	})
 	// A check that the agent has run, and maintenance, get no grace.
 	h.Check(t, far.Client.Agent().EnableServiceMaintenance("api-sidecar-proxy", "test"))
-	h.Eventually(t, "maintenance to count", func() error { return closed(patient.Do().Err) })
+	h.Eventually(t, "maintenance to count", func() error { return h.Closed(patient.Do().Err) })
 }

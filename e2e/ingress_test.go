@@ -132,7 +132,7 @@ func TestIngressBindsAsNomadAsksAndTellsTheClientsAddress(t *testing.T) {
 	equal(t, "X-Forwarded-For before the peer", forwarded[:strings.LastIndex(forwarded, ",")+1], "198.51.100.1, 192.0.2.7,")
 	equal(t, "the trusted client", seen.Get("X-Envoy-External-Address"), "192.0.2.7")
 
-	h.Check(t, closed(h.Get(h.Local(host), "/").Err))
+	h.Check(t, h.NobodyListens(h.Get(h.Local(host), "/").Err))
 	conn := hold(t, local, fmt.Sprintf("127.0.0.3:%d", host))
 	_, err := fmt.Fprint(conn, "PROXY TCP4 192.0.2.9 192.0.2.1 4000 80\r\n")
 	h.Check(t, err)

@@ -54,7 +54,7 @@ func TestIngressCertificatesFromConsulCarryItsHosts(t *testing.T) {
 	if _, unverified := errors.AsType[*tls.CertificateVerificationError](getTLS(https, "new.example.com", roots).Err); !unverified {
 		t.Error("the certificate holds a host that was not configured")
 	}
-	h.Check(t, closed(h.Get(https, "/").Err))
+	h.Check(t, h.Closed(h.Get(https, "/").Err))
 
 	held, err := dialTLS(local, https, &tls.Config{ServerName: "api.example.com", RootCAs: roots})
 	h.Check(t, err)
@@ -79,7 +79,7 @@ func TestIngressCertificatesFromConsulCarryItsHosts(t *testing.T) {
 		}
 		return err
 	}
-	h.Eventually(t, "the versions and ciphers", func() error { return closed(handshake(aes128)) })
+	h.Eventually(t, "the versions and ciphers", func() error { return h.Closed(handshake(aes128)) })
 	h.Check(t, errors.Join(handshake(aes256), heldTCP.Ping("db")))
 
 	write(`Name = "edge"`, "Name = \"edge\"\nTLS = { Enabled = true }")

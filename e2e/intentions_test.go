@@ -27,7 +27,7 @@ func TestIntentionsFollowPrecedenceAndTheDefaultPolicy(t *testing.T) {
 					awaitPing(t, local, h.Local(upstreams["db"]), "db")
 				} else {
 					awaitStatus(t, call, 403)
-					awaitRefusal(t, local, h.Local(upstreams["db"]), "db")
+					awaitClosed(t, local, h.Local(upstreams["db"]), "db")
 				}
 			}
 			// Each step is stronger than the one before and says the opposite, so each must turn the verdict.
@@ -73,7 +73,7 @@ func TestADenyEndsOnlyThatCallersConnections(t *testing.T) {
 			}
 			underLoad(t, func() error { return held["cron"].Ping("db") }, func() {
 				m.Intend("db", "web deny", "cron allow")
-				h.Eventually(t, "the denied connection to end", func() error { return closed(held["web"].Ping("db")) })
+				h.Eventually(t, "the denied connection to end", func() error { return h.Closed(held["web"].Ping("db")) })
 			})
 			h.Check(t, held["cron"].Ping("db"))
 			equal(t, "listener changes", db.Stat(`listener_(modified|in_place_updated)$`), 0)
@@ -102,7 +102,7 @@ func TestADenyEndsConnectionsFromBeforeAnEditToTheAppsCluster(t *testing.T) {
 		m.Write("%s", edit.entry)
 		edit.callee.AwaitAdmin("/config_dump?resource=dynamic_active_clusters", "1.234s", true)
 		m.Intend(name, "* deny")
-		h.Eventually(t, "the connection to "+name+" to end", func() error { return closed(held.Ping(name)) })
+		h.Eventually(t, "the connection to "+name+" to end", func() error { return h.Closed(held.Ping(name)) })
 	}
 }
 
@@ -114,7 +114,7 @@ func TestADeregisteredSidecarStillGetsADeny(t *testing.T) {
 	m.XDS.AwaitProblem("deregistered", db.ID)
 	h.Check(t, pingAs(h.Local(db.Port), "db", web))
 	m.Intend("db", "web deny")
-	h.Eventually(t, "the deny", func() error { return closed(pingAs(h.Local(db.Port), "db", web)) })
+	h.Eventually(t, "the deny", func() error { return h.Closed(pingAs(h.Local(db.Port), "db", web)) })
 	h.Check(t, pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "cron")))
 	m.XDS.Restart()
 	awaitAnswer(t, m, "status", 1, "it keeps its last intentions, and no deny reaches it")

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -119,20 +118,10 @@ func awaitPing(t *testing.T, host h.Host, address, app string) {
 	h.Eventually(t, app+" to answer at "+address, func() error { return host.Ping(address, app) })
 }
 
-// closed turns the outcome of a call into an error unless the proxy ended the connection. A hang does not count.
-func closed(err error) error {
-	if err == nil {
-		return errors.New("the call went through")
-	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return fmt.Errorf("the call hung: %w", err)
-	}
-	return nil
-}
-
-func awaitRefusal(t *testing.T, host h.Host, address, app string) {
+// awaitClosed waits until a proxy accepts the connections to an address and ends them.
+func awaitClosed(t *testing.T, host h.Host, address, app string) {
 	t.Helper()
-	h.Eventually(t, "calls to "+app+" to be refused", func() error { return closed(host.Ping(address, app)) })
+	h.Eventually(t, "calls to "+app+" to be closed", func() error { return h.Closed(host.Ping(address, app)) })
 }
 
 func hold(t *testing.T, host h.Host, address string) *h.Conn {

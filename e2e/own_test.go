@@ -224,7 +224,7 @@ func TestOwnEnvoyBesideAnotherControlPlane(t *testing.T) {
 		impostor := h.ServeHTTP(t, "impostor", tls.NewListener(local.Listen(t, h.Local(h.FreePort(t))), config))
 		m.Register(`{Name: api, ID: impostor, Port: %d, Connect: {Native: true}}`, impostor.Port)
 		m.Deregister(api.ID)
-		h.Eventually(t, "the impostor to be refused", func() error { return closed(h.Get(address, "/").Err) })
+		h.Eventually(t, "the impostor to be refused", func() error { return h.Closed(h.Get(address, "/").Err) })
 		envoy.AwaitStat(`ssl\.fail_verify_san$`, 1)
 		equal(t, "requests at the impostor", impostor.Requests.Load(), 0)
 	})

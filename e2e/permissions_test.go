@@ -142,7 +142,7 @@ func TestPermissionsOnATCPProxyDeny(t *testing.T) {
 	m.Write(`{Kind: service-defaults, Name: db, Protocol: http}`)
 	m.Write(`{Kind: service-intentions, Name: db, Sources: [{Name: web, Permissions: [{Action: allow, HTTP: {PathPrefix: /}}]}]}`)
 	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db"), Proxy: "Config: {protocol: tcp}"})
-	h.Check(t, closed(pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "web"))))
+	h.Check(t, h.Closed(pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "web"))))
 	h.Check(t, pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "cron")))
 	m.XDS.AwaitProblem("unenforceable", "protocol is tcp")
 }

@@ -70,7 +70,7 @@ func TestEnvoyEnforcesRandomIntentions(t *testing.T) {
 				}
 				for _, caller := range callers {
 					err := pingAs(dbAddress, "db", leaves[caller])
-					expect(caller, "db", rbacCall{}, err, closed(err))
+					expect(caller, "db", rbacCall{}, err, h.Closed(err))
 					for range rbacCallsPerCaller {
 						call := dice.call()
 						reply := conns[caller].Do(call.request())

@@ -64,8 +64,10 @@ func TestCentralLimitsApplyAndRevert(t *testing.T) {
 				conn, err := local.Connect(web)
 				h.Check(t, err)
 				defer conn.Close()
-				if conn.Ping("db") == nil {
+				if outcome := conn.Ping("db"); outcome == nil {
 					got++
+				} else if err := h.Closed(outcome); err != nil {
+					return err
 				}
 			}
 			if got != want {
@@ -192,7 +194,7 @@ func TestOverridesKeepMTLSAndIntentions(t *testing.T) {
 		Config: {envoy_listener_json: %s, envoy_cluster_json: %s}}]`, p, listener(p, "mine", "caller"), cluster("mine", public))})
 	call := h.Request{Address: address}
 	equal(t, "the hops", fmt.Sprint(awaitApp(t, call, "other").Seen.Header["X-Hop"]), "[caller callee]")
-	h.Check(t, closed(h.Get(h.Local(public), "/").Err))
+	h.Check(t, h.Closed(h.Get(h.Local(public), "/").Err))
 	m.Intend("api", "web deny")
 	awaitStatus(t, call, 403)
 	equal(t, "listener changes", sidecar.Stat(`listener_(modified|in_place_updated)$`), 0)
@@ -227,10 +229,10 @@ func TestTheMeshEntryAndAccessLogs(t *testing.T) {
 	const aes128, aes256 = tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384
 	h.Check(t, handshake(tls.VersionTLS12, aes128))
 	f.Write(`{Kind: mesh, TLS: {Incoming: {TLSMinVersion: TLSv1_2, CipherSuites: [%s]}}}`, tls.CipherSuiteName(aes256))
-	h.Eventually(t, "the cipher suites", func() error { return closed(handshake(tls.VersionTLS12, aes128)) })
+	h.Eventually(t, "the cipher suites", func() error { return h.Closed(handshake(tls.VersionTLS12, aes128)) })
 	h.Check(t, handshake(tls.VersionTLS12, aes256))
 	f.Write(`{Kind: mesh, HTTP: {SanitizeXForwardedClientCert: true}, TLS: {Incoming: {TLSMinVersion: TLSv1_3}, Outgoing: {TLSMinVersion: TLSv1_3}}}`)
-	h.Eventually(t, "TLS 1.3", func() error { return closed(handshake(tls.VersionTLS12)) })
+	h.Eventually(t, "TLS 1.3", func() error { return h.Closed(handshake(tls.VersionTLS12)) })
 	equal(t, "the client certificate header", awaitApp(t, web, "api").Seen.Header.Get("X-Forwarded-Client-Cert"), "")
 
 	f.writeNewer("", `{Kind: proxy-defaults, Name: global, AccessLogs: {Enabled: true}}`)

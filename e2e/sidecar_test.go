@@ -99,8 +99,8 @@ func TestSidecarsCarryEachProtocol(t *testing.T) {
 	equal(t, "requests under Consul's cluster name", web.Stat(`^cluster\.api\.default\.dc1\.internal\.[^.]+\.consul\.upstream_rq_200$`), 1)
 
 	h.Check(t, pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "native")))
-	h.Check(t, closed(pingAs(h.Local(db.Port), "db")))
-	h.Check(t, closed(local.Ping(h.Local(db.Port), "db")))
+	h.Check(t, h.Closed(pingAs(h.Local(db.Port), "db")))
+	h.Check(t, h.Closed(local.Ping(h.Local(db.Port), "db")))
 	equal(t, "Problems", m.XDS.Metric("xds_problems"), 0)
 }
 
@@ -151,7 +151,7 @@ func TestUpstreamsReachNativeInstancesAndCheckTheirIdentity(t *testing.T) {
 		if web.Stat(`ssl\.fail_verify_san$`) == 0 {
 			return errors.New("no SAN was refused")
 		}
-		return closed(local.Ping(address, "db"))
+		return h.Closed(local.Ping(address, "db"))
 	})
 }
 

@@ -103,7 +103,7 @@ func TestMetricsAndAlertsPassPromtool(t *testing.T) {
 	web := caller(t, m, "web", "api")
 	equal(t, "changes timed before any was made", m.XDS.Metric("xds_change_to_ack_seconds_count"), 0)
 	m.Intend("api", "web deny")
-	awaitRefusal(t, local, web, "api")
+	awaitClosed(t, local, web, "api")
 	h.Eventually(t, "the change to be timed", func() error {
 		if n := m.XDS.Metric(`xds_change_to_ack_seconds_bucket{le="15"}`); n == 0 {
 			return fmt.Errorf("%v are", n)

@@ -34,7 +34,7 @@ func TestTransparentProxiesReachLinkedServicesAndDestinations(t *testing.T) {
 		h.Check(t, err)
 		awaitPing(t, p.Host, instances[0].ServiceTaggedAddresses["consul-virtual:db"].Address+":9999", "db")
 		awaitPing(t, p.Host, "10.77.0.100:5432", "by-ip")
-		h.Check(t, closed(p.Ping("10.77.0.100:5433", "by-ip")))
+		h.Check(t, h.Closed(p.Ping("10.77.0.100:5433", "by-ip")))
 		awaitApp(t, h.Request{Host: p.Host, Address: nowhere + ":80", Authority: "localhost"}, "site")
 		secure := func(name string) error {
 			conn, err := dialTLS(p.Host, nowhere+":443", &tls.Config{ServerName: name, InsecureSkipVerify: true})
@@ -44,8 +44,8 @@ func TestTransparentProxiesReachLinkedServicesAndDestinations(t *testing.T) {
 			return errors.Join(conn.Ping("secure"), conn.Close())
 		}
 		h.Eventually(t, "the TLS destination", func() error { return secure("localhost") })
-		h.Check(t, closed(secure("other.test")))
+		h.Check(t, h.Closed(secure("other.test")))
 		m.Intend("by-ip", "web deny")
-		awaitRefusal(t, p.Host, "10.77.0.100:5432", "by-ip")
+		awaitClosed(t, p.Host, "10.77.0.100:5432", "by-ip")
 	})
 }

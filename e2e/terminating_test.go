@@ -91,7 +91,7 @@ func TestATerminatingGatewayServesOnlyWhatItsTokenMayWrite(t *testing.T) {
 	m.Sidecar(h.Service{Name: "web", Upstreams: upstreams})
 	cron := hold(t, local, caller(t, m, "cron", "db"))
 	m.XDS.AwaitProblem("no_certificate", "vault", `service \"vault\" { policy = \"write\" }`)
-	h.Check(t, closed(local.Ping(h.Local(upstreams["vault"]), "vault")))
+	h.Check(t, h.Closed(local.Ping(h.Local(upstreams["vault"]), "vault")))
 	equal(t, "Envoy has heard of vault", strings.Contains(egress.Get("/config_dump").Body, "vault"), false)
 
 	setRules := func(rules string) {
@@ -104,12 +104,12 @@ func TestATerminatingGatewayServesOnlyWhatItsTokenMayWrite(t *testing.T) {
 		register("cache")
 		awaitPing(t, local, h.Local(upstreams["cache"]), "cache")
 		m.Intend("db", "web deny")
-		h.Eventually(t, "the denied connection to end", func() error { return closed(web.Ping("db")) })
-		awaitRefusal(t, local, h.Local(upstreams["db"]), "db")
+		h.Eventually(t, "the denied connection to end", func() error { return h.Closed(web.Ping("db")) })
+		awaitClosed(t, local, h.Local(upstreams["db"]), "db")
 		setRules(rules)
 		awaitPing(t, local, h.Local(upstreams["vault"]), "vault")
 		setRules(rules + ` service "cache" { policy = "read" }`)
-		awaitRefusal(t, local, h.Local(upstreams["cache"]), "cache")
+		awaitClosed(t, local, h.Local(upstreams["cache"]), "cache")
 	})
 }
 

@@ -89,6 +89,6 @@ func TestTheServersOwnTokenAndTheAdminPort(t *testing.T) {
 	blind := m.WithXDS(binary, "--consul-token-file", h.WriteFile(t, "token", m.NewToken(h.ReadPolicy+` service "hidden" { policy = "deny" }`).SecretID))
 	db := blind.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
 	blind.XDS.AwaitProblem("unenforceable", "ACLs hide")
-	h.Check(t, closed(pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "web"))))
+	h.Check(t, h.Closed(pingAs(h.Local(db.Port), "db", leafOf(t, m.Consul, "web"))))
 	equal(t, "a leaf's expiry is exported", blind.XDS.Metric("xds_leaf_soonest_expiry_timestamp_seconds") > float64(time.Now().Unix()), true)
 }

@@ -56,8 +56,8 @@ func TestVirtualIPsFollowServicesAndIntentions(t *testing.T) {
 	reply := forged.Do()
 	h.Check(t, reply.From("api"))
 	equal(t, "the routing header at the app", reply.Seen.Header.Get("X-Xds-Dialled"), "")
-	h.Check(t, closed(p.Ping("240.0.9.9:80", "")))
-	h.Check(t, closed(p.Ping("127.0.0.1:15006", "")))
+	h.Check(t, h.Closed(p.Ping("240.0.9.9:80", "")))
+	h.Check(t, h.Closed(p.Ping("127.0.0.1:15006", "")))
 	outside := fmt.Sprintf("%s:%d", nodeIP, h.ServeTCP("outside", local.Listen(t, nodeIP+":0")).Port)
 	h.Check(t, p.Ping(outside, "outside"))
 
@@ -68,11 +68,11 @@ func TestVirtualIPsFollowServicesAndIntentions(t *testing.T) {
 
 		m.Sidecar(direct(onNode("cache", h.TCPApp(t, "cache"))))
 		cache := virtualIP(t, m, "cache")
-		h.Check(t, closed(p.Ping(cache, "cache")))
+		h.Check(t, h.Closed(p.Ping(cache, "cache")))
 		m.Intend("cache", "web allow")
 		awaitPing(t, p.Host, cache, "cache")
 		m.Intend("rpc", "web deny")
-		h.Eventually(t, "the denied address to be refused", func() error { return closed(call("rpc", "/").Do().Err) })
+		h.Eventually(t, "the denied address to be refused", func() error { return h.Closed(call("rpc", "/").Do().Err) })
 
 		// Consul hands the address of a service that has left to the next new one. The old Envoy is still running.
 		m.Deregister("cache-sidecar-proxy", "cache")
@@ -82,7 +82,7 @@ func TestVirtualIPsFollowServicesAndIntentions(t *testing.T) {
 		awaitPing(t, p.Host, cache, "queue")
 
 		m.Write(`{Kind: mesh, TransparentProxy: {MeshDestinationsOnly: true}}`)
-		awaitRefusal(t, p.Host, outside, "outside")
+		awaitClosed(t, p.Host, outside, "outside")
 	})
 	equal(t, "connections passed through", web.Stat(`original-destination\.upstream_cx_connect_fail`), 0)
 }
@@ -112,7 +112,7 @@ func TestVirtualIPsSurviveFailoverAndCannotBeClaimed(t *testing.T) {
 	claim("rival", "virtual: {Address: 10.77.0.200, Port: 80}")
 	m.XDS.AwaitProblem("conflict", "rival", "leads to neither")
 	h.Eventually(t, "the contested address to be refused", func() error {
-		return errors.Join(closed(p.Ping("10.77.0.200:80", "tagged")), closed(p.Ping("10.77.0.200:80", "rival")))
+		return errors.Join(h.Closed(p.Ping("10.77.0.200:80", "tagged")), h.Closed(p.Ping("10.77.0.200:80", "rival")))
 	})
 
 	m.Write(`{Kind: service-resolver, Name: moved, Redirect: {Service: db}}`)
@@ -140,7 +140,7 @@ func TestInstancesCanBeDialledDirectly(t *testing.T) {
 		h.Check(t, p.Ping(pods[1].ip+":5432", "db-b"))
 	}
 	equal(t, "handshakes", web.Stat(`passthrough~db.*ssl\.handshake$`), 6)
-	h.Check(t, closed(local.Ping(pods[0].ip+":5432", "db-a")))
+	h.Check(t, h.Closed(local.Ping(pods[0].ip+":5432", "db-a")))
 }
 
 // crowd registers mesh services, every other one HTTP, that have a virtual IP but no running proxy.
@@ -189,7 +189,7 @@ func TestClustersLoadOnDemandInALargeMesh(t *testing.T) {
 	m.XDS.Start()
 	m.RegisterService(h.Service{Name: "web", Proxy: `Mode: transparent, Config: {xds_upstreams: "DB, crowd-1*"}`, EnvoyOptions: h.EnvoyOptions{IP: p.ip}}, web.Port)
 	web.AwaitAdmin("/clusters", "crowd-19.default", true)
-	awaitRefusal(t, p.Host, virtualIP(t, m, "cache"), "cache")
+	awaitClosed(t, p.Host, virtualIP(t, m, "cache"), "cache")
 	h.Check(t, held.Ping("db"))
 }
 
@@ -270,13 +270,13 @@ func TestPermissiveModeAdmitsPlainCallersOnTheAppsPort(t *testing.T) {
 	p := newPod(t, 2)
 	db := p.sidecar(t, f.Mesh, h.Service{Name: "db", App: h.ServeTCP("db", p.Listen(t, "127.0.0.1:5432")), Proxy: "Mode: transparent"})
 	plain, public := p.ip+":5432", fmt.Sprintf("%s:%d", p.ip, db.Port)
-	h.Check(t, closed(local.Ping(plain, "db")))
+	h.Check(t, h.Closed(local.Ping(plain, "db")))
 	f.writeNewer("", `{Kind: service-defaults, Name: db, MutualTLSMode: permissive}`)
 	awaitPing(t, local, plain, "db")
 	h.Check(t, pingAs(public, "db", leafOf(t, f.Consul, "web")))
-	h.Check(t, closed(pingAs(public, "db", leafOf(t, f.Consul, "cron"))))
+	h.Check(t, h.Closed(pingAs(public, "db", leafOf(t, f.Consul, "cron"))))
 	f.Delete("service-defaults", "db")
-	awaitRefusal(t, local, plain, "db")
+	awaitClosed(t, local, plain, "db")
 }
 
 func TestAServiceThatIsOnlyARedirectHasAVirtualIPOnANewerConsul(t *testing.T) {
@@ -292,5 +292,5 @@ func TestAServiceThatIsOnlyARedirectHasAVirtualIPOnANewerConsul(t *testing.T) {
 	p, _ := transparentWeb(t, f.Mesh, h.Service{Proxy: "Mode: transparent"})
 	h.Check(t, p.Ping("240.0.7.7:80", "db"))
 	f.Delete("service-resolver", "alias")
-	awaitRefusal(t, p.Host, "240.0.7.7:80", "db")
+	awaitClosed(t, p.Host, "240.0.7.7:80", "db")
 }

@@ -87,12 +87,15 @@ func (h Host) Connect(address string) (*Conn, error) {
 // NewConn wraps a connection, such as one with TLS.
 func NewConn(conn net.Conn) *Conn { return &Conn{conn, bufio.NewReader(conn)} }
 
-func (c *Conn) send(text string) error {
+// call sends some text, and waits for the answer to begin.
+func (c *Conn) call(text string) error {
 	if err := c.SetDeadline(time.Now().Add(callTimeout)); err != nil {
 		return err
 	}
-	_, err := io.WriteString(c, text)
-	return err
+	if _, err := io.WriteString(c, text); err != nil {
+		return err
+	}
+	return c.awaitAnswer()
 }
 
 // Do makes a request on the connection.
@@ -103,30 +106,30 @@ func (c *Conn) Do(r Request) Reply {
 	if r.Body != "" {
 		lines = append(lines, fmt.Sprintf("Content-Length: %d", len(r.Body)))
 	}
-	if err := c.send(strings.Join(lines, "\r\n") + "\r\n\r\n" + r.Body); err != nil {
+	if err := c.call(strings.Join(lines, "\r\n") + "\r\n\r\n" + r.Body); err != nil {
 		return Reply{Err: err}
 	}
 	response, err := http.ReadResponse(c.reader, nil)
 	if err != nil {
-		return Reply{Err: err}
+		return Reply{Err: badAnswer(err)}
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	reply := Reply{Err: err, Status: response.StatusCode, Header: response.Header, Body: string(body)}
+	reply := Reply{Err: badAnswer(err), Status: response.StatusCode, Header: response.Header, Body: string(body)}
 	_ = json.Unmarshal(body, &reply.Seen) // not every answer is an App's
 	return reply
 }
 
 // Ping sends a line and returns an error unless the named TCP app answers.
 func (c *Conn) Ping(app string) error {
-	if err := c.send("ping\n"); err != nil {
+	if err := c.call("ping\n"); err != nil {
 		return err
 	}
 	line, err := c.reader.ReadString('\n')
 	if err == nil && line != app+"\n" {
 		return fmt.Errorf("%q answered, want %q", line, app)
 	}
-	return err
+	return badAnswer(err)
 }
 
 // Ping does so on a new connection.
