@@ -17,17 +17,26 @@ linters:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
             - pkg: github.com/envoyproxy
-        catalog:
+        state:
           list-mode: lax
-          files: ["${base-path}/internal/catalog/**", "!$test"]
+          files: ["${base-path}/internal/state/**", "!$test"]
           allow:
             - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/envoyproxy
+        catalog:
+          list-mode: lax
+          files: ["${base-path}/catalog/**", "!$test"]
+          allow:
+            - github.com/xds/xds/internal/mesh
+            - github.com/xds/xds/internal/state
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/envoyproxy
         expose:
           list-mode: lax
-          files: ["${base-path}/internal/expose/**", "!$test"]
+          files: ["${base-path}/expose/**", "!$test"]
           allow:
             - github.com/xds/xds/internal/mesh
           deny:
@@ -38,28 +47,48 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/resolve/**", "!$test"]
           allow:
-            - github.com/xds/xds/internal/catalog
-            - github.com/xds/xds/internal/expose
+            - github.com/xds/xds/expose
             - github.com/xds/xds/internal/mesh
+            - github.com/xds/xds/internal/state
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/envoyproxy
-        translate:
+        resource:
           list-mode: lax
-          files: ["${base-path}/internal/translate/**", "!$test"]
-          allow:
-            - github.com/xds/xds/internal/mesh
+          files: ["${base-path}/internal/resource/**", "!$test"]
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
+        translate:
+          list-mode: lax
+          files: ["${base-path}/translate/**", "!$test"]
+          allow:
+            - github.com/xds/xds/internal/mesh
+            - github.com/xds/xds/internal/resource
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/hashicorp/consul
+        nodes:
+          list-mode: lax
+          files: ["${base-path}/internal/nodes/**", "!$test"]
+          allow:
+            - github.com/xds/xds/internal/mesh
+            - github.com/xds/xds/internal/resolve
+            - github.com/xds/xds/internal/resource
+            - github.com/xds/xds/internal/state
+          deny:
+            - pkg: github.com/xds/xds
         snapshot:
           list-mode: lax
-          files: ["${base-path}/internal/snapshot/**", "!$test"]
+          files: ["${base-path}/snapshot/**", "!$test"]
           allow:
-            - github.com/xds/xds/internal/resolve
-            - github.com/xds/xds/internal/translate
-            - github.com/xds/xds/internal/catalog
+            - github.com/xds/xds/catalog
+            - github.com/xds/xds/translate
             - github.com/xds/xds/internal/mesh
+            - github.com/xds/xds/internal/nodes
+            - github.com/xds/xds/internal/resolve
+            - github.com/xds/xds/internal/resource
+            - github.com/xds/xds/internal/state
           deny:
             - pkg: github.com/xds/xds
         identity:
@@ -74,10 +103,13 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/ads/**", "!$test"]
           allow:
-            - github.com/xds/xds/internal/snapshot
+            - github.com/xds/xds/snapshot
+            - github.com/xds/xds/translate
             - github.com/xds/xds/internal/identity
-            - github.com/xds/xds/internal/translate
             - github.com/xds/xds/internal/mesh
+            - github.com/xds/xds/internal/nodes
+            - github.com/xds/xds/internal/resource
+            - github.com/xds/xds/internal/state
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
@@ -92,7 +124,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/diagnose/**", "!$test"]
           deny:
-            - pkg: github.com/xds/xds/internal/translate
+            - pkg: github.com/xds/xds/translate
             - pkg: github.com/envoyproxy
         admin:
           list-mode: lax

@@ -2,7 +2,11 @@ ARG GO_IMAGE=golang:1.26.7
 FROM ${GO_IMAGE} AS build
 WORKDIR /src
 COPY go.mod go.sum ./
+COPY catalog catalog
 COPY cmd cmd
+COPY expose expose
+COPY snapshot snapshot
+COPY translate translate
 COPY internal internal
 COPY e2e/demo/app app
 RUN CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /out/ ./cmd/xds ./app

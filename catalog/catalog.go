@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	core "github.com/xds/xds/internal/catalog"
+	core "github.com/xds/xds/internal/state"
 )
 
 // Store holds the mirrored state. It serves one Mirror and one snapshot.Cache.

@@ -22,7 +22,7 @@ import (
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
-	"github.com/xds/xds/internal/translate"
+	"github.com/xds/xds/translate"
 )
 
 type bootstrapFlags struct {

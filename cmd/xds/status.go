@@ -12,7 +12,7 @@ import (
 
 	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/diagnose"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 type statusFlags struct {
@@ -115,7 +115,7 @@ func (p *printer) proxies(proxies []diagnose.Proxy) {
 		if proxy.Reason != "" {
 			notes = append(notes, row{r.result, []string{fmt.Sprintf("%s is %s: %s", name, proxy.State, proxy.Reason)}})
 		}
-		for t := range snapshot.Type(snapshot.NumTypes) {
+		for t := range resource.Type(resource.NumTypes) {
 			sync := proxy.Types[t.String()]
 			r.cells = append(r.cells, cmp.Or(map[ads.SyncState]string{ads.InSync: "synced"}[sync.State], string(sync.State), "-"))
 			if sync.Message != "" {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/xds/xds/internal/diagnose"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
 )
 
 // printer is the one way by which names and messages from Consul or Envoy reach a terminal.
@@ -117,7 +116,7 @@ func (p *printer) problem(problem mesh.Problem) {
 	p.line("", "  fix    %s", problem.Fix)
 }
 
-func (p *printer) findings(findings []snapshot.Finding) {
+func (p *printer) findings(findings []mesh.Finding) {
 	for _, f := range findings {
 		p.problem(f.Problem)
 		if more := f.Count - len(f.For); more > 0 {

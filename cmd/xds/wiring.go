@@ -16,17 +16,18 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"google.golang.org/grpc"
 
+	"github.com/xds/xds/catalog"
 	"github.com/xds/xds/internal/admin"
 	"github.com/xds/xds/internal/ads"
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/diagnose"
 	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/snapshot"
 )
 
 // stages are the parts of the server, in the order in which data flows.
 type stages struct {
-	mirror    *catalog.Mirror
+	mirror    *state.Mirror
 	cache     *snapshot.Cache
 	authority *identity.Authority
 	ads       *ads.Server
@@ -52,15 +53,15 @@ func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err
 	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	options.Logger, options.Metrics, options.RequireACLs, options.HealthGrace = log, s.metrics, requireACLs, f.healthGrace
 
-	store := catalog.NewStore()
-	if s.mirror, err = catalog.NewMirror(config, store, options); err != nil {
+	store := state.NewStore()
+	if s.mirror, err = state.NewMirror(config, store, options); err != nil {
 		return s, err
 	}
-	s.cache = snapshot.New(store, snapshot.Options{Logger: log, Metrics: s.metrics})
+	s.cache = snapshot.New((*catalog.Store)(store), snapshot.Options{Logger: log, Metrics: s.metrics})
 	s.authority, err = identity.New(config, store, identity.Options{
 		RecheckEvery: f.recheck, SigningAddress: f.signingAddress, Logger: log, Metrics: s.metrics,
 	})
-	s.ads = ads.NewServer(s.cache, s.authority, ads.Options{
+	s.ads = ads.NewServer(store, s.cache, s.authority, ads.Options{
 		StaleAfter: f.staleAfter, Limits: f.limits, Fallback: fallback, Logger: log, Metrics: s.metrics,
 	})
 	s.inspector = &diagnose.Inspector{Store: store, Cache: s.cache, Server: s.ads}
@@ -136,7 +137,7 @@ func (s stages) reviewToken(ctx context.Context, log *slog.Logger) {
 	select {
 	case <-ctx.Done():
 		return
-	case <-s.cache.Synced():
+	case <-s.inspector.Store.Synced():
 	}
 	// If Consul does not answer, the mirror says so.
 	if missing, _ := s.authority.MissingPolicy(ctx); missing != "" {

@@ -11,7 +11,8 @@ import (
 
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/snapshot"
 )
 
 // adviseAfter is when Envoy gives up waiting and reports itself ready, with no listeners.
@@ -20,11 +21,11 @@ const adviseAfter = 15 * time.Second
 // admission is who a stream turned out to be. Its fields fill in as far as the client gets.
 type admission struct {
 	session *identity.Session
-	node    snapshot.Node
+	node    nodes.Key
 	lease   *identity.Lease
 	// proxies follows the registrations with the client's ID, and proxy is the one that was chosen.
-	proxies *snapshot.Watch[[]snapshot.Proxy]
-	proxy   snapshot.Proxy
+	proxies *snapshot.Watch[[]nodes.Proxy]
+	proxy   nodes.Proxy
 	// relayed is why Consul serves the client, if it does. Need follows that reason if it can pass.
 	relayed string
 	need    *snapshot.Watch[mesh.Problem]
@@ -42,7 +43,7 @@ func (st *stream) admit(ctx context.Context) (a *admission, err error) {
 	select {
 	case <-ctx.Done():
 		return a, context.Cause(ctx)
-	case <-st.server.cache.Synced():
+	case <-st.server.store.Synced():
 	}
 	if err = st.server.await(ctx, func(s *consulState) bool { return !s.stale }); err != nil {
 		return a, err
@@ -60,7 +61,7 @@ func (st *stream) admit(ctx context.Context) (a *admission, err error) {
 	if err = st.chooseRelay(ctx, a); err != nil || a.relayed != "" {
 		return a, err
 	}
-	if service := a.node.Identity(); service != "" {
+	if service := a.node.Identity().Name; service != "" {
 		st.enter(Waiting, "Consul has not signed its certificate yet")
 		a.lease, err = a.session.ActAs(ctx, service, st.inbox.leafChanged)
 	}
@@ -78,7 +79,7 @@ func (st *stream) findProxy(ctx context.Context, a *admission) (err error) {
 	for {
 		if found := a.candidates(st.client); len(found) > 0 {
 			a.proxy, err = choose(ctx, a.session, st.client, found)
-			a.node = a.proxy.Node()
+			a.node = a.proxy.Key()
 			st.identified(a.proxy)
 			return err
 		}
@@ -94,7 +95,7 @@ func (st *stream) findProxy(ctx context.Context, a *admission) (err error) {
 	}
 }
 
-func (a *admission) candidates(c client) []snapshot.Proxy {
+func (a *admission) candidates(c client) []nodes.Proxy {
 	found := a.proxies.Get()
 	if found == nil {
 		return nil
@@ -104,13 +105,13 @@ func (a *admission) candidates(c client) []snapshot.Proxy {
 
 // choose picks among the proxies with one ID. Those that the token may not write do not count, so that nobody can
 // make another's ID ambiguous.
-func choose(ctx context.Context, session *identity.Session, c client, found []snapshot.Proxy) (snapshot.Proxy, error) {
-	var writable []snapshot.Proxy
-	verdicts := map[string]error{}
+func choose(ctx context.Context, session *identity.Session, c client, found []nodes.Proxy) (nodes.Proxy, error) {
+	var writable []nodes.Proxy
+	verdicts := map[mesh.ServiceID]error{}
 	for _, p := range found {
 		err, asked := verdicts[p.Identity]
 		if !asked {
-			err = session.MayWrite(ctx, p.Identity)
+			err = session.MayWrite(ctx, p.Identity.Name)
 			verdicts[p.Identity] = err
 		}
 		if _, denied := errors.AsType[*identity.DeniedError](err); err != nil && !denied {
@@ -122,7 +123,7 @@ func choose(ctx context.Context, session *identity.Session, c client, found []sn
 	if len(writable) == 0 {
 		return found[0], verdicts[found[0].Identity]
 	}
-	if here := slices.DeleteFunc(slices.Clone(writable), func(p snapshot.Proxy) bool { return !c.isAt(p) }); len(here) == 1 {
+	if here := slices.DeleteFunc(slices.Clone(writable), func(p nodes.Proxy) bool { return !c.isAt(p) }); len(here) == 1 {
 		writable = here
 	}
 	p := writable[0]
@@ -146,7 +147,7 @@ func (a *admission) stay(ctx context.Context, c client) error {
 		if a.relayed != "" && a.need != nil && !a.need.Get().NeedsConsul {
 			return errChoiceChanged()
 		}
-		if !c.isAt(a.proxy) && slices.ContainsFunc(a.candidates(c), func(p snapshot.Proxy) bool {
+		if !c.isAt(a.proxy) && slices.ContainsFunc(a.candidates(c), func(p nodes.Proxy) bool {
 			return c.isAt(p) && p.Identity == a.proxy.Identity && p.ConsulNode != a.proxy.ConsulNode
 		}) {
 			return status.Error(codes.Unavailable, "a proxy with this ID was registered at the client's address")

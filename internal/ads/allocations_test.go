@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/xds/xds/internal/load"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 type discarding struct{ grpc.ServerStream }
@@ -25,19 +25,19 @@ func TestAPushAllocatesTheSameHoweverMuchTheProxyHolds(t *testing.T) {
 		}
 		w.upstreams(names...)
 		p := w.proxy()
-		w.awaitSync(snapshot.Endpoint, InSync)
-		w.awaitSync(snapshot.Listener, InSync)
+		w.awaitSync(resource.Endpoint, InSync)
+		w.awaitSync(resource.Listener, InSync)
 
 		// A second stream on the first one's source has no goroutines, so nothing else allocates.
 		served := w.theStream()
 		served.mu.Lock()
 		st := &stream{server: w.server, wire: wire{ServerStream: discarding{}, delta: true}, source: served.source, subs: served.subs}
-		served.source, served.subs = nil, [snapshot.NumTypes]subscription{}
+		served.source, served.subs = nil, [resource.NumTypes]subscription{}
 		served.mu.Unlock()
 		name := clusterOf(names[0])
-		older := &snapshot.Resource{Name: name, Version: "older"}
+		older := &resource.Resource{Name: name, Version: "older"}
 		allocations := testing.AllocsPerRun(1000, func() {
-			st.subs[snapshot.Endpoint].hold(older)
+			st.subs[resource.Endpoint].hold(older)
 			st.inbox.endpointsChanged(name, false)
 			responses, _, err := st.due()
 			if err != nil || len(responses) != 1 {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 // These bound what a client that never answers, or rejects everything, can make us remember.
@@ -33,7 +33,7 @@ const (
 
 // rejection stands until the client takes one of its resources after all, or is sent others in their place.
 type rejection struct {
-	resources []*snapshot.Resource
+	resources []*resource.Resource
 	reason    string
 }
 
@@ -74,24 +74,24 @@ func (st *stream) answered(sub *subscription, r request) {
 	}
 	sub.inFlight = slices.Delete(sub.inFlight, 0, i+1)
 	sub.rejections = slices.DeleteFunc(sub.rejections, func(old rejection) bool {
-		return !sub.holdsAny(old.resources) || slices.ContainsFunc(old.resources, func(o *snapshot.Resource) bool { return slices.Contains(resources, o) })
+		return !sub.holdsAny(old.resources) || slices.ContainsFunc(old.resources, func(o *resource.Resource) bool { return slices.Contains(resources, o) })
 	})
 	if !r.rejected {
 		return
 	}
 	// Envoy names the listeners and clusters that it refuses, and takes the others.
-	named := slices.DeleteFunc(slices.Clone(resources), func(o *snapshot.Resource) bool { return !strings.Contains(r.reason, o.Name+":") })
+	named := slices.DeleteFunc(slices.Clone(resources), func(o *resource.Resource) bool { return !strings.Contains(r.reason, o.Name+":") })
 	if len(named) > 0 {
 		resources = named
 	}
 	sub.rejections = append(sub.rejections[max(len(sub.rejections)-maxStanding+1, 0):], rejection{resources, r.shortReason()})
 }
 
-func (s *subscription) holdsAny(resources []*snapshot.Resource) bool {
-	return slices.ContainsFunc(resources, func(r *snapshot.Resource) bool { return s.held[r.Name] != nil && s.held[r.Name].Version == r.Version })
+func (s *subscription) holdsAny(resources []*resource.Resource) bool {
+	return slices.ContainsFunc(resources, func(r *resource.Resource) bool { return s.held[r.Name] != nil && s.held[r.Name].Version == r.Version })
 }
 
-func (st *stream) sync(t snapshot.Type) Sync {
+func (st *stream) sync(t resource.Type) Sync {
 	sub := &st.subs[t]
 	var reasons []string
 	for _, r := range sub.rejections {

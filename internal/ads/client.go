@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
 )
 
 // client is what a stream says about itself. It keeps little of the node, which is large.
@@ -21,7 +21,7 @@ type client struct {
 	token        mesh.Secret
 	peer         string
 	// own is set for a user-run Envoy.
-	own     *snapshot.Node
+	own     *nodes.Key
 	envoy   bool
 	version version
 	// cluster only helps people to recognise a client that has not been identified.
@@ -51,7 +51,7 @@ func newClient(ctx context.Context, node *corev3.Node) client {
 	for key, value := range node.GetMetadata().GetFields() {
 		switch strings.ToLower(strings.TrimSpace(key)) {
 		case "xds":
-			c.own = new(snapshot.OwnEnvoy(value.AsInterface()))
+			c.own = new(nodes.OwnEnvoy(value.AsInterface()))
 		case "node_name":
 			c.nodeName = strings.TrimSpace(value.GetStringValue())
 		}
@@ -73,7 +73,7 @@ func (c client) address() netip.Addr {
 }
 
 // isAt reports whether the client connects from a proxy's address or from its node's.
-func (c client) isAt(p snapshot.Proxy) bool {
+func (c client) isAt(p nodes.Proxy) bool {
 	is := func(address string) bool {
 		ip, err := netip.ParseAddr(address)
 		return err == nil && ip.Unmap() == c.address()
@@ -82,8 +82,8 @@ func (c client) isAt(p snapshot.Proxy) bool {
 }
 
 // onItsNode returns a copy of proxies, less those on other nodes than the one that the client names.
-func (c client) onItsNode(proxies []snapshot.Proxy) []snapshot.Proxy {
-	return slices.DeleteFunc(slices.Clone(proxies), func(p snapshot.Proxy) bool {
+func (c client) onItsNode(proxies []nodes.Proxy) []nodes.Proxy {
+	return slices.DeleteFunc(slices.Clone(proxies), func(p nodes.Proxy) bool {
 		return c.nodeName != "" && !strings.EqualFold(c.nodeName, p.ConsulNode)
 	})
 }

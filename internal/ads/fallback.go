@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
 )
 
 // Fallback is Consul's own xDS server, for the proxies that xds cannot serve in full.
@@ -22,11 +22,11 @@ type Fallback struct {
 }
 
 // Reason returns why a proxy with these Problems is relayed whatever its Envoy, or "".
-func (f *Fallback) Reason(p snapshot.Proxy, problems []mesh.Problem) string {
+func (f *Fallback) Reason(p nodes.Proxy, problems []mesh.Problem) string {
 	switch {
 	case !p.Served:
 		return unservedKind(p)
-	case f.Only != nil && !f.Only(p.Identity):
+	case f.Only != nil && !f.Only(p.Identity.Name):
 		return "its service does not match --only"
 	}
 	for _, problem := range problems {
@@ -37,7 +37,7 @@ func (f *Fallback) Reason(p snapshot.Proxy, problems []mesh.Problem) string {
 	return ""
 }
 
-func unservedKind(p snapshot.Proxy) string { return "xds does not serve proxies of the kind " + p.Kind }
+func unservedKind(p nodes.Proxy) string { return "xds does not serve proxies of the kind " + p.Kind }
 
 // mayRelay is false for what Consul would not serve: it speaks only delta ADS, and only to registered proxies.
 func (st *stream) mayRelay() bool {

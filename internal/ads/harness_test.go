@@ -16,11 +16,12 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/xds/xds/internal/catalog"
+	"github.com/xds/xds/catalog"
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/identity/consultest"
 	"github.com/xds/xds/internal/load"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/snapshot"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -57,7 +58,7 @@ type world struct {
 	delta   bool
 	address string
 	server  *Server
-	store   *catalog.Store
+	store   *state.Store
 	cache   *snapshot.Cache
 	consul  *consultest.Consul
 	metrics *prometheus.Registry
@@ -77,11 +78,11 @@ func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
 		change(&s)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	w := &world{t: t, ctx: ctx, delta: delta, store: catalog.NewStore(), metrics: prometheus.NewRegistry()}
+	w := &world{t: t, ctx: ctx, delta: delta, store: state.NewStore(), metrics: prometheus.NewRegistry()}
 	w.consul = consultest.New(func() []string { return w.store.Names()[""] })
 	w.consul.SetToken(rootToken, consultest.Token{Accessor: "root", Policy: "all", Reads: everything, Writes: everything})
-	w.store.SetCluster(catalog.Cluster{Datacenter: "dc1"})
-	w.store.SetRoots(catalog.Roots{TrustDomain: trustDomain, PEM: w.consul.Root(), ActivePEM: w.consul.Root()})
+	w.store.SetCluster(state.Cluster{Datacenter: "dc1"})
+	w.store.SetRoots(state.Roots{TrustDomain: trustDomain, PEM: w.consul.Root(), ActivePEM: w.consul.Root()})
 	w.scale("api", 1)
 	w.scale("db", 1)
 	w.upstreams("api", "db")
@@ -94,8 +95,8 @@ func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
 	config := &api.Config{Address: agent.Listener.Addr().String(), Scheme: "http", HttpClient: agent.Client()}
 	authority, err := identity.New(config, w.store, identity.Options{RecheckEvery: s.recheck, Logger: log})
 	check(t, err)
-	w.cache = snapshot.New(w.store, snapshot.Options{Logger: log})
-	w.server = NewServer(w.cache, authority, Options{AckTimeout: s.ackTimeout, Limits: s.limits, Logger: log, Metrics: w.metrics})
+	w.cache = snapshot.New((*catalog.Store)(w.store), snapshot.Options{Logger: log})
+	w.server = NewServer(w.store, w.cache, authority, Options{AckTimeout: s.ackTimeout, Limits: s.limits, Logger: log, Metrics: w.metrics})
 	server := w.server.GRPC()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	check(t, err)

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 // inbox collects notifications. It has a lock of its own, since those come from the cache while it holds its lock.
@@ -50,16 +50,16 @@ func (i *inbox) leafChanged() {
 
 // drain marks what has changed since the last call, and reports whether any leaf has. With mayWait it leaves plain
 // endpoints for a later call, and reports whether there are any.
-func (i *inbox) drain(subs *[snapshot.NumTypes]subscription, mayWait bool) (leaves, waiting bool) {
+func (i *inbox) drain(subs *[resource.NumTypes]subscription, mayWait bool) (leaves, waiting bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if !mayWait || i.urgent {
 		for _, name := range i.endpoints {
-			subs[snapshot.Endpoint].dirty.add(name)
+			subs[resource.Endpoint].dirty.add(name)
 		}
 		i.endpoints = i.endpoints[:0]
 	}
 	leaves, i.leaves, i.urgent = i.leaves, false, false
-	subs[snapshot.Secret].allDirty = subs[snapshot.Secret].allDirty || leaves
+	subs[resource.Secret].allDirty = subs[resource.Secret].allDirty || leaves
 	return leaves, len(i.endpoints) > 0
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
-	"github.com/xds/xds/internal/translate"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/translate"
 )
 
 // keyring holds one stream's leaves, by secret name. They are never part of a snapshot, which streams share.
@@ -26,12 +26,12 @@ type leafSource struct {
 	certificate mesh.Certificate
 	lease       *identity.Lease
 	leaf        *mesh.Leaf
-	resource    *snapshot.Resource
+	resource    *resource.Resource
 }
 
 // obtain makes the keyring follow a snapshot's certificates. Once Consul has been asked for each, it returns the
 // services that the token may not write.
-func (k *keyring) obtain(wanted []mesh.Certificate) (refused []string, decided bool) {
+func (k *keyring) obtain(wanted []mesh.Certificate) (refused []mesh.ServiceID, decided bool) {
 	kept := set{mesh.LeafSecret: {}}
 	k.problems, decided = nil, true
 	for _, certificate := range wanted {
@@ -42,7 +42,7 @@ func (k *keyring) obtain(wanted []mesh.Certificate) (refused []string, decided b
 			refused = append(refused, certificate.Service)
 		} else if err != nil && len(certificate.Hosts) > 0 {
 			k.problems = append(k.problems, mesh.Problem{
-				Code: mesh.NoCertificate, Subject: fmt.Sprintf("the certificate of gateway %q", certificate.Service),
+				Code: mesh.NoCertificate, Subject: fmt.Sprintf("the certificate of gateway %q", certificate.Service.Name),
 				Cause: "the Consul servers did not sign its host names, so clients may not be able to verify it: " + err.Error(),
 				Fix:   "open ports.grpc or ports.grpc_tls on the servers to xds, or set --consul-grpc-addr",
 			})
@@ -55,7 +55,7 @@ func (k *keyring) obtain(wanted []mesh.Certificate) (refused []string, decided b
 		}
 	}
 	k.report(k.problems)
-	slices.Sort(refused)
+	slices.SortFunc(refused, mesh.ServiceID.Compare)
 	return refused, decided
 }
 
@@ -72,10 +72,10 @@ func (k *keyring) hold(certificate mesh.Certificate) *identity.Lease {
 }
 
 // current returns nil until there is a leaf.
-func (l *leafSource) current(name string) *snapshot.Resource {
+func (l *leafSource) current(name string) *resource.Resource {
 	if leaf := l.lease.Leaf(); leaf != l.leaf {
 		// Two inline strings are always valid.
-		l.resource, _ = snapshot.NewResource(translate.Leaf(name, *leaf))
+		l.resource, _ = resource.New(translate.Leaf(name, *leaf))
 		l.leaf = leaf
 	}
 	return l.resource

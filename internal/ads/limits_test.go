@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/load"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 func limited(l Limits) func(*settings) { return func(s *settings) { s.limits = l } }
@@ -79,7 +79,7 @@ func (w *world) served(changes ...func(*load.Config)) *script {
 }
 
 // remembered returns the most entries that any one stream holds for a type.
-func (w *world) remembered(t snapshot.Type) (most int) {
+func (w *world) remembered(t resource.Type) (most int) {
 	for _, st := range w.server.streams.all() {
 		st.mu.Lock()
 		sub := &st.subs[t]
@@ -93,7 +93,7 @@ func (w *world) remembered(t snapshot.Type) (most int) {
 func (w *world) sentEndpoints(cluster string, bytes int) (streams int) {
 	for _, st := range w.server.streams.all() {
 		st.mu.Lock()
-		if r := st.subs[snapshot.Endpoint].held[cluster]; r != nil && len(r.Body.GetValue()) > bytes {
+		if r := st.subs[resource.Endpoint].held[cluster]; r != nil && len(r.Body.GetValue()) > bytes {
 			streams++
 		}
 		st.mu.Unlock()
@@ -305,7 +305,7 @@ func TestClientsThatBreakTheProtocol(t *testing.T) {
 		w.expectServed(healthy)
 		// Removals wait for its ACK, but no longer than the timeout.
 		w.until("the old clusters and listeners to be forgotten", func() bool {
-			return w.remembered(snapshot.Cluster)+w.remembered(snapshot.Listener) < changes/4
+			return w.remembered(resource.Cluster)+w.remembered(resource.Listener) < changes/4
 		})
 		w.awaitSlotsTaken(2)
 	}, func(s *settings) { s.ackTimeout = 200 * time.Millisecond })
@@ -333,7 +333,7 @@ func TestClientsThatBreakTheProtocol(t *testing.T) {
 		})
 		w.until("the stream to be cut off", func() bool {
 			// The last batch is in names, dirty and asked.
-			if n := w.remembered(snapshot.Route); n > 2*maxNames+4*batch {
+			if n := w.remembered(resource.Route); n > 2*maxNames+4*batch {
 				w.t.Fatalf("the server remembers %d names", n)
 			}
 			return len(w.server.streams.all()) == 1

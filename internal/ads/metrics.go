@@ -4,14 +4,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 type metrics struct {
 	streams            *prometheus.GaugeVec
 	propagation        prometheus.Histogram
 	refused            prometheus.Counter
-	pushes, rejections [snapshot.NumTypes]prometheus.Counter
+	pushes, rejections [resource.NumTypes]prometheus.Counter
 }
 
 func newMetrics(registerer prometheus.Registerer) metrics {
@@ -34,7 +34,7 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 	for _, state := range []State{Waiting, Serving, Relayed} {
 		streams.WithLabelValues(string(state))
 	}
-	for t := range snapshot.Type(snapshot.NumTypes) {
+	for t := range resource.Type(resource.NumTypes) {
 		m.pushes[t], m.rejections[t] = pushes.WithLabelValues(t.String()), rejections.WithLabelValues(t.String())
 	}
 	return m

@@ -36,8 +36,8 @@ func (s *Server) Run(ctx context.Context) {
 		case <-time.After(wait):
 		}
 		last := s.consul.Load()
-		stale := s.cache.Age() > s.options.StaleAfter
-		state := &consulState{away: stale || s.cache.Away(), stale: stale, changed: make(chan struct{})}
+		stale := s.store.Age() > s.options.StaleAfter
+		state := &consulState{away: stale || s.store.Away(), stale: stale, changed: make(chan struct{})}
 		if state.away != last.away || state.stale != last.stale {
 			s.consul.Store(state)
 			close(last.changed)
@@ -72,7 +72,7 @@ func (s *Server) await(ctx context.Context, condition func(*consulState) bool) e
 // Ready returns why the server should get no new streams, or nil.
 func (s *Server) Ready() error {
 	select {
-	case <-s.cache.Synced():
+	case <-s.store.Synced():
 	default:
 		return errors.New("waiting for the first full sync with Consul")
 	}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 // resubscribeTime is how long a client that has just connected may take to subscribe to all its types.
@@ -15,9 +15,9 @@ const resubscribeTime = 2 * time.Second
 
 // changes is what one subscription lacks. The names stay dirty until they are sent.
 type changes struct {
-	updated []*snapshot.Resource
+	updated []*resource.Resource
 	// urgent updates enforce intentions.
-	urgent []*snapshot.Resource
+	urgent []*resource.Resource
 	// removed names are held by the client and gone; absent ones were asked for and never sent.
 	removed, absent []string
 }
@@ -26,35 +26,35 @@ type changes struct {
 // listeners and routes once the clusters are warm, then removals once nothing refers to them.
 func (st *stream) plan(now time.Time) {
 	st.now, st.retryAt = now, time.Time{}
-	if next := st.rebind.retry(&st.subs[snapshot.Listener], now); !next.IsZero() {
+	if next := st.rebind.retry(&st.subs[resource.Listener], now); !next.IsZero() {
 		st.retryBy(next)
 	}
-	var due [snapshot.NumTypes]changes
+	var due [resource.NumTypes]changes
 	removals := 0
-	for t := range snapshot.Type(snapshot.NumTypes) {
+	for t := range resource.Type(resource.NumTypes) {
 		due[t] = st.diff(t)
 		removals += len(due[t].removed)
 	}
-	listeners := due[snapshot.Listener]
-	switching := st.subs[snapshot.Listener].unanswered ||
-		len(listeners.updated)+len(listeners.removed)+len(due[snapshot.Route].updated) > 0
+	listeners := due[resource.Listener]
+	switching := st.subs[resource.Listener].unanswered ||
+		len(listeners.updated)+len(listeners.removed)+len(due[resource.Route].updated) > 0
 	remove := !st.holdBack(&st.removingSince, now, removals > 0 && (switching || st.mayStillRefer(now)))
 
-	if st.emit(snapshot.Cluster, due[snapshot.Cluster], remove) {
-		due[snapshot.Endpoint] = st.diff(snapshot.Endpoint)
+	if st.emit(resource.Cluster, due[resource.Cluster], remove) {
+		due[resource.Endpoint] = st.diff(resource.Endpoint)
 	}
 	// Envoy does not ACK clusters until they are warm, so what they need must never wait for that ACK.
-	st.emit(snapshot.Endpoint, due[snapshot.Endpoint], remove)
-	st.emit(snapshot.Secret, due[snapshot.Secret], remove)
+	st.emit(resource.Endpoint, due[resource.Endpoint], remove)
+	st.emit(resource.Secret, due[resource.Secret], remove)
 
-	if st.holdBack(&st.warmingSince, now, switching && st.subs[snapshot.Cluster].awaiting()) {
-		due[snapshot.Route].updated = nil
-	} else if st.emit(snapshot.Listener, listeners, true) {
+	if st.holdBack(&st.warmingSince, now, switching && st.subs[resource.Cluster].awaiting()) {
+		due[resource.Route].updated = nil
+	} else if st.emit(resource.Listener, listeners, true) {
 		// A listener's removal went with the additions, which may need its port.
-		due[snapshot.Route] = st.diff(snapshot.Route)
+		due[resource.Route] = st.diff(resource.Route)
 	}
-	st.emit(snapshot.Extension, due[snapshot.Extension], remove)
-	st.emit(snapshot.Route, due[snapshot.Route], remove)
+	st.emit(resource.Extension, due[resource.Extension], remove)
+	st.emit(resource.Route, due[resource.Route], remove)
 	for t := range st.subs {
 		st.subs[t].shrink()
 	}
@@ -81,7 +81,7 @@ func (st *stream) retryBy(at time.Time) {
 
 // mayStillRefer reports whether the client may be using listeners or routes that are older than the snapshot.
 func (st *stream) mayStillRefer(now time.Time) bool {
-	listeners, routes := &st.subs[snapshot.Listener], &st.subs[snapshot.Route]
+	listeners, routes := &st.subs[resource.Listener], &st.subs[resource.Route]
 	if listeners.awaiting() || routes.awaiting() {
 		return true
 	}
@@ -94,7 +94,7 @@ func (st *stream) mayStillRefer(now time.Time) bool {
 	// A new listener is ACKed at once, but the old one serves until the new one has its routes.
 	for _, listener := range listeners.held {
 		if slices.ContainsFunc(listener.Needs, func(name string) bool {
-			return routes.held[name] == nil && st.source.current.Resource(snapshot.Route, name) != nil
+			return routes.held[name] == nil && st.source.current.Resource(resource.Route, name) != nil
 		}) {
 			return true
 		}
@@ -102,7 +102,7 @@ func (st *stream) mayStillRefer(now time.Time) bool {
 	return false
 }
 
-func (st *stream) diff(t snapshot.Type) (c changes) {
+func (st *stream) diff(t resource.Type) (c changes) {
 	sub := &st.subs[t]
 	if !sub.active {
 		return c
@@ -111,9 +111,9 @@ func (st *stream) diff(t snapshot.Type) (c changes) {
 		sub.allDirty = false
 		st.markAll(t)
 	}
-	sub.swollen = sub.swollen || len(sub.asked) > 8 || len(sub.dirty) > 8 && t != snapshot.Endpoint
+	sub.swollen = sub.swollen || len(sub.asked) > 8 || len(sub.dirty) > 8 && t != resource.Endpoint
 	for name := range sub.dirty {
-		var r *snapshot.Resource
+		var r *resource.Resource
 		known := true
 		if sub.names.has(name) || sub.wildcard && st.source.current.InWildcard(t, name) {
 			r, known = st.source.lookUp(t, name)
@@ -128,7 +128,7 @@ func (st *stream) diff(t snapshot.Type) (c changes) {
 	return c
 }
 
-func (st *stream) markAll(t snapshot.Type) {
+func (st *stream) markAll(t resource.Type) {
 	sub := &st.subs[t]
 	for name := range sub.names {
 		sub.dirty.add(name)
@@ -144,7 +144,7 @@ func (st *stream) markAll(t snapshot.Type) {
 }
 
 // add reports whether the client needs to hear about a name, whose resource is nil if there is none.
-func (c *changes) add(sub *subscription, name string, r *snapshot.Resource) bool {
+func (c *changes) add(sub *subscription, name string, r *resource.Resource) bool {
 	held := sub.held[name]
 	if r != nil && r.Partial && (held != nil && !held.Partial || held == nil && sub.resumed) {
 		// What the client has is better than an incomplete list.
@@ -173,16 +173,16 @@ func (c *changes) add(sub *subscription, name string, r *snapshot.Resource) bool
 }
 
 // emit queues the responses for one type, and reports whether they changed any resource.
-func (st *stream) emit(t snapshot.Type, c changes, remove bool) bool {
+func (st *stream) emit(t resource.Type, c changes, remove bool) bool {
 	sub := &st.subs[t]
-	complete := !st.wire.delta && (t == snapshot.Cluster || t == snapshot.Listener)
+	complete := !st.wire.delta && (t == resource.Cluster || t == resource.Listener)
 	if complete && st.source.next != nil {
 		// Leaving out a name that is still loading would say that it does not exist.
 		return false
 	}
 	for _, r := range c.urgent {
 		// Envoy may give up on a response at its first invalid resource.
-		st.queue(t, []*snapshot.Resource{r}, nil, false)
+		st.queue(t, []*resource.Resource{r}, nil, false)
 	}
 	gone := c.absent
 	if remove {
@@ -199,7 +199,7 @@ func (st *stream) emit(t snapshot.Type, c changes, remove bool) bool {
 	return len(c.updated) > 0
 }
 
-func (st *stream) queue(t snapshot.Type, resources []*snapshot.Resource, removed []string, complete bool) {
+func (st *stream) queue(t resource.Type, resources []*resource.Resource, removed []string, complete bool) {
 	sub := &st.subs[t]
 	st.nonces++
 	sub.nonce, sub.unanswered = st.id+"."+strconv.FormatUint(st.nonces, 36), false
@@ -215,9 +215,9 @@ func (st *stream) queue(t snapshot.Type, resources []*snapshot.Resource, removed
 		}
 		sub.settle(r.Name)
 		// A changed cluster stays warming until its endpoints are sent again. For routes it is only a precaution.
-		dependent := &st.subs[snapshot.Endpoint]
-		if t == snapshot.Listener {
-			dependent = &st.subs[snapshot.Route]
+		dependent := &st.subs[resource.Endpoint]
+		if t == resource.Listener {
+			dependent = &st.subs[resource.Route]
 		}
 		for _, name := range r.Needs {
 			dependent.mustResend(name)
@@ -226,7 +226,7 @@ func (st *stream) queue(t snapshot.Type, resources []*snapshot.Resource, removed
 	if complete {
 		resources = slices.Collect(maps.Values(sub.held))
 	}
-	slices.SortFunc(resources, func(a, b *snapshot.Resource) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(resources, func(a, b *resource.Resource) int { return cmp.Compare(a.Name, b.Name) })
 	slices.Sort(removed)
 	r := response{typ: t, nonce: sub.nonce, version: sub.version(), resources: resources, removed: removed, queued: st.now, changed: changed}
 	sub.sent(r)
@@ -235,14 +235,14 @@ func (st *stream) queue(t snapshot.Type, resources []*snapshot.Resource, removed
 
 // cause returns when the mirror saw the earliest change that these resources carry. It is zero if they are sent for
 // another reason, such as a request.
-func (st *stream) cause(t snapshot.Type, resources []*snapshot.Resource) (earliest time.Time) {
+func (st *stream) cause(t resource.Type, resources []*resource.Resource) (earliest time.Time) {
 	for _, r := range resources {
 		held := st.subs[t].held[r.Name]
-		if t == snapshot.Secret || held == nil || held.Body == nil || held.Version == r.Version {
+		if t == resource.Secret || held == nil || held.Body == nil || held.Version == r.Version {
 			continue
 		}
 		at := st.source.watch.Changed()
-		if w, ok := st.source.endpoints[r.Name]; ok && t == snapshot.Endpoint {
+		if w, ok := st.source.endpoints[r.Name]; ok && t == resource.Endpoint {
 			at = w.Changed()
 		}
 		if at.After(st.opened) && (earliest.IsZero() || at.Before(earliest)) {

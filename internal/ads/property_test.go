@@ -15,7 +15,7 @@ import (
 
 	"github.com/xds/xds/internal/load"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
 )
 
 var (
@@ -105,11 +105,11 @@ func drawCatalog(t *rapid.T) func(*world) {
 }
 
 // snapshot returns what web's sidecar should hold, without going through a stream.
-func (w *world) snapshot() (first *snapshot.Snapshot) {
+func (w *world) snapshot() (first *nodes.Snapshot) {
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
-	web := snapshot.Proxy{ConsulNode: "n1", ID: webProxy, Identity: "web", Kind: string(api.ServiceKindConnectProxy), Served: true}
-	w.cache.Follow(ctx, web.Node(), func(s *snapshot.Snapshot) {
+	web := nodes.Proxy{ConsulNode: "n1", ID: webProxy, Identity: mesh.Local("web"), Kind: string(api.ServiceKindConnectProxy), Served: true}
+	w.cache.FollowNode(ctx, web.Key(), func(s *nodes.Snapshot) {
 		first = s
 		cancel()
 	})
@@ -187,7 +187,7 @@ func (m *model) reconnect(w *world) {
 	}
 }
 
-func (m *model) difference(s *snapshot.Snapshot) string {
+func (m *model) difference(s *nodes.Snapshot) string {
 	for _, t := range modelTypes {
 		want := s.GetResources(string(t))
 		for name, message := range want {

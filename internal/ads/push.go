@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 // turns lets a few streams plan at a time, and only after all other work that is ready. Otherwise one change puts every
@@ -69,7 +69,7 @@ func (st *stream) due() (responses []response, retryAt time.Time, err error) {
 		s.ask(&st.subs)
 	}
 	st.namesChanged = false
-	now, until := time.Now(), st.subs[snapshot.Endpoint].busyUntil()
+	now, until := time.Now(), st.subs[resource.Endpoint].busyUntil()
 	leavesChanged, waiting := st.inbox.drain(&st.subs, now.Before(until))
 	if s.refresh(leavesChanged) {
 		for t := range st.subs {
@@ -79,7 +79,7 @@ func (st *stream) due() (responses []response, retryAt time.Time, err error) {
 	if s.current == nil {
 		return nil, retryAt, nil
 	}
-	if s.current.Replaced() {
+	if s.current.Replaced {
 		return nil, retryAt, status.Error(codes.Unavailable, "the proxy's registration was replaced")
 	}
 	if needed, denies := s.current.NeedsConsul(); needed && st.mayRelay() {

@@ -6,7 +6,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 func (st *stream) receive(r request) {
@@ -35,7 +35,7 @@ func (st *stream) receiveFailed(err error) {
 func (st *stream) apply(r request) error {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	t, ok := snapshot.TypeOf(r.typeURL)
+	t, ok := resource.TypeOf(r.typeURL)
 	switch {
 	case r.typeURL == "" || st.wire.only != "" && r.typeURL != st.wire.only:
 		return status.Errorf(codes.InvalidArgument, "type_url %.100q does not belong on this stream", r.typeURL)
@@ -51,7 +51,7 @@ func (st *stream) apply(r request) error {
 	if r.rejected {
 		st.noteRejection(t, r)
 	}
-	if t == snapshot.Listener && r.nonce != "" {
+	if t == resource.Listener && r.nonce != "" {
 		st.rebind.answered(sub, r)
 	}
 	st.answered(sub, r)
@@ -67,14 +67,14 @@ func (st *stream) apply(r request) error {
 	return nil
 }
 
-func (st *stream) subscribe(t snapshot.Type, r request) (changed bool) {
+func (st *stream) subscribe(t resource.Type, r request) (changed bool) {
 	sub := &st.subs[t]
 	if !st.wire.delta {
 		// Envoy drops the * from its request when it first asks for a cluster on demand, but still takes each
 		// response for the complete set.
-		return sub.applyWorld(r, t == snapshot.Cluster && st.client.envoy)
+		return sub.applyWorld(r, t == resource.Cluster && st.client.envoy)
 	}
-	if t == snapshot.Endpoint && !sub.active && !st.subs[snapshot.Cluster].active && st.wire.only == "" {
+	if t == resource.Endpoint && !sub.active && !st.subs[resource.Cluster].active && st.wire.only == "" {
 		// An Envoy that reconnects while warming asks for no clusters until it has had their endpoints again.
 		for name := range r.held {
 			sub.mustResend(name)
@@ -83,7 +83,7 @@ func (st *stream) subscribe(t snapshot.Type, r request) (changed bool) {
 	return sub.applyDelta(r)
 }
 
-func (st *stream) noteRejection(t snapshot.Type, r request) {
+func (st *stream) noteRejection(t resource.Type, r request) {
 	st.server.metrics.rejections[t].Inc()
 	reason := r.shortReason()
 	for _, culprit := range st.subs[t].culprits(r) {

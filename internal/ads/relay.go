@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 // relayedHeader keeps a fallback that leads to an xds from making a loop.
@@ -85,7 +85,7 @@ func (st *stream) relayRequests(consul consulStream, request *discoveryv3.DeltaD
 
 // noteRelayed keeps the client's last answer of each type. Consul repeats what was rejected, so an ACK clears a NACK.
 func (st *stream) noteRelayed(m *discoveryv3.DeltaDiscoveryRequest) {
-	t, known := snapshot.TypeOf(m.GetTypeUrl())
+	t, known := resource.TypeOf(m.GetTypeUrl())
 	if !known || m.GetResponseNonce() == "" {
 		return
 	}

@@ -20,7 +20,9 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/snapshot"
 )
 
 // window is static because gRPC's bandwidth probing doubles the CPU of a push, and large because Envoy's requests are.
@@ -48,6 +50,7 @@ type Server struct {
 	endpointservicev3.UnimplementedEndpointDiscoveryServiceServer
 	secretservicev3.UnimplementedSecretDiscoveryServiceServer
 
+	store     *state.Store
 	cache     *snapshot.Cache
 	authority *identity.Authority
 	options   Options
@@ -67,11 +70,11 @@ type Server struct {
 }
 
 // NewServer returns a Server.
-func NewServer(cache *snapshot.Cache, authority *identity.Authority, options Options) *Server {
+func NewServer(store *state.Store, cache *snapshot.Cache, authority *identity.Authority, options Options) *Server {
 	options.AckTimeout = cmp.Or(options.AckTimeout, defaultAckTimeout)
 	options.StaleAfter = cmp.Or(options.StaleAfter, DefaultStaleAfter)
 	s := &Server{
-		cache: cache, authority: authority, options: options,
+		store: store, cache: cache, authority: authority, options: options,
 		log: cmp.Or(options.Logger, slog.Default()), metrics: newMetrics(options.Metrics),
 		streams: newStreamSet(options.Limits), stale: staleProxies{cache: cache, byID: map[staleKey]*staleProxy{}},
 		warnings: rate.NewLimiter(5, 50), turns: newTurns(),
@@ -116,20 +119,20 @@ func (s *Server) DeltaAggregatedResources(stream discoveryv3.AggregatedDiscovery
 
 // StreamEndpoints serves state-of-the-world EDS.
 func (s *Server) StreamEndpoints(stream endpointservicev3.EndpointDiscoveryService_StreamEndpointsServer) error {
-	return s.serve(wire{ServerStream: stream, only: snapshot.Endpoint.URL()})
+	return s.serve(wire{ServerStream: stream, only: resource.Endpoint.URL()})
 }
 
 // DeltaEndpoints serves delta EDS.
 func (s *Server) DeltaEndpoints(stream endpointservicev3.EndpointDiscoveryService_DeltaEndpointsServer) error {
-	return s.serve(wire{ServerStream: stream, only: snapshot.Endpoint.URL(), delta: true})
+	return s.serve(wire{ServerStream: stream, only: resource.Endpoint.URL(), delta: true})
 }
 
 // StreamSecrets serves state-of-the-world SDS.
 func (s *Server) StreamSecrets(stream secretservicev3.SecretDiscoveryService_StreamSecretsServer) error {
-	return s.serve(wire{ServerStream: stream, only: snapshot.Secret.URL()})
+	return s.serve(wire{ServerStream: stream, only: resource.Secret.URL()})
 }
 
 // DeltaSecrets serves delta SDS.
 func (s *Server) DeltaSecrets(stream secretservicev3.SecretDiscoveryService_DeltaSecretsServer) error {
-	return s.serve(wire{ServerStream: stream, only: snapshot.Secret.URL(), delta: true})
+	return s.serve(wire{ServerStream: stream, only: resource.Secret.URL(), delta: true})
 }

@@ -4,7 +4,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/snapshot"
 )
 
 // source is everything that one stream may be sent: its node's snapshot, the endpoints that it has asked for, and its
@@ -13,24 +15,24 @@ type source struct {
 	cache *snapshot.Cache
 	inbox *inbox
 
-	node    snapshot.Node
-	watch   *snapshot.Watch[snapshot.Snapshot]
-	current *snapshot.Snapshot
+	node    nodes.Key
+	watch   *snapshot.Watch[nodes.Snapshot]
+	current *nodes.Snapshot
 	// next is the watch that takes over once it is loaded, after a user-run Envoy has asked for other names.
-	next      *snapshot.Watch[snapshot.Snapshot]
+	next      *snapshot.Watch[nodes.Snapshot]
 	endpoints map[string]endpointsWatch
 	keys      *keyring
 }
 
 type endpointsWatch struct {
-	assignment *snapshot.Assignment
-	*snapshot.Watch[snapshot.Resource]
+	assignment *nodes.Assignment
+	*snapshot.Watch[resource.Resource]
 }
 
 // ask makes sure that a user-run Envoy's snapshot covers the names that it has subscribed to.
-func (s *source) ask(subs *[snapshot.NumTypes]subscription) {
+func (s *source) ask(subs *[resource.NumTypes]subscription) {
 	var names []string
-	for _, t := range []snapshot.Type{snapshot.Cluster, snapshot.Endpoint, snapshot.Secret} {
+	for _, t := range []resource.Type{resource.Cluster, resource.Endpoint, resource.Secret} {
 		names = slices.AppendSeq(names, maps.Keys(subs[t].names))
 	}
 	slices.Sort(names)
@@ -50,12 +52,12 @@ func (s *source) follow() {
 const maxRejections = 64
 
 // reject asks for a snapshot in which a resource has given way to its fallback.
-func (s *source) reject(r *snapshot.Resource, reason string) {
-	if slices.ContainsFunc(s.node.Rejected, func(known snapshot.Rejection) bool { return known.Version == r.Version }) {
+func (s *source) reject(r *resource.Resource, reason string) {
+	if slices.ContainsFunc(s.node.Rejected, func(known nodes.Rejection) bool { return known.Version == r.Version }) {
 		return
 	}
 	kept := s.node.Rejected[max(len(s.node.Rejected)-maxRejections+1, 0):]
-	s.node.Rejected = append(slices.Clip(kept), snapshot.Rejection{Version: r.Version, Reason: reason})
+	s.node.Rejected = append(slices.Clip(kept), nodes.Rejection{Version: r.Version, Reason: reason})
 	s.follow()
 	s.inbox.poke()
 }
@@ -72,7 +74,7 @@ func (s *source) refresh(leavesChanged bool) bool {
 	}
 	// A gateway is sent only the services that its token may write, so its snapshot waits until that is known.
 	latest := s.watch.Get()
-	refused, decided := s.keys.obtain(latest.Certificates())
+	refused, decided := s.keys.obtain(latest.Certificates)
 	if decided && !slices.Equal(refused, s.node.Refused) {
 		s.node.Refused = refused
 		s.follow()
@@ -87,15 +89,15 @@ func (s *source) refresh(leavesChanged bool) bool {
 }
 
 // lookUp returns a resource, or nil with known set when there is no such resource.
-func (s *source) lookUp(t snapshot.Type, name string) (r *snapshot.Resource, known bool) {
+func (s *source) lookUp(t resource.Type, name string) (r *resource.Resource, known bool) {
 	if r := s.current.Resource(t, name); r != nil {
 		return r, true
 	}
-	if assignment, ok := s.current.Assignment(name); ok && t == snapshot.Endpoint {
+	if assignment := s.current.Assignments[name]; assignment != nil && t == resource.Endpoint {
 		r = s.watchEndpoints(assignment).Get()
 		return r, r != nil
 	}
-	if leaf := s.keys.leaves[name]; leaf != nil && t == snapshot.Secret {
+	if leaf := s.keys.leaves[name]; leaf != nil && t == resource.Secret {
 		r = leaf.current(name)
 		return r, r != nil
 	}
@@ -103,7 +105,7 @@ func (s *source) lookUp(t snapshot.Type, name string) (r *snapshot.Resource, kno
 	return nil, s.next == nil
 }
 
-func (s *source) watchEndpoints(assignment *snapshot.Assignment) endpointsWatch {
+func (s *source) watchEndpoints(assignment *nodes.Assignment) endpointsWatch {
 	name := assignment.Name
 	w, ok := s.endpoints[name]
 	if !ok || w.assignment != assignment {
@@ -114,8 +116,8 @@ func (s *source) watchEndpoints(assignment *snapshot.Assignment) endpointsWatch 
 	return w
 }
 
-func (s *source) release(t snapshot.Type, name string) {
-	if t == snapshot.Endpoint {
+func (s *source) release(t resource.Type, name string) {
+	if t == resource.Endpoint {
 		s.endpoints[name].Close()
 		delete(s.endpoints, name)
 	}

@@ -36,7 +36,7 @@ type spare struct {
 
 func (c client) spareKey() spareKey {
 	if c.own != nil {
-		return spareKey{token: c.token, own: true, as: c.own.Identity()}
+		return spareKey{token: c.token, own: true, as: c.own.Identity().Name}
 	}
 	return spareKey{token: c.token, id: c.id, nodeName: c.nodeName, address: c.address().String()}
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/snapshot"
 )
 
 // staleFor is how long after its last attempt a refused Envoy counts as running. It tries at least once a minute.

@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resource"
 )
 
 // State is how far a stream has come.
@@ -28,8 +29,8 @@ type Status struct {
 	// ID, Cluster and Envoy are what the client says: node.id, node.cluster and its version.
 	ID, Cluster, Envoy, Peer string
 	// Node is what it is served, and Proxy its registration. They are zero until the client has been identified.
-	Node  snapshot.Node
-	Proxy snapshot.Proxy
+	Node  nodes.Key
+	Proxy nodes.Proxy
 	// Unconfigured is set while the client has no configuration, from this stream or an earlier one.
 	Unconfigured bool
 	// Types has an entry for each type that a client which is being served has asked for, or a relayed one has answered.
@@ -40,16 +41,16 @@ type Status struct {
 }
 
 // Likely returns which of the proxies with its ID an unidentified client would be taken for. It proves nothing.
-func (s Status) Likely(proxies []snapshot.Proxy) (snapshot.Proxy, bool) {
+func (s Status) Likely(proxies []nodes.Proxy) (nodes.Proxy, bool) {
 	if s.Node.IsOwn() || s.Proxy.ID != "" {
-		return snapshot.Proxy{}, false
+		return nodes.Proxy{}, false
 	}
 	c := client{nodeName: s.nodeName, peer: s.Peer}
 	if proxies = c.onItsNode(proxies); len(proxies) > 1 {
-		proxies = slices.DeleteFunc(proxies, func(p snapshot.Proxy) bool { return !c.isAt(p) })
+		proxies = slices.DeleteFunc(proxies, func(p nodes.Proxy) bool { return !c.isAt(p) })
 	}
 	if len(proxies) != 1 {
-		return snapshot.Proxy{}, false
+		return nodes.Proxy{}, false
 	}
 	return proxies[0], true
 }
@@ -73,7 +74,7 @@ func (st *stream) status() (Status, clientKey) {
 	c := st.client
 	s := Status{
 		State: st.state, Reason: st.reason, ID: fmt.Sprintf("%.256s", c.id), Cluster: c.cluster, Envoy: c.version.String(), Peer: c.peer,
-		Proxy: st.proxy, Node: st.proxy.Node(), Unconfigured: st.unconfigured, Types: maps.Clone(st.relayedAnswers),
+		Proxy: st.proxy, Node: st.proxy.Key(), Unconfigured: st.unconfigured, Types: maps.Clone(st.relayedAnswers),
 		nodeName: fmt.Sprintf("%.256s", c.nodeName), stream: st,
 	}
 	if c.own != nil {
@@ -81,7 +82,7 @@ func (st *stream) status() (Status, clientKey) {
 	}
 	if st.source != nil {
 		s.Node, s.Types = st.source.node.After(st.source.current), map[string]Sync{}
-		for t := range snapshot.Type(snapshot.NumTypes) {
+		for t := range resource.Type(resource.NumTypes) {
 			if st.subs[t].active {
 				s.Types[t.String()] = st.sync(t)
 			}
@@ -102,7 +103,7 @@ func (st *stream) enter(state State, reason string) {
 	}
 }
 
-func (st *stream) identified(p snapshot.Proxy) {
+func (st *stream) identified(p nodes.Proxy) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	st.proxy = p
@@ -111,7 +112,7 @@ func (st *stream) identified(p snapshot.Proxy) {
 // Holdings is what a client has been sent.
 type Holdings struct {
 	// Resources include its private keys.
-	Resources []*snapshot.Resource
+	Resources []*resource.Resource
 	Problems  []mesh.Problem
 	// Expires is when the first of its certificates does, if it has any.
 	Expires time.Time
@@ -135,7 +136,7 @@ func (s Status) Holdings() (h Holdings) {
 			}
 		}
 	}
-	h.Problems = slices.Concat(st.source.current.Problems(), st.source.keys.problems)
+	h.Problems = slices.Concat(st.source.current.Problems, st.source.keys.problems)
 	for _, name := range slices.Sorted(maps.Keys(st.source.endpoints)) {
 		h.Problems = append(h.Problems, st.source.endpoints[name].Problems()...)
 	}

@@ -7,10 +7,10 @@ import (
 	"github.com/xds/xds/internal/identity/consultest"
 	"github.com/xds/xds/internal/load"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
-func (w *world) awaitSync(t snapshot.Type, want SyncState) {
+func (w *world) awaitSync(t resource.Type, want SyncState) {
 	w.t.Helper()
 	w.until(t.String()+"s to be "+string(want), func() bool {
 		streams := w.server.Streams()
@@ -23,22 +23,22 @@ func TestStatus(t *testing.T) {
 		s := w.served()
 		s.fetch(load.Endpoint, apiCluster)
 		s.fetch(load.Endpoint, dbCluster)
-		w.awaitSync(snapshot.Endpoint, InSync)
+		w.awaitSync(resource.Endpoint, InSync)
 		w.scale("db", 2)
 		s.expect(load.Endpoint, dbCluster)
-		w.awaitSync(snapshot.Endpoint, Pending)
+		w.awaitSync(resource.Endpoint, Pending)
 		s.nack(load.Endpoint)
-		w.awaitSync(snapshot.Endpoint, Rejected)
+		w.awaitSync(resource.Endpoint, Rejected)
 
 		w.scale("api", 2)
 		s.expect(load.Endpoint, apiCluster)
 		s.ack(load.Endpoint)
 		s.expectNothing()
-		w.awaitSync(snapshot.Endpoint, Rejected)
+		w.awaitSync(resource.Endpoint, Rejected)
 		w.scale("db", 3)
 		s.expect(load.Endpoint, dbCluster)
 		s.ack(load.Endpoint)
-		w.awaitSync(snapshot.Endpoint, InSync)
+		w.awaitSync(resource.Endpoint, InSync)
 	})
 	onBoth(t, "a refusal is shown until the client is served", func(_ *testing.T, w *world) {
 		w.consul.SetToken("weak", consultest.Token{Accessor: "weak", Policy: "weak", Reads: everything})
@@ -48,7 +48,7 @@ func TestStatus(t *testing.T) {
 			return len(streams) == 1 && streams[0].State == Refused && streams[0].Unconfigured
 		})
 		w.served()
-		w.awaitSync(snapshot.Cluster, InSync)
+		w.awaitSync(resource.Cluster, InSync)
 	})
 }
 
@@ -71,7 +71,7 @@ func TestEndpointsWaitForTheLastACKButIntentionsDoNot(t *testing.T) {
 	st := w.theStream()
 	st.mu.Lock()
 	// The wait has a limit, which must not end it in this test.
-	flight := st.subs[snapshot.Endpoint].inFlight
+	flight := st.subs[resource.Endpoint].inFlight
 	flight[len(flight)-1].queued = time.Now().Add(time.Hour)
 	st.mu.Unlock()
 

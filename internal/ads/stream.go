@@ -15,7 +15,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resource"
 )
 
 // stream is one xDS stream. One goroutine receives and one sends, so that a client which stops reading blocks
@@ -34,12 +35,12 @@ type stream struct {
 	// These are for Status.
 	state        State
 	reason       string
-	proxy        snapshot.Proxy
+	proxy        nodes.Proxy
 	unconfigured bool
 	// relayedAnswers is by resource type.
 	relayedAnswers map[string]Sync
 
-	subs [snapshot.NumTypes]subscription
+	subs [resource.NumTypes]subscription
 	// source is nil until the client is admitted, and again once the stream has ended.
 	source       *source
 	namesChanged bool
@@ -146,7 +147,7 @@ func (st *stream) accepted() {
 
 func (st *stream) serveAdmitted(ctx context.Context, admitted *admission) error {
 	st.accepted()
-	st.log.Debug("serving a stream", "identity", admitted.node.Identity())
+	st.log.Debug("serving a stream", "identity", admitted.node.Identity().Name)
 	st.setSource(admitted.source(st))
 	defer st.setSource(nil)
 	st.enter(Serving, "")

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 const wildcardName = "*"
@@ -37,7 +37,7 @@ type subscription struct {
 
 	// held is what the client was last sent, even if it rejected it: sending that again would only loop.
 	// What it holds from an earlier stream has no Body.
-	held   map[string]*snapshot.Resource
+	held   map[string]*resource.Resource
 	digest uint64
 	// resumed is set when a state-of-the-world client holds something from an earlier stream, but we cannot tell what.
 	resumed bool
@@ -70,7 +70,7 @@ func (s *subscription) applyDelta(r request) (changed bool) {
 	s.active = true
 	if first {
 		for name, version := range r.held {
-			s.hold(&snapshot.Resource{Name: name, Version: version})
+			s.hold(&resource.Resource{Name: name, Version: version})
 		}
 		s.allDirty = true
 		if len(r.names)+len(r.unsubscribe) == 0 {
@@ -174,10 +174,10 @@ func (s *subscription) drop(name string) {
 	s.dirty.add(name)
 }
 
-func (s *subscription) hold(r *snapshot.Resource) {
+func (s *subscription) hold(r *resource.Resource) {
 	s.forget(r.Name)
 	if s.held == nil {
-		s.held = map[string]*snapshot.Resource{}
+		s.held = map[string]*resource.Resource{}
 	}
 	s.held[r.Name] = r
 	s.digest ^= r.Hash
@@ -217,7 +217,7 @@ func (s *subscription) version() string { return strconv.FormatUint(s.digest, 16
 
 // culprits returns the resources with a fallback that a NACK concerns. Envoy names the listeners and clusters that it
 // refuses, and intentions travel alone.
-func (s *subscription) culprits(r request) (resources []*snapshot.Resource) {
+func (s *subscription) culprits(r request) (resources []*resource.Resource) {
 	for name, nonce := range s.risky {
 		// Leaving out an override does not free a port.
 		if held := s.held[name]; held != nil && nonce == r.nonce && (held.Urgent || strings.Contains(r.reason, name+":") && !strings.Contains(r.reason, "cannot bind")) {

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 // wire turns the two variants' messages into one form, and back.
@@ -46,9 +46,9 @@ func (r request) holdsNothing() bool { return len(r.held) == 0 && r.version == "
 func (r request) shortReason() string { return fmt.Sprintf("%.2000s", strings.TrimSpace(r.reason)) }
 
 type response struct {
-	typ            snapshot.Type
+	typ            resource.Type
 	nonce, version string
-	resources      []*snapshot.Resource
+	resources      []*resource.Resource
 	removed        []string
 	// changed is when the mirror saw the change that this carries, if it carries one.
 	queued, changed time.Time

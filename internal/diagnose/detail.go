@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/xds/xds/internal/ads"
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // Detail is all that is known about one proxy.
@@ -56,7 +56,7 @@ func (in *Inspector) Detail(ctx context.Context, id, node string) (Detail, error
 		return Detail{}, err
 	}
 	var proxy mesh.Proxy
-	if err := in.Store.Read(ctx, func(r *catalog.Reader) { proxy, _, _ = proxies[0].stream.Node.Resolve(r) }); err != nil {
+	if err := in.Store.Read(ctx, func(r *state.Reader) { proxy, _, _ = proxies[0].stream.Node.Resolve(r) }); err != nil {
 		return Detail{}, err
 	}
 	held := proxies[0].stream.Holdings()

@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"github.com/xds/xds/internal/ads"
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/resolve"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/snapshot"
 )
 
 // Inspector answers questions about a running server.
 type Inspector struct {
-	Store  *catalog.Store
+	Store  *state.Store
 	Cache  *snapshot.Cache
 	Server *ads.Server
 

@@ -10,35 +10,37 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/catalog"
 	"github.com/xds/xds/internal/ads"
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/snapshot"
 )
 
 // Report is what a Doctor found.
 type Report struct {
-	Result   Result             `json:"result"`
-	Steps    Steps              `json:"steps"`
-	Problems []snapshot.Finding `json:"problems"`
+	Result   Result         `json:"result"`
+	Steps    Steps          `json:"steps"`
+	Problems []mesh.Finding `json:"problems"`
 }
 
 // Doctor looks at Consul as a server with the same settings would, through a mirror of its own.
 type Doctor struct {
 	config  *api.Config
-	options catalog.Options
-	store   *catalog.Store
-	mirror  *catalog.Mirror
+	options state.Options
+	store   *state.Store
+	mirror  *state.Mirror
 	report  Report
 }
 
 // NewDoctor connects to nothing yet.
-func NewDoctor(config *api.Config, options catalog.Options) (d *Doctor, err error) {
-	d = &Doctor{config: config, options: options, store: catalog.NewStore(), report: Report{Problems: []snapshot.Finding{}}}
+func NewDoctor(config *api.Config, options state.Options) (d *Doctor, err error) {
+	d = &Doctor{config: config, options: options, store: state.NewStore(), report: Report{Problems: []mesh.Finding{}}}
 	// It must not take the connections that a server beside it needs.
 	options.Watches, options.Logger = 1, slog.New(slog.DiscardHandler)
-	d.mirror, err = catalog.NewMirror(config, d.store, options)
+	d.mirror, err = state.NewMirror(config, d.store, options)
 	return d, err
 }
 
@@ -91,7 +93,7 @@ func (d *Doctor) CheckMesh(ctx context.Context, fallback *ads.Fallback) {
 	})
 }
 
-func (d *Doctor) checkToken(ctx context.Context, r *catalog.Reader) {
+func (d *Doctor) checkToken(ctx context.Context, r *state.Reader) {
 	steps := &d.report.Steps
 	var missing string
 	authority, err := identity.New(d.config, d.store, identity.Options{})
@@ -112,7 +114,7 @@ func (d *Doctor) checkToken(ctx context.Context, r *catalog.Reader) {
 	}
 }
 
-func (d *Doctor) checkConnections(agent catalog.Agent, unread error, services int) {
+func (d *Doctor) checkConnections(agent state.Agent, unread error, services int) {
 	const name = "connections"
 	steps, needed := &d.report.Steps, d.options.Connections()
 	switch {
@@ -132,8 +134,8 @@ func (d *Doctor) checkConnections(agent catalog.Agent, unread error, services in
 }
 
 // checkNomad warns of Nomad's default image, which is the newest Envoy that the Consul agent lists.
-func (d *Doctor) checkNomad(r *catalog.Reader, agent catalog.Agent) {
-	if !r.Service("nomad-client").Registered && !slices.ContainsFunc(r.AllProxies(), func(p *catalog.Registration) bool {
+func (d *Doctor) checkNomad(r *state.Reader, agent state.Agent) {
+	if !r.Service("nomad-client").Registered && !slices.ContainsFunc(r.AllProxies(), func(p *state.Registration) bool {
 		return p.Service.Meta["external-source"] == "nomad"
 	}) {
 		return
@@ -151,7 +153,7 @@ func (d *Doctor) checkNomad(r *catalog.Reader, agent catalog.Agent) {
 }
 
 // checkFallback returns the proxies that would not be relayed.
-func (d *Doctor) checkFallback(ctx context.Context, fallback *ads.Fallback, proxies []*catalog.Registration) (served []*catalog.Registration) {
+func (d *Doctor) checkFallback(ctx context.Context, fallback *ads.Fallback, proxies []*state.Registration) (served []*state.Registration) {
 	const name = "fallback"
 	steps := &d.report.Steps
 	if err := fallback.Check(ctx); err != nil {
@@ -159,11 +161,11 @@ func (d *Doctor) checkFallback(ctx context.Context, fallback *ads.Fallback, prox
 		return proxies
 	}
 	var relayed []string
-	if err := d.store.Read(ctx, func(r *catalog.Reader) {
+	if err := d.store.Read(ctx, func(r *state.Reader) {
 		served, relayed = nil, nil
 		for _, registration := range proxies {
-			p := snapshot.ProxyOf(registration)
-			config, _, _ := p.Node().Resolve(r)
+			p := nodes.ProxyOf(registration)
+			config, _, _ := p.Key().Resolve(r)
 			if reason := fallback.Reason(p, config.Problems); reason != "" {
 				relayed = append(relayed, fmt.Sprintf("%q, because %s", p.ID, reason))
 			} else {
@@ -179,19 +181,19 @@ func (d *Doctor) checkFallback(ctx context.Context, fallback *ads.Fallback, prox
 }
 
 // checkProxies builds every proxy and its endpoints, as if they were all connected.
-func (d *Doctor) checkProxies(ctx context.Context, proxies []*catalog.Registration, afterRelayed bool) {
+func (d *Doctor) checkProxies(ctx context.Context, proxies []*state.Registration, afterRelayed bool) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	cache := snapshot.New(d.store, snapshot.Options{Logger: slog.New(slog.DiscardHandler)})
+	cache := snapshot.New((*catalog.Store)(d.store), snapshot.Options{Logger: slog.New(slog.DiscardHandler)})
 	running.Go(func() { cache.Run(ctx) })
 
 	built := make(chan struct{}, len(proxies))
 	for _, registration := range proxies {
 		done := sync.OnceFunc(func() { built <- struct{}{} })
-		if p := snapshot.ProxyOf(registration); p.Served {
-			running.Go(func() { cache.Follow(ctx, p.Node(), func(*snapshot.Snapshot) { done() }) })
+		if p := nodes.ProxyOf(registration); p.Served {
+			running.Go(func() { cache.FollowNode(ctx, p.Key(), func(*nodes.Snapshot) { done() }) })
 		} else {
 			cache.Reporter(p.ID + " on " + p.ConsulNode)([]mesh.Problem{{
 				Code: mesh.Unsupported, Subject: "proxies of the kind " + p.Kind, Cause: "xds does not serve them", Fix: "relay them to Consul with --fallback",

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/netns"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/state"
 )
 
 // CheckProcess looks at the network namespace of a process. ProxyID, if set, stands in for the one in Envoy's bootstrap.
@@ -59,13 +59,13 @@ func (d *Doctor) CheckProcess(ctx context.Context, pid int, proxyID string) erro
 // configOf tells proxies with one ID apart by the address that they have in the namespace.
 func (d *Doctor) configOf(ctx context.Context, ns netns.Namespace, sidecar netns.Process) (config mesh.Proxy, found bool) {
 	var known []string
-	err := d.store.Read(ctx, func(r *catalog.Reader) {
+	err := d.store.Read(ctx, func(r *state.Reader) {
 		found, known = false, nil
 		for _, registration := range r.AllProxies() {
 			known = append(known, registration.Service.ID)
 		}
 		for _, registration := range r.Proxies(sidecar.NodeID) {
-			candidate, _, ok := snapshot.ProxyOf(registration).Node().Resolve(r)
+			candidate, _, ok := nodes.ProxyOf(registration).Key().Resolve(r)
 			if listeners := listenersOf(candidate); ok && (!found || len(listeners) > 0 && ns.Listens(listeners[0].Address)) {
 				config, found = candidate, true
 			}

@@ -9,9 +9,9 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/state"
 )
 
 // mostWalked bounds the proxies that are looked at on each side of a call. Those that are wrong come first.
@@ -53,7 +53,7 @@ func (in *Inspector) Explain(ctx context.Context, call Call) (e Explanation, err
 	if e.Source == "" || e.Destination == "" {
 		return e, &QuestionError{"name a source and a destination"}
 	}
-	if failure := in.Store.Read(ctx, func(r *catalog.Reader) {
+	if failure := in.Store.Read(ctx, func(r *state.Reader) {
 		w := walk{r: r, mesh: resolve.NewMesh(r), proxies: in.proxies(r), request: q}
 		w.destination, w.cluster = serviceOf(r, e.Destination)
 		e.Steps, err = w.from(e.Source)
@@ -72,7 +72,7 @@ func (in *Inspector) Explain(ctx context.Context, call Call) (e Explanation, err
 }
 
 // serviceOf also reads a service's DNS names, which are clusters of a user-run Envoy.
-func serviceOf(r *catalog.Reader, name string) (service, cluster string) {
+func serviceOf(r *state.Reader, name string) (service, cluster string) {
 	if service, ok := resolve.ServiceOfCluster(name); ok {
 		return r.Service(service).Name, strings.TrimSuffix(strings.ToLower(name), ".")
 	}
@@ -82,7 +82,7 @@ func serviceOf(r *catalog.Reader, name string) (service, cluster string) {
 // walk is one proxy's call. Its methods are spread over the explain_*.go files by step; those that return a bool say
 // whether to go on.
 type walk struct {
-	r                    *catalog.Reader
+	r                    *state.Reader
 	mesh                 resolve.Mesh
 	proxies              []Proxy
 	destination, cluster string

@@ -10,7 +10,7 @@ import (
 
 	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/resource"
 )
 
 // sourcesOf prefers the proxies that are connected here, since more is known about them.
@@ -80,7 +80,7 @@ func (w *walk) checkStream(step string, p Proxy, proxy mesh.Proxy) bool {
 	for _, name := range slices.Sorted(maps.Keys(p.Types)) {
 		if sync := p.Types[name]; sync.State == ads.Pending && sync.Message != "" {
 			return w.unknown(step, p.statusCommand(), "%s may lack its %ss: %s", p, name, sync.Message)
-		} else if sync.State == ads.Rejected && (name != snapshot.Listener.String() || p.State == ads.Relayed) {
+		} else if sync.State == ads.Rejected && (name != resource.Listener.String() || p.State == ads.Relayed) {
 			return w.unknown(step, p.statusCommand(), "%s rejected some %ss: %s", p, name, sync.Message)
 		}
 	}
@@ -126,7 +126,7 @@ func (w *walk) checkAbsent(step string, p Proxy) bool {
 
 // checkListener fails if Envoy has refused the listener, as it does when the port is busy.
 func (w *walk) checkListener(step string, p Proxy, listener string) bool {
-	if sync := p.Types[snapshot.Listener.String()]; listener != "" && sync.State == ads.Rejected && strings.Contains(sync.Message, listener+":") {
+	if sync := p.Types[resource.Listener.String()]; listener != "" && sync.State == ads.Rejected && strings.Contains(sync.Message, listener+":") {
 		return w.broken(step, "free that port or choose another, or correct the setting that Envoy names", "%s rejected its listener: %s", p, sync.Message)
 	}
 	return true

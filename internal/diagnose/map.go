@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/state"
 )
 
 // Map holds the calls that upstreams, ingress entries, intentions and user-run Envoys' lists name.
@@ -43,7 +43,7 @@ func (in *Inspector) Map() Map {
 	return in.lastMap
 }
 
-func (in *Inspector) drawMap(r *catalog.Reader) Map {
+func (in *Inspector) drawMap(r *state.Reader) Map {
 	questions := resolve.NewMesh(r)
 	health := map[string]resolve.Health{}
 	service := func(name string) string {
@@ -93,10 +93,10 @@ func mapCall(questions resolve.Mesh, source, destination string, health resolve.
 	return call
 }
 
-func (in *Inspector) ownCalls(r *catalog.Reader) (calls [][2]string) {
+func (in *Inspector) ownCalls(r *state.Reader) (calls [][2]string) {
 	seen := map[string]bool{"": true}
 	for _, stream := range in.Server.Streams() {
-		identity := stream.Node.Identity()
+		identity := stream.Node.Identity().Name
 		// Without types it is not being served, and its identity is only a claim.
 		if !stream.Node.IsOwn() || len(stream.Types) == 0 || seen[identity] {
 			continue

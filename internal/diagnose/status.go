@@ -5,8 +5,9 @@ import (
 	"slices"
 
 	"github.com/xds/xds/internal/ads"
-	"github.com/xds/xds/internal/catalog"
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/state"
 )
 
 // Absent is the state of a registered proxy that has no stream to this server. It may have one to another.
@@ -20,9 +21,9 @@ type Status struct {
 	// Unready is why the server takes no new streams.
 	Unready string `json:"unready,omitempty"`
 	// Consul is why the server's copy of Consul's state may be out of date.
-	Consul   string             `json:"consul,omitempty"`
-	Proxies  []Proxy            `json:"proxies"`
-	Problems []snapshot.Finding `json:"problems"`
+	Consul   string         `json:"consul,omitempty"`
+	Proxies  []Proxy        `json:"proxies"`
+	Problems []mesh.Finding `json:"problems"`
 }
 
 // Proxy is a stream, or a registration that has none.
@@ -62,14 +63,14 @@ func (in *Inspector) Status() Status {
 
 type proxyKey struct{ node, id string }
 
-func (in *Inspector) proxies(r *catalog.Reader) []Proxy {
+func (in *Inspector) proxies(r *state.Reader) []Proxy {
 	streams, connected := in.Server.Streams(), map[proxyKey]bool{}
 	for _, stream := range streams {
 		connected[proxyKey{stream.Proxy.ConsulNode, stream.Proxy.ID}] = true
 	}
-	absent := map[string][]snapshot.Proxy{}
+	absent := map[string][]nodes.Proxy{}
 	for _, registration := range r.AllProxies() {
-		if p := snapshot.ProxyOf(registration); !connected[proxyKey{p.ConsulNode, p.ID}] {
+		if p := nodes.ProxyOf(registration); !connected[proxyKey{p.ConsulNode, p.ID}] {
 			absent[p.ID] = append(absent[p.ID], p)
 		}
 	}
@@ -77,14 +78,14 @@ func (in *Inspector) proxies(r *catalog.Reader) []Proxy {
 	for _, stream := range streams {
 		// A stream whose token is not confirmed stands for its registration, which would otherwise be listed twice.
 		if p, ok := stream.Likely(absent[stream.ID]); ok {
-			stream.Proxy, stream.Node, connected[proxyKey{p.ConsulNode, p.ID}] = p, p.Node(), true
+			stream.Proxy, stream.Node, connected[proxyKey{p.ConsulNode, p.ID}] = p, p.Key(), true
 		}
 		proxies = append(proxies, proxyOf(stream))
 	}
 	for _, sameID := range absent {
 		for _, p := range sameID {
 			if !connected[proxyKey{p.ConsulNode, p.ID}] {
-				proxies = append(proxies, proxyOf(ads.Status{State: Absent, ID: p.ID, Proxy: p, Node: p.Node()}))
+				proxies = append(proxies, proxyOf(ads.Status{State: Absent, ID: p.ID, Proxy: p, Node: p.Key()}))
 			}
 		}
 	}
@@ -96,7 +97,7 @@ func (in *Inspector) proxies(r *catalog.Reader) []Proxy {
 
 func proxyOf(s ads.Status) Proxy {
 	p := Proxy{
-		ID: s.ID, Kind: s.Proxy.Kind, Service: s.Node.Identity(), Node: s.Proxy.ConsulNode, Envoy: s.Envoy, Peer: s.Peer,
+		ID: s.ID, Kind: s.Proxy.Kind, Service: s.Node.Identity().Name, Node: s.Proxy.ConsulNode, Envoy: s.Envoy, Peer: s.Peer,
 		State: s.State, Reason: s.Reason, Types: s.Types, Wrong: s.State == ads.Waiting || s.State == ads.Refused, stream: s,
 	}
 	if s.Node.IsOwn() {

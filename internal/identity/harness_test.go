@@ -12,9 +12,9 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/identity/consultest"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 const (
@@ -29,7 +29,7 @@ var everything = []string{"*"}
 type world struct {
 	*testing.T
 	authority *Authority
-	store     *catalog.Store
+	store     *state.Store
 	consul    *consultest.Consul
 	// intercept may answer a request in Consul's place. Set it only while the Authority is idle.
 	intercept func(http.ResponseWriter, *http.Request) bool
@@ -41,7 +41,7 @@ func run(t *testing.T, name string, test func(*world), tune ...func(*api.Config)
 		t.Setenv(api.HTTPTokenEnvName, "")
 		t.Setenv(api.HTTPTokenFileEnvName, "")
 		synctest.Test(t, func(t *testing.T) {
-			w := &world{T: t, store: catalog.NewStore()}
+			w := &world{T: t, store: state.NewStore()}
 			w.consul = consultest.New(func() []string { return w.store.Names()[""] })
 			w.consul.SetToken(serverToken, consultest.Token{Accessor: "server", Policy: "all", Reads: everything, Writes: everything})
 			w.register("web")
@@ -92,7 +92,7 @@ func (w *world) register(service string) {
 }
 
 func (w *world) announceRoot() {
-	w.store.SetRoots(catalog.Roots{PEM: w.consul.Root(), ActivePEM: w.consul.Root()})
+	w.store.SetRoots(state.Roots{PEM: w.consul.Root(), ActivePEM: w.consul.Root()})
 }
 
 // grant gives a token a policy of its own that reads everything.

@@ -88,7 +88,7 @@ func (s *Session) ActAs(ctx context.Context, service string, notify func()) (*Le
 // Hold starts to keep a further certificate, if the token may write its service. Notify is also called when the
 // Lease's Outcome changes.
 func (s *Session) Hold(c mesh.Certificate, notify func()) *Lease {
-	return s.lease(leafKey{s.token, c.Service, strings.Join(c.Hosts, "\n"), c.ID}, false, notify)
+	return s.lease(leafKey{s.token, c.Service.Name, strings.Join(c.Hosts, "\n"), c.ID}, false, notify)
 }
 
 // Outcome returns whether Consul has been asked yet, and why the last attempt failed, such as a *DeniedError.

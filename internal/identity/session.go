@@ -164,7 +164,7 @@ func (a *Authority) endToken(t *token, cause error) {
 	}
 }
 
-// Scope names what the token may read, for snapshot.Node.
+// Scope names what the token may read, for nodes.Key.
 func (s *Session) Scope() string { return s.token.scope }
 
 // Secret returns the token in the form that is safe to present to Consul.

@@ -27,7 +27,8 @@ type Guard struct {
 
 // Certificate is a leaf that a gateway presents besides its own.
 type Certificate struct {
-	Secret, Service string
+	Secret  string
+	Service ServiceID
 	// Hosts are DNS names and IP addresses to put beside ID, the service's SPIFFE ID.
 	Hosts []string
 	ID    string

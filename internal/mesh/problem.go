@@ -1,5 +1,7 @@
 package mesh
 
+import "slices"
+
 // Problem is something in a user's configuration that cannot be honoured. The rest of the proxy is still served.
 type Problem struct {
 	Code Code `json:"code"`
@@ -61,5 +63,25 @@ func Codes() []Code {
 	return []Code{
 		BadValue, UnknownKey, Unsupported, Unenforceable, BadAddress, LookupFailed, Unreadable, Conflict, BadChain, NoListener,
 		Unreachable, ChecksDelayed, HostPort, TimeoutCut, Deregistered, NoCertificate, Rejected, Stale, InvalidResource,
+	}
+}
+
+// Finding is a Problem with the proxies or clusters that have it.
+type Finding struct {
+	Problem
+	// For names the first few of them, and Count counts them all.
+	For   []string `json:"for"`
+	Count int      `json:"count"`
+}
+
+// Problems is a list that holds each Problem once.
+type Problems []Problem
+
+// Add appends the Problems that the list lacks.
+func (p *Problems) Add(found ...Problem) {
+	for _, problem := range found {
+		if !slices.Contains(*p, problem) {
+			*p = append(*p, problem)
+		}
 	}
 }

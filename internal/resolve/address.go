@@ -8,8 +8,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // maxSocketPath is what fits in a sockaddr_un on Linux. Envoy rejects a whole update for a longer path.
@@ -41,7 +41,7 @@ func socketAddress(path string) (mesh.Address, error) {
 var errSlow = errors.New("the lookup has not answered yet")
 
 // locate turns a host into addresses, reporting what goes wrong. The error is errSlow or nil.
-func locate(r *catalog.Reader, p *problems, subject, host string, port int) ([]netip.AddrPort, error) {
+func locate(r *state.Reader, p *problems, subject, host string, port int) ([]netip.AddrPort, error) {
 	host = strings.TrimSpace(host)
 	ip, literal := parseIP(host)
 	ips := []netip.Addr{ip}

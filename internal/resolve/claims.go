@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // addressClaims holds the addresses that registrations choose for themselves, unlike those that Consul assigns.
@@ -19,7 +19,7 @@ type addressClaims struct {
 }
 
 // addressClaims looks at all services, since one that the proxy may not call can still contest an address.
-func (b *builder) addressClaims(services []catalog.Service) addressClaims {
+func (b *builder) addressClaims(services []state.Service) addressClaims {
 	c := addressClaims{direct: map[string][]netip.Addr{}, owners: map[netip.Addr][]string{}}
 	for _, service := range services {
 		c.direct[service.Name] = b.directAddresses(service)
@@ -32,7 +32,7 @@ func (b *builder) addressClaims(services []catalog.Service) addressClaims {
 	return c
 }
 
-func (b *builder) directAddresses(service catalog.Service) (addresses []netip.Addr) {
+func (b *builder) directAddresses(service state.Service) (addresses []netip.Addr) {
 	central := orZero(b.serviceDefaults(service.Name).TransparentProxy).DialedDirectly || orZero(b.defaults.TransparentProxy).DialedDirectly
 	if !central && !service.Direct {
 		return nil
@@ -54,7 +54,7 @@ func (b *builder) directAddresses(service catalog.Service) (addresses []netip.Ad
 }
 
 // owned returns the addresses that lead to a service as a whole, and those that lead to one of its instances.
-func (c addressClaims) owned(p *problems, service catalog.Service) (virtual, direct []netip.Addr) {
+func (c addressClaims) owned(p *problems, service state.Service) (virtual, direct []netip.Addr) {
 	contested := func(ip netip.Addr) bool {
 		subject := fmt.Sprintf("the address %s of %s", ip, named("service", service.Name))
 		switch {

@@ -9,12 +9,12 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // Endpoints returns the instances behind an assignment. It is the only reader of health.
-func Endpoints(r *catalog.Reader, assignment mesh.Assignment) mesh.Endpoints {
+func Endpoints(r *state.Reader, assignment mesh.Assignment) mesh.Endpoints {
 	return (&endpointsBuilder{r: r, public: assignment.Public}).build(assignment)
 }
 
@@ -32,7 +32,7 @@ func (e *endpointsBuilder) build(assignment mesh.Assignment) mesh.Endpoints {
 
 type endpointsBuilder struct {
 	*problems
-	r      *catalog.Reader
+	r      *state.Reader
 	public bool
 	result mesh.Endpoints
 	// neverAnswered counts the targets whose lookup has only ever failed.
@@ -62,7 +62,7 @@ func (e *endpointsBuilder) level(target mesh.Target) []mesh.Endpoint {
 		case !ok:
 		case !endpoint.Healthy:
 			failing = append(failing, endpoint)
-		case slices.ContainsFunc(instance.Checks, func(c *api.HealthCheck) bool { return c.Status == catalog.StatusGrace }):
+		case slices.ContainsFunc(instance.Checks, func(c *api.HealthCheck) bool { return c.Status == state.StatusGrace }):
 			graced = append(graced, endpoint)
 		default:
 			healthy = append(healthy, endpoint)
@@ -97,7 +97,7 @@ func (e *endpointsBuilder) instances(target mesh.Target) (instances []*api.Servi
 		found := e.answer(e.r.Query(target.QueryDatacenter, target.Query), named("prepared query", target.Query))
 		// The query may have moved on to a service that this target was not cleared for.
 		return slices.DeleteFunc(slices.Clone(found), func(i *api.ServiceEntry) bool {
-			return !strings.EqualFold(catalog.Destination(i.Service), target.Service) && !isTerminating(i) ||
+			return !strings.EqualFold(state.Destination(i.Service), target.Service) && !isTerminating(i) ||
 				i.Node.Datacenter != cmp.Or(target.Datacenter, e.r.Cluster().Datacenter)
 		})
 	case target.Datacenter != "":
@@ -112,7 +112,7 @@ func (e *endpointsBuilder) instances(target mesh.Target) (instances []*api.Servi
 			continue
 		}
 		for _, instance := range e.r.Instances(provider) {
-			if strings.EqualFold(catalog.Destination(instance.Service), target.Service) || isTerminating(instance) && slices.Contains(gateways, provider) {
+			if strings.EqualFold(state.Destination(instance.Service), target.Service) || isTerminating(instance) && slices.Contains(gateways, provider) {
 				instances = append(instances, instance)
 			}
 		}
@@ -120,7 +120,7 @@ func (e *endpointsBuilder) instances(target mesh.Target) (instances []*api.Servi
 	return instances
 }
 
-func (e *endpointsBuilder) answer(lookup catalog.Lookup[[]*api.ServiceEntry], subject string) []*api.ServiceEntry {
+func (e *endpointsBuilder) answer(lookup state.Lookup[[]*api.ServiceEntry], subject string) []*api.ServiceEntry {
 	if lookup.Err != "" {
 		e.report(mesh.LookupFailed, subject, lookup.Err, "check the name, and that Consul can reach it")
 	}
@@ -199,7 +199,7 @@ func weigh(checks api.HealthChecks, weights api.AgentWeights, onlyPassing bool) 
 	n := weights.Passing
 	for _, check := range checks {
 		switch {
-		case check.Status == api.HealthPassing, check.Status == catalog.StatusGrace:
+		case check.Status == api.HealthPassing, check.Status == state.StatusGrace:
 		case check.Status == api.HealthWarning && !onlyPassing:
 			n = weights.Warning
 		default:

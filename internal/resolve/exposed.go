@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xds/xds/internal/catalog"
-	"github.com/xds/xds/internal/expose"
+	"github.com/xds/xds/expose"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // climbing matches the spellings by which a path under a prefix could reach another once the app decodes it.
@@ -50,7 +50,7 @@ func (b *builder) exposedChecks(p *registered) (checks []expose.Check) {
 	probes := app.Probes
 	agent := b.r.AgentProbes(p.Node, p.NodeAddress)
 	if agent.Answered {
-		probes = slices.DeleteFunc(slices.Clone(agent.Value), func(probe catalog.Probe) bool { return probe.ServiceID != app.Service.ID })
+		probes = slices.DeleteFunc(slices.Clone(agent.Value), func(probe state.Probe) bool { return probe.ServiceID != app.Service.ID })
 	}
 	if agent.Err != "" && agent.Answered {
 		b.report(mesh.LookupFailed, "the agent of "+named("node", p.Node), "its exposed checks stay as it last gave them: "+agent.Err, "check that the agent runs")

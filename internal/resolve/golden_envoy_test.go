@@ -14,47 +14,45 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/translate"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/translate"
 )
 
 // envoyResources returns all that Envoy can be sent for a proxy, except its leaves, ordered by name.
-func envoyResources(t testing.TB, w *world, proxy mesh.Proxy) []proto.Message {
+func envoyResources(t testing.TB, w *world, proxy mesh.Proxy) []*resource.Resource {
 	t.Helper()
 	var messages []proto.Message
-	for _, part := range translate.Parts(proxy) {
+	for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
 		built, _ := part.Build()
 		messages = append(messages, built...)
 	}
 	for _, assignment := range proxy.Assignments {
 		messages = append(messages, translate.Endpoints(Endpoints(w.reader(), assignment)))
 	}
-	slices.SortStableFunc(messages, func(a, b proto.Message) int { return strings.Compare(nameOf(a), nameOf(b)) })
-	return messages
-}
-
-func nameOf(message proto.Message) string {
-	if named, ok := message.(interface{ GetName() string }); ok {
-		return named.GetName()
+	var resources []*resource.Resource
+	for _, message := range messages {
+		r, err := resource.New(message)
+		if err != nil {
+			t.Fatal(err)
+		}
+		resources = append(resources, r)
 	}
-	return message.(interface{ GetClusterName() string }).GetClusterName()
+	slices.SortStableFunc(resources, func(a, b *resource.Resource) int { return strings.Compare(a.Name, b.Name) })
+	return resources
 }
 
 // renderEnvoy prints the resources that a selector names. It has the form "TYPE NAME" or "TYPE NAME: FIELD FIELD.FIELD",
 // where NAME may hold a *. A field that no resource sets is simply absent, so that a case can show that too.
-func renderEnvoy(t *testing.T, resources []proto.Message, selector string) []byte {
+func renderEnvoy(t *testing.T, resources []*resource.Resource, selector string) []byte {
 	t.Helper()
 	selector, fields, _ := strings.Cut(selector, ": ")
 	typeName, pattern, _ := strings.Cut(selector, " ")
-	messageName := map[string]string{
-		"cluster": "Cluster", "endpoint": "ClusterLoadAssignment", "secret": "Secret",
-		"listener": "Listener", "extension": "TypedExtensionConfig", "route": "RouteConfiguration",
-	}[typeName]
 	list := &yaml.Node{Kind: yaml.SequenceNode}
 	for _, r := range resources {
-		if string(proto.MessageName(r).Name()) != messageName || !MatchGlob(pattern, nameOf(r)) {
+		if r.Type.String() != typeName || !MatchGlob(pattern, r.Name) {
 			continue
 		}
-		node := yamlOf(t, r)
+		node := yamlOf(t, r.Message())
 		keepFields(node, strings.Fields(fields))
 		showCEL(t, node)
 		compact(node)

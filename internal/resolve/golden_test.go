@@ -134,6 +134,9 @@ func render(v reflect.Value, only ...string) string {
 	if a, ok := v.Interface().(mesh.Address); ok && a.Mode != 0 {
 		return fmt.Sprintf("%s (%#o)", a, a.Mode)
 	}
+	if service, ok := v.Interface().(mesh.ServiceID); ok && service.IsLocal() {
+		return service.Name
+	}
 	if s, ok := v.Interface().(fmt.Stringer); ok {
 		return s.String()
 	}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 
 // implicitUpstream is a service that a sidecar may call without naming it.
 type implicitUpstream struct {
-	service catalog.Service
+	service state.Service
 	config  upstreamConfig
 	routes  []mesh.Route
 }
@@ -44,7 +44,7 @@ func (b *builder) implicitUpstreams(p *registered, outbound *mesh.Address) {
 	if outbound != nil && b.cluster.ChainIPs {
 		all = b.withChainIPs(all)
 	}
-	services := slices.DeleteFunc(slices.Clone(all), func(s catalog.Service) bool {
+	services := slices.DeleteFunc(slices.Clone(all), func(s state.Service) bool {
 		return !p.wants(s.Name) || !b.mayCall(s.Name) || !b.visible(s.Name, true)
 	})
 	upstreams := make([]implicitUpstream, len(services))
@@ -62,8 +62,8 @@ func (b *builder) implicitUpstreams(p *registered, outbound *mesh.Address) {
 }
 
 // meshServices returns the services that take mTLS calls, or whose config entries pass them on.
-func (b *builder) meshServices() []catalog.Service {
-	found := map[string]catalog.Service{}
+func (b *builder) meshServices() []state.Service {
+	found := map[string]state.Service{}
 	for _, kind := range chainKinds() {
 		for _, e := range b.r.Entries(kind) {
 			found[strings.ToLower(e.GetName())] = b.r.Service(e.GetName())
@@ -78,13 +78,13 @@ func (b *builder) meshServices() []catalog.Service {
 	return byName(found)
 }
 
-func byName(services map[string]catalog.Service) []catalog.Service {
-	return slices.SortedFunc(maps.Values(services), func(a, b catalog.Service) int { return cmp.Compare(a.Name, b.Name) })
+func byName(services map[string]state.Service) []state.Service {
+	return slices.SortedFunc(maps.Values(services), func(a, b state.Service) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // withChainIPs asks for the virtual IPs of the services that have no instance on which Consul could show one.
-func (b *builder) withChainIPs(services []catalog.Service) []catalog.Service {
-	found := map[string]catalog.Service{}
+func (b *builder) withChainIPs(services []state.Service) []state.Service {
+	found := map[string]state.Service{}
 	for _, service := range services {
 		found[strings.ToLower(service.Name)] = service
 	}
@@ -136,7 +136,7 @@ func (b *builder) outboundAddress(p *registered) *mesh.Address {
 	return &address
 }
 
-func (b *builder) transparent(p *registered, address mesh.Address, upstreams []implicitUpstream, all []catalog.Service) {
+func (b *builder) transparent(p *registered, address mesh.Address, upstreams []implicitUpstream, all []state.Service) {
 	t := &mesh.Transparent{Name: "outbound_listener:" + address.String(), Address: address, Web: p.handler("upstream.transparent", mesh.HTTP)}
 	t.Web.Routes, t.Web.OnDemand = "outbound_listener", true
 	claims := b.addressClaims(all)

@@ -104,7 +104,7 @@ func (b *builder) certifyHosts(p *registered, services []ingressService) {
 	if len(b.proxy.Certificates) == 0 {
 		domain := cmp.Or(p.config.gateway.dnsDomain, "consul")
 		b.proxy.Certificates = []mesh.Certificate{{
-			Secret: ingressSecret, Service: b.proxy.Identity, ID: mesh.SPIFFEID(b.roots.TrustDomain, b.cluster.Datacenter, b.proxy.Identity),
+			Secret: ingressSecret, Service: mesh.Local(b.proxy.Identity), ID: mesh.SPIFFEID(b.roots.TrustDomain, b.cluster.Datacenter, b.proxy.Identity),
 			Hosts: []string{"*.ingress." + domain, "*.ingress." + b.cluster.Datacenter + "." + domain},
 		}}
 	}

@@ -7,13 +7,13 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // This file is the callers' side of terminating gateways: which gateways stand in for a service.
 
-func terminatingEntries(r *catalog.Reader) (entries []*api.TerminatingGatewayConfigEntry) {
+func terminatingEntries(r *state.Reader) (entries []*api.TerminatingGatewayConfigEntry) {
 	for _, e := range r.Entries(api.TerminatingGateway) {
 		if gateway, ok := e.(*api.TerminatingGatewayConfigEntry); ok {
 			entries = append(entries, gateway)
@@ -23,7 +23,7 @@ func terminatingEntries(r *catalog.Reader) (entries []*api.TerminatingGatewayCon
 }
 
 // linkOf returns the part of a gateway's entry that covers a service, or nil. A name wins over *.
-func linkOf(r *catalog.Reader, gateway *api.TerminatingGatewayConfigEntry, service catalog.Service) *api.LinkedService {
+func linkOf(r *state.Reader, gateway *api.TerminatingGatewayConfigEntry, service state.Service) *api.LinkedService {
 	find := func(name string) *api.LinkedService {
 		i := slices.IndexFunc(gateway.Services, func(l api.LinkedService) bool { return strings.EqualFold(l.Name, name) && isDefault(l.Namespace) })
 		if i < 0 {
@@ -44,7 +44,7 @@ func linkOf(r *catalog.Reader, gateway *api.TerminatingGatewayConfigEntry, servi
 
 // gatewaysOf returns the lower-case names of the registered gateways to which calls for a service go. A * does not take
 // calls from a service's own sidecars: the gateway could not reach an app that listens on loopback.
-func gatewaysOf(r *catalog.Reader, service catalog.Service) (names []string) {
+func gatewaysOf(r *state.Reader, service state.Service) (names []string) {
 	for _, gateway := range terminatingEntries(r) {
 		link := linkOf(r, gateway, service)
 		if link != nil && (link.Name != wildcard || len(service.Providers) == 0) && r.Service(gateway.Name).Registered {
@@ -55,13 +55,13 @@ func gatewaysOf(r *catalog.Reader, service catalog.Service) (names []string) {
 }
 
 // inMesh reports whether anything takes mTLS calls for a service.
-func (b *builder) inMesh(service catalog.Service) bool {
+func (b *builder) inMesh(service state.Service) bool {
 	return len(service.Providers) > 0 || len(gatewaysOf(b.r, service)) > 0
 }
 
 // addLinked adds the services that gateways name, with their virtual IPs. Consul keeps those in the gateway's tags, and
 // writes only the tags of linked services, so no other tag is believed.
-func (b *builder) addLinked(found map[string]catalog.Service) {
+func (b *builder) addLinked(found map[string]state.Service) {
 	for _, gateway := range terminatingEntries(b.r) {
 		for _, link := range gateway.Services {
 			service := b.r.Service(link.Name)
@@ -87,7 +87,7 @@ func (b *builder) linkedVirtualIP(gateway, service string) netip.Addr {
 }
 
 // takeVirtualIP keeps an address to one owner. It takes one that is only remembered, and yields to a live sidecar.
-func takeVirtualIP(found map[string]catalog.Service, ip netip.Addr, taker string) bool {
+func takeVirtualIP(found map[string]state.Service, ip netip.Addr, taker string) bool {
 	for name, owner := range found {
 		if owner.VirtualIP != ip || strings.EqualFold(name, taker) {
 			continue

@@ -7,14 +7,14 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // OwnEnvoy is what a user-run Envoy asks for.
 type OwnEnvoy struct {
 	// Identity is the mesh service that it acts as, if any.
-	Identity string
+	Identity mesh.ServiceID
 	// Services holds its patterns when Explicit is set. Otherwise a wildcard gets everything.
 	Services []string
 	Explicit bool
@@ -31,7 +31,7 @@ func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
 		own.Explicit = true
 	}
 	s := newSettings(p).under("node.metadata.xds", values)
-	own.Identity = s.text("identity")
+	own.Identity = mesh.Local(s.text("identity"))
 	own.Services, _ = s.list("services")
 	s.finish()
 	// A list that was mistyped must select nothing, not everything.
@@ -46,8 +46,8 @@ func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
 }
 
 // Own resolves a user-run Envoy. Asked holds the clusters, endpoints and secrets that it has asked for by name.
-func Own(r *catalog.Reader, own OwnEnvoy, asked []string, scope string) mesh.Proxy {
-	b := newBuilder(r, own.Identity, scope)
+func Own(r *state.Reader, own OwnEnvoy, asked []string, scope string) mesh.Proxy {
+	b := newBuilder(r, own.Identity.Name, scope)
 	b.add(own.Problems...)
 	patterns := b.ownPatterns(own)
 	b.proxy.Implicit = slices.ContainsFunc(patterns, func(p clusterName) bool { return p.glob && p.virtual })
@@ -75,7 +75,7 @@ func Own(r *catalog.Reader, own OwnEnvoy, asked []string, scope string) mesh.Pro
 func (b *builder) ownPatterns(own OwnEnvoy) (patterns []clusterName) {
 	if !own.Explicit {
 		own.Services = []string{wildcard + serviceSuffix}
-		if own.Identity != "" {
+		if !own.Identity.IsZero() {
 			own.Services = append(own.Services, wildcard+virtualSuffix)
 		}
 	}

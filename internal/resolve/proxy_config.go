@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xds/xds/internal/expose"
+	"github.com/xds/xds/expose"
 	"github.com/xds/xds/internal/mesh"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // This file answers the questions of diagnosis, with the same code that resolves proxies.
@@ -24,7 +24,7 @@ type Intention struct {
 type Mesh struct{ b *builder }
 
 // NewMesh returns a Mesh that reads from r.
-func NewMesh(r *catalog.Reader) Mesh { return Mesh{newBuilder(r, "", "")} }
+func NewMesh(r *state.Reader) Mesh { return Mesh{newBuilder(r, "", "")} }
 
 // Deciding returns the strongest intention from one service to another.
 func (m Mesh) Deciding(caller, service string) Intention { return m.b.deciding(caller, service) }
@@ -83,7 +83,7 @@ func (m Mesh) Declared() (calls [][2]string) {
 	for _, registration := range r.AllProxies() {
 		for _, u := range orZero(registration.Service.Proxy).Upstreams {
 			if hasBind(u) && m.b.isImplicit(u) {
-				calls = append(calls, [2]string{Identity(registration), strings.TrimSpace(u.DestinationName)})
+				calls = append(calls, [2]string{Identity(registration).Name, strings.TrimSpace(u.DestinationName)})
 			}
 		}
 	}
@@ -107,7 +107,7 @@ func (m Mesh) Declared() (calls [][2]string) {
 }
 
 // Instances is Endpoints with the unhealthy ones always among them, and with the instance behind each address.
-func Instances(r *catalog.Reader, assignment mesh.Assignment) (mesh.Endpoints, map[mesh.Address]*api.ServiceEntry) {
+func Instances(r *state.Reader, assignment mesh.Assignment) (mesh.Endpoints, map[mesh.Address]*api.ServiceEntry) {
 	e := &endpointsBuilder{r: r, origins: map[mesh.Address]*api.ServiceEntry{}}
 	return e.build(assignment), e.origins
 }

@@ -6,14 +6,14 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // registered is a proxy's registration over its service-defaults over proxy-defaults. An agent merges these itself,
 // but a registration written straight to the catalog is not merged.
 type registered struct {
-	*catalog.Registration
+	*state.Registration
 	// spec is the registration's own part, never nil.
 	spec     *api.AgentServiceConnectProxyConfig
 	defaults *api.ServiceConfigEntry
@@ -28,7 +28,7 @@ type registered struct {
 	extensions   []api.EnvoyExtension
 }
 
-func (b *builder) merge(registration *catalog.Registration) *registered {
+func (b *builder) merge(registration *state.Registration) *registered {
 	spec := cmp.Or(registration.Service.Proxy, &api.AgentServiceConnectProxyConfig{})
 	service, global := b.serviceDefaults(b.proxy.Identity), b.defaults
 	p := &registered{

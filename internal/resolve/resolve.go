@@ -1,4 +1,4 @@
-// Package resolve interprets Consul's configuration, once and in one place. A catalog.Reader goes in; a mesh.Proxy or
+// Package resolve interprets Consul's configuration, once and in one place. A state.Reader goes in; a mesh.Proxy or
 // mesh.Endpoints comes out, with a mesh.Problem for whatever cannot be honoured. It is pure.
 package resolve
 
@@ -9,13 +9,13 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // Identity returns the service that a registered proxy acts as. Its token must be allowed to write that service.
-func Identity(registration *catalog.Registration) string {
-	return cmp.Or(catalog.Destination(registration.Service), registration.Service.Service)
+func Identity(registration *state.Registration) mesh.ServiceID {
+	return mesh.Local(cmp.Or(state.Destination(registration.Service), registration.Service.Service))
 }
 
 // Served reports whether Registered knows this kind of proxy.
@@ -23,10 +23,10 @@ func Served(kind api.ServiceKind) bool {
 	return kind == api.ServiceKindConnectProxy || kind == api.ServiceKindIngressGateway || kind == api.ServiceKindTerminatingGateway
 }
 
-// Registered resolves a sidecar or a gateway. Scope names what its token may read, as in catalog.Store.SetRights.
+// Registered resolves a sidecar or a gateway. Scope names what its token may read, as in state.Store.SetRights.
 // Refused holds the services among the result's Certificates that the token may not write.
-func Registered(r *catalog.Reader, registration *catalog.Registration, scope string, refused ...string) mesh.Proxy {
-	b := newBuilder(r, Identity(registration), scope)
+func Registered(r *state.Reader, registration *state.Registration, scope string, refused ...mesh.ServiceID) mesh.Proxy {
+	b := newBuilder(r, Identity(registration).Name, scope)
 	p := b.merge(registration)
 	b.proxy.FetchTimeout = p.config.fetchTimeout
 	switch registration.Service.Kind {
@@ -43,10 +43,10 @@ func Registered(r *catalog.Reader, registration *catalog.Registration, scope str
 // builder collects one proxy. Its methods are spread over this package's files by feature.
 type builder struct {
 	*problems
-	r       *catalog.Reader
+	r       *state.Reader
 	scope   string
-	cluster catalog.Cluster
-	roots   catalog.Roots
+	cluster state.Cluster
+	roots   state.Roots
 	// defaults and meshEntry are empty, not nil, when Consul has no such entry.
 	defaults  *api.ProxyConfigEntry
 	meshEntry *api.MeshConfigEntry
@@ -57,7 +57,7 @@ type builder struct {
 	bound    []boundAddress
 }
 
-func newBuilder(r *catalog.Reader, identity, scope string) *builder {
+func newBuilder(r *state.Reader, identity, scope string) *builder {
 	b := &builder{r: r, scope: scope, cluster: r.Cluster(), clusters: map[string]clusterPlace{}}
 	b.problems = &problems{list: &b.proxy.Problems}
 	b.defaults = entryOrEmpty[api.ProxyConfigEntry](r, api.ProxyDefaults, api.ProxyConfigGlobal)
@@ -77,12 +77,12 @@ func newBuilder(r *catalog.Reader, identity, scope string) *builder {
 	return b
 }
 
-func entry[E any](r *catalog.Reader, kind, name string) *E {
+func entry[E any](r *state.Reader, kind, name string) *E {
 	found, _ := any(r.Entry(kind, name)).(*E)
 	return found
 }
 
-func entryOrEmpty[E any](r *catalog.Reader, kind, name string) *E {
+func entryOrEmpty[E any](r *state.Reader, kind, name string) *E {
 	return cmp.Or(entry[E](r, kind, name), new(E))
 }
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // linked is a service behind this terminating gateway.
@@ -21,7 +21,7 @@ type linked struct {
 }
 
 // terminating makes the gateway the sidecar of each linked service: its leaf, its intentions, a door for each subset.
-func (b *builder) terminating(p *registered, refused []string) {
+func (b *builder) terminating(p *registered, refused []mesh.ServiceID) {
 	subject := named("terminating gateway", p.Service.Service)
 	services := b.linkedServices(entryOrEmpty[api.TerminatingGatewayConfigEntry](b.r, api.TerminatingGateway, p.Service.Service))
 	if len(services) == 0 {
@@ -29,8 +29,8 @@ func (b *builder) terminating(p *registered, refused []string) {
 	}
 	var doors []mesh.Door
 	for _, s := range services {
-		b.proxy.Certificates = append(b.proxy.Certificates, mesh.Certificate{Secret: mesh.LeafSecret + ":" + s.name, Service: s.name})
-		if slices.Contains(refused, s.name) {
+		b.proxy.Certificates = append(b.proxy.Certificates, mesh.Certificate{Secret: mesh.LeafSecret + ":" + s.name, Service: mesh.Local(s.name)})
+		if slices.Contains(refused, mesh.Local(s.name)) {
 			b.report(mesh.NoCertificate, named("service", s.name)+" behind "+subject, "the gateway's token may not write it, so it is not served",
 				fmt.Sprintf(`give the token service %q { policy = "write" }`, s.name))
 			continue
@@ -52,8 +52,8 @@ func (b *builder) terminating(p *registered, refused []string) {
 }
 
 func (b *builder) linkedServices(gateway *api.TerminatingGatewayConfigEntry) (services []linked) {
-	candidates := map[string]catalog.Service{}
-	add := func(service catalog.Service) { candidates[strings.ToLower(service.Name)] = service }
+	candidates := map[string]state.Service{}
+	add := func(service state.Service) { candidates[strings.ToLower(service.Name)] = service }
 	for _, link := range gateway.Services {
 		if link.Name != wildcard {
 			continue
@@ -73,7 +73,7 @@ func (b *builder) linkedServices(gateway *api.TerminatingGatewayConfigEntry) (se
 		if !isDefault(link.Namespace) {
 			b.unsupported(named("linked service", link.Name), "namespaces")
 		} else if link.Name != wildcard {
-			add(catalog.Service{Name: link.Name})
+			add(state.Service{Name: link.Name})
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(candidates)) {

@@ -10,9 +10,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	"sigs.k8s.io/yaml"
 
-	"github.com/xds/xds/internal/catalog"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/translate"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/translate"
 )
 
 // world is a test's input: the state of Consul, and the Envoy that asks.
@@ -29,7 +30,7 @@ type world struct {
 	DefaultAllow bool
 	NoMesh       bool
 	// Rights says what the token may read. Without it, that is everything.
-	Rights catalog.Rights
+	Rights state.Rights
 
 	entries []api.ConfigEntry
 }
@@ -66,12 +67,12 @@ func sidecarOf(service, address string) *api.AgentService {
 
 func testNode() *api.Node { return &api.Node{Node: "node", Address: "10.0.0.9", Datacenter: "dc1"} }
 
-func (w *world) reader() *catalog.Reader {
-	store := catalog.NewStore()
-	store.SetCluster(catalog.Cluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow})
-	store.SetRoots(catalog.Roots{})
+func (w *world) reader() *state.Reader {
+	store := state.NewStore()
+	store.SetCluster(state.Cluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow})
+	store.SetRoots(state.Roots{})
 	if !w.NoMesh {
-		store.SetRoots(catalog.Roots{TrustDomain: "td.consul", PEM: "roots"})
+		store.SetRoots(state.Roots{TrustDomain: "td.consul", PEM: "roots"})
 	}
 	store.SetRights("token", w.Rights)
 	kinds := map[string][]api.ConfigEntry{}
@@ -104,7 +105,7 @@ func (w *world) resolve() mesh.Proxy {
 	if w.Metadata != nil {
 		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope)
 	}
-	return Registered(w.reader(), &catalog.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, scope)
+	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, scope)
 }
 
 // translated fails the test for what Envoy would reject, and returns the Problems of the translation.
@@ -117,15 +118,15 @@ func translated(t testing.TB, proxy mesh.Proxy) (problems []mesh.Problem) {
 		}
 		seen[what] = true
 	}
-	for _, part := range translate.Parts(proxy) {
+	for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
 		resources, found := part.Build()
 		problems = append(problems, found...)
-		for _, resource := range resources {
-			if err := translate.Validate(resource); err != nil {
-				t.Errorf("invalid %s: %v", proto.MessageName(resource), err)
+		for _, message := range resources {
+			if err := resource.Validate(message); err != nil {
+				t.Errorf("invalid %s: %v", proto.MessageName(message), err)
 			}
-			if r, ok := resource.(interface{ GetName() string }); ok {
-				once(named(string(proto.MessageName(resource).Name()), r.GetName()))
+			if r, ok := message.(interface{ GetName() string }); ok {
+				once(named(string(proto.MessageName(message).Name()), r.GetName()))
 			}
 		}
 	}

@@ -12,7 +12,8 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resource"
 )
 
 // floor is the least that gRPC must do for an endpoint change: one loop sends the same marshalled bytes to every
@@ -39,7 +40,7 @@ func newFloor(s source, options []grpc.ServerOption) *grpc.Server {
 
 func (f *floor) serve(_ any, wire grpc.ServerStream) error {
 	stream := &floorStream{ServerStream: wire}
-	var held *snapshot.Snapshot
+	var held *nodes.Snapshot
 	var request discoveryv3.DeltaDiscoveryRequest
 	read := func(data mem.BufferSlice) error {
 		if request.Reset(); stream.started.Load() {
@@ -56,36 +57,36 @@ func (f *floor) serve(_ any, wire grpc.ServerStream) error {
 		}
 		if held == nil {
 			ctx, cancel := context.WithCancel(stream.Context())
-			f.Follow(ctx, f.nodeOf(request.GetNode().GetId()), func(s *snapshot.Snapshot) { held = s; cancel() })
+			f.FollowNode(ctx, f.nodeOf(request.GetNode().GetId()), func(s *nodes.Snapshot) { held = s; cancel() })
 			cancel()
 		}
 		f.answer(stream, held, &request)
 	}
 }
 
-func (f *floor) answer(stream *floorStream, held *snapshot.Snapshot, request *discoveryv3.DeltaDiscoveryRequest) {
-	t, _ := snapshot.TypeOf(request.GetTypeUrl())
+func (f *floor) answer(stream *floorStream, held *nodes.Snapshot, request *discoveryv3.DeltaDiscoveryRequest) {
+	t, _ := resource.TypeOf(request.GetTypeUrl())
 	names := request.GetResourceNamesSubscribe()
 	if len(names) == 0 {
 		names = slices.Collect(held.Wildcard(t))
 	}
-	var resources []*snapshot.Resource
+	var resources []*resource.Resource
 	for _, name := range names {
 		r := held.Resource(t, name)
 		if r == nil {
 			r = f.leaf
 		}
-		if resources = append(resources, r); t == snapshot.Endpoint {
+		if resources = append(resources, r); t == resource.Endpoint {
 			f.subscribe(stream, held, r)
 		}
 	}
 	stream.send(f.marshal(t, resources...))
 }
 
-func (f *floor) subscribe(stream *floorStream, held *snapshot.Snapshot, last *snapshot.Resource) {
+func (f *floor) subscribe(stream *floorStream, held *nodes.Snapshot, last *resource.Resource) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	assignment, watched := held.Assignment(last.Name)
+	assignment, watched := held.Assignments[last.Name]
 	if f.topics[last.Name] = append(f.topics[last.Name], stream); !watched || len(f.topics[last.Name]) > 1 {
 		return
 	}
@@ -100,17 +101,17 @@ func (f *floor) subscribe(stream *floorStream, held *snapshot.Snapshot, last *sn
 	}()
 }
 
-func (f *floor) broadcast(r *snapshot.Resource) {
+func (f *floor) broadcast(r *resource.Resource) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	data := f.marshal(snapshot.Endpoint, r)
+	data := f.marshal(resource.Endpoint, r)
 	for _, stream := range f.topics[r.Name] {
 		stream.started.Store(true)
 		stream.send(data)
 	}
 }
 
-func (f *floor) marshal(t snapshot.Type, resources ...*snapshot.Resource) mem.BufferSlice {
+func (f *floor) marshal(t resource.Type, resources ...*resource.Resource) mem.BufferSlice {
 	response := &discoveryv3.DeltaDiscoveryResponse{TypeUrl: t.URL(), Nonce: strconv.FormatUint(f.nonces.Add(1), 36)}
 	for _, r := range resources {
 		response.Resources = append(response.Resources, &discoveryv3.Resource{Name: r.Name, Version: r.Version, Resource: r.Body})

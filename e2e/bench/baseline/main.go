@@ -11,16 +11,19 @@ import (
 	"github.com/hashicorp/consul/api"
 	"google.golang.org/grpc"
 
-	"github.com/xds/xds/internal/catalog"
+	"github.com/xds/xds/catalog"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/snapshot"
-	"github.com/xds/xds/internal/translate"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/snapshot"
+	"github.com/xds/xds/translate"
 )
 
 // source is the same mirror and cache as in xds.
 type source struct {
 	*snapshot.Cache
-	leaf *snapshot.Resource
+	leaf *resource.Resource
 }
 
 func main() {
@@ -28,16 +31,16 @@ func main() {
 	address := flag.String("listen", "", "address for xDS")
 	flag.Parse()
 
-	ctx, config, store := context.Background(), api.DefaultConfig(), catalog.NewStore()
-	mirror := must(catalog.NewMirror(config, store, catalog.Options{}))
+	ctx, config, store := context.Background(), api.DefaultConfig(), state.NewStore()
+	mirror := must(state.NewMirror(config, store, state.Options{}))
 	go func() { log.Fatal(mirror.Run(ctx)) }()
-	s := source{Cache: snapshot.New(store, snapshot.Options{})}
+	s := source{Cache: snapshot.New((*catalog.Store)(store), snapshot.Options{})}
 	go s.Run(ctx)
-	<-s.Synced()
+	<-store.Synced()
 
 	leaf, _, err := must(api.NewClient(config)).Agent().ConnectCALeaf("baseline", nil)
 	must(leaf, err)
-	s.leaf = must(snapshot.NewResource(translate.Leaf(mesh.LeafSecret, mesh.Leaf{CertPEM: leaf.CertPEM, KeyPEM: mesh.Secret(leaf.PrivateKeyPEM)})))
+	s.leaf = must(resource.New(translate.Leaf(mesh.LeafSecret, mesh.Leaf{CertPEM: leaf.CertPEM, KeyPEM: mesh.Secret(leaf.PrivateKeyPEM)})))
 
 	// Both get the settings of xds that save CPU and memory in gRPC itself.
 	options := []grpc.ServerOption{grpc.StaticStreamWindowSize(1 << 20), grpc.StaticConnWindowSize(1 << 20), grpc.WriteBufferSize(4 << 10)}
@@ -55,14 +58,14 @@ func must[T any](value T, err error) T {
 }
 
 // nodeOf finds a registered proxy.
-func (s source) nodeOf(id string) snapshot.Node {
+func (s source) nodeOf(id string) nodes.Key {
 	changed := make(chan struct{}, 1)
 	watch := s.WatchProxies(id, func() { signal(changed) })
 	defer watch.Close()
 	for watch.Get() == nil || len(*watch.Get()) == 0 {
 		<-changed
 	}
-	return (*watch.Get())[0].Node()
+	return (*watch.Get())[0].Key()
 }
 
 func signal(wake chan struct{}) {

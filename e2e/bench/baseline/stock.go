@@ -10,7 +10,8 @@ import (
 	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
 
-	"github.com/xds/xds/internal/snapshot"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resource"
 )
 
 // newStock serves with go-control-plane's SnapshotCache and server, used as their documentation shows: each change
@@ -19,11 +20,11 @@ func newStock(s source, options []grpc.ServerOption) *grpc.Server {
 	ctx, stock := context.Background(), cache.NewSnapshotCache(false, cache.IDHash{}, nil)
 	var followed sync.Map
 	follow := func(id string) {
-		s.Follow(ctx, s.nodeOf(id), func(ours *snapshot.Snapshot) {
+		s.FollowNode(ctx, s.nodeOf(id), func(ours *nodes.Snapshot) {
 			theirs := &cache.Snapshot{}
-			for t := range snapshot.Type(snapshot.NumTypes) {
+			for t := range resource.Type(resource.NumTypes) {
 				items := ours.GetResourcesAndTTL(t.URL())
-				if t == snapshot.Secret {
+				if t == resource.Secret {
 					items[s.leaf.Name] = types.ResourceWithTTL{Resource: s.leaf.Message()}
 				}
 				theirs.Resources[cache.GetResponseType(t.URL())] = cache.Resources{Version: ours.GetVersion(t.URL()), Items: items}

@@ -1,0 +1,90 @@
+// Package nodes holds the key and the value of the snapshot cache: who an xDS client is, and what it is sent.
+package nodes
+
+import (
+	"cmp"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/state"
+)
+
+// Key is all that a Snapshot depends on besides Consul's state. Clients with equal Keys share one Snapshot. Envoy's
+// node.id is no such key, since anyone can send any ID. Get a Key from OwnEnvoy or from a Proxy.
+type Key struct {
+	// Profile is the kind of configuration that the client can take.
+	Profile mesh.Profile
+	// Scope names what the client's token may read, as in state.Store.SetRights. Empty is everything.
+	Scope string
+	// Asked holds the sorted names of the resources that a user-run Envoy has asked for.
+	Asked []string
+	// Refused holds the sorted services, among a Snapshot's Certificates, that the client's token may not write.
+	Refused []mesh.ServiceID
+	// Rejected holds what the client has refused.
+	Rejected []Rejection
+
+	// One of proxy and own is set.
+	proxy Proxy
+	own   *resolve.OwnEnvoy
+	// lastRegistration stands in for that of a proxy which has been deregistered.
+	lastRegistration *state.Registration
+}
+
+// Rejection is a version of a resource that an Envoy refused, with its reason.
+type Rejection struct {
+	Version string
+	Reason  string
+}
+
+// OwnEnvoy returns the Key of a user-run Envoy, from the value of its node.metadata.xds.
+func OwnEnvoy(metadata any) Key { return Key{own: new(resolve.ParseOwnEnvoy(metadata))} }
+
+// After returns the Key for a watch that takes over from another, whose last Snapshot is given. It may be nil.
+func (k Key) After(last *Snapshot) Key {
+	if last != nil {
+		k.lastRegistration = last.Registration
+	}
+	return k
+}
+
+// WithoutHistory undoes After. Two Keys mean the same client if they are equal then.
+func (k Key) WithoutHistory() Key {
+	k.lastRegistration = nil
+	return k
+}
+
+// IsOwn reports whether the client is a user-run Envoy.
+func (k Key) IsOwn() bool { return k.own != nil }
+
+// Proxy returns the client's registered proxy. It is zero for a user-run Envoy.
+func (k Key) Proxy() Proxy { return k.proxy }
+
+// Identity returns the service that the client acts as, if any.
+func (k Key) Identity() mesh.ServiceID {
+	if k.IsOwn() {
+		return k.own.Identity
+	}
+	return k.proxy.Identity
+}
+
+// String names the client in logs and Findings.
+func (k Key) String() string {
+	if k.IsOwn() {
+		return "user-run Envoy"
+	}
+	return k.proxy.ID + " on " + k.proxy.ConsulNode
+}
+
+// Resolve returns what the client does, and its registration if it has one. It returns false when the proxy's ID has
+// gone to another service or kind.
+func (k Key) Resolve(r *state.Reader) (mesh.Proxy, *state.Registration, bool) {
+	if k.IsOwn() {
+		return resolve.Own(r, *k.own, k.Asked, k.Scope), nil, true
+	}
+	// The Envoy of a deregistered proxy may still be draining, and must keep getting intentions.
+	registration := cmp.Or(r.Registration(k.proxy.ConsulNode, k.proxy.ID), k.lastRegistration)
+	if registration == nil || ProxyOf(registration).Key().proxy != k.proxy || !k.proxy.Served {
+		return mesh.Proxy{}, nil, false
+	}
+	return resolve.Registered(r, registration, k.Scope, k.Refused...), registration, true
+}

@@ -1,0 +1,103 @@
+package nodes
+
+import (
+	"iter"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/internal/state"
+)
+
+// Snapshot is one client's configuration at one moment. Streams share it, so it must not be changed, and it never holds
+// a private key.
+type Snapshot struct {
+	// Resources holds the resources of each type by name.
+	Resources [resource.NumTypes]map[string]*resource.Resource
+	// Assignments name the endpoints of the clusters. Those are watched apart, so a health change rebuilds no Snapshot.
+	Assignments map[string]*Assignment
+	// Certificates are the leaves that a gateway needs besides its own. Its stream must obtain them.
+	Certificates []mesh.Certificate
+	Problems     mesh.Problems
+	// Parts are where the Resources come from. The cache forgets a Part that no Snapshot holds.
+	Parts []*Part
+	// Registration is the last one seen, which a deregistered proxy keeps.
+	Registration *state.Registration
+	// Replaced is set when the proxy's ID now belongs to another service or kind. The Snapshot is then empty, and
+	// whoever asked for it must be authorised again.
+	Replaced bool
+}
+
+// Part is a translate.Part that has been built. Snapshots share equal ones, so pointers can be compared.
+type Part struct {
+	Resources []*resource.Resource
+	Problems  []mesh.Problem
+	// Unsafe is set when a resource that enforces intentions was invalid. None of the others may then be sent.
+	Unsafe bool
+}
+
+// Assignment names the endpoints of a cluster. Snapshots share equal ones, so pointers can be compared.
+type Assignment struct {
+	mesh.Assignment
+	// Digest is equal for equal Assignments.
+	Digest string
+}
+
+// Resource returns a resource, or nil.
+func (s *Snapshot) Resource(t resource.Type, name string) *resource.Resource {
+	return s.Resources[t][name]
+}
+
+// Wildcard yields the names that a wildcard subscription covers.
+func (s *Snapshot) Wildcard(t resource.Type) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for name, r := range s.Resources[t] {
+			if !r.Lazy && !yield(name) {
+				return
+			}
+		}
+		if t != resource.Endpoint {
+			return
+		}
+		for name := range s.Assignments {
+			if s.Resources[t][name] == nil && s.InWildcard(t, name) && !yield(name) {
+				return
+			}
+		}
+	}
+}
+
+// InWildcard reports whether Wildcard yields a name.
+func (s *Snapshot) InWildcard(t resource.Type, name string) bool {
+	if t == resource.Endpoint && s.Assignments[name] != nil {
+		// Endpoints are as lazy as their cluster.
+		t = resource.Cluster
+	}
+	r := s.Resources[t][name]
+	return r != nil && !r.Lazy
+}
+
+// NeedsConsul reports whether Consul's own xDS would honour something that the Snapshot lacks, and whether the Snapshot
+// denies callers for that reason.
+func (s *Snapshot) NeedsConsul() (needed, denies bool) {
+	for _, problem := range s.Problems {
+		if problem.NeedsConsul {
+			needed = true
+			denies = denies || problem.Code == mesh.Unenforceable
+		}
+	}
+	return needed, denies
+}
+
+// Equal reports whether nothing has changed between two Snapshots of one cache. The other may be nil.
+func (s *Snapshot) Equal(other *Snapshot) bool {
+	return other != nil &&
+		s.Replaced == other.Replaced &&
+		s.Registration == other.Registration &&
+		slices.Equal(s.Parts, other.Parts) &&
+		slices.Equal(s.Problems, other.Problems) &&
+		maps.Equal(s.Assignments, other.Assignments) &&
+		reflect.DeepEqual(s.Certificates, other.Certificates)
+}

@@ -1,0 +1,124 @@
+// Package resource holds Envoy's resources in the form in which they are sent. A protobuf message goes in; it comes out
+// validated, marshalled and versioned, so that any number of streams can send it with no further work.
+package resource
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/cespare/xxhash/v2"
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+)
+
+// Resource is one xDS resource. It is shared, and must not be changed.
+type Resource struct {
+	Type Type
+	Name string
+	// Hash is the hash of Body, and Version is that as text. So every replica gives a resource the same Version.
+	Hash    uint64
+	Version string
+	Body    *anypb.Any
+	// Delta is the resource as the delta variant sends it.
+	Delta *discoveryv3.Resource
+	// Needs names the endpoints of a cluster, or the route tables of a listener.
+	Needs []string
+
+	// Lazy resources are sent only when asked for by name.
+	Lazy bool
+	// Urgent resources enforce intentions. They wait for nothing, and share no response with others.
+	Urgent bool
+	// Partial endpoints may still grow by a slow lookup. They must not replace what a proxy holds.
+	Partial bool
+	// HasFallback is set when a safer resource stands in for this one if Envoy rejects it.
+	HasFallback bool
+
+	decode  sync.Once
+	message proto.Message
+}
+
+// New validates and marshals a message.
+func New(message proto.Message) (*Resource, error) {
+	r, err := describe(message)
+	if err != nil {
+		return nil, err
+	}
+	if r.Type == Endpoint {
+		// Endpoints are the hot path, and they hold no Any to open.
+		err = validateOne(message)
+	} else {
+		err = Validate(message)
+	}
+	r.Body = &anypb.Any{}
+	if err == nil {
+		err = anypb.MarshalFrom(r.Body, message, proto.MarshalOptions{Deterministic: true})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s %q: %w", r.Type, r.Name, err)
+	}
+	r.Hash = xxhash.Sum64(r.Body.GetValue())
+	r.Version = strconv.FormatUint(r.Hash, 16)
+	r.Delta = &discoveryv3.Resource{Name: r.Name, Version: r.Version, Resource: r.Body}
+	return r, nil
+}
+
+// describe returns a Resource with its Type, Name and Needs.
+func describe(message proto.Message) (*Resource, error) {
+	switch m := message.(type) {
+	case *clusterv3.Cluster:
+		return &Resource{Type: Cluster, Name: m.GetName(), Needs: endpointNames(m)}, nil
+	case *endpointv3.ClusterLoadAssignment:
+		return &Resource{Type: Endpoint, Name: m.GetClusterName()}, nil
+	case *tlsv3.Secret:
+		return &Resource{Type: Secret, Name: m.GetName()}, nil
+	case *listenerv3.Listener:
+		return &Resource{Type: Listener, Name: m.GetName(), Needs: routeNames(m)}, nil
+	case *corev3.TypedExtensionConfig:
+		return &Resource{Type: Extension, Name: m.GetName()}, nil
+	case *routev3.RouteConfiguration:
+		return &Resource{Type: Route, Name: m.GetName()}, nil
+	}
+	return nil, fmt.Errorf("%T is not an xDS resource", message)
+}
+
+// Message returns the resource as a protobuf message, which is shared too.
+func (r *Resource) Message() proto.Message {
+	r.decode.Do(func() { r.message, _ = r.Body.UnmarshalNew() }) // New marshalled it
+	return r.message
+}
+
+func endpointNames(cluster *clusterv3.Cluster) []string {
+	eds := cluster.GetEdsClusterConfig()
+	if eds == nil {
+		return nil
+	}
+	return []string{cmp.Or(eds.GetServiceName(), cluster.GetName())}
+}
+
+// routeNames returns the route tables that a listener fetches over ADS.
+func routeNames(listener *listenerv3.Listener) (names []string) {
+	for _, chain := range append(slices.Clip(listener.GetFilterChains()), listener.GetDefaultFilterChain()) {
+		for _, filter := range chain.GetFilters() {
+			if !filter.GetTypedConfig().MessageIs((*hcmv3.HttpConnectionManager)(nil)) {
+				continue
+			}
+			manager := &hcmv3.HttpConnectionManager{}
+			err := filter.GetTypedConfig().UnmarshalTo(manager)
+			if err == nil && manager.GetRds().GetConfigSource().GetAds() != nil {
+				names = append(names, manager.GetRds().GetRouteConfigName())
+			}
+		}
+	}
+	return names
+}

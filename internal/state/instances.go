@@ -1,0 +1,127 @@
+package state
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-memdb"
+)
+
+// SetInstances replaces the instances of one service name. It takes ownership of the list.
+func (s *Store) SetInstances(name string, list []*api.ServiceEntry) {
+	s.setInstances(name, list)
+}
+
+// setInstances also returns the other names under which one of these instances is still stored.
+func (s *Store) setInstances(name string, list []*api.ServiceEntry) (stale []string) {
+	name = fold(name)
+	s.write(func(txn *memdb.Txn) {
+		stale = putRegistrations(txn, name, list)
+		next := newInstancesRow(name, list)
+		old := cmp.Or(first[instancesRow](txn, tableInstances, name), &instancesRow{})
+		if len(list) == 0 {
+			remove(txn, tableInstances, name)
+		} else {
+			put(txn, tableInstances, name, next)
+		}
+		ips := slices.Clone(old.VirtualIPs)
+		for _, service := range sortedSet(slices.Concat([]string{name}, old.Destinations, next.Destinations)) {
+			summarise(txn, service)
+			// A late answer for one name may have displaced the address that the service's other names show.
+			for _, provider := range all[instancesRow](txn, tableInstances, byDestination, service) {
+				ips = append(ips, provider.VirtualIPs...)
+			}
+		}
+		for _, ip := range sortedSet(ips) {
+			settleVirtualIP(txn, ip)
+		}
+	})
+	return stale
+}
+
+func newInstancesRow(name string, list []*api.ServiceEntry) *instancesRow {
+	r := &instancesRow{ID: name, List: tidy(list)}
+	for _, instance := range list {
+		if destination := Destination(instance.Service); destination != "" {
+			r.Destinations = append(r.Destinations, fold(destination))
+		}
+		if ip := virtualIP(instance.Service); ip.IsValid() {
+			r.VirtualIPs = append(r.VirtualIPs, ip.String())
+		}
+	}
+	r.Destinations, r.VirtualIPs = sortedSet(r.Destinations), sortedSet(r.VirtualIPs)
+	return r
+}
+
+func putRegistrations(txn *memdb.Txn, name string, list []*api.ServiceEntry) (stale []string) {
+	gone := map[string]*registrationRow{}
+	for _, old := range all[registrationRow](txn, tableRegistrations, byName, name) {
+		gone[old.ID] = old
+	}
+	for _, instance := range list {
+		prefix := registrationPrefix(instance.Node.Node, instance.Service.ID)
+		r := &registrationRow{ID: prefix + name, Name: name, Registration: Registration{
+			Node: instance.Node.Node, NodeAddress: instance.Node.Address,
+			Service: instance.Service, Probes: probes(instance.Checks),
+		}}
+		if instance.Service.Kind != api.ServiceKindTypical {
+			r.ProxyID = instance.Service.ID
+		}
+		if gone[r.ID] == nil {
+			for _, other := range all[registrationRow](txn, tableRegistrations, byID+"_prefix", prefix) {
+				stale = append(stale, other.Name)
+			}
+		}
+		delete(gone, r.ID)
+		put(txn, tableRegistrations, r.ID, r)
+	}
+	for _, old := range gone {
+		must(txn.Delete(tableRegistrations, old))
+	}
+	return stale
+}
+
+func registrationPrefix(node, id string) string { return registrationKey(node, id).id() + "\x00" }
+
+// tidy orders the list and clears what changes without meaning anything to a proxy, so that equal states compare equal.
+func tidy(list []*api.ServiceEntry) []*api.ServiceEntry {
+	for _, instance := range list {
+		instance.Node.ModifyIndex = 0
+		for _, check := range instance.Checks {
+			check.Output, check.ModifyIndex = "", 0
+		}
+		slices.SortFunc(instance.Checks, func(a, b *api.HealthCheck) int { return cmp.Compare(a.CheckID, b.CheckID) })
+	}
+	slices.SortFunc(list, func(a, b *api.ServiceEntry) int {
+		return cmp.Or(cmp.Compare(a.Node.Node, b.Node.Node), cmp.Compare(a.Service.ID, b.Service.ID))
+	})
+	// The upstreams are most of a sidecar's size, and mostly the same for all instances of a name.
+	var last []api.Upstream
+	for _, instance := range list {
+		if proxy := instance.Service.Proxy; proxy != nil {
+			if !reflect.DeepEqual(proxy.Upstreams, last) {
+				last = slices.Clone(proxy.Upstreams)
+			}
+			proxy.Upstreams = last
+		}
+	}
+	return list
+}
+
+// Destination returns the service that an instance stands for in the mesh, or "" when it takes no mTLS connections.
+func Destination(service *api.AgentService) string {
+	switch {
+	case service.Kind == api.ServiceKindConnectProxy && service.Proxy != nil:
+		return service.Proxy.DestinationServiceName
+	case service.Connect != nil && service.Connect.Native:
+		return service.Service
+	}
+	return ""
+}
+
+func sortedSet(names []string) []string {
+	slices.Sort(names)
+	return slices.Compact(names)
+}

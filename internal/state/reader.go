@@ -1,0 +1,236 @@
+package state
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-memdb"
+)
+
+// View is the state at one moment. What it returns is shared and must not be changed.
+type View struct{ txn *memdb.Txn }
+
+// Reader returns a Reader that has read nothing yet.
+func (v View) Reader() *Reader { return &Reader{txn: v.txn, rows: map[Key]any{}} }
+
+// Reader reads a View and records the keys, so that its caller knows which changes concern it.
+type Reader struct {
+	txn *memdb.Txn
+	// read is in the order of reading. Rows holds what each of those keys led to, since most are read several times.
+	read    []Key
+	rows    map[Key]any
+	waiting bool
+}
+
+// manyNames is the number of names in one list past which depending on the whole list is the cheaper record.
+const manyNames = 128
+
+// Keys returns the keys whose change may change what was read.
+func (r *Reader) Keys() []Key {
+	if len(r.read) <= manyNames {
+		return r.read
+	}
+	counts := map[Key]int{}
+	for _, key := range r.read {
+		if key.listable() {
+			counts[key.everyName()]++
+		}
+	}
+	keys := slices.DeleteFunc(slices.Clone(r.read), func(key Key) bool { return counts[key.everyName()] > manyNames })
+	for list, n := range counts {
+		if n > manyNames {
+			keys = append(keys, list)
+		}
+	}
+	return keys
+}
+
+// Waiting reports whether something that was read is not loaded yet. A result built on it must not be sent.
+func (r *Reader) Waiting() bool { return r.waiting }
+
+func (r *Reader) note(key Key) {
+	if _, noted := r.rows[key]; !noted {
+		r.read, r.rows[key] = append(r.read, key), nil
+	}
+}
+
+// rowOf returns the one row behind a key, or nil.
+func rowOf[R any](r *Reader, key Key, table string, id func(Key) string) *R {
+	found, known := r.rows[key].(*R)
+	if !known {
+		r.note(key)
+		found = first[R](r.txn, table, id(key))
+		r.rows[key] = found
+	}
+	return found
+}
+
+func nameOf(key Key) string { return key.name }
+
+func value[T any](r *Reader, key Key) (T, bool) {
+	if found := rowOf[valueRow](r, key, tableValues, Key.id); found != nil {
+		return found.Value.(T), true
+	}
+	var zero T
+	return zero, false
+}
+
+func required[T any](r *Reader, key Key) T {
+	v, ok := value[T](r, key)
+	r.waiting = r.waiting || !ok
+	return v
+}
+
+// Cluster returns the local datacenter and the default intention.
+func (r *Reader) Cluster() Cluster { return required[Cluster](r, Key{topic: topicCluster}) }
+
+// Roots returns the certificate authority. It is zero when the service mesh is off.
+func (r *Reader) Roots() Roots { return required[Roots](r, Key{topic: topicRoots}) }
+
+// IntentionsFiltered reports whether ACLs hid some intentions from the mirror.
+func (r *Reader) IntentionsFiltered() bool {
+	filtered, _ := value[bool](r, Key{topic: topicIntentionsFiltered})
+	return filtered
+}
+
+// Entry returns a config entry, or nil.
+func (r *Reader) Entry(kind, name string) api.ConfigEntry {
+	if found := rowOf[entryRow](r, entryKey(kind, name), tableEntries, Key.id); found != nil {
+		return found.Entry
+	}
+	return nil
+}
+
+// Entries returns all config entries of a kind, by name.
+func (r *Reader) Entries(kind string) []api.ConfigEntry {
+	r.note(entryKey(kind, ""))
+	var entries []api.ConfigEntry
+	for _, found := range all[entryRow](r.txn, tableEntries, byKind, kind) {
+		entries = append(entries, found.Entry)
+	}
+	return entries
+}
+
+// Service returns the summary of a name. Of a name that Consul does not know, only Name is set.
+func (r *Reader) Service(name string) Service {
+	if found := rowOf[serviceRow](r, Key{topic: topicService, name: fold(name)}, tableServices, nameOf); found != nil {
+		return found.Service
+	}
+	return Service{Name: name}
+}
+
+// Services returns all summaries, by name.
+func (r *Reader) Services() []Service {
+	r.note(Key{topic: topicService})
+	var services []Service
+	for _, found := range all[serviceRow](r.txn, tableServices, byID) {
+		services = append(services, found.Service)
+	}
+	return services
+}
+
+// Instances returns the instances of a name with their health.
+func (r *Reader) Instances(name string) []*api.ServiceEntry {
+	if found := rowOf[instancesRow](r, Key{topic: topicInstances, name: fold(name)}, tableInstances, nameOf); found != nil {
+		return found.List
+	}
+	return nil
+}
+
+// Registration returns one instance, or nil.
+func (r *Reader) Registration(node, id string) *Registration {
+	r.note(registrationKey(node, id))
+	var latest *Registration
+	for _, found := range all[registrationRow](r.txn, tableRegistrations, byID+"_prefix", registrationPrefix(node, id)) {
+		if latest == nil || found.Registration.Service.ModifyIndex > latest.Service.ModifyIndex {
+			latest = &found.Registration
+		}
+	}
+	return latest
+}
+
+// Registrations returns the instances of a name without their health.
+func (r *Reader) Registrations(name string) []*Registration {
+	r.note(Key{topic: topicRegistered, name: fold(name)})
+	var list []*Registration
+	for _, found := range all[registrationRow](r.txn, tableRegistrations, byName, fold(name)) {
+		list = append(list, &found.Registration)
+	}
+	return list
+}
+
+// Proxies returns the proxies and gateways with a service ID, which is unique only per node.
+func (r *Reader) Proxies(id string) []*Registration {
+	r.note(Key{topic: topicProxyID, name: id})
+	var list []*Registration
+	for _, found := range all[registrationRow](r.txn, tableRegistrations, byProxyID, id) {
+		if latest := r.Registration(found.Registration.Node, id); latest == &found.Registration {
+			list = append(list, latest)
+		}
+	}
+	return list
+}
+
+// AllProxies returns every proxy and gateway, by ID.
+func (r *Reader) AllProxies() []*Registration {
+	var list []*Registration
+	for _, found := range all[registrationRow](r.txn, tableRegistrations, byProxyID) {
+		if r.Registration(found.Registration.Node, found.ProxyID) == &found.Registration {
+			list = append(list, &found.Registration)
+		}
+	}
+	return list
+}
+
+// MayRead reports whether the tokens of a scope may read a service, and whether Consul has been asked yet.
+// The empty scope reads everything.
+func (r *Reader) MayRead(scope, datacenter, service string) (allowed, known bool) {
+	if scope == "" {
+		return true, true
+	}
+	r.note(rightsKey(scope, datacenter, service))
+	if datacenter != "" {
+		r.note(Key{topic: topicRemoteName, scope: datacenter, name: fold(service)})
+	}
+	found := first[valueRow](r.txn, tableValues, Key{topic: topicRights, scope: scope}.id())
+	if found == nil {
+		return false, false
+	}
+	allowed, known = found.Value.(Rights)[datacenter][fold(service)]
+	return allowed, known
+}
+
+// Host returns the addresses of a hostname, all of one family.
+func (r *Reader) Host(name string) Lookup[[]netip.Addr] {
+	return required[Lookup[[]netip.Addr]](r, Key{topic: topicHost, name: fold(name)})
+}
+
+// Remote returns the instances of a service in another datacenter, or with inMesh those that take its mTLS calls.
+func (r *Reader) Remote(datacenter, service string, inMesh bool) Lookup[[]*api.ServiceEntry] {
+	key := Key{topic: topicRemote, scope: datacenter, name: fold(service)}
+	if inMesh {
+		key.topic = topicRemoteMesh
+	}
+	return required[Lookup[[]*api.ServiceEntry]](r, key)
+}
+
+// Query returns the mesh instances that a prepared query selects.
+func (r *Reader) Query(datacenter, name string) Lookup[[]*api.ServiceEntry] {
+	return required[Lookup[[]*api.ServiceEntry]](r, Key{topic: topicQuery, scope: datacenter, name: name})
+}
+
+// QueryTarget returns the service that a prepared query leads to.
+func (r *Reader) QueryTarget(datacenter, name string) Lookup[QueryTarget] {
+	return required[Lookup[QueryTarget]](r, Key{topic: topicQueryTarget, scope: datacenter, name: name})
+}
+
+// AgentProbes returns the checks of a node as its agent knows them.
+func (r *Reader) AgentProbes(node, address string) Lookup[[]Probe] {
+	return required[Lookup[[]Probe]](r, Key{topic: topicAgent, scope: address, name: fold(node)})
+}
+
+// ChainIP returns the virtual IP that Consul 1.16 and later give to a service that is only a config entry, if any.
+func (r *Reader) ChainIP(service string) netip.Addr {
+	return required[Lookup[netip.Addr]](r, Key{topic: topicChainIP, name: service}).Value
+}

@@ -1,0 +1,144 @@
+package state
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"pgregory.net/rapid"
+)
+
+// sidecarRows returns a new list each time, since the store takes ownership.
+func sidecarRows(service, virtualIP string, index uint64, checks ...*api.HealthCheck) []*api.ServiceEntry {
+	return []*api.ServiceEntry{{Node: &api.Node{Node: "node"}, Checks: checks, Service: &api.AgentService{
+		Kind: api.ServiceKindConnectProxy, ID: service + "-proxy", Service: service + "-proxy", ModifyIndex: index,
+		Proxy:           &api.AgentServiceConnectProxyConfig{DestinationServiceName: service},
+		TaggedAddresses: map[string]api.ServiceAddress{"consul-virtual": {Address: virtualIP}},
+	}}}
+}
+
+func TestAChangeConcernsOnlyItsReaders(t *testing.T) {
+	readers := map[string]func(*Reader){
+		"instances":    func(r *Reader) { r.Instances("API-proxy") },
+		"summary":      func(r *Reader) { r.Service("API") },
+		"summaries":    func(r *Reader) { r.Services() },
+		"registration": func(r *Reader) { r.Registration("Node", "api-proxy") },
+		"proxies":      func(r *Reader) { r.Proxies("api-proxy") },
+		"entry":        func(r *Reader) { r.Entry(api.ServiceDefaults, "API") },
+		"entries":      func(r *Reader) { r.Entries(api.ServiceDefaults) },
+		"right":        func(r *Reader) { r.MayRead("token", "", "API") },
+	}
+	health := func(status, output string) func(*Store) {
+		return func(s *Store) {
+			s.SetInstances("api-proxy", sidecarRows("api", "240.0.0.1", 1, &api.HealthCheck{Status: status, Output: output}))
+		}
+	}
+	defaults := func(names ...string) func(*Store) {
+		return func(s *Store) {
+			var entries []api.ConfigEntry
+			for _, name := range names {
+				entries = append(entries, &api.ServiceConfigEntry{Name: name})
+			}
+			s.SetEntries(map[string][]api.ConfigEntry{api.ServiceDefaults: entries})
+		}
+	}
+	rights := func(names map[string]bool) func(*Store) {
+		return func(s *Store) { s.SetRights("token", Rights{"": names}) }
+	}
+	for name, c := range map[string]struct {
+		change func(*Store)
+		want   string
+	}{
+		"a check's output":  {health("passing", "new"), ""},
+		"a health flap":     {health("critical", ""), "instances"},
+		"a deregistration":  {func(s *Store) { s.SetInstances("API-Proxy", nil) }, "instances proxies registration summaries summary"},
+		"another service":   {func(s *Store) { s.SetInstances("db-proxy", sidecarRows("db", "240.0.0.2", 2)) }, "summaries"},
+		"the same entries":  {defaults("api"), ""},
+		"another entry":     {defaults("api", "db"), "entries"},
+		"a deleted entry":   {defaults(), "entries entry"},
+		"another right":     {rights(map[string]bool{"api": true, "db": true}), ""},
+		"a revoked right":   {rights(map[string]bool{"api": false}), "right"},
+		"a forgotten scope": {func(s *Store) { s.SetRights("token", nil) }, "right"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := NewStore()
+			health("passing", "")(s)
+			defaults("api")(s)
+			rights(map[string]bool{"api": true})(s)
+			before, _ := s.TakeChanges()
+			c.change(s)
+			_, changed := s.TakeChanges()
+			var concerned []string
+			for _, reader := range slices.Sorted(maps.Keys(readers)) {
+				r := before.Reader()
+				readers[reader](r)
+				if slices.ContainsFunc(r.Keys(), func(key Key) bool { return slices.Contains(changed, key) }) {
+					concerned = append(concerned, reader)
+				}
+			}
+			if got := strings.Join(concerned, " "); got != c.want {
+				t.Errorf("it concerns %q, want %q", got, c.want)
+			}
+			if len(before.Reader().Instances("api-proxy")) != 1 {
+				t.Error("an earlier view changed")
+			}
+		})
+	}
+}
+
+func TestAReaderOfManyNamesStillSeesEachChange(t *testing.T) {
+	s := NewStore()
+	r := s.View().Reader()
+	for i := range 2 * manyNames {
+		r.Service(fmt.Sprint("s", i))
+	}
+	s.SetInstances("s7-proxy", sidecarRows("s7", "", 1))
+	if _, changed := s.TakeChanges(); len(r.Keys()) != 1 || !slices.Contains(changed, r.Keys()[0]) {
+		t.Errorf("it depends on %d keys, and %v changed", len(r.Keys()), changed)
+	}
+}
+
+// Consul gave one address to a, then b, then c. The mirror fetches each name in order, but the names in any order.
+func TestAVirtualIPEndsWithItsLatestOwner(t *testing.T) {
+	const ip = "240.0.0.1"
+	rapid.Check(t, func(t *rapid.T) {
+		s := NewStore()
+		pending := map[string][][]*api.ServiceEntry{
+			"a": {sidecarRows("a", ip, 1), nil}, "b": {sidecarRows("b", ip, 2), nil}, "c": {sidecarRows("c", ip, 3)},
+		}
+		for len(pending) > 0 {
+			name := rapid.SampledFrom(slices.Sorted(maps.Keys(pending))).Draw(t, "name")
+			s.SetInstances(name+"-proxy", pending[name][0])
+			if pending[name] = pending[name][1:]; len(pending[name]) == 0 {
+				delete(pending, name)
+			}
+			var owners []string
+			for _, service := range s.View().Reader().Services() {
+				if service.VirtualIP.IsValid() {
+					owners = append(owners, service.Name)
+				}
+			}
+			if len(owners) != 1 || pending["c"] == nil && owners[0] != "c" {
+				t.Fatalf("the owners are %v", owners)
+			}
+		}
+	})
+}
+
+func TestOnlyAnAddressThatConsulAssignedIsVirtual(t *testing.T) {
+	s := NewStore()
+	s.SetInstances("api-proxy", sidecarRows("api", "240.0.0.1", 1))
+	plain := sidecarRows("plain", "240.0.0.1", 2)
+	plain[0].Service.Kind = api.ServiceKindTypical
+	s.SetInstances("plain-proxy", plain)
+	s.SetInstances("db-proxy", sidecarRows("db", "10.0.0.1", 3))
+	// The address outlasts the last sidecar, as in Consul.
+	s.SetInstances("api-proxy", nil)
+	r := s.View().Reader()
+	if r.Service("api").VirtualIP.String() != "240.0.0.1" || r.Service("db").VirtualIP.IsValid() {
+		t.Errorf("got %+v", r.Services())
+	}
+}

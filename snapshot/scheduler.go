@@ -1,0 +1,222 @@
+package snapshot
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
+)
+
+const (
+	// A build that keeps changing rests for a multiple of its own time plus the time to push it, up to maxRest.
+	restPerBuild   = 4
+	restPerWatcher = 150 * time.Microsecond
+	maxRest        = 250 * time.Millisecond
+	// demandEvery batches the calls to Store.Want while builds are queued.
+	demandEvery = 20 * time.Millisecond
+)
+
+// scheduler decides which builds to redo and when, and runs them one at a time.
+type scheduler struct {
+	store    *state.Store
+	problems *problemSet
+	log      *slog.Logger
+	built    *prometheus.CounterVec
+	// wake receives when a build is queued or the demand changes.
+	wake chan struct{}
+
+	mu      sync.Mutex
+	builds  map[buildKey]*build
+	readers readerIndex
+	queue   buildQueue
+}
+
+func newScheduler(store *state.Store, problems *problemSet, log *slog.Logger, metrics promauto.Factory) *scheduler {
+	built := metrics.NewCounterVec(prometheus.CounterOpts{
+		Name: "xds_builds_total",
+		Help: "Times that a proxy, a set of endpoints or a lookup of a proxy ID was built.",
+	}, []string{"kind"})
+	for _, kind := range []buildKind{proxyBuild, endpointsBuild, lookupBuild} {
+		built.WithLabelValues(string(kind))
+	}
+	return &scheduler{
+		store:    store,
+		problems: problems,
+		log:      log,
+		built:    built,
+		wake:     make(chan struct{}, 1),
+		builds:   map[buildKey]*build{},
+		readers:  newReaderIndex(),
+	}
+}
+
+// subscribe adds a watcher to the build with a key, which newBuild makes if it is the first.
+func (s *scheduler) subscribe(key buildKey, notify *func(), newBuild func() *build) *build {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := s.builds[key]
+	if b == nil {
+		b = newBuild()
+		s.builds[key] = b
+		s.markDirty(b)
+	}
+	b.watchers[notify] = struct{}{}
+	s.readers.addDemand(b, 1)
+	signal(s.wake)
+	return b
+}
+
+// unsubscribe removes a watcher, and forgets the build if it was the last.
+func (s *scheduler) unsubscribe(b *build, notify *func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, subscribed := b.watchers[notify]; !subscribed {
+		return
+	}
+	delete(b.watchers, notify)
+	s.readers.addDemand(b, -1)
+	if len(b.watchers) == 0 {
+		s.readers.setReads(b, nil)
+		s.problems.replace(&b.problemOwner, nil)
+		delete(s.builds, b.key)
+	}
+	signal(s.wake)
+}
+
+func (s *scheduler) run(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-s.store.Synced():
+	}
+	var demandSentAt time.Time
+	for ctx.Err() == nil {
+		// Each build runs on the view that came with the latest changes, so none is missed.
+		view, changed := s.store.TakeChanges()
+		b := s.next(changed)
+		if b != nil {
+			s.execute(b, view)
+		}
+		if b == nil || time.Since(demandSentAt) > demandEvery {
+			s.sendDemand()
+			demandSentAt = time.Now()
+		}
+		if b == nil {
+			select {
+			case <-ctx.Done():
+			case <-s.wake:
+			case <-s.store.Changed():
+			}
+		}
+	}
+}
+
+// next marks the readers of the changed keys, and returns a build that is due, or nil.
+func (s *scheduler) next(changed []state.Key) *build {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, key := range changed {
+		for b := range s.readers.readersOf(key) {
+			s.markDirty(b)
+		}
+	}
+	for b := s.queue.pop(); b != nil; b = s.queue.pop() {
+		b.dirty = false
+		if len(b.watchers) > 0 {
+			return b
+		}
+	}
+	return nil
+}
+
+// markDirty queues a build. There is no fixed delay: a first change goes at once, and only a build that has just run
+// waits.
+func (s *scheduler) markDirty(b *build) {
+	if b.dirty {
+		return
+	}
+	b.dirty = true
+	b.dirtyAt = time.Now()
+	rest := b.restUntil.Sub(b.dirtyAt)
+	if rest <= 0 {
+		s.enqueue(b)
+		return
+	}
+	time.AfterFunc(rest, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.enqueue(b)
+	})
+}
+
+func (s *scheduler) enqueue(b *build) {
+	s.queue.push(b)
+	signal(s.wake)
+}
+
+// execute computes a build's value, and notifies its watchers if that is new.
+func (s *scheduler) execute(b *build, view state.View) {
+	started := time.Now()
+	reader := view.Reader()
+	last := b.value.Load()
+	value, problems := s.computeSafely(b, reader, last)
+	reads := reader.Keys()
+	s.built.WithLabelValues(string(b.key.kind)).Inc()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(b.watchers) == 0 {
+		return
+	}
+	s.readers.setReads(b, reads)
+	if reader.Waiting() {
+		// "Not loaded" must not be sent as "empty". The missing key is among the reads, so its arrival comes back here.
+		return
+	}
+	s.problems.replace(&b.problemOwner, problems)
+	if value == last {
+		return
+	}
+	if last != nil {
+		rest := restPerBuild*time.Since(started) + restPerWatcher*time.Duration(len(b.watchers))
+		b.restUntil = time.Now().Add(min(rest, maxRest))
+		b.changedAt.Store(b.dirtyAt.UnixNano())
+	}
+	b.value.Store(value)
+	for notify := range b.watchers {
+		(*notify)()
+	}
+}
+
+// computeSafely turns a panic into a Problem, so that a bug which one registration triggers costs no other.
+func (s *scheduler) computeSafely(b *build, reader *state.Reader, last any) (value any, problems []mesh.Problem) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.log.Error("a build panicked", "for", b.label, "panic", cause, "stack", string(debug.Stack()))
+			value = last
+			problems = []mesh.Problem{invalidResource(fmt.Errorf("building %q failed: %v", b.label, cause))}
+		}
+	}()
+	return b.compute(reader, last)
+}
+
+func (s *scheduler) sendDemand() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.readers.flushDemand(s.store)
+}
+
+// signal wakes the receiver of a channel with room for one, and never blocks.
+func signal(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

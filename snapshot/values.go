@@ -1,0 +1,100 @@
+package snapshot
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/translate"
+)
+
+// This file has the values that can be watched. Each notify is called after a change, and must neither block nor call
+// the Cache.
+
+// WatchProxies follows the proxies that have a service ID. IDs are unique only per Consul node.
+func (c *Cache) WatchProxies(id string, notify func()) *Watch[[]nodes.Proxy] {
+	compute := func(r *state.Reader, last *[]nodes.Proxy) (*[]nodes.Proxy, []mesh.Problem) {
+		var proxies []nodes.Proxy
+		for _, registration := range r.Proxies(id) {
+			proxies = append(proxies, nodes.ProxyOf(registration))
+		}
+		if last != nil && slices.Equal(*last, proxies) {
+			return last, nil
+		}
+		return &proxies, nil
+	}
+	return watch(c.scheduler, buildKey{lookupBuild, id}, "", notify, compute)
+}
+
+// WatchNode follows a node's snapshot.
+func (c *Cache) WatchNode(node nodes.Key, notify func()) *Watch[nodes.Snapshot] {
+	compute := func(r *state.Reader, last *nodes.Snapshot) (*nodes.Snapshot, []mesh.Problem) {
+		s := c.buildSnapshot(r, node.After(last))
+		if s.Equal(last) {
+			s = last
+		}
+		return s, s.Problems
+	}
+	return watch(c.scheduler, nodeKey(proxyBuild, node), node.String(), notify, compute)
+}
+
+func nodeKey(kind buildKind, node nodes.Key) buildKey {
+	return buildKey{kind, digestText(node.WithoutHistory())}
+}
+
+func (c *Cache) buildSnapshot(r *state.Reader, node nodes.Key) *nodes.Snapshot {
+	proxy, registration, ok := node.Resolve(r)
+	if !ok {
+		return &nodes.Snapshot{Replaced: true}
+	}
+	s := c.parts.assemble(proxy, node)
+	s.Registration = registration
+	if p := node.Proxy(); !node.IsOwn() && r.Registration(p.ConsulNode, p.ID) == nil {
+		s.Problems.Add(mesh.Problem{
+			Code:    mesh.Deregistered,
+			Subject: fmt.Sprintf("proxy %q on node %q", p.ID, p.ConsulNode),
+			Cause:   "it is connected but no longer in the catalog, so it keeps its last registration",
+			Fix:     "stop its Envoy, or register it again",
+		})
+	}
+	return s
+}
+
+// WatchNeed follows the first of a proxy's Problems that Consul's own xDS would not have. It is zero if there is none.
+// Nothing is translated or reported.
+func (c *Cache) WatchNeed(node nodes.Key, notify func()) *Watch[mesh.Problem] {
+	compute := func(r *state.Reader, last *mesh.Problem) (*mesh.Problem, []mesh.Problem) {
+		var need mesh.Problem
+		proxy, _, registered := node.Resolve(r)
+		if i := slices.IndexFunc(proxy.Problems, func(p mesh.Problem) bool { return p.NeedsConsul }); i >= 0 {
+			need = proxy.Problems[i]
+		}
+		if last != nil && (*last == need || !registered) {
+			return last, nil
+		}
+		return &need, nil
+	}
+	return watch(c.scheduler, nodeKey(lookupBuild, node), "", notify, compute)
+}
+
+// WatchEndpoints follows the endpoints of a cluster. All watchers of equal assignments share one resource.
+func (c *Cache) WatchEndpoints(assignment *nodes.Assignment, notify func()) *Watch[resource.Resource] {
+	compute := func(r *state.Reader, last *resource.Resource) (*resource.Resource, []mesh.Problem) {
+		endpoints := resolve.Endpoints(r, assignment.Assignment)
+		built, err := c.parts.marshal(translate.Endpoints(endpoints))
+		if err != nil {
+			return last, append(endpoints.Problems, invalidResource(err))
+		}
+		// After one complete answer, a slow lookup concerns only an instance that no proxy has yet.
+		built.Partial = endpoints.Partial && (last == nil || last.Partial)
+		if last != nil && last.Hash == built.Hash && last.Partial == built.Partial {
+			built = last
+		}
+		return built, endpoints.Problems
+	}
+	return watch(c.scheduler, buildKey{endpointsBuild, assignment.Digest}, assignment.Name, notify, compute)
+}

@@ -1,0 +1,61 @@
+package snapshot
+
+import (
+	"time"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
+)
+
+// Watch follows one value of a Cache, which keeps the value current until its last Watch is closed.
+type Watch[T any] struct {
+	scheduler *scheduler
+	build     *build
+	notify    func()
+}
+
+// computeFunc makes a value from Consul's state. It returns last itself, or nil, to keep that.
+type computeFunc[T any] func(r *state.Reader, last *T) (*T, []mesh.Problem)
+
+// watch follows the value with a key. The label names it in Findings.
+func watch[T any](s *scheduler, key buildKey, label string, notify func(), compute computeFunc[T]) *Watch[T] {
+	w := &Watch[T]{scheduler: s, notify: notify}
+	w.build = s.subscribe(key, &w.notify, func() *build {
+		return &build{
+			problemOwner: problemOwner{label: label},
+			key:          key,
+			compute:      compute.untyped,
+			watchers:     map[*func()]struct{}{},
+		}
+	})
+	return w
+}
+
+func (compute computeFunc[T]) untyped(r *state.Reader, last any) (any, []mesh.Problem) {
+	previous, _ := last.(*T)
+	value, problems := compute(r, previous)
+	if value == nil {
+		return last, problems
+	}
+	return value, problems
+}
+
+// Get returns the current value, or nil while it is not loaded. A value that was there before the Watch began causes
+// no notification.
+func (w *Watch[T]) Get() *T {
+	value, _ := w.build.value.Load().(*T)
+	return value
+}
+
+// Changed returns when the mirror saw the change that caused the current value. For a first value that is 1970.
+func (w *Watch[T]) Changed() time.Time { return time.Unix(0, w.build.changedAt.Load()) }
+
+// Problems returns those of the current value.
+func (w *Watch[T]) Problems() []mesh.Problem { return w.scheduler.problems.of(&w.build.problemOwner) }
+
+// Close ends the Watch. It does nothing on a nil or closed one.
+func (w *Watch[T]) Close() {
+	if w != nil {
+		w.scheduler.unsubscribe(w.build, &w.notify)
+	}
+}

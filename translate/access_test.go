@@ -1,0 +1,306 @@
+package translate_test
+
+import (
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"pgregory.net/rapid"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/translate"
+)
+
+const (
+	trustDomain = "td.consul"
+	callee      = "db"
+)
+
+// callerNames hold each other as prefix and suffix, or need escaping, since sloppy matching would confuse those.
+func callerNames() []string { return []string{"web", "Web", "web2", "my-web", "w.b", "a b"} }
+
+// Three things must agree on each call: Consul's documented precedence, resolve's verdict, and the rules that Envoy gets.
+func TestEnvoyEnforcesTheIntentions(t *testing.T) {
+	for _, kind := range []api.ServiceKind{api.ServiceKindConnectProxy, api.ServiceKindTerminatingGateway} {
+		for _, protocol := range []mesh.Protocol{mesh.TCP, mesh.HTTP} {
+			t.Run(string(kind)+"/"+string(protocol), rapid.MakeCheck(func(t *rapid.T) {
+				checkIntentions(t, drawPolicy(t, protocol), kind)
+			}))
+		}
+	}
+}
+
+func checkIntentions(t *rapid.T, p policy, kind api.ServiceKind) {
+	reader, proxy := p.resolve(kind)
+	envoy := sentTo(t, reader, proxy)
+	access := resolve.NewMesh(reader).Access(callee)
+	for _, name := range append(callerNames(), "stranger") {
+		verdict, named := access.Callers[name]
+		if !named {
+			verdict = access.Others
+		}
+		for _, c := range drawCalls(t, p.protocol) {
+			want := p.allows(name, c, access.StrictPaths)
+			if got := verdictAllows(verdict, p.protocol, c, access.StrictPaths); got != want {
+				t.Fatalf("resolve says %t for %q and %+v", got, name, c)
+			}
+			for _, datacenter := range []string{"dc1", "dc2"} {
+				c.uriSAN = mesh.SPIFFEID(trustDomain, datacenter, name)
+				if got := envoy.admits(c); got != want {
+					t.Fatalf("Envoy says %t for %+v", got, c)
+				}
+				if p.protocol == mesh.TCP && envoy.keeps(c) != want {
+					t.Fatalf("Envoy says %t for the open connection of %s", !want, c.uriSAN)
+				}
+			}
+			for _, c.uriSAN = range impostors(name) {
+				if envoy.admits(c) {
+					t.Fatalf("Envoy admits %+v", c)
+				}
+			}
+		}
+	}
+}
+
+// impostors are certificates that hold a service's name and are not that service.
+func impostors(name string) []string {
+	return []string{
+		"",
+		mesh.SPIFFEID("other.consul", "dc1", name),
+		mesh.SPIFFEID(trustDomain+".example", "dc1", name),
+		"spiffe://" + trustDomain + "/ns/team/dc/dc1/svc/" + name,
+		"spiffe://" + trustDomain + "/agent/client/dc/dc1/id/" + name,
+	}
+}
+
+// A part that Envoy rejects, or that is invalid, is replaced by its fallback.
+func TestTheFallbackOfIntentionsDeniesEveryone(t *testing.T) {
+	for _, kind := range []api.ServiceKind{api.ServiceKindConnectProxy, api.ServiceKindTerminatingGateway} {
+		for _, protocol := range []mesh.Protocol{mesh.TCP, mesh.HTTP} {
+			reader, proxy := policy{protocol: protocol, defaultAllow: true}.resolve(kind)
+			envoy := sentTo(t, reader, proxy)
+			c := call{uriSAN: mesh.SPIFFEID(trustDomain, "dc1", "web"), method: "GET", path: "/"}
+			if !envoy.admits(c) {
+				t.Fatalf("%s, %s: the call is denied before the fallback", kind, protocol)
+			}
+			for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
+				if part.Urgent {
+					replacements, _ := part.Fallback.Build()
+					envoy.resources = append(replacements, envoy.resources...)
+				}
+			}
+			if envoy.admits(c) {
+				t.Errorf("%s, %s: the fallback admits a call", kind, protocol)
+			}
+		}
+	}
+}
+
+func sentTo(t failer, reader *state.Reader, proxy mesh.Proxy) envoyModel {
+	envoy := envoyModel{t: t}
+	for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
+		resources, _ := part.Build()
+		envoy.resources = append(envoy.resources, resources...)
+	}
+	for _, assignment := range proxy.Assignments {
+		envoy.resources = append(envoy.resources, translate.Endpoints(resolve.Endpoints(reader, assignment)))
+	}
+	return envoy
+}
+
+// policy is what Consul holds about calls to the callee.
+type policy struct {
+	protocol     mesh.Protocol
+	defaultAllow bool
+	// toCallee and toAnyone are the sources of the callee's own entry, and of the entry for *.
+	toCallee, toAnyone []*api.SourceIntention
+}
+
+func (p policy) resolve(kind api.ServiceKind) (*state.Reader, mesh.Proxy) {
+	store := state.NewStore()
+	store.SetCluster(state.Cluster{Datacenter: "dc1", DefaultAllow: p.defaultAllow})
+	store.SetRoots(state.Roots{TrustDomain: trustDomain, PEM: "roots"})
+	store.SetInstances(callee, []*api.ServiceEntry{{
+		Node:    &api.Node{Node: "node", Address: "10.0.0.1"},
+		Service: &api.AgentService{ID: callee, Service: callee, Port: 8080},
+	}})
+	store.SetEntries(map[string][]api.ConfigEntry{
+		api.ServiceDefaults: {&api.ServiceConfigEntry{Name: callee, Protocol: string(p.protocol)}},
+		api.ServiceIntentions: {
+			&api.ServiceIntentionsConfigEntry{Name: callee, Sources: p.toCallee},
+			&api.ServiceIntentionsConfigEntry{Name: "*", Sources: p.toAnyone},
+		},
+		api.TerminatingGateway: {&api.TerminatingGatewayConfigEntry{Name: "proxy", Services: []api.LinkedService{{Name: callee}}}},
+	})
+	service := &api.AgentService{Kind: kind, ID: "proxy", Service: "proxy", Port: 21000}
+	if kind == api.ServiceKindConnectProxy {
+		service.Proxy = &api.AgentServiceConnectProxyConfig{DestinationServiceName: callee, LocalServicePort: 8080}
+	}
+	reader := store.View().Reader()
+	return reader, resolve.Registered(reader, &state.Registration{Node: "node", Service: service}, "")
+}
+
+// allows follows Consul's documentation: the most exact destination wins, then the most exact source, then the first
+// permission that matches, then the default.
+func (p policy) allows(caller string, c call, strictPaths bool) bool {
+	if strictPaths && hasEscapedSlash(c.path) {
+		return false
+	}
+	for _, sources := range [][]*api.SourceIntention{p.toCallee, p.toAnyone} {
+		for _, name := range []string{caller, "*"} {
+			i := slices.IndexFunc(sources, func(s *api.SourceIntention) bool { return s.Name == name && s.Peer == "" })
+			if i >= 0 {
+				return p.sourceAllows(sources[i], c, strictPaths)
+			}
+		}
+	}
+	return p.defaultAllow
+}
+
+func (p policy) sourceAllows(source *api.SourceIntention, c call, strictPaths bool) bool {
+	if len(source.Permissions) == 0 || p.protocol == mesh.TCP {
+		return source.Action == api.IntentionActionAllow
+	}
+	verdict := mesh.Verdict{Allow: p.defaultAllow}
+	for _, permission := range source.Permissions {
+		http := permission.HTTP
+		match := mesh.Match{PathExact: http.PathExact, PathPrefix: http.PathPrefix, PathRegex: http.PathRegex, Methods: http.Methods}
+		for _, h := range http.Header {
+			match.Headers = append(match.Headers, mesh.ValueMatch{
+				Name: h.Name, Exact: h.Exact, Prefix: h.Prefix, Suffix: h.Suffix, Contains: h.Contains, Regex: h.Regex,
+				IgnoreCase: h.IgnoreCase, Invert: h.Invert,
+			})
+		}
+		verdict.Rules = append(verdict.Rules, mesh.Rule{Match: match, Allow: permission.Action == api.IntentionActionAllow})
+	}
+	return verdictAllows(verdict, p.protocol, c, strictPaths)
+}
+
+func verdictAllows(verdict mesh.Verdict, protocol mesh.Protocol, c call, strictPaths bool) bool {
+	if protocol == mesh.TCP {
+		return verdict.Allow && len(verdict.Rules) == 0
+	}
+	if strictPaths && hasEscapedSlash(c.path) {
+		return false
+	}
+	for _, rule := range verdict.Rules {
+		if applies(rule, c) {
+			return rule.Allow
+		}
+	}
+	return verdict.Allow
+}
+
+func hasEscapedSlash(path string) bool { return regexp.MustCompile(`(?i)%2f|%5c`).MatchString(path) }
+
+// applies judges by the path that an app would see, with escapes decoded and slashes merged.
+func applies(rule mesh.Rule, c call) bool {
+	match := rule.Match
+	if len(match.Methods) > 0 && !slices.Contains(match.Methods, c.method) {
+		return false
+	}
+	for _, h := range match.Headers {
+		value, present := c.headers[h.Name]
+		if (present && matchesValue(h, value)) == h.Invert {
+			return false
+		}
+	}
+	if match.PathRegex != "" && strings.Contains(c.path, "//") {
+		// An expression cannot be widened to repeated slashes, so such a path counts against the caller.
+		return !rule.Allow
+	}
+	if match.PathRegex != "" {
+		return matchesWhole(match.PathRegex, c.path)
+	}
+	path, _ := url.PathUnescape(regexp.MustCompile("/+").ReplaceAllString(c.path, "/"))
+	return matchesValue(mesh.ValueMatch{Exact: match.PathExact, Prefix: match.PathPrefix}, path)
+}
+
+func matchesValue(m mesh.ValueMatch, value string) bool {
+	if m.IgnoreCase {
+		value = strings.ToLower(value)
+	}
+	return (m.Exact == "" || value == m.Exact) && (m.Regex == "" || matchesWhole(m.Regex, value)) &&
+		strings.HasPrefix(value, m.Prefix) && strings.HasSuffix(value, m.Suffix) && strings.Contains(value, m.Contains)
+}
+
+func oneOf[V any](t *rapid.T, label string, values ...V) V {
+	return rapid.SampledFrom(values).Draw(t, label)
+}
+
+func drawAction(t *rapid.T) api.IntentionAction {
+	return oneOf(t, "action", api.IntentionActionAllow, api.IntentionActionDeny)
+}
+
+func drawPolicy(t *rapid.T, protocol mesh.Protocol) policy {
+	return policy{
+		protocol:     protocol,
+		defaultAllow: rapid.Bool().Draw(t, "default allow"),
+		toCallee:     drawSources(t, true),
+		// Consul refuses permissions towards *.
+		toAnyone: drawSources(t, false),
+	}
+}
+
+func drawSources(t *rapid.T, mayHavePermissions bool) (sources []*api.SourceIntention) {
+	names := rapid.SliceOfDistinct(rapid.SampledFrom(append(callerNames(), "*")), rapid.ID).Draw(t, "sources")
+	for _, name := range names {
+		source := &api.SourceIntention{Name: name, Peer: oneOf(t, "peer", "", "", "", "other")}
+		if mayHavePermissions && rapid.Bool().Draw(t, "has permissions") {
+			source.Permissions = rapid.SliceOfN(rapid.Custom(drawPermission), 1, 3).Draw(t, "permissions")
+		} else {
+			source.Action = drawAction(t)
+		}
+		sources = append(sources, source)
+	}
+	return sources
+}
+
+func drawPermission(t *rapid.T) *api.IntentionPermission {
+	http := oneOf(t, "path",
+		api.IntentionHTTPPermission{},
+		api.IntentionHTTPPermission{PathExact: "/a.b"},
+		api.IntentionHTTPPermission{PathExact: "/admin"},
+		api.IntentionHTTPPermission{PathPrefix: "/admin/"},
+		api.IntentionHTTPPermission{PathPrefix: "/"},
+		api.IntentionHTTPPermission{PathRegex: "/admin/.*"},
+	)
+	http.Methods = oneOf(t, "methods", nil, nil, []string{"GET"}, []string{"GET", "PUT"})
+	if rapid.Bool().Draw(t, "has header") {
+		header := oneOf(t, "header",
+			api.IntentionHTTPHeaderPermission{Present: true},
+			api.IntentionHTTPHeaderPermission{Exact: "ab"},
+			api.IntentionHTTPHeaderPermission{Prefix: "a"},
+			api.IntentionHTTPHeaderPermission{Suffix: "b"},
+			api.IntentionHTTPHeaderPermission{Contains: "b"},
+			api.IntentionHTTPHeaderPermission{Regex: "a."},
+		)
+		header.Name = "x-role"
+		header.Invert = rapid.Bool().Draw(t, "invert")
+		header.IgnoreCase = rapid.Bool().Draw(t, "ignore case")
+		http.Header = []api.IntentionHTTPHeaderPermission{header}
+	}
+	return &api.IntentionPermission{Action: drawAction(t), HTTP: &http}
+}
+
+func drawCalls(t *rapid.T, protocol mesh.Protocol) []call {
+	if protocol == mesh.TCP {
+		return []call{{}}
+	}
+	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) call {
+		c := call{
+			method: oneOf(t, "method", "GET", "PUT", "POST", "GETS"),
+			path: oneOf(t, "path", "/", "/admin", "/admins", "/admin/x", "//admin", "/admin//x", "/%61d%6Din", "/ad%6din/x",
+				"/admin%2Fx", "/admin%5cx", "/a.b", "/axb", "/x/admin/"),
+			headers: map[string]string{"x-role": oneOf(t, "role", "", "ab", "AB", "abc", "cab", "x")},
+		}
+		maps.DeleteFunc(c.headers, func(_, value string) bool { return value == "" })
+		return c
+	}), 4, 4).Draw(t, "calls")
+}

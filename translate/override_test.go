@@ -1,0 +1,124 @@
+package translate
+
+import (
+	"net/netip"
+	"testing"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resource"
+)
+
+// built returns a proxy's resources of one type by name, and all of its Problems.
+func built[R interface{ GetName() string }](t *testing.T, p mesh.Proxy) (map[string]R, []mesh.Problem) {
+	t.Helper()
+	byName := map[string]R{}
+	var problems []mesh.Problem
+	for _, part := range Parts(p, mesh.CurrentEnvoy) {
+		resources, found := part.Build()
+		problems = append(problems, found...)
+		for _, message := range resources {
+			if err := resource.Validate(message); err != nil {
+				t.Fatal(err)
+			}
+			if r, ok := message.(R); ok {
+				byName[r.GetName()] = r
+			}
+		}
+	}
+	return byName, problems
+}
+
+func overriddenSidecar(listener string) mesh.Proxy {
+	return mesh.Proxy{
+		Inbound: &mesh.Inbound{Access: mesh.Access{TrustDomain: "td.consul"}, Route: mesh.Route{Splits: []mesh.Split{{Cluster: mesh.AppCluster}}}},
+		Public: &mesh.Public{Listener: mesh.Listener{
+			Name: "public", Address: mesh.Address{IP: netip.MustParseAddrPort("127.0.0.1:21000")},
+			Handler:  mesh.Handler{StatPrefix: "public", Protocol: mesh.TCP, Cluster: mesh.AppCluster},
+			Override: mesh.Override{JSON: listener, Origin: "the override"},
+		}},
+	}
+}
+
+func TestEveryChainOfAPublicListenerKeepsMTLSAndIntentions(t *testing.T) {
+	const chain = `{"transport_socket": {"name": "raw_buffer"}, "filters": [{"name": "mine"}]}`
+	for override, c := range map[string]struct{ chains, problems int }{
+		`{"filter_chains": [` + chain + `], "default_filter_chain": ` + chain + `}`: {2, 0},
+		`{}`:                    {1, 1},
+		`{"filter_chainz": []}`: {1, 1},
+		`{"@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster"}`: {1, 1},
+	} {
+		listeners, problems := built[*listenerv3.Listener](t, overriddenSidecar(override))
+		chains := listeners["public"].GetFilterChains()
+		if last := listeners["public"].GetDefaultFilterChain(); last != nil {
+			chains = append(chains, last)
+		}
+		if len(chains) != c.chains || len(problems) != c.problems {
+			t.Errorf("%s: got %d chains and %v", override, len(chains), problems)
+		}
+		for _, chain := range chains {
+			tls := &tlsv3.DownstreamTlsContext{}
+			if err := chain.GetTransportSocket().GetTypedConfig().UnmarshalTo(tls); err != nil || !tls.GetRequireClientCertificate().GetValue() {
+				t.Errorf("%s: a chain demands no certificate: %v", override, err)
+			}
+			if first := chain.GetFilters()[0].GetName(); first != publicIntentions {
+				t.Errorf("%s: a chain starts with %s", override, first)
+			}
+		}
+	}
+}
+
+func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
+	const off = `"typed_per_filter_config": {"xds:callers": {"@type": "type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBACPerRoute"}}`
+	proxy := overriddenSidecar(`{"filter_chains": [{"filters": [{"name": "http", "typed_config": {
+		"@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
+		"stat_prefix": "mine", "http_filters": [{"name": "router"}],
+		"upgrade_configs": [{"upgrade_type": "websocket", "filters": [{"name": "router"}]}],
+		"route_config": {"virtual_hosts": [{"name": "mine", "domains": ["*"], ` + off + `,
+			"routes": [{"match": {"prefix": "/"}, "route": {"cluster": "local_app"}, ` + off + `}]}]}}}]}]}`)
+	listeners, problems := built[*listenerv3.Listener](t, proxy)
+	manager := &hcmv3.HttpConnectionManager{}
+	if err := listeners["public"].GetFilterChains()[0].GetFilters()[0].GetTypedConfig().UnmarshalTo(manager); err != nil {
+		t.Fatal(err, problems)
+	}
+	for _, filters := range [][]*hcmv3.HttpFilter{manager.GetHttpFilters(), manager.GetUpgradeConfigs()[0].GetFilters()} {
+		if len(filters) != 3 || filters[0].GetName() != callersFilter || filters[1].GetName() != permissionsFilter {
+			t.Errorf("the guards do not come first in %v", filters)
+		}
+	}
+	tables, _ := built[*routev3.RouteConfiguration](t, proxy)
+	ours := tables[mesh.PublicRoutes].GetVirtualHosts()[0].GetTypedPerFilterConfig()[callersFilter]
+	host := tables[manager.GetRds().GetRouteConfigName()].GetVirtualHosts()[0]
+	if host.GetName() != "mine" || ours == nil || !proto.Equal(host.GetTypedPerFilterConfig()[callersFilter], ours) {
+		t.Errorf("the user's host lacks the intentions: %v", host)
+	}
+	if kept := host.GetRoutes()[0].GetTypedPerFilterConfig(); len(kept) > 0 {
+		t.Errorf("the route kept %v", kept)
+	}
+}
+
+func TestAClusterOverrideKeepsMTLSUnderBothNames(t *testing.T) {
+	clusters, problems := built[*clusterv3.Cluster](t, mesh.Proxy{Clusters: []mesh.Cluster{{
+		Name: "api", Peers: []mesh.Peer{{SNI: "api.sni", ID: "spiffe://api"}},
+		Override: mesh.Override{JSON: `{"name": "mine", "type": "EDS", "connect_timeout": "7s", "transport_socket": {"name": "raw_buffer"},
+			"transport_socket_matches": [{"name": "all", "transport_socket": {"name": "raw_buffer"}}]}`},
+	}}})
+	for _, name := range []string{"api", "mine"} {
+		cluster, tls := clusters[name], &tlsv3.UpstreamTlsContext{}
+		if err := cluster.GetTransportSocket().GetTypedConfig().UnmarshalTo(tls); err != nil {
+			t.Fatal(name, err, problems)
+		}
+		if tls.GetSni() != "api.sni" || len(cluster.GetTransportSocketMatches()) > 0 {
+			t.Errorf("%s can be dialled without our mTLS: %v", name, cluster)
+		}
+		if cluster.GetConnectTimeout().GetSeconds() != 7 || cluster.GetEdsClusterConfig().GetServiceName() != "api" {
+			t.Errorf("%s lacks the user's timeout or our endpoints: %v", name, cluster)
+		}
+	}
+}
