@@ -14,7 +14,7 @@ import (
 var errAlert = errors.New("a TLS alert answered")
 
 // Closed takes the outcome of a call, and returns nil if the peer accepted the connection and then ended it without an
-// answer. That is how a proxy denies a caller. A port that nobody listens on, a hang and a wrong answer prove no denial.
+// answer. That is how a proxy denies a caller. A refused dial, a hang and a wrong answer prove no denial.
 func Closed(err error) error {
 	switch {
 	case err == nil:
