@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/spf13/pflag"
 
-	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/catalog"
 )
 
 // mirrorFlags say how Consul is read, by the server and by the doctor alike.
@@ -26,15 +26,15 @@ type mirrorFlags struct {
 
 func (f *mirrorFlags) register(flags *pflag.FlagSet) {
 	f.consul.register(flags)
-	flags.DurationVar(&f.wait, "consul-wait", state.DefaultWait, "longest that a query to Consul blocks; lower it if something in between cuts long requests")
-	flags.IntVar(&f.watches, "consul-watches", state.DefaultWatches, "service names that get a blocking query of their own on HTTP/1.1; with HTTPS, all do")
+	flags.DurationVar(&f.wait, "consul-wait", catalog.DefaultWait, "longest that a query to Consul blocks; lower it if something in between cuts long requests")
+	flags.IntVar(&f.watches, "consul-watches", catalog.DefaultWatches, "service names that get a blocking query of their own on HTTP/1.1; with HTTPS, all do")
 	choiceVar(flags, &f.defaultIntention, "default-intention", "verdict for calls with no intention (default: what Consul confirms)", "allow", "deny")
 	flags.StringSliceVar(&f.agentRanges, "agent-cidr", nil, "addresses of other nodes' agents that may be asked for exposed checks, with our token; may repeat")
 	flags.StringVar(&f.dnsServer, "dns-server", "", "IP or IP:PORT of the DNS server for instances' hostnames (default: the system's)")
 }
 
-func (f *mirrorFlags) settings() (*api.Config, state.Options, error) {
-	options := state.Options{Wait: f.wait, Watches: f.watches}
+func (f *mirrorFlags) settings() (*api.Config, catalog.Settings, error) {
+	options := catalog.Settings{Wait: f.wait, Watches: f.watches}
 	config, err := f.consul.config()
 	if err != nil {
 		return nil, options, err

@@ -27,7 +27,7 @@ import (
 
 // stages are the parts of the server, in the order in which data flows.
 type stages struct {
-	mirror    *state.Mirror
+	mirror    *catalog.Mirror
 	cache     *snapshot.Cache
 	authority *identity.Authority
 	ads       *ads.Server
@@ -51,10 +51,10 @@ func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err
 	}
 	s.metrics = prometheus.NewRegistry()
 	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	options.Logger, options.Metrics, options.RequireACLs, options.HealthGrace = log, s.metrics, requireACLs, f.healthGrace
+	options.Metrics, options.RequireACLs, options.HealthGrace = s.metrics, requireACLs, f.healthGrace
 
 	store := state.NewStore()
-	if s.mirror, err = state.NewMirror(config, store, options); err != nil {
+	if s.mirror, err = catalog.NewMirror(config, (*catalog.Store)(store), catalog.Options{Logger: log, Settings: &options}); err != nil {
 		return s, err
 	}
 	s.cache = snapshot.New((*catalog.Store)(store), snapshot.Options{Logger: log, Metrics: s.metrics})

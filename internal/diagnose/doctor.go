@@ -29,18 +29,19 @@ type Report struct {
 // Doctor looks at Consul as a server with the same settings would, through a mirror of its own.
 type Doctor struct {
 	config  *api.Config
-	options state.Options
+	options catalog.Settings
 	store   *state.Store
-	mirror  *state.Mirror
+	mirror  *catalog.Mirror
 	report  Report
 }
 
 // NewDoctor connects to nothing yet.
-func NewDoctor(config *api.Config, options state.Options) (d *Doctor, err error) {
+func NewDoctor(config *api.Config, options catalog.Settings) (d *Doctor, err error) {
 	d = &Doctor{config: config, options: options, store: state.NewStore(), report: Report{Problems: []mesh.Finding{}}}
 	// It must not take the connections that a server beside it needs.
-	options.Watches, options.Logger = 1, slog.New(slog.DiscardHandler)
-	d.mirror, err = state.NewMirror(config, d.store, options)
+	options.Watches = 1
+	quiet := catalog.Options{Logger: slog.New(slog.DiscardHandler), Settings: &options}
+	d.mirror, err = catalog.NewMirror(config, (*catalog.Store)(d.store), quiet)
 	return d, err
 }
 
@@ -114,7 +115,7 @@ func (d *Doctor) checkToken(ctx context.Context, r *state.Reader) {
 	}
 }
 
-func (d *Doctor) checkConnections(agent state.Agent, unread error, services int) {
+func (d *Doctor) checkConnections(agent catalog.Agent, unread error, services int) {
 	const name = "connections"
 	steps, needed := &d.report.Steps, d.options.Connections()
 	switch {
@@ -134,7 +135,7 @@ func (d *Doctor) checkConnections(agent state.Agent, unread error, services int)
 }
 
 // checkNomad warns of Nomad's default image, which is the newest Envoy that the Consul agent lists.
-func (d *Doctor) checkNomad(r *state.Reader, agent state.Agent) {
+func (d *Doctor) checkNomad(r *state.Reader, agent catalog.Agent) {
 	if !r.Service("nomad-client").Registered && !slices.ContainsFunc(r.AllProxies(), func(p *state.Registration) bool {
 		return p.Service.Meta["external-source"] == "nomad"
 	}) {

@@ -70,7 +70,7 @@ func newWorld(t *testing.T, input string) *world {
 	log := slog.New(slog.DiscardHandler)
 	store := state.NewStore()
 	if g.Mirrored {
-		mirror, err := state.NewMirror(w.consul.config(), store, state.Options{Logger: log})
+		mirror, err := catalog.NewMirror(w.consul.config(), (*catalog.Store)(store), catalog.Options{Logger: log})
 		check(t, err)
 		running.Go(func() { _ = mirror.Run(ctx) }) // a failure shows in the wait below
 	} else {
@@ -119,7 +119,7 @@ func (w *world) fill(store *state.Store) {
 
 // newDoctor returns a Doctor of a stub Consul, for a server that may have three watches.
 func newDoctor(t *testing.T, consul *stubConsul) *diagnose.Doctor {
-	doctor, err := diagnose.NewDoctor(consul.config(), state.Options{Watches: 3})
+	doctor, err := diagnose.NewDoctor(consul.config(), catalog.Settings{Watches: 3})
 	check(t, err)
 	return doctor
 }

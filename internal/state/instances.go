@@ -11,50 +11,61 @@ import (
 
 // SetInstances replaces the instances of one service name. It takes ownership of the list.
 func (s *Store) SetInstances(name string, list []*api.ServiceEntry) {
-	s.setInstances(name, list)
+	s.ReplaceInstances(name, list)
 }
 
-// setInstances also returns the other names under which one of these instances is still stored.
-func (s *Store) setInstances(name string, list []*api.ServiceEntry) (stale []string) {
-	name = fold(name)
+// ReplaceInstances is SetInstances, and also returns the other names under which one of these instances is still
+// stored.
+func (s *Store) ReplaceInstances(name string, list []*api.ServiceEntry) (staleNames []string) {
+	name = Fold(name)
 	s.write(func(txn *memdb.Txn) {
-		stale = putRegistrations(txn, name, list)
-		next := newInstancesRow(name, list)
-		old := cmp.Or(first[instancesRow](txn, tableInstances, name), &instancesRow{})
-		if len(list) == 0 {
-			remove(txn, tableInstances, name)
-		} else {
-			put(txn, tableInstances, name, next)
-		}
-		ips := slices.Clone(old.VirtualIPs)
-		for _, service := range sortedSet(slices.Concat([]string{name}, old.Destinations, next.Destinations)) {
-			summarise(txn, service)
-			// A late answer for one name may have displaced the address that the service's other names show.
-			for _, provider := range all[instancesRow](txn, tableInstances, byDestination, service) {
-				ips = append(ips, provider.VirtualIPs...)
-			}
-		}
-		for _, ip := range sortedSet(ips) {
-			settleVirtualIP(txn, ip)
-		}
+		staleNames = putRegistrations(txn, name, list)
+		putInstances(txn, name, list)
 	})
-	return stale
+	return staleNames
+}
+
+// putInstances writes the instances of a name, and updates the summaries and virtual IPs that derive from them.
+func putInstances(txn *memdb.Txn, name string, list []*api.ServiceEntry) {
+	next := newInstancesRow(name, list)
+	old := cmp.Or(first[instancesRow](txn, tableInstances, name), &instancesRow{})
+	if len(list) == 0 {
+		remove(txn, tableInstances, name)
+	} else {
+		put(txn, tableInstances, name, next)
+	}
+	affected := sortedSet(slices.Concat([]string{name}, old.Destinations, next.Destinations))
+	ips := slices.Clone(old.VirtualIPs)
+	for _, service := range affected {
+		summarise(txn, service)
+		// A late answer for one name may have displaced the address that the service's other names show.
+		for _, provider := range all[instancesRow](txn, tableInstances, byDestination, service) {
+			ips = append(ips, provider.VirtualIPs...)
+		}
+	}
+	for _, ip := range sortedSet(ips) {
+		assignVirtualIP(txn, ip)
+	}
 }
 
 func newInstancesRow(name string, list []*api.ServiceEntry) *instancesRow {
-	r := &instancesRow{ID: name, List: tidy(list)}
+	r := &instancesRow{ID: name, List: Normalize(list)}
 	for _, instance := range list {
-		if destination := Destination(instance.Service); destination != "" {
-			r.Destinations = append(r.Destinations, fold(destination))
+		destination := Destination(instance.Service)
+		if destination != "" {
+			r.Destinations = append(r.Destinations, Fold(destination))
 		}
-		if ip := virtualIP(instance.Service); ip.IsValid() {
+		ip := virtualIP(instance.Service)
+		if ip.IsValid() {
 			r.VirtualIPs = append(r.VirtualIPs, ip.String())
 		}
 	}
-	r.Destinations, r.VirtualIPs = sortedSet(r.Destinations), sortedSet(r.VirtualIPs)
+	r.Destinations = sortedSet(r.Destinations)
+	r.VirtualIPs = sortedSet(r.VirtualIPs)
 	return r
 }
 
+// putRegistrations replaces the registrations of a name. It returns the other names that hold one of the new ones.
 func putRegistrations(txn *memdb.Txn, name string, list []*api.ServiceEntry) (stale []string) {
 	gone := map[string]*registrationRow{}
 	for _, old := range all[registrationRow](txn, tableRegistrations, byName, name) {
@@ -62,15 +73,21 @@ func putRegistrations(txn *memdb.Txn, name string, list []*api.ServiceEntry) (st
 	}
 	for _, instance := range list {
 		prefix := registrationPrefix(instance.Node.Node, instance.Service.ID)
-		r := &registrationRow{ID: prefix + name, Name: name, Registration: Registration{
-			Node: instance.Node.Node, NodeAddress: instance.Node.Address,
-			Service: instance.Service, Probes: probes(instance.Checks),
-		}}
+		r := &registrationRow{
+			ID:   prefix + name,
+			Name: name,
+			Registration: Registration{
+				Node:        instance.Node.Node,
+				NodeAddress: instance.Node.Address,
+				Service:     instance.Service,
+				Probes:      ProbesOf(instance.Checks),
+			},
+		}
 		if instance.Service.Kind != api.ServiceKindTypical {
 			r.ProxyID = instance.Service.ID
 		}
 		if gone[r.ID] == nil {
-			for _, other := range all[registrationRow](txn, tableRegistrations, byID+"_prefix", prefix) {
+			for _, other := range all[registrationRow](txn, tableRegistrations, byIDPrefix, prefix) {
 				stale = append(stale, other.Name)
 			}
 		}
@@ -83,31 +100,38 @@ func putRegistrations(txn *memdb.Txn, name string, list []*api.ServiceEntry) (st
 	return stale
 }
 
-func registrationPrefix(node, id string) string { return registrationKey(node, id).id() + "\x00" }
-
-// tidy orders the list and clears what changes without meaning anything to a proxy, so that equal states compare equal.
-func tidy(list []*api.ServiceEntry) []*api.ServiceEntry {
+// Normalize sorts a list in place and clears what changes without meaning anything to a proxy, so that equal states
+// compare equal.
+func Normalize(list []*api.ServiceEntry) []*api.ServiceEntry {
 	for _, instance := range list {
 		instance.Node.ModifyIndex = 0
 		for _, check := range instance.Checks {
-			check.Output, check.ModifyIndex = "", 0
+			check.Output = ""
+			check.ModifyIndex = 0
 		}
 		slices.SortFunc(instance.Checks, func(a, b *api.HealthCheck) int { return cmp.Compare(a.CheckID, b.CheckID) })
 	}
 	slices.SortFunc(list, func(a, b *api.ServiceEntry) int {
 		return cmp.Or(cmp.Compare(a.Node.Node, b.Node.Node), cmp.Compare(a.Service.ID, b.Service.ID))
 	})
-	// The upstreams are most of a sidecar's size, and mostly the same for all instances of a name.
-	var last []api.Upstream
-	for _, instance := range list {
-		if proxy := instance.Service.Proxy; proxy != nil {
-			if !reflect.DeepEqual(proxy.Upstreams, last) {
-				last = slices.Clone(proxy.Upstreams)
-			}
-			proxy.Upstreams = last
-		}
-	}
+	shareUpstreams(list)
 	return list
+}
+
+// shareUpstreams makes neighbours with equal upstreams use one slice. The upstreams are most of a sidecar's size, and
+// mostly the same for all instances of a name.
+func shareUpstreams(list []*api.ServiceEntry) {
+	var shared []api.Upstream
+	for _, instance := range list {
+		proxy := instance.Service.Proxy
+		if proxy == nil {
+			continue
+		}
+		if !reflect.DeepEqual(proxy.Upstreams, shared) {
+			shared = slices.Clone(proxy.Upstreams)
+		}
+		proxy.Upstreams = shared
+	}
 }
 
 // Destination returns the service that an instance stands for in the mesh, or "" when it takes no mTLS connections.
@@ -121,6 +145,7 @@ func Destination(service *api.AgentService) string {
 	return ""
 }
 
+// sortedSet sorts names in place and drops repeats.
 func sortedSet(names []string) []string {
 	slices.Sort(names)
 	return slices.Compact(names)

@@ -2,19 +2,21 @@ package state
 
 import "strings"
 
-// Key names something that a Reader can read and a commit can change. Callers only compare keys and pass them back.
+// Key names something that a Reader can read and a commit can change. Readers only compare keys and pass them back.
+// The mirror also looks inside the keys of lookups, to learn what to fetch.
 type Key struct {
-	topic topic
+	topic Topic
 	// scope narrows a topic: an entry's kind, a registration's node, a remote datacenter, a set of rights.
 	scope string
 	// name is empty in the key that stands for every name of its topic and scope.
 	name string
 }
 
-type topic uint8
+// Topic is the kind of thing that a Key names.
+type Topic uint8
 
 const (
-	topicInstances topic = iota
+	topicInstances Topic = iota
 	topicService
 	topicRegistration
 	topicRegistered
@@ -26,15 +28,40 @@ const (
 	topicIntentionsFiltered
 	// topicRemoteName is never stored. Wanting it puts a service of another datacenter into Store.Names.
 	topicRemoteName
-	// The rest are fetched only while they are wanted.
-	topicHost
-	topicRemote
-	topicRemoteMesh
-	topicQuery
-	topicQueryTarget
-	topicAgent
-	topicChainIP
+
+	// The remaining topics are lookups, which are fetched only while they are wanted.
+
+	// TopicHost is the addresses of the hostname Name.
+	TopicHost
+	// TopicRemote is the instances of the service Name in the datacenter Scope.
+	TopicRemote
+	// TopicRemoteMesh is the instances that take mTLS calls for the service Name in the datacenter Scope.
+	TopicRemoteMesh
+	// TopicQuery is the instances that the prepared query Name selects in the datacenter Scope.
+	TopicQuery
+	// TopicQueryTarget is the service that the same prepared query leads to.
+	TopicQueryTarget
+	// TopicAgent is the checks of the node Name, from its agent at the address Scope.
+	TopicAgent
+	// TopicChainIP is the virtual IP of the discovery chain Name.
+	TopicChainIP
 )
+
+// Topic returns the kind of thing that k names.
+func (k Key) Topic() Topic { return k.topic }
+
+// Scope returns where Name applies. Its meaning depends on the Topic.
+func (k Key) Scope() string { return k.scope }
+
+// Name returns the name of the thing.
+func (k Key) Name() string { return k.name }
+
+// SteersMirror reports whether the mirror acts on demand for this key.
+func (k Key) SteersMirror() bool {
+	return k.isLookup() || k.topic == topicInstances || k.topic == topicProxyID || k.topic == topicRemoteName
+}
+
+func (k Key) isLookup() bool { return k.topic >= TopicHost }
 
 // everyName returns the key that changes whenever a key of the same topic and scope does.
 func (k Key) everyName() Key { return Key{topic: k.topic, scope: k.scope} }
@@ -44,12 +71,8 @@ func (k Key) listable() bool {
 	return k.topic == topicService || k.topic == topicEntry || k.topic == topicRights
 }
 
+// id returns the key as a memdb row ID.
 func (k Key) id() string { return string(rune('a'+k.topic)) + "\x00" + k.scope + "\x00" + k.name }
 
-// fold gives the form under which Consul looks up services, nodes and config entries.
-func fold(name string) string { return strings.ToLower(name) }
-
-// SteersMirror reports whether the Mirror acts on demand for this key.
-func (k Key) SteersMirror() bool {
-	return k.topic == topicInstances || k.topic == topicProxyID || k.topic >= topicRemoteName
-}
+// Fold returns the form under which Consul looks up services, nodes and config entries.
+func Fold(name string) string { return strings.ToLower(name) }

@@ -12,8 +12,10 @@ import (
 
 // Probe is an HTTP or gRPC health check.
 type Probe struct {
-	ID, Name, ServiceID string
-	GRPC                bool
+	ID        string
+	Name      string
+	ServiceID string
+	GRPC      bool
 	// ExposedPort is where the agent sends the check once Expose.Checks has taken it over.
 	ExposedPort int
 	// Dialled is the URL, or for gRPC the host:port, that the check last called. Consul shows it only in the
@@ -23,8 +25,9 @@ type Probe struct {
 	Defined string
 	// Mute is set when the agent has shown no Dialled for so long that it probably discards check output.
 	Mute bool
-	// doubtful marks a Dialled taken from an error, which names the target of a redirect rather than the check's URL.
-	doubtful bool
+	// fromError marks a Dialled that was taken from an error message, which may name the target of a redirect
+	// rather than the check's own URL.
+	fromError bool
 }
 
 // These match only at the start of an output: the app's own answer follows, and must not be able to name a path.
@@ -33,40 +36,70 @@ var (
 	grpcOutput = regexp.MustCompile(`^(?:gRPC check (\S*:\d+)\S*: |rpc error: .*? dial tcp (\S*:\d+): )`)
 )
 
+// ProbesOf returns the HTTP and gRPC checks of services, by ID.
+func ProbesOf(checks []*api.HealthCheck) []Probe {
+	var probes []Probe
+	for _, check := range checks {
+		if probe, ok := newProbe(check); ok {
+			probes = append(probes, probe)
+		}
+	}
+	slices.SortFunc(probes, func(a, b Probe) int { return cmp.Compare(a.ID, b.ID) })
+	return probes
+}
+
+// newProbe returns false for a node's check, and for one that is neither HTTP nor gRPC.
 func newProbe(check *api.HealthCheck) (Probe, bool) {
 	probe := Probe{
-		ID: check.CheckID, Name: check.Name, ServiceID: check.ServiceID, ExposedPort: check.ExposedPort,
-		GRPC:    check.Type == "grpc" || check.Definition.GRPC != "",
-		Defined: cmp.Or(check.Definition.HTTP, check.Definition.GRPC),
+		ID:          check.CheckID,
+		Name:        check.Name,
+		ServiceID:   check.ServiceID,
+		GRPC:        check.Type == "grpc" || check.Definition.GRPC != "",
+		ExposedPort: check.ExposedPort,
+		Defined:     cmp.Or(check.Definition.HTTP, check.Definition.GRPC),
 	}
-	if check.ServiceID == "" || !probe.GRPC && check.Type != "http" && probe.Defined == "" {
+	isHTTPOrGRPC := probe.GRPC || check.Type == "http" || probe.Defined != ""
+	if check.ServiceID == "" || !isHTTPOrGRPC {
 		return Probe{}, false
 	}
-	output := httpOutput
+	pattern := httpOutput
 	if probe.GRPC {
-		output = grpcOutput
+		pattern = grpcOutput
 	}
-	if found := output.FindStringSubmatch(check.Output); found != nil {
-		probe.Dialled, probe.doubtful = cmp.Or(found[1:]...), !probe.GRPC && found[1] == ""
+	match := pattern.FindStringSubmatch(check.Output)
+	if match == nil {
+		return probe, true
 	}
-	if probe.doubtful && probe.ExposedPort != 0 && parseURL(probe.Dialled).Port() != strconv.Itoa(probe.ExposedPort) {
-		probe.Dialled, probe.doubtful = "", false
+	inAnswer, inError := match[1], match[2]
+	fromError := !probe.GRPC && inAnswer == ""
+	if fromError && probe.ExposedPort != 0 && parseURL(inError).Port() != strconv.Itoa(probe.ExposedPort) {
+		// An exposed check calls its exposed port, so this URL is the target of a redirect.
+		return probe, true
 	}
+	probe.Dialled = cmp.Or(inAnswer, inError)
+	probe.fromError = fromError
 	return probe, true
 }
 
+// KeepKnownURLs copies Dialled from the previous probes where the new output has no URL, as after the agent's restart,
+// or may name the target of a redirect. It changes probes in place.
+func KeepKnownURLs(probes, previous []Probe) []Probe {
+	for i, probe := range probes {
+		j := slices.IndexFunc(previous, func(p Probe) bool { return p.ID == probe.ID && p.Dialled != "" })
+		if j < 0 {
+			continue
+		}
+		known := previous[j].Dialled
+		redirected := probe.fromError && parseURL(probe.Dialled).Path != parseURL(known).Path
+		if probe.Dialled == "" || redirected {
+			probes[i].Dialled = known
+		}
+	}
+	return probes
+}
+
+// parseURL returns an empty URL for text that is none.
 func parseURL(text string) *url.URL {
 	u, _ := url.Parse(text)
 	return cmp.Or(u, &url.URL{})
-}
-
-func probes(checks []*api.HealthCheck) []Probe {
-	var list []Probe
-	for _, check := range checks {
-		if probe, ok := newProbe(check); ok {
-			list = append(list, probe)
-		}
-	}
-	slices.SortFunc(list, func(a, b Probe) int { return cmp.Compare(a.ID, b.ID) })
-	return list
 }

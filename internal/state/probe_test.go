@@ -1,6 +1,7 @@
 package state
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -26,12 +27,29 @@ func TestACheckOutputShowsWhatWasDialled(t *testing.T) {
 }
 
 func TestOnlyAServicesHTTPAndGRPCChecksAreProbes(t *testing.T) {
-	found := probes([]*api.HealthCheck{
+	found := ProbesOf([]*api.HealthCheck{
 		{CheckID: "node", Type: "http"},
 		{CheckID: "ttl", ServiceID: "web", Type: "ttl", Output: "HTTP GET http://h:1/a: 200 OK"},
 		{CheckID: "external", ServiceID: "web", Definition: api.HealthCheckDefinition{GRPC: "h:1"}},
 	})
 	if len(found) != 1 || found[0] != (Probe{ID: "external", ServiceID: "web", GRPC: true, Defined: "h:1"}) {
 		t.Errorf("got %+v", found)
+	}
+}
+
+func TestARedirectDoesNotChooseTheExposedPath(t *testing.T) {
+	var last []Probe
+	for _, step := range [][2]string{
+		{`Get "http://:9/admin": refused`, ""},
+		{`Get "http://:21500/live": refused`, "/live"},
+		{`Get "http://:21500/admin": timeout`, "/live"},
+		{"", "/live"},
+		{"HTTP GET http://:21500/ready: 404 Not Found Output: ", "/ready"},
+	} {
+		check := &api.HealthCheck{CheckID: "c", ServiceID: "a", Type: "http", ExposedPort: 21500, Output: step[0]}
+		last = KeepKnownURLs(ProbesOf([]*api.HealthCheck{check}), last)
+		if got := strings.TrimPrefix(last[0].Dialled, "http://:21500"); got != step[1] {
+			t.Errorf("after %q the path is %q, want %q", step[0], got, step[1])
+		}
 	}
 }

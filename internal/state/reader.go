@@ -17,13 +17,14 @@ func (v View) Reader() *Reader { return &Reader{txn: v.txn, rows: map[Key]any{}}
 // Reader reads a View and records the keys, so that its caller knows which changes concern it.
 type Reader struct {
 	txn *memdb.Txn
-	// read is in the order of reading. Rows holds what each of those keys led to, since most are read several times.
-	read    []Key
+	// read holds the keys in the order of reading.
+	read []Key
+	// rows caches the row that each of those keys led to, since most are read several times.
 	rows    map[Key]any
 	waiting bool
 }
 
-// manyNames is the number of names in one list past which depending on the whole list is the cheaper record.
+// manyNames is how many names of one list a Reader records singly. Past that it is cheaper to depend on the whole list.
 const manyNames = 128
 
 // Keys returns the keys whose change may change what was read.
@@ -37,7 +38,8 @@ func (r *Reader) Keys() []Key {
 			counts[key.everyName()]++
 		}
 	}
-	keys := slices.DeleteFunc(slices.Clone(r.read), func(key Key) bool { return counts[key.everyName()] > manyNames })
+	inLongList := func(key Key) bool { return counts[key.everyName()] > manyNames }
+	keys := slices.DeleteFunc(slices.Clone(r.read), inLongList)
 	for list, n := range counts {
 		if n > manyNames {
 			keys = append(keys, list)
@@ -49,37 +51,42 @@ func (r *Reader) Keys() []Key {
 // Waiting reports whether something that was read is not loaded yet. A result built on it must not be sent.
 func (r *Reader) Waiting() bool { return r.waiting }
 
-func (r *Reader) note(key Key) {
-	if _, noted := r.rows[key]; !noted {
-		r.read, r.rows[key] = append(r.read, key), nil
+// record adds a key to those that were read.
+func (r *Reader) record(key Key) {
+	if _, ok := r.rows[key]; !ok {
+		r.read = append(r.read, key)
+		r.rows[key] = nil
 	}
 }
 
-// rowOf returns the one row behind a key, or nil.
-func rowOf[R any](r *Reader, key Key, table string, id func(Key) string) *R {
+// readRow returns the one row behind a key, or nil. The function id gives the row's ID in its table.
+func readRow[R any](r *Reader, key Key, table string, id func(Key) string) *R {
 	found, known := r.rows[key].(*R)
 	if !known {
-		r.note(key)
+		r.record(key)
 		found = first[R](r.txn, table, id(key))
 		r.rows[key] = found
 	}
 	return found
 }
 
-func nameOf(key Key) string { return key.name }
-
-func value[T any](r *Reader, key Key) (T, bool) {
-	if found := rowOf[valueRow](r, key, tableValues, Key.id); found != nil {
-		return found.Value.(T), true
+// optional returns a value, and whether it is stored.
+func optional[T any](r *Reader, key Key) (T, bool) {
+	found := readRow[valueRow](r, key, tableValues, Key.id)
+	if found == nil {
+		var zero T
+		return zero, false
 	}
-	var zero T
-	return zero, false
+	return found.Value.(T), true
 }
 
+// required returns a value, and marks the Reader as waiting if it is not stored yet.
 func required[T any](r *Reader, key Key) T {
-	v, ok := value[T](r, key)
-	r.waiting = r.waiting || !ok
-	return v
+	value, ok := optional[T](r, key)
+	if !ok {
+		r.waiting = true
+	}
+	return value
 }
 
 // Cluster returns the local datacenter and the default intention.
@@ -90,21 +97,22 @@ func (r *Reader) Roots() Roots { return required[Roots](r, Key{topic: topicRoots
 
 // IntentionsFiltered reports whether ACLs hid some intentions from the mirror.
 func (r *Reader) IntentionsFiltered() bool {
-	filtered, _ := value[bool](r, Key{topic: topicIntentionsFiltered})
+	filtered, _ := optional[bool](r, Key{topic: topicIntentionsFiltered})
 	return filtered
 }
 
 // Entry returns a config entry, or nil.
 func (r *Reader) Entry(kind, name string) api.ConfigEntry {
-	if found := rowOf[entryRow](r, entryKey(kind, name), tableEntries, Key.id); found != nil {
-		return found.Entry
+	found := readRow[entryRow](r, entryKey(kind, name), tableEntries, Key.id)
+	if found == nil {
+		return nil
 	}
-	return nil
+	return found.Entry
 }
 
 // Entries returns all config entries of a kind, by name.
 func (r *Reader) Entries(kind string) []api.ConfigEntry {
-	r.note(entryKey(kind, ""))
+	r.record(entryKey(kind, ""))
 	var entries []api.ConfigEntry
 	for _, found := range all[entryRow](r.txn, tableEntries, byKind, kind) {
 		entries = append(entries, found.Entry)
@@ -114,15 +122,16 @@ func (r *Reader) Entries(kind string) []api.ConfigEntry {
 
 // Service returns the summary of a name. Of a name that Consul does not know, only Name is set.
 func (r *Reader) Service(name string) Service {
-	if found := rowOf[serviceRow](r, Key{topic: topicService, name: fold(name)}, tableServices, nameOf); found != nil {
-		return found.Service
+	found := readRow[serviceRow](r, Key{topic: topicService, name: Fold(name)}, tableServices, Key.Name)
+	if found == nil {
+		return Service{Name: name}
 	}
-	return Service{Name: name}
+	return found.Service
 }
 
 // Services returns all summaries, by name.
 func (r *Reader) Services() []Service {
-	r.note(Key{topic: topicService})
+	r.record(Key{topic: topicService})
 	var services []Service
 	for _, found := range all[serviceRow](r.txn, tableServices, byID) {
 		services = append(services, found.Service)
@@ -132,17 +141,18 @@ func (r *Reader) Services() []Service {
 
 // Instances returns the instances of a name with their health.
 func (r *Reader) Instances(name string) []*api.ServiceEntry {
-	if found := rowOf[instancesRow](r, Key{topic: topicInstances, name: fold(name)}, tableInstances, nameOf); found != nil {
-		return found.List
+	found := readRow[instancesRow](r, Key{topic: topicInstances, name: Fold(name)}, tableInstances, Key.Name)
+	if found == nil {
+		return nil
 	}
-	return nil
+	return found.List
 }
 
-// Registration returns one instance, or nil.
+// Registration returns one instance, or nil. If it is stored under two names, the later registration wins.
 func (r *Reader) Registration(node, id string) *Registration {
-	r.note(registrationKey(node, id))
+	r.record(registrationKey(node, id))
 	var latest *Registration
-	for _, found := range all[registrationRow](r.txn, tableRegistrations, byID+"_prefix", registrationPrefix(node, id)) {
+	for _, found := range all[registrationRow](r.txn, tableRegistrations, byIDPrefix, registrationPrefix(node, id)) {
 		if latest == nil || found.Registration.Service.ModifyIndex > latest.Service.ModifyIndex {
 			latest = &found.Registration
 		}
@@ -152,9 +162,9 @@ func (r *Reader) Registration(node, id string) *Registration {
 
 // Registrations returns the instances of a name without their health.
 func (r *Reader) Registrations(name string) []*Registration {
-	r.note(Key{topic: topicRegistered, name: fold(name)})
+	r.record(Key{topic: topicRegistered, name: Fold(name)})
 	var list []*Registration
-	for _, found := range all[registrationRow](r.txn, tableRegistrations, byName, fold(name)) {
+	for _, found := range all[registrationRow](r.txn, tableRegistrations, byName, Fold(name)) {
 		list = append(list, &found.Registration)
 	}
 	return list
@@ -162,10 +172,11 @@ func (r *Reader) Registrations(name string) []*Registration {
 
 // Proxies returns the proxies and gateways with a service ID, which is unique only per node.
 func (r *Reader) Proxies(id string) []*Registration {
-	r.note(Key{topic: topicProxyID, name: id})
+	r.record(Key{topic: topicProxyID, name: id})
 	var list []*Registration
 	for _, found := range all[registrationRow](r.txn, tableRegistrations, byProxyID, id) {
-		if latest := r.Registration(found.Registration.Node, id); latest == &found.Registration {
+		latest := r.Registration(found.Registration.Node, id)
+		if latest == &found.Registration {
 			list = append(list, latest)
 		}
 	}
@@ -189,48 +200,48 @@ func (r *Reader) MayRead(scope, datacenter, service string) (allowed, known bool
 	if scope == "" {
 		return true, true
 	}
-	r.note(rightsKey(scope, datacenter, service))
+	r.record(rightsKey(scope, datacenter, service))
 	if datacenter != "" {
-		r.note(Key{topic: topicRemoteName, scope: datacenter, name: fold(service)})
+		r.record(Key{topic: topicRemoteName, scope: datacenter, name: Fold(service)})
 	}
 	found := first[valueRow](r.txn, tableValues, Key{topic: topicRights, scope: scope}.id())
 	if found == nil {
 		return false, false
 	}
-	allowed, known = found.Value.(Rights)[datacenter][fold(service)]
+	allowed, known = found.Value.(Rights)[datacenter][Fold(service)]
 	return allowed, known
 }
 
 // Host returns the addresses of a hostname, all of one family.
 func (r *Reader) Host(name string) Lookup[[]netip.Addr] {
-	return required[Lookup[[]netip.Addr]](r, Key{topic: topicHost, name: fold(name)})
+	return required[Lookup[[]netip.Addr]](r, Key{topic: TopicHost, name: Fold(name)})
 }
 
 // Remote returns the instances of a service in another datacenter, or with inMesh those that take its mTLS calls.
 func (r *Reader) Remote(datacenter, service string, inMesh bool) Lookup[[]*api.ServiceEntry] {
-	key := Key{topic: topicRemote, scope: datacenter, name: fold(service)}
+	key := Key{topic: TopicRemote, scope: datacenter, name: Fold(service)}
 	if inMesh {
-		key.topic = topicRemoteMesh
+		key.topic = TopicRemoteMesh
 	}
 	return required[Lookup[[]*api.ServiceEntry]](r, key)
 }
 
 // Query returns the mesh instances that a prepared query selects.
 func (r *Reader) Query(datacenter, name string) Lookup[[]*api.ServiceEntry] {
-	return required[Lookup[[]*api.ServiceEntry]](r, Key{topic: topicQuery, scope: datacenter, name: name})
+	return required[Lookup[[]*api.ServiceEntry]](r, Key{topic: TopicQuery, scope: datacenter, name: name})
 }
 
 // QueryTarget returns the service that a prepared query leads to.
 func (r *Reader) QueryTarget(datacenter, name string) Lookup[QueryTarget] {
-	return required[Lookup[QueryTarget]](r, Key{topic: topicQueryTarget, scope: datacenter, name: name})
+	return required[Lookup[QueryTarget]](r, Key{topic: TopicQueryTarget, scope: datacenter, name: name})
 }
 
 // AgentProbes returns the checks of a node as its agent knows them.
 func (r *Reader) AgentProbes(node, address string) Lookup[[]Probe] {
-	return required[Lookup[[]Probe]](r, Key{topic: topicAgent, scope: address, name: fold(node)})
+	return required[Lookup[[]Probe]](r, Key{topic: TopicAgent, scope: address, name: Fold(node)})
 }
 
 // ChainIP returns the virtual IP that Consul 1.16 and later give to a service that is only a config entry, if any.
 func (r *Reader) ChainIP(service string) netip.Addr {
-	return required[Lookup[netip.Addr]](r, Key{topic: topicChainIP, name: service}).Value
+	return required[Lookup[netip.Addr]](r, Key{topic: TopicChainIP, name: service}).Value
 }

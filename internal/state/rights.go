@@ -2,8 +2,18 @@ package state
 
 import "slices"
 
-// NamesChanged receives when Names may have a new answer. It has one listener.
-func (s *Store) NamesChanged() <-chan struct{} { return s.renamed }
+// SetRights records what the tokens of one scope may read. Nil forgets the scope.
+func (s *Store) SetRights(scope string, rights Rights) {
+	key := Key{topic: topicRights, scope: scope}
+	if rights == nil {
+		s.deleteValue(key)
+		return
+	}
+	s.setValue(key, rights)
+}
+
+// NamesChanged receives when Names may have a new answer. It has one receiver.
+func (s *Store) NamesChanged() <-chan struct{} { return s.namesChanged }
 
 // Names returns the sorted, lower-case service names that Rights must cover, by datacenter.
 func (s *Store) Names() map[string][]string {
@@ -12,7 +22,7 @@ func (s *Store) Names() map[string][]string {
 	for _, r := range all[instancesRow](txn, tableInstances, byID) {
 		names[""] = append(names[""], r.ID)
 	}
-	for key := range s.wanted(topicRemoteName, topicRemoteName) {
+	for key := range s.wanted(func(key Key) bool { return key.topic == topicRemoteName }) {
 		names[key.scope] = append(names[key.scope], key.name)
 	}
 	for _, list := range names {
@@ -22,7 +32,17 @@ func (s *Store) Names() map[string][]string {
 }
 
 func rightsKey(scope, datacenter, service string) Key {
-	return Key{topic: topicRights, scope: scope, name: datacenter + "/" + fold(service)}
+	return Key{topic: topicRights, scope: scope, name: datacenter + "/" + Fold(service)}
+}
+
+// rightsIn returns the Rights that a row holds, or nil.
+func rightsIn(stored any) Rights {
+	r, ok := stored.(*valueRow)
+	if !ok {
+		return nil
+	}
+	rights, _ := r.Value.(Rights)
+	return rights
 }
 
 // rightsDifference returns the keys of the answers in a that b lacks or contradicts.

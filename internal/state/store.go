@@ -1,15 +1,11 @@
-// Package state mirrors Consul into memory. A Mirror watches Consul and writes to a Store; the Store hands out
-// immutable Views and says which Keys each commit changed.
+// Package state holds the copy of Consul in go-memdb tables, and talks to nobody. Package catalog writes to a Store.
+// The Store hands out immutable Views, and says which Keys each commit changed.
 package state
 
 import (
-	"context"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-memdb"
@@ -17,34 +13,41 @@ import (
 
 // Store holds the mirrored state. It has one consumer of changes, and any number of readers.
 type Store struct {
-	db *memdb.MemDB
-	// These each wake one listener. Unsettled asks for a sweep of the names that have no watch.
-	changed, demanded, renamed, unsettled chan struct{}
-	synced                                chan struct{}
-	markSynced                            func()
-	// contact is when the intentions were last confirmed, and failing counts the global queries that fail now.
-	contact atomic.Pointer[time.Time]
-	failing atomic.Int32
-	trouble atomic.Pointer[string]
+	db     *memdb.MemDB
+	health consulHealth
 
-	mu      sync.Mutex
+	synced     chan struct{}
+	markSynced func()
+
+	// Each of these has room for one signal, and one receiver.
+	changed        chan struct{}
+	namesChanged   chan struct{}
+	lookupsChanged chan struct{}
+	sweepRequested chan struct{}
+
+	mu sync.Mutex
+	// pending holds the keys that changed since the last TakeChanges.
 	pending map[Key]struct{}
-	demand  map[Key]int
+	// demand counts the watchers of each key that steers the mirror.
+	demand map[Key]int
 }
 
 // NewStore returns an empty Store.
 func NewStore() *Store {
 	db, err := memdb.NewMemDB(schema())
 	must(err)
-	s := &Store{
-		db:      db,
-		changed: make(chan struct{}, 1), demanded: make(chan struct{}, 1), renamed: make(chan struct{}, 1),
-		unsettled: make(chan struct{}, 1), synced: make(chan struct{}),
-		pending: map[Key]struct{}{},
-		demand:  map[Key]int{},
+	synced := make(chan struct{})
+	return &Store{
+		db:             db,
+		synced:         synced,
+		markSynced:     sync.OnceFunc(func() { close(synced) }),
+		changed:        make(chan struct{}, 1),
+		namesChanged:   make(chan struct{}, 1),
+		lookupsChanged: make(chan struct{}, 1),
+		sweepRequested: make(chan struct{}, 1),
+		pending:        map[Key]struct{}{},
+		demand:         map[Key]int{},
 	}
-	s.markSynced = sync.OnceFunc(func() { close(s.synced) })
-	return s
 }
 
 // MarkSynced declares the first full sync done. Until then, what is absent may just not be loaded.
@@ -55,6 +58,9 @@ func (s *Store) Synced() <-chan struct{} { return s.synced }
 
 // View returns the current state.
 func (s *Store) View() View { return View{txn: s.db.Txn(false)} }
+
+// ActiveRoot returns the root certificate that signs new leaves, in PEM.
+func (s *Store) ActiveRoot() string { return s.View().Reader().Roots().ActivePEM }
 
 // Changed receives when TakeChanges has something new.
 func (s *Store) Changed() <-chan struct{} { return s.changed }
@@ -70,81 +76,11 @@ func (s *Store) TakeChanges() (View, []Key) {
 	return s.View(), keys
 }
 
-// Want adjusts how many watchers depend on each key. The Mirror fetches hostnames, other datacenters and agents only
-// while they are wanted, and gives its blocking queries to the names that are wanted most.
-func (s *Store) Want(deltas map[Key]int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for key, delta := range deltas {
-		if !key.SteersMirror() || delta == 0 {
-			continue
-		}
-		if s.demand[key] += delta; s.demand[key] <= 0 {
-			delete(s.demand, key)
-		}
-		if key.topic >= topicHost {
-			signal(s.demanded)
-		}
-		if key.topic == topicProxyID && s.demand[key] == delta && len(s.View().Reader().Proxies(key.name)) == 0 {
-			signal(s.unsettled)
-		}
-		if key.topic == topicRemoteName {
-			signal(s.renamed)
-		}
-	}
-}
-
-// Read calls look, and again until all that it reads is loaded. It is for a single question; a watcher uses Want.
-func (s *Store) Read(ctx context.Context, look func(*Reader)) error {
-	undo := map[Key]int{}
-	defer func() { s.Want(undo) }()
-	for {
-		reader := s.View().Reader()
-		if look(reader); !reader.Waiting() {
-			return nil
-		}
-		for _, key := range reader.Keys() {
-			if undo[key] == 0 {
-				undo[key] = -1
-				s.Want(map[Key]int{key: 1})
-			}
-		}
-		if !sleep(ctx, 20*time.Millisecond) {
-			return context.Cause(ctx)
-		}
-	}
-}
-
-// wanted returns the demand for a range of topics.
-func (s *Store) wanted(from, to topic) map[Key]int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	demand := map[Key]int{}
-	for key, n := range s.demand {
-		if from <= key.topic && key.topic <= to {
-			demand[key] = n
-		}
-	}
-	return demand
-}
-
 // SetCluster records the local datacenter and the default intention.
 func (s *Store) SetCluster(c Cluster) { s.setValue(Key{topic: topicCluster}, c) }
 
 // SetRoots records the certificate authority.
 func (s *Store) SetRoots(r Roots) { s.setValue(Key{topic: topicRoots}, r) }
-
-// ActiveRoot returns the root certificate that signs new leaves, in PEM.
-func (s *Store) ActiveRoot() string { return s.View().Reader().Roots().ActivePEM }
-
-// SetRights records what the tokens of one scope may read. Nil forgets the scope.
-func (s *Store) SetRights(scope string, rights Rights) {
-	if key := (Key{topic: topicRights, scope: scope}); rights == nil {
-		s.deleteValue(key)
-	} else {
-		s.setValue(key, rights)
-	}
-}
 
 // SetEntries replaces all config entries of the given kinds in one commit.
 func (s *Store) SetEntries(kinds map[string][]api.ConfigEntry) {
@@ -155,11 +91,26 @@ func (s *Store) SetEntries(kinds map[string][]api.ConfigEntry) {
 	})
 }
 
-func (s *Store) setIntentions(entries []api.ConfigEntry, filtered bool) {
+// SetIntentions replaces all intentions, and records in the same commit whether ACLs hid some.
+func (s *Store) SetIntentions(entries []api.ConfigEntry, filtered bool) {
 	s.write(func(txn *memdb.Txn) {
 		putEntries(txn, api.ServiceIntentions, entries)
 		putValue(txn, Key{topic: topicIntentionsFiltered}, filtered)
 	})
+}
+
+// SetLookup records the state of a lookup. T must be the type that the Reader returns for the key's Topic.
+func SetLookup[T any](s *Store, key Key, lookup Lookup[T]) { s.setValue(key, lookup) }
+
+// DeleteLookup forgets a lookup, so that its next reader waits for a new answer.
+func (s *Store) DeleteLookup(key Key) { s.deleteValue(key) }
+
+func (s *Store) setValue(key Key, value any) {
+	s.write(func(txn *memdb.Txn) { putValue(txn, key, value) })
+}
+
+func (s *Store) deleteValue(key Key) {
+	s.write(func(txn *memdb.Txn) { remove(txn, tableValues, key.id()) })
 }
 
 func putEntries(txn *memdb.Txn, kind string, entries []api.ConfigEntry) {
@@ -176,30 +127,11 @@ func putEntries(txn *memdb.Txn, kind string, entries []api.ConfigEntry) {
 	}
 }
 
-func (s *Store) setValue(key Key, value any) {
-	s.write(func(txn *memdb.Txn) { putValue(txn, key, value) })
-}
-
-func (s *Store) deleteValue(key Key) {
-	s.write(func(txn *memdb.Txn) { remove(txn, tableValues, key.id()) })
-}
-
 func putValue(txn *memdb.Txn, key Key, value any) {
 	put(txn, tableValues, key.id(), &valueRow{ID: key.id(), Key: key, Value: value})
 }
 
-// put writes only what differs: Consul often wakes a query to give the same answer.
-func put[R any](txn *memdb.Txn, table, id string, r *R) {
-	if !reflect.DeepEqual(first[R](txn, table, id), r) {
-		must(txn.Insert(table, r))
-	}
-}
-
-func remove(txn *memdb.Txn, table, id string) {
-	_, err := txn.DeleteAll(table, byID, id)
-	must(err)
-}
-
+// write runs change in a transaction. If any row changed, it commits and announces the keys.
 func (s *Store) write(change func(*memdb.Txn)) {
 	txn := s.db.Txn(true)
 	defer txn.Abort()
@@ -222,30 +154,31 @@ func (s *Store) write(change func(*memdb.Txn)) {
 			s.pending[key.everyName()] = struct{}{}
 		}
 		if key.topic == topicService {
-			signal(s.renamed)
+			signal(s.namesChanged)
 		}
 	}
 	signal(s.changed)
 }
 
+// changedKeys returns the keys that the change of one row concerns.
 func changedKeys(c memdb.Change) []Key {
 	var keys []Key
-	var rights [2]Rights
-	for i, side := range []any{c.Before, c.After} {
+	for _, side := range []any{c.Before, c.After} {
 		if r, ok := side.(row); ok {
 			keys = append(keys, r.keys()...)
 		}
-		if r, ok := side.(*valueRow); ok {
-			rights[i], _ = r.Value.(Rights)
-		}
 	}
 	if len(keys) > 0 && keys[0].topic == topicRights {
-		keys = append(keys, rightsDifference(keys[0].scope, rights[0], rights[1])...)
-		keys = append(keys, rightsDifference(keys[0].scope, rights[1], rights[0])...)
+		// One row holds all the rights of a scope, but readers depend on single answers.
+		scope := keys[0].scope
+		before, after := rightsIn(c.Before), rightsIn(c.After)
+		keys = append(keys, rightsDifference(scope, before, after)...)
+		keys = append(keys, rightsDifference(scope, after, before)...)
 	}
 	return keys
 }
 
+// signal wakes the receiver of a channel with room for one, and never blocks.
 func signal(wake chan struct{}) {
 	select {
 	case wake <- struct{}{}:

@@ -13,28 +13,25 @@ import (
 // summarise derives the Service row of a name from the instances that carry it or stand for it.
 func summarise(txn *memdb.Txn, name string) {
 	var summary Service
-	if old := first[serviceRow](txn, tableServices, name); old != nil {
-		summary.Name, summary.VirtualIP = old.Service.Name, old.Service.VirtualIP
+	old := first[serviceRow](txn, tableServices, name)
+	if old != nil {
+		summary.Name = old.Service.Name
+		summary.VirtualIP = old.Service.VirtualIP
 	}
-	if own := first[instancesRow](txn, tableInstances, name); own != nil {
-		summary.Name, summary.Registered = own.List[0].Service.Service, true
-		for _, instance := range own.List {
-			summary.Plain = summary.Plain || instance.Service.Kind == api.ServiceKindTypical
-			for _, tag := range instance.Service.Tags {
-				summary.Tags = append(summary.Tags, fold(tag))
-			}
-		}
-		summary.Tags = sortedSet(summary.Tags)
+	own := first[instancesRow](txn, tableInstances, name)
+	if own != nil {
+		summary.addInstances(own.List)
 	}
 	for _, provider := range all[instancesRow](txn, tableInstances, byDestination, name) {
 		summary.Providers = append(summary.Providers, provider.ID)
 		for _, instance := range provider.List {
-			if fold(Destination(instance.Service)) == name {
+			if Fold(Destination(instance.Service)) == name {
 				summary.addProvider(instance.Service)
 			}
 		}
 	}
-	if summary.Identities = sortedSet(summary.Identities); len(summary.Identities) > 0 {
+	summary.Identities = sortedSet(summary.Identities)
+	if len(summary.Identities) > 0 {
 		summary.Name = summary.Identities[0]
 	}
 	slices.SortFunc(summary.Claimed, netip.Addr.Compare)
@@ -42,16 +39,35 @@ func summarise(txn *memdb.Txn, name string) {
 	putSummary(txn, name, summary)
 }
 
+// addInstances takes in the instances that carry the service's own name. There is at least one.
+func (s *Service) addInstances(instances []*api.ServiceEntry) {
+	s.Name = instances[0].Service.Service
+	s.Registered = true
+	for _, instance := range instances {
+		if instance.Service.Kind == api.ServiceKindTypical {
+			s.Plain = true
+		}
+		for _, tag := range instance.Service.Tags {
+			s.Tags = append(s.Tags, Fold(tag))
+		}
+	}
+	s.Tags = sortedSet(s.Tags)
+}
+
+// addProvider takes in a sidecar or native instance of the service.
 func (s *Service) addProvider(service *api.AgentService) {
 	s.Identities = append(s.Identities, Destination(service))
-	if ip, err := netip.ParseAddr(service.TaggedAddresses["virtual"].Address); err == nil {
+	ip, err := netip.ParseAddr(service.TaggedAddresses["virtual"].Address)
+	if err == nil {
 		s.Claimed = append(s.Claimed, ip.Unmap())
 	}
-	if p := service.Proxy; p != nil && p.TransparentProxy != nil && p.TransparentProxy.DialedDirectly {
+	proxy := service.Proxy
+	if proxy != nil && proxy.TransparentProxy != nil && proxy.TransparentProxy.DialedDirectly {
 		s.Direct = true
 	}
 }
 
+// putSummary writes a summary, or removes one that has no instances, providers or virtual IP left.
 func putSummary(txn *memdb.Txn, name string, summary Service) {
 	r := &serviceRow{ID: name, Service: summary}
 	if summary.VirtualIP.IsValid() {
@@ -63,23 +79,26 @@ func putSummary(txn *memdb.Txn, name string, summary Service) {
 	put(txn, tableServices, name, r)
 }
 
-// settleVirtualIP gives an address one owner. Consul hands a freed address to the next new service, and the mirror
+// assignVirtualIP gives an address one owner. Consul hands a freed address to the next new service, and the mirror
 // can see that service before it sees the old one leave, so the latest write wins.
-func settleVirtualIP(txn *memdb.Txn, ip string) {
+func assignVirtualIP(txn *memdb.Txn, ip string) {
 	var latest *api.AgentService
 	for _, r := range all[instancesRow](txn, tableInstances, byVirtualIP, ip) {
 		for _, instance := range r.List {
-			if s := instance.Service; virtualIP(s).String() == ip && (latest == nil || s.ModifyIndex > latest.ModifyIndex) {
-				latest = s
+			service := instance.Service
+			isLater := latest == nil || service.ModifyIndex > latest.ModifyIndex
+			if isLater && virtualIP(service).String() == ip {
+				latest = service
 			}
 		}
 	}
 	if latest == nil {
 		return
 	}
-	owner := fold(Destination(latest))
+	owner := Fold(Destination(latest))
 	for _, former := range all[serviceRow](txn, tableServices, byVirtualIP, ip) {
-		if summary := former.Service; former.ID != owner {
+		if former.ID != owner {
+			summary := former.Service
 			summary.VirtualIP = netip.Addr{}
 			putSummary(txn, former.ID, summary)
 		}

@@ -32,7 +32,7 @@ func main() {
 	flag.Parse()
 
 	ctx, config, store := context.Background(), api.DefaultConfig(), state.NewStore()
-	mirror := must(state.NewMirror(config, store, state.Options{}))
+	mirror := must(catalog.NewMirror(config, (*catalog.Store)(store), catalog.Options{}))
 	go func() { log.Fatal(mirror.Run(ctx)) }()
 	s := source{Cache: snapshot.New((*catalog.Store)(store), snapshot.Options{})}
 	go s.Run(ctx)

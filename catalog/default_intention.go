@@ -1,4 +1,4 @@
-package state
+package catalog
 
 import (
 	"context"
@@ -9,35 +9,23 @@ import (
 	"github.com/hashicorp/consul/api"
 )
 
-// pollCluster follows the default intention and the version, which change with a restart of Consul and wake no query.
-func (m *Mirror) pollCluster(ctx context.Context, cluster Cluster) {
-	for sleep(ctx, policyWait) {
-		// The watches report an outage. Here the last confirmed value stays.
-		if current, err := m.describeCluster(ctx); err == nil && current != cluster {
-			if current.DefaultAllow != cluster.DefaultAllow {
-				m.log.Info("the default intention changed", "default_allow", current.DefaultAllow)
-			}
-			cluster = current
-			m.store.SetCluster(cluster)
-		}
-	}
-}
-
-// defaultIntention never guesses, since a wrong "allow" opens the whole mesh.
-func (m *Mirror) defaultIntention(ctx context.Context, servers []*api.ServiceEntry, aclPolicy string) (allow bool, err error) {
-	if m.options.DefaultAllow != nil {
-		return *m.options.DefaultAllow, nil
+// defaultIntention reports whether calls with no intention are allowed. It never guesses, since a wrong "allow" opens
+// the whole mesh.
+func (m *Mirror) defaultIntention(ctx context.Context, servers []*api.ServiceEntry, aclPolicy string) (bool, error) {
+	if m.settings.DefaultAllow != nil {
+		return *m.settings.DefaultAllow, nil
 	}
 	options := (&api.QueryOptions{}).WithContext(ctx)
 	// Consul 1.18 added default_intention_policy.
-	if mayRun(servers, 18) {
+	if newestMinor(servers) >= 18 {
 		var self struct {
 			DebugConfig struct{ DefaultIntentionPolicy string }
 		}
 		if _, err := m.client.Raw().Query("/v1/agent/self", &self, options); err != nil {
 			return false, unconfirmed(err, `add agent_prefix "" { policy = "read" } to the token's policy`)
 		}
-		if policy := self.DebugConfig.DefaultIntentionPolicy; policy != "" {
+		policy := self.DebugConfig.DefaultIntentionPolicy
+		if policy != "" {
 			return policy == "allow", nil
 		}
 	}
@@ -45,10 +33,11 @@ func (m *Mirror) defaultIntention(ctx context.Context, servers []*api.ServiceEnt
 		return false, nil
 	}
 	// A client agent whose own config lacks the ACL policy reports "allow" whatever the servers do, so ask them.
-	allow, err = m.serversAllow(options)
+	allow, err := m.serversAllow(options)
 	return allow, unconfirmed(err, "give the token the policy: "+readPolicy)
 }
 
+// serversAllow asks the servers for their verdict on a call between services that do not exist.
 func (m *Mirror) serversAllow(options *api.QueryOptions) (bool, error) {
 	nobody := "xds-probe-" + rand.Text()
 	// The intentions are read on both sides of the check, since a wildcard in between would pass for the default.
@@ -57,12 +46,17 @@ func (m *Mirror) serversAllow(options *api.QueryOptions) (bool, error) {
 		return false, err
 	}
 	if !wildcard {
-		allowed, _, err := m.client.Connect().IntentionCheck(&api.IntentionCheck{Source: nobody, Destination: nobody}, options)
+		check := &api.IntentionCheck{Source: nobody, Destination: nobody}
+		allowed, _, err := m.client.Connect().IntentionCheck(check, options)
 		if err != nil || !allowed {
 			return false, err
 		}
-		if after, _, err := m.wildcardIntention(nobody, options); err != nil || after == before {
-			return err == nil, err
+		after, _, err := m.wildcardIntention(nobody, options)
+		if err != nil {
+			return false, err
+		}
+		if after == before {
+			return true, nil
 		}
 	}
 	// An intention from * to * hides the default from that check, but the servers also apply it to an anonymous read.
@@ -82,18 +76,18 @@ func (m *Mirror) wildcardIntention(nobody string, options *api.QueryOptions) (in
 	if err != nil {
 		return 0, false, err
 	}
-	return meta.LastIndex, slices.ContainsFunc(matches[nobody], func(i *api.Intention) bool {
-		return i.SourceName == "*" && i.SourcePeer == ""
-	}), nil
+	fromAnyone := func(i *api.Intention) bool { return i.SourceName == "*" && i.SourcePeer == "" }
+	return meta.LastIndex, slices.ContainsFunc(matches[nobody], fromAnyone), nil
 }
 
+// unconfirmed turns a 403 into a setupError whose fix includes grant. It returns any other err as it is.
 func unconfirmed(err error, grant string) error {
 	if statusOf(err).Code != http.StatusForbidden {
 		return err
 	}
-	return &obstacle{
+	return &setupError{
 		cause:    "the token may not confirm whether calls with no intention are allowed",
 		fix:      "pass --default-intention allow or deny, or " + grant,
-		patience: tokenPatience,
+		retryFor: tokenDelay,
 	}
 }

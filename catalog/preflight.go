@@ -1,4 +1,4 @@
-package state
+package catalog
 
 import (
 	"context"
@@ -9,14 +9,15 @@ import (
 // Check tries once what Run would keep trying. It returns why Consul cannot be mirrored and what to do, or nothing.
 func (m *Mirror) Check(ctx context.Context) (cause, fix string) {
 	if _, err := m.describeCluster(ctx); err != nil {
-		o := m.explain(err)
-		return o.cause, o.fix
+		failure := explainError(m.config, err)
+		return failure.cause, failure.fix
 	}
 	return "", ""
 }
 
 // Agent is what the agent that a Mirror talks to says about itself.
 type Agent struct {
+	// HTTP2 is set if the agent has answered over HTTP/2.
 	HTTP2 bool
 	// ConnectionLimit is per address. Zero is none.
 	ConnectionLimit int
@@ -24,7 +25,7 @@ type Agent struct {
 	NewestEnvoy string
 }
 
-// Agent needs agent:read. With an error, only HTTP2 is set.
+// Agent asks the agent about itself, which needs agent:read. With an error, only HTTP2 is set.
 func (m *Mirror) Agent(ctx context.Context) (Agent, error) {
 	var self struct {
 		DebugConfig struct{ HTTPMaxConnsPerClient int }
@@ -32,7 +33,8 @@ func (m *Mirror) Agent(ctx context.Context) (Agent, error) {
 	}
 	_, err := m.client.Raw().Query("/v1/agent/self", &self, new(api.QueryOptions).WithContext(ctx))
 	agent := Agent{HTTP2: m.transport.http2.Load(), ConnectionLimit: self.DebugConfig.HTTPMaxConnsPerClient}
-	if versions := self.XDS.SupportedProxies.Envoy; len(versions) > 0 {
+	versions := self.XDS.SupportedProxies.Envoy
+	if len(versions) > 0 {
 		agent.NewestEnvoy = versions[0]
 	}
 	return agent, err
@@ -41,8 +43,10 @@ func (m *Mirror) Agent(ctx context.Context) (Agent, error) {
 // Hides reports whether ACLs leave any service or node out of what the token is shown.
 func (m *Mirror) Hides(ctx context.Context) bool {
 	options := new(api.QueryOptions).WithContext(ctx)
-	// If Consul does not answer, the mirror says so.
-	_, services, servicesErr := m.client.Catalog().Services(options)
-	_, nodes, nodesErr := m.client.Catalog().Nodes(options)
-	return servicesErr == nil && services.ResultsFilteredByACLs || nodesErr == nil && nodes.ResultsFilteredByACLs
+	// An error counts as nothing hidden: if Consul does not answer, Run says so.
+	_, services, err := m.client.Catalog().Services(options)
+	hidesServices := err == nil && services.ResultsFilteredByACLs
+	_, nodes, err := m.client.Catalog().Nodes(options)
+	hidesNodes := err == nil && nodes.ResultsFilteredByACLs
+	return hidesServices || hidesNodes
 }

@@ -1,0 +1,111 @@
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/state"
+)
+
+// connect waits until Consul answers, and checks that it can be mirrored.
+func (m *Mirror) connect(ctx context.Context) (state.Cluster, error) {
+	retry := newRetry()
+	// These describe the current run of failures that have the same fix.
+	var (
+		fix    string
+		since  time.Time
+		warned bool
+	)
+	for {
+		cluster, err := m.describeCluster(ctx)
+		if err == nil || ctx.Err() != nil {
+			return cluster, err
+		}
+		failure := explainError(m.config, err)
+		if failure.fix != fix {
+			// No warning yet: this may be a port of another protocol that hung up before it could be recognised.
+			fix = failure.fix
+			since = time.Now()
+			warned = false
+		} else if failure.retryFor == forever && !warned {
+			m.log.Warn("waiting for Consul", "cause", failure.cause, "fix", failure.fix)
+			warned = true
+		}
+		if failure.retryFor != forever && time.Since(since) >= failure.retryFor {
+			return state.Cluster{}, failure
+		}
+		sleep(ctx, retry.NextBackOff())
+	}
+}
+
+// pollCluster follows the default intention and the version, which change with a restart of Consul and wake no query.
+func (m *Mirror) pollCluster(ctx context.Context, cluster state.Cluster) {
+	for sleep(ctx, globalWait) {
+		current, err := m.describeCluster(ctx)
+		// The watches report an outage. Here the last confirmed value stays.
+		if err != nil || current == cluster {
+			continue
+		}
+		if current.DefaultAllow != cluster.DefaultAllow {
+			m.log.Info("the default intention changed", "default_allow", current.DefaultAllow)
+		}
+		cluster = current
+		m.store.SetCluster(cluster)
+	}
+}
+
+// describeCluster reads the datacenter and the default intention, and records the servers' versions.
+func (m *Mirror) describeCluster(ctx context.Context) (state.Cluster, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	servers, meta, err := m.servers(ctx)
+	if err != nil {
+		return state.Cluster{}, err
+	}
+	if m.settings.RequireACLs && meta.DefaultACLPolicy != "deny" {
+		return state.Cluster{}, &setupError{
+			cause: "Consul has no default-deny ACLs, so anyone who reaches the xDS port " +
+				"could obtain any service's private key",
+			fix: "listen on loopback or a unix socket, turn on ACLs, or pass --insecure",
+		}
+	}
+	m.versions.record(servers)
+	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
+	return state.Cluster{
+		Datacenter:   servers[0].Node.Datacenter,
+		DefaultAllow: allow,
+		ChainIPs:     newestMinor(servers) >= 16,
+	}, err
+}
+
+// servers returns Consul's servers. They are always in the catalog, so they show the datacenter, the version and
+// whether we can read at all.
+func (m *Mirror) servers(ctx context.Context) ([]*api.ServiceEntry, *api.QueryMeta, error) {
+	options := &api.QueryOptions{RequireConsistent: true}
+	servers, meta, err := m.client.Health().Service("consul", "", false, options.WithContext(ctx))
+	if err == nil && len(servers) == 0 {
+		err = m.missingRights(ctx)
+	}
+	return servers, meta, err
+}
+
+// missingRights returns an error that says what a token lacks, if it is shown no servers.
+func (m *Mirror) missingRights(ctx context.Context) error {
+	services, _, err := m.client.Catalog().Services(new(api.QueryOptions).WithContext(ctx))
+	if err != nil {
+		return err
+	}
+	unreadable := "services and nodes"
+	policy := readPolicy
+	if _, ok := services["consul"]; ok {
+		unreadable = "nodes"
+		policy = `node_prefix "" { policy = "read" }`
+	}
+	return &setupError{
+		cause:    "the token for Consul cannot read " + unreadable,
+		fix:      "set CONSUL_HTTP_TOKEN or --consul-token-file to a token with the policy: " + policy,
+		retryFor: tokenDelay,
+	}
+}

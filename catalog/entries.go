@@ -1,0 +1,136 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/state"
+)
+
+// readTries is how often the kinds are read in the hope of finding them all at one index.
+const readTries = 3
+
+// entriesByKind is what Store.SetEntries commits. A kind with no entries is emptied.
+type entriesByKind = map[string][]api.ConfigEntry
+
+// entryWatchers returns a watcher for each kind of config entry that is committed alone, and one for all the rest.
+// Each starts again when the servers' versions add or remove a kind.
+func (m *Mirror) entryWatchers() []watcher {
+	var watchers []watcher
+	var together []state.EntryKind
+	for _, kind := range state.EntryKinds() {
+		if !kind.Alone {
+			together = append(together, kind)
+			continue
+		}
+		watchers = append(watchers, func(ctx context.Context, loaded func()) {
+			m.versions.kindWatches.repeat(ctx, func(ctx context.Context) { m.watchAlone(ctx, kind, loaded) })
+		})
+	}
+	return append(watchers, func(ctx context.Context, loaded func()) {
+		m.versions.kindWatches.repeat(ctx, func(ctx context.Context) { m.watchTogether(ctx, together, loaded) })
+	})
+}
+
+// watchAlone commits each answer for one kind as it comes.
+func (m *Mirror) watchAlone(ctx context.Context, kind state.EntryKind, loaded func()) {
+	if !m.versions.has(kind) {
+		m.store.SetEntries(entriesByKind{kind.Name: nil})
+		loaded()
+		<-ctx.Done()
+		return
+	}
+	var entries []api.ConfigEntry
+	var meta *api.QueryMeta
+	fetch := func(options *api.QueryOptions) (_ *api.QueryMeta, err error) {
+		entries, meta, err = m.client.ConfigEntries().List(kind.Name, options)
+		return meta, err
+	}
+	m.watch(ctx, kind.Name, fetch, func() {
+		if kind.Name == api.ServiceIntentions {
+			m.store.SetIntentions(entries, meta.ResultsFilteredByACLs)
+			m.store.MarkContact()
+		} else {
+			m.store.SetEntries(entriesByKind{kind.Name: entries})
+		}
+		loaded()
+	})
+}
+
+// watchTogether rereads all the kinds when any one changes, so that a splitter never arrives before its resolver.
+func (m *Mirror) watchTogether(ctx context.Context, kinds []state.EntryKind, loaded func()) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	changed := make(chan struct{}, 1)
+	for _, kind := range kinds {
+		if m.versions.has(kind) {
+			running.Go(func() { m.signalChanges(ctx, kind.Name, changed) })
+		}
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		}
+		if entries, ok := m.readTogether(ctx, kinds); ok {
+			m.store.SetEntries(entries)
+			loaded()
+		}
+	}
+}
+
+// signalChanges signals whenever the entries of a kind change, and after each consistent read.
+func (m *Mirror) signalChanges(ctx context.Context, kind string, changed chan struct{}) {
+	var entries []api.ConfigEntry
+	var lastIndexes []uint64
+	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+		if options.RequireConsistent {
+			lastIndexes = nil
+		}
+		entries, meta, err = m.client.ConfigEntries().List(kind, options)
+		return meta, err
+	}
+	m.watch(ctx, kind, fetch, func() {
+		// All kinds share one index, which moves on a timeout too, so only the entries tell of a change.
+		indexes := make([]uint64, 0, len(entries))
+		for _, entry := range entries {
+			indexes = append(indexes, entry.GetModifyIndex())
+		}
+		if lastIndexes == nil || !slices.Equal(lastIndexes, indexes) {
+			signal(changed)
+		}
+		lastIndexes = indexes
+	})
+}
+
+// readTogether reads the kinds at one index. Under constant writes it settles for the last try, since each of those
+// writes causes another read. It returns false when ctx ends.
+func (m *Mirror) readTogether(ctx context.Context, kinds []state.EntryKind) (entriesByKind, bool) {
+	entries := entriesByKind{}
+	for range readTries {
+		indexes := map[uint64]bool{}
+		for _, kind := range kinds {
+			if !m.versions.has(kind) {
+				entries[kind.Name] = nil
+				continue
+			}
+			fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+				entries[kind.Name], meta, err = m.client.ConfigEntries().List(kind.Name, options)
+				return meta, err
+			}
+			q := query{mirror: m, name: kind.Name}
+			if !q.read(ctx, fetch) {
+				return nil, false
+			}
+			indexes[q.index] = true
+		}
+		if len(indexes) == 1 {
+			break
+		}
+	}
+	return entries, true
+}

@@ -1,0 +1,104 @@
+package catalog
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+)
+
+const (
+	// tokenDelay is how long a token or its rights may take to appear: both replicate, and are often made a moment
+	// late.
+	tokenDelay = 10 * time.Second
+	// forever is the retryFor of an error that waiting can cure.
+	forever time.Duration = -1
+)
+
+// readPolicy is the ACL policy that a Mirror's token needs.
+const readPolicy = `service_prefix "" { policy = "read" } node_prefix "" { policy = "read" }`
+
+// setupError is why Consul cannot be used, and what to do about it.
+type setupError struct {
+	cause string
+	fix   string
+	// retryFor is how long to keep trying at the start.
+	retryFor time.Duration
+}
+
+func (e *setupError) Error() string { return e.cause + "; " + e.fix }
+
+// explainError finds the cause and the fix of an error from the Consul that config leads to.
+func explainError(config *api.Config, err error) *setupError {
+	if known, ok := errors.AsType[*setupError](err); ok {
+		return known
+	}
+	const addressSetting = "CONSUL_HTTP_ADDR or --consul-addr"
+	consul := "Consul at " + config.Scheme + "://" + config.Address
+	status := statusOf(err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	urlErr, unanswered := errors.AsType[*url.Error](err)
+	if unanswered {
+		err = urlErr.Err
+	}
+	text := strings.Join(strings.Fields(fmt.Sprintf("%.200s", err)), " ")
+	// The second text is net/http's for a server that speaks first, as a gRPC port does.
+	notHTTP := strings.Contains(text, "malformed HTTP") || strings.HasPrefix(text, "readLoopPeekFailLocked: %!w(<nil>)")
+	switch {
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return &setupError{
+			cause: consul + " speaks plain HTTP",
+			fix:   "use http:// in " + addressSetting + " and unset CONSUL_HTTP_SSL",
+		}
+	case strings.Contains(status.Body, "HTTP request to an HTTPS server"):
+		return &setupError{
+			cause: consul + " speaks HTTPS",
+			fix:   "use https:// in " + addressSetting,
+		}
+	case untrusted:
+		return &setupError{
+			cause: "the certificate of " + consul + " is not trusted: " + text,
+			fix:   "set CONSUL_CACERT to its CA, and CONSUL_TLS_SERVER_NAME to a name in it",
+		}
+	case strings.Contains(text, "tls: certificate required"), strings.Contains(text, "tls: bad certificate"):
+		return &setupError{
+			cause: consul + " wants a client certificate",
+			fix:   "set CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY",
+		}
+	case status.Code == http.StatusForbidden:
+		return &setupError{
+			cause: consul + " refuses the token: " + text,
+			fix: "set CONSUL_HTTP_TOKEN or --consul-token-file to the SecretID of a token with the policy: " +
+				readPolicy,
+			retryFor: tokenDelay,
+		}
+	case status.Code >= http.StatusInternalServerError, status.Code == http.StatusTooManyRequests:
+		return &setupError{
+			cause:    consul + " is not ready: " + text,
+			fix:      "if this lasts, check that the servers have a leader",
+			retryFor: forever,
+		}
+	case unanswered && !notHTTP, errors.Is(err, context.DeadlineExceeded):
+		return &setupError{
+			cause:    consul + " does not answer: " + text,
+			fix:      "start Consul, or correct " + addressSetting,
+			retryFor: forever,
+		}
+	}
+	return &setupError{
+		cause: "the server at " + config.Address + " is not Consul's HTTP API: " + text,
+		fix:   "correct " + addressSetting + "; the usual ports are 8500 for HTTP and 8501 for HTTPS",
+	}
+}
+
+// statusOf returns the HTTP status and body behind an error of the Consul client, or zero.
+func statusOf(err error) api.StatusError {
+	status, _ := errors.AsType[api.StatusError](err)
+	return status
+}

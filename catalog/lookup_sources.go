@@ -1,0 +1,115 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
+)
+
+// lookUpHost returns the addresses of one family, IPv4 if there are any, in a stable order.
+func (m *Mirror) lookUpHost(ctx context.Context, name string) ([]netip.Addr, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	addresses, err := m.settings.Resolver.LookupNetIP(ctx, "ip4", name)
+	dnsErr, isDNS := errors.AsType[*net.DNSError](err)
+	if err != nil && (!isDNS || dnsErr.IsNotFound) {
+		// Only a clear "no IPv4 address" moves on: a lost packet must not switch the family.
+		addresses, err = m.settings.Resolver.LookupNetIP(ctx, "ip6", name)
+	}
+	if dnsErr, ok := errors.AsType[*net.DNSError](err); ok {
+		// The full text holds source ports, which would make each failure look new.
+		if dnsErr.IsNotFound {
+			return nil, errors.New("no such host")
+		}
+		return nil, errors.New("the DNS server gave no answer")
+	}
+	for i, address := range addresses {
+		addresses[i] = address.Unmap()
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	return slices.Compact(addresses), err
+}
+
+// remoteFetcher returns a function that reads the instances of a service in another datacenter. After a good answer
+// it blocks if one of the watches is free, and polls otherwise.
+func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) lookupFunc[[]*api.ServiceEntry] {
+	health := m.client.Health().Service
+	if key.Topic() == state.TopicRemoteMesh {
+		health = m.client.Health().Connect
+	}
+	// index is that of the last answer, and zero after an error.
+	var index uint64
+	return func(ctx context.Context) ([]*api.ServiceEntry, error) {
+		options := &api.QueryOptions{Datacenter: key.Scope()}
+		switch {
+		case index == 0:
+			options.RequireConsistent = true
+		case watches.TryAcquire(1):
+			defer watches.Release(1)
+			options.WaitIndex = index
+			options.WaitTime = m.settings.Wait
+		default:
+			sleep(ctx, lookupPollEvery)
+		}
+		// That datacenter's version is not known.
+		m.avoidStreaming(options)
+		var instances []*api.ServiceEntry
+		meta, err := request(ctx, options, func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+			instances, meta, err = health(key.Name(), "", false, options)
+			return meta, err
+		})
+		if err != nil {
+			index = 0
+			return nil, err
+		}
+		index = max(meta.LastIndex, 1)
+		return state.Normalize(instances), nil
+	}
+}
+
+// executeQuery runs a prepared query, and returns the service that it led to and the mesh instances that it selected.
+func (m *Mirror) executeQuery(ctx context.Context, key state.Key) (state.QueryTarget, []*api.ServiceEntry, error) {
+	var result *api.PreparedQueryExecuteResponse
+	options := &api.QueryOptions{Datacenter: key.Scope(), Connect: true}
+	_, err := request(ctx, options, func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+		result, meta, err = m.client.PreparedQuery().Execute(key.Name(), options)
+		return meta, err
+	})
+	if err != nil {
+		return state.QueryTarget{}, nil, err
+	}
+	target := state.QueryTarget{Service: result.Service, Datacenter: result.Datacenter}
+	if target.Datacenter == m.store.View().Reader().Cluster().Datacenter {
+		target.Datacenter = ""
+	}
+	var instances []*api.ServiceEntry
+	for i := range result.Nodes {
+		instances = append(instances, &result.Nodes[i])
+	}
+	return target, state.Normalize(instances), nil
+}
+
+// chainIP returns the virtual IP of a discovery chain, if any. It reads the raw chain, since the api module's type
+// drops its addresses.
+func (m *Mirror) chainIP(ctx context.Context, service string) (netip.Addr, error) {
+	var answer struct {
+		Chain struct{ AutoVirtualIPs []netip.Addr }
+	}
+	_, err := request(ctx, &api.QueryOptions{}, func(options *api.QueryOptions) (*api.QueryMeta, error) {
+		return m.client.Raw().Query("/v1/discovery-chain/"+service, &answer, options)
+	})
+	for _, ip := range answer.Chain.AutoVirtualIPs {
+		if mesh.VirtualRange().Contains(ip) {
+			return ip, err
+		}
+	}
+	return netip.Addr{}, err
+}

@@ -1,0 +1,133 @@
+// Package catalog watches Consul, and keeps a copy of it in memory for package snapshot to build on. Consul's services,
+// config entries and CA roots go in, with the hostnames and agents' checks that builds ask for; a filled Store comes
+// out.
+//
+// Most programs need only NewStore, NewMirror and Run. The other methods of Mirror check a setup before it is used.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/xds/xds/internal/state"
+)
+
+// Store holds the mirrored state. It serves one Mirror and one snapshot.Cache.
+type Store state.Store
+
+// NewStore returns an empty Store.
+func NewStore() *Store { return (*Store)(state.NewStore()) }
+
+// Mirror keeps a Store equal to Consul.
+type Mirror struct {
+	// The released Mirror can be compared, so no field here may be a map, a slice or a function.
+
+	store     *state.Store
+	settings  *Settings
+	log       *slog.Logger
+	config    *api.Config
+	client    *api.Client
+	transport *transport
+	services  *serviceSet
+	versions  *serverVersions
+	outage    *outage
+	// rereads restarts the global queries after Consul's state went back.
+	rereads *cancelGroup
+	// restoredAt is when that last happened.
+	restoredAt atomic.Pointer[time.Time]
+}
+
+// NewMirror returns a Mirror of the Consul that config leads to. Its token must read all services and nodes.
+// It completes config as api.NewClient does, so that other clients made from it share the Mirror's connections.
+func NewMirror(config *api.Config, store *Store, options Options) (*Mirror, error) {
+	m := &Mirror{
+		store:    (*state.Store)(store),
+		settings: options.Settings.withDefaults(),
+		log:      cmp.Or(options.Logger, slog.Default()),
+		config:   config,
+		versions: &serverVersions{},
+		rereads:  &cancelGroup{},
+	}
+	var err error
+	m.client, m.transport, err = newClient(config, m.settings)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the Consul settings: %w", err)
+	}
+	m.outage = &outage{store: m.store, log: m.log, config: config}
+	m.services = newServiceSet(m)
+	promauto.With(m.settings.Metrics).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "xds_consul_contact_age_seconds",
+		Help: "Time since Consul's leader last confirmed the intentions. Up to 11 s is normal.",
+	}, func() float64 { return m.store.Age().Seconds() })
+	return m, nil
+}
+
+// newClient completes config, and makes all its requests pass through the transport that it returns.
+func newClient(config *api.Config, settings *Settings) (*api.Client, *transport, error) {
+	// This first client is made only to fill in config.HttpClient.
+	if _, err := api.NewClient(config); err != nil {
+		return nil, nil, err
+	}
+	if pool, ok := config.HttpClient.Transport.(*http.Transport); ok {
+		pool.DisableKeepAlives = false
+		pool.MaxConnsPerHost = settings.Connections()
+		pool.MaxIdleConnsPerHost = otherConnections / 2
+		// On HTTP/2 a request that times out leaves its dead connection in use.
+		pool.HTTP2 = &http.HTTP2Config{SendPingTimeout: lostAfter, PingTimeout: lostAfter}
+	}
+	t := newTransport(cmp.Or(config.HttpClient.Transport, http.DefaultTransport), settings)
+	config.HttpClient = t.clientOver(t.next)
+	if settings.Token != nil {
+		config.Token = t.tokenPlaceholder
+	}
+	client, err := api.NewClient(config)
+	return client, t, err
+}
+
+// watcher keeps one part of the Store current until ctx ends. It calls loaded once that part is filled, and may call
+// it again.
+type watcher func(ctx context.Context, loaded func())
+
+// Run mirrors Consul until ctx ends. It waits for a Consul that is not up, and returns an error for a mistake that
+// waiting cannot cure.
+func (m *Mirror) Run(ctx context.Context) error {
+	cluster, err := m.connect(ctx)
+	if ctx.Err() != nil {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	m.store.SetCluster(cluster)
+
+	var running, loading sync.WaitGroup
+	defer running.Wait()
+	watchers := append(m.entryWatchers(), m.watchRoots, m.services.run)
+	for _, watch := range watchers {
+		loading.Add(1)
+		loaded := sync.OnceFunc(loading.Done)
+		running.Go(func() {
+			defer loaded()
+			watch(ctx, loaded)
+		})
+	}
+	running.Go(func() { m.pollCluster(ctx, cluster) })
+	running.Go(func() { m.serveLookups(ctx) })
+	running.Go(func() { m.heartbeat(ctx) })
+	loading.Wait()
+	if ctx.Err() == nil {
+		m.store.MarkSynced()
+		m.log.Info("in sync with Consul", "datacenter", cluster.Datacenter, "default_allow", cluster.DefaultAllow)
+	}
+	return nil
+}

@@ -1,0 +1,249 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/xds/xds/internal/state"
+)
+
+const (
+	// concurrentFetches bounds the health requests that do not block. It also ramps up the watches, since each starts
+	// with such a request.
+	concurrentFetches = 8
+	// refetchEvery is how often every name is fetched again, to repair whatever no query woke for.
+	refetchEvery = 5 * time.Minute
+	// listPausePerName paces the query of the service list by its size, since every registration wakes it with the
+	// whole list.
+	listPausePerName = 20 * time.Microsecond
+)
+
+// serviceSet follows the list of local service names, and decides which of them get a watch: a blocking query of their
+// own. Each name has one goroutine, its only writer.
+type serviceSet struct {
+	mirror     *Mirror
+	fetches    *semaphore.Weighted
+	running    sync.WaitGroup
+	sweepDelay prometheus.Gauge
+	// outOfWatches is closed, by markOutOfWatches, once a name has had to go without a watch.
+	outOfWatches     chan struct{}
+	markOutOfWatches func()
+
+	mu sync.Mutex
+	// services is by lower-case name.
+	services map[string]*service
+	// watches counts those that are watched.
+	watches int
+}
+
+// service is one name of a serviceSet.
+type service struct {
+	name string
+	// index is that of the last fetch, for the sweep to compare.
+	index atomic.Uint64
+
+	// The rest is guarded by serviceSet.mu.
+
+	// listed and tags are what the last service list said of the name.
+	listed  bool
+	tags    []string
+	watched bool
+	// refetch ends the current wait, so that the name is fetched at once.
+	refetch context.CancelFunc
+}
+
+func newServiceSet(m *Mirror) *serviceSet {
+	sweepDelay := promauto.With(m.settings.Metrics).NewGauge(prometheus.GaugeOpts{
+		Name: "xds_consul_sweep_delay_seconds",
+		Help: "The longest that a change to a service without a watch can go unnoticed, judged by the last sweep. " +
+			"0 while all have a watch.",
+	})
+	outOfWatches := make(chan struct{})
+	return &serviceSet{
+		mirror:           m,
+		fetches:          semaphore.NewWeighted(concurrentFetches),
+		sweepDelay:       sweepDelay,
+		outOfWatches:     outOfWatches,
+		markOutOfWatches: sync.OnceFunc(func() { close(outOfWatches) }),
+		services:         map[string]*service{},
+	}
+}
+
+// run is the watcher of all local services.
+func (s *serviceSet) run(ctx context.Context, loaded func()) {
+	defer s.running.Wait()
+	s.running.Go(func() { s.coverUnwatched(ctx) })
+	s.running.Go(func() {
+		for sleep(ctx, refetchEvery) {
+			s.refetchAll()
+		}
+	})
+	var list map[string][]string
+	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+		list, meta, err = s.mirror.client.Catalog().Services(options)
+		return meta, err
+	}
+	first := true
+	s.mirror.watch(ctx, "services", s.sweepOnChange(fetch), func() {
+		loading := s.applyList(ctx, list)
+		if first {
+			first = false
+			loading.Wait()
+			loaded()
+		}
+		sleep(ctx, time.Duration(len(list))*listPausePerName)
+	})
+}
+
+// applyList takes in the tags of every name, and starts to follow the new names. The result waits for their first
+// fetches.
+func (s *serviceSet) applyList(ctx context.Context, list map[string][]string) *sync.WaitGroup {
+	tagsByName := foldNames(list)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, svc := range s.services {
+		tags, listed := tagsByName[name]
+		missedChange := !svc.watched && !slices.Equal(tags, svc.tags)
+		if listed != svc.listed || missedChange {
+			svc.refetch()
+		}
+		svc.listed = listed
+		svc.tags = tags
+	}
+	var loading sync.WaitGroup
+	for name, tags := range tagsByName {
+		if s.services[name] != nil {
+			continue
+		}
+		svc := &service{
+			name:    name,
+			listed:  true,
+			tags:    tags,
+			refetch: func() {},
+		}
+		s.services[name] = svc
+		if s.mayWatchAfter(s.watches) {
+			s.setWatched(svc, true)
+		} else {
+			s.markOutOfWatches()
+		}
+		loading.Add(1)
+		s.running.Go(func() { s.follow(ctx, svc, sync.OnceFunc(loading.Done)) })
+	}
+	return &loading
+}
+
+// foldNames merges the names that differ only in case, and sorts the tags of each.
+func foldNames(list map[string][]string) map[string][]string {
+	folded := make(map[string][]string, len(list))
+	for name, tags := range list {
+		name = state.Fold(name)
+		merged := append(folded[name], tags...)
+		slices.Sort(merged)
+		folded[name] = slices.Compact(merged)
+	}
+	return folded
+}
+
+// mayWatchAfter reports whether there is room for a watch beside so many others.
+func (s *serviceSet) mayWatchAfter(others int) bool {
+	return others < s.mirror.settings.Watches || s.mirror.transport.http2.Load()
+}
+
+// startRound returns a context that ends when the service is to be fetched again, and whether it has a watch.
+func (s *serviceSet) startRound(ctx context.Context, svc *service) (context.Context, context.CancelFunc, bool) {
+	round, cancel := context.WithCancel(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	svc.refetch = cancel
+	return round, cancel, svc.watched
+}
+
+// removeIfUnlisted forgets a service that is no longer in the list, and reports whether it did.
+func (s *serviceSet) removeIfUnlisted(svc *service) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if svc.listed {
+		return false
+	}
+	s.setWatched(svc, false)
+	delete(s.services, svc.name)
+	return true
+}
+
+// setWatched gives or takes a watch. The caller holds s.mu.
+func (s *serviceSet) setWatched(svc *service, watched bool) {
+	if svc.watched == watched {
+		return
+	}
+	svc.watched = watched
+	if watched {
+		s.watches++
+	} else {
+		s.watches--
+	}
+	svc.refetch()
+}
+
+func (s *serviceSet) refetch(names ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range names {
+		if svc, ok := s.services[state.Fold(name)]; ok {
+			svc.refetch()
+		}
+	}
+}
+
+func (s *serviceSet) refetchAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, svc := range s.services {
+		svc.refetch()
+	}
+}
+
+// rebalance gives the watches to the names with the most watchers.
+func (s *serviceSet) rebalance(watchers map[string]int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.watches == len(s.services) {
+		return
+	}
+	score := func(svc *service) int {
+		// A name that has a watch wins a tie, so that watches do not move for nothing.
+		if svc.watched {
+			return 2*watchers[svc.name] + 1
+		}
+		return 2 * watchers[svc.name]
+	}
+	highestFirst := func(a, b *service) int { return cmp.Compare(score(b), score(a)) }
+	for rank, svc := range slices.SortedFunc(maps.Values(s.services), highestFirst) {
+		s.setWatched(svc, s.mayWatchAfter(rank))
+	}
+}
+
+// unwatched returns the services that have no watch, by name.
+func (s *serviceSet) unwatched() []*service {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var unwatched []*service
+	for _, svc := range s.services {
+		if !svc.watched {
+			unwatched = append(unwatched, svc)
+		}
+	}
+	slices.SortFunc(unwatched, func(a, b *service) int { return strings.Compare(a.name, b.name) })
+	return unwatched
+}

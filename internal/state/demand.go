@@ -1,0 +1,101 @@
+package state
+
+import (
+	"context"
+	"time"
+)
+
+// readRetryEvery is how often Read looks again for what is not loaded yet.
+const readRetryEvery = 20 * time.Millisecond
+
+// Want adjusts how many watchers depend on each key. The mirror fetches hostnames, other datacenters and agents only
+// while they are wanted, and gives its blocking queries to the names that are wanted most.
+func (s *Store) Want(deltas map[Key]int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, delta := range deltas {
+		if !key.SteersMirror() || delta == 0 {
+			continue
+		}
+		newlyWanted := s.demand[key] == 0 && delta > 0
+		s.demand[key] += delta
+		if s.demand[key] <= 0 {
+			delete(s.demand, key)
+		}
+		switch {
+		case key.isLookup():
+			signal(s.lookupsChanged)
+		case key.topic == topicRemoteName:
+			signal(s.namesChanged)
+		case key.topic == topicProxyID && newlyWanted && len(s.View().Reader().Proxies(key.name)) == 0:
+			// The proxy may be registered under a name that has no watch.
+			s.RequestSweep()
+		}
+	}
+}
+
+// Read calls look, and again until all that it reads is loaded. It is for a single question; a watcher uses Want.
+func (s *Store) Read(ctx context.Context, look func(*Reader)) error {
+	undo := map[Key]int{}
+	defer func() { s.Want(undo) }()
+	for {
+		reader := s.View().Reader()
+		look(reader)
+		if !reader.Waiting() {
+			return nil
+		}
+		for _, key := range reader.Keys() {
+			if undo[key] == 0 {
+				undo[key] = -1
+				s.Want(map[Key]int{key: 1})
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(readRetryEvery):
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// LookupsChanged receives when WantedLookups may have a new answer. It has one receiver.
+func (s *Store) LookupsChanged() <-chan struct{} { return s.lookupsChanged }
+
+// WantedLookups returns the number of watchers of each lookup that has any.
+func (s *Store) WantedLookups() map[Key]int { return s.wanted(Key.isLookup) }
+
+// WantedInstances returns the number of watchers of each service's instances, by lower-case name.
+func (s *Store) WantedInstances() map[string]int { return s.wantedNames(topicInstances) }
+
+// WantedProxyIDs returns the number of watchers of each proxy ID.
+func (s *Store) WantedProxyIDs() map[string]int { return s.wantedNames(topicProxyID) }
+
+// RequestSweep asks the mirror to look for changes to the service names that have no watch.
+func (s *Store) RequestSweep() { signal(s.sweepRequested) }
+
+// SweepRequested receives after RequestSweep. It has one receiver.
+func (s *Store) SweepRequested() <-chan struct{} { return s.sweepRequested }
+
+// wanted returns a copy of the demand for the keys that match.
+func (s *Store) wanted(match func(Key) bool) map[Key]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	demand := map[Key]int{}
+	for key, watchers := range s.demand {
+		if match(key) {
+			demand[key] = watchers
+		}
+	}
+	return demand
+}
+
+// wantedNames returns the demand for a topic that has no scope.
+func (s *Store) wantedNames(topic Topic) map[string]int {
+	demand := map[string]int{}
+	for key, watchers := range s.wanted(func(key Key) bool { return key.topic == topic }) {
+		demand[key.name] = watchers
+	}
+	return demand
+}

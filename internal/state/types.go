@@ -1,0 +1,76 @@
+package state
+
+import (
+	"net/netip"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// StatusGrace replaces the status of a critical check that says nothing about the app, while its grace period lasts.
+const StatusGrace = "grace"
+
+// Service summarises a service name. It changes far less often than the instances do.
+type Service struct {
+	// Name is spelled as it was registered.
+	Name string
+	// Registered is set when instances carry this name.
+	Registered bool
+	// Plain is set when some of those instances are not proxies or gateways.
+	Plain bool
+	// Tags holds the tags of those instances, in lower case.
+	Tags []string
+	// Providers are the lower-case names under which its sidecars and native instances are registered.
+	Providers []string
+	// Identities are the spellings that those providers have in their certificates.
+	Identities []string
+	// VirtualIP is the address that Consul assigned. It outlasts the providers that showed it, until another
+	// service is seen with it.
+	VirtualIP netip.Addr
+	// Claimed holds the addresses of its providers' "virtual" tags.
+	Claimed []netip.Addr
+	// Direct is set when the registration of one of its sidecars sets DialedDirectly.
+	Direct bool
+}
+
+// Registration is an instance without its health.
+type Registration struct {
+	Node        string
+	NodeAddress string
+	Service     *api.AgentService
+	// Probes are its HTTP and gRPC checks, as far as the catalog knows them.
+	Probes []Probe
+}
+
+// Cluster describes the Consul cluster itself.
+type Cluster struct {
+	Datacenter   string
+	DefaultAllow bool
+	// ChainIPs is set from Consul 1.16 on, which gives virtual IPs to services that are only config entries.
+	ChainIPs bool
+}
+
+// Roots is the mesh's certificate authority.
+type Roots struct {
+	TrustDomain string
+	// PEM holds every trusted root, and ActivePEM the one that signs new leaves.
+	PEM, ActivePEM string
+}
+
+// Lookup is the state of something that is fetched only while it is wanted.
+type Lookup[T any] struct {
+	// Value is the last good answer.
+	Value T
+	// Answered is set once there has been a good answer.
+	Answered bool
+	// Err is why the latest attempt failed. With neither Err nor Answered, the first attempt is slow.
+	Err string
+}
+
+// QueryTarget is the service that a prepared query last led to.
+type QueryTarget struct {
+	Service, Datacenter string
+}
+
+// Rights says which services a token may read, by datacenter and lower-case name. The local datacenter is "".
+// A name that is absent has not been asked about yet.
+type Rights = map[string]map[string]bool
