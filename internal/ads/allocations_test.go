@@ -2,7 +2,9 @@ package ads
 
 import (
 	"fmt"
+	"sync"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -28,28 +30,34 @@ func TestAPushAllocatesTheSameHoweverMuchTheProxyHolds(t *testing.T) {
 		w.awaitSync(resource.Endpoint, InSync)
 		w.awaitSync(resource.Listener, InSync)
 
-		// A second stream on the first one's source has no goroutines, so nothing else allocates.
+		// A copy of the stream's protocol takes over its source. It has no goroutines, so nothing else allocates.
 		served := w.theStream()
 		served.mu.Lock()
-		st := &stream{server: w.server, wire: wire{ServerStream: discarding{}, delta: true}, source: served.source, subs: served.subs}
-		served.source, served.subs = nil, [resource.NumTypes]subscription{}
+		machine := served.protocol
+		machine.mu = &sync.Mutex{}
+		machine.pending = &pendingChanges{}
+		machine.planner = newPlanner("", machine.variant, time.Hour)
+		served.protocol.source = nil
+		served.protocol.subs = subscriptions{}
 		served.mu.Unlock()
+		out := &wire{ServerStream: discarding{}, variant: machine.variant}
 		name := clusterOf(names[0])
 		older := &resource.Resource{Name: name, Version: "older"}
 		allocations := testing.AllocsPerRun(1000, func() {
-			st.subs[resource.Endpoint].hold(older)
-			st.inbox.endpointsChanged(name, false)
-			responses, _, err := st.due()
+			machine.subs[resource.Endpoint].hold(older)
+			machine.pending.endpointsChanged(name, false)
+			responses, _, err := machine.due()
 			if err != nil || len(responses) != 1 {
 				t.Fatalf("got %d responses and %v", len(responses), err)
 			}
-			check(t, st.wire.send(responses[0]))
-			check(t, st.apply(request{typeURL: string(load.Endpoint), nonce: responses[0].nonce}))
+			check(t, out.send(responses[0]))
+			check(t, machine.apply(request{typeURL: string(load.Endpoint), nonce: responses[0].nonce}))
 		})
-		if t.Log(allocations); allocations > most {
+		t.Log(allocations)
+		if allocations > most {
 			t.Errorf("with %d upstreams a push allocates %v times, want at most %d", upstreams, allocations, most)
 		}
-		st.setSource(nil)
+		machine.detach()
 		p.Close()
 	}
 }

@@ -15,39 +15,48 @@ import (
 	"github.com/xds/xds/internal/nodes"
 )
 
+// tokenHeader carries a client's ACL token.
+const tokenHeader = "x-consul-token"
+
 // client is what a stream says about itself. It keeps little of the node, which is large.
 type client struct {
-	id, nodeName string
-	token        mesh.Secret
-	peer         string
+	// id is node.id.
+	id string
+	// nodeName is the Consul node that the client says it is on, if it does.
+	nodeName string
+	token    mesh.Secret
+	// peer is the address that it connects from.
+	peer string
 	// own is set for a user-run Envoy.
 	own     *nodes.Key
-	envoy   bool
+	isEnvoy bool
 	version version
-	// cluster only helps people to recognise a client that has not been identified.
+	// cluster is node.cluster. It only helps people to recognise a client that has not been identified.
 	cluster string
 }
 
-// clientKey tells a client that tries again from another.
+// clientKey is equal for the attempts of one client.
 type clientKey struct {
 	id      string
 	own     bool
 	address netip.Addr
 }
 
-func (c client) key() clientKey {
-	return clientKey{fmt.Sprintf("%.256s", c.id), c.own != nil, c.address()}
-}
-
 func newClient(ctx context.Context, node *corev3.Node) client {
-	c := client{id: node.GetId(), cluster: fmt.Sprintf("%.256s", node.GetCluster()), envoy: node.GetUserAgentName() == "envoy"}
-	if v := node.GetUserAgentBuildVersion().GetVersion(); c.envoy {
+	c := client{
+		id:      node.GetId(),
+		peer:    peerOf(ctx),
+		isEnvoy: node.GetUserAgentName() == "envoy",
+		cluster: shorten(node.GetCluster()),
+	}
+	if c.isEnvoy {
+		v := node.GetUserAgentBuildVersion().GetVersion()
 		c.version = version{v.GetMajorNumber(), v.GetMinorNumber(), v.GetPatch()}
 	}
-	if tokens := metadata.ValueFromIncomingContext(ctx, "x-consul-token"); len(tokens) > 0 {
+	tokens := metadata.ValueFromIncomingContext(ctx, tokenHeader)
+	if len(tokens) > 0 {
 		c.token = mesh.Secret(tokens[0])
 	}
-	c.peer = peerOf(ctx)
 	for key, value := range node.GetMetadata().GetFields() {
 		switch strings.ToLower(strings.TrimSpace(key)) {
 		case "xds":
@@ -66,7 +75,14 @@ func peerOf(ctx context.Context) string {
 	return ""
 }
 
-// address is not valid for a client on a unix socket.
+// shorten cuts a name that a client chose to a length that is safe to keep and to log.
+func shorten(name string) string { return fmt.Sprintf("%.256s", name) }
+
+func (c client) key() clientKey {
+	return clientKey{id: shorten(c.id), own: c.own != nil, address: c.address()}
+}
+
+// address returns the client's IP address. It is not valid for a client on a unix socket.
 func (c client) address() netip.Addr {
 	from, _ := netip.ParseAddrPort(c.peer)
 	return from.Addr().Unmap()
@@ -74,11 +90,11 @@ func (c client) address() netip.Addr {
 
 // isAt reports whether the client connects from a proxy's address or from its node's.
 func (c client) isAt(p nodes.Proxy) bool {
-	is := func(address string) bool {
+	connectsFrom := func(address string) bool {
 		ip, err := netip.ParseAddr(address)
 		return err == nil && ip.Unmap() == c.address()
 	}
-	return is(p.Address) || is(p.NodeAddress)
+	return connectsFrom(p.Address) || connectsFrom(p.NodeAddress)
 }
 
 // onItsNode returns a copy of proxies, less those on other nodes than the one that the client names.

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// codec can step over the node in a request. Envoy repeats its node, some 60 KB of extension names, in every ACK, and
-// decoding that costs thirty times the rest.
+// codec is gRPC's protobuf codec, but can step over the node in a request. Envoy repeats its node, some 60 KB of
+// extension names, in every ACK, and decoding that costs thirty times the rest.
 type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(grpcproto.Name)} }
@@ -23,12 +23,13 @@ type withoutField struct {
 	field   protowire.Number
 }
 
-// scratch joins a message's frames. gRPC's own pool would clear a megabyte for each message with a node.
-var scratch = sync.Pool{New: func() any { return new([]byte) }}
+// joinBuffers holds the buffers in which a message's frames are joined. gRPC's own pool would clear a megabyte for each
+// message with a node.
+var joinBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	joined := scratch.Get().(*[]byte)
-	defer scratch.Put(joined)
+	joined := joinBuffers.Get().(*[]byte)
+	defer joinBuffers.Put(joined)
 	*joined = slices.Grow((*joined)[:0], data.Len())[:data.Len()]
 	data.CopyTo(*joined)
 	if target, ok := v.(*withoutField); ok {
@@ -37,6 +38,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	return c.CodecV2.Unmarshal(mem.BufferSlice{mem.SliceBuffer(*joined)}, v)
 }
 
+// decode merges the stretches of data before, between and after the occurrences of the field.
 func (w *withoutField) decode(data []byte) error {
 	merge := proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}
 	start := 0

@@ -29,7 +29,7 @@ func FuzzCodec(f *testing.F) {
 		cut %= uint(len(data) + 1)
 		pieces := mem.BufferSlice{mem.SliceBuffer(data[:cut]), mem.SliceBuffer(data[cut:])}
 		for field, want := range map[protowire.Number]proto.Message{
-			deltaNodeField: &discoveryv3.DeltaDiscoveryRequest{}, worldNodeField: &discoveryv3.DiscoveryRequest{},
+			deltaNodeField: &discoveryv3.DeltaDiscoveryRequest{}, stateOfTheWorldNodeField: &discoveryv3.DiscoveryRequest{},
 		} {
 			got := proto.Clone(want)
 			err := newCodec().Unmarshal(pieces, &withoutField{got, field})

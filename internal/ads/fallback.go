@@ -2,19 +2,28 @@ package ads
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"math"
 
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
 )
 
+// relayedHeader marks a relayed stream. It keeps a fallback that leads to an xds from making a loop.
+const relayedHeader = "x-xds-relayed"
+
 // Fallback is Consul's own xDS server, for the proxies that xds cannot serve in full.
 type Fallback struct {
-	// Target is in gRPC's form.
+	// Target is the server's address, in gRPC's form.
 	Target      string
 	Credentials credentials.TransportCredentials
 	// Only, if set, says which services to serve. The rest are relayed.
@@ -37,65 +46,62 @@ func (f *Fallback) Reason(p nodes.Proxy, problems []mesh.Problem) string {
 	return ""
 }
 
-func unservedKind(p nodes.Proxy) string { return "xds does not serve proxies of the kind " + p.Kind }
-
-// mayRelay is false for what Consul would not serve: it speaks only delta ADS, and only to registered proxies.
-func (st *stream) mayRelay() bool {
-	return st.server.options.Fallback != nil && st.wire.delta && st.wire.only == "" && st.client.own == nil
+// Check opens a stream that asks for nothing, which Consul ends without complaint.
+func (f *Fallback) Check(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	consul, err := f.open(ctx, "")
+	if err == nil {
+		_ = consul.CloseSend() // it never fails
+		_, err = consul.Recv()
+	}
+	if err == nil || errors.Is(err, io.EOF) {
+		return nil
+	}
+	return errors.New(status.Convert(err).Message())
 }
 
-// unfit returns why a client can be sent nothing at all, or "".
-func (st *stream) unfit(a *admission) string {
+// accepts reports whether a stream could be relayed, which none can if f is nil. Consul speaks only delta ADS, and only
+// to registered proxies.
+func (f *Fallback) accepts(v variant, c client) bool {
+	return f != nil && v.delta && v.isAggregated() && c.own == nil
+}
+
+// open starts a stream on a new connection, which lasts as long as ctx. A connection of its own gives each proxy its
+// own flow control and backoff, as it would have had.
+func (f *Fallback) open(ctx context.Context, token string) (consulStream, error) {
+	conn, err := grpc.NewClient(f.Target,
+		grpc.WithTransportCredentials(f.Credentials),
+		grpc.WithNoProxy(),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	outgoing := metadata.AppendToOutgoingContext(ctx, tokenHeader, token, relayedHeader, "true")
+	return discoveryv3.NewAggregatedDiscoveryServiceClient(conn).DeltaAggregatedResources(outgoing)
+}
+
+// whyUnservable returns why xds can send a client nothing at all, or "".
+func whyUnservable(c *client, p nodes.Proxy) string {
 	switch {
-	case st.client.own == nil && !a.proxy.Served:
-		return unservedKind(a.proxy)
-	case st.client.version.tooOld():
-		return fmt.Sprintf("Envoy %s is older than 1.%d, the oldest that xds can configure", st.client.version, OldestEnvoy)
+	case c.own == nil && !p.Served:
+		return unservedKind(p)
+	case c.version.tooOld():
+		return fmt.Sprintf("Envoy %s is older than 1.%d, the oldest that xds can configure", c.version, OldestEnvoy)
 	}
 	return ""
 }
 
-// chooseRelay sets a.relayed if Consul must serve the client, and returns an error if nobody can.
-func (st *stream) chooseRelay(ctx context.Context, a *admission) error {
-	unfit := st.unfit(a)
+func unservedKind(p nodes.Proxy) string { return "xds does not serve proxies of the kind " + p.Kind }
+
+// unservableError refuses a client that cannot be relayed, if whyUnservable gave a reason.
+func unservableError(c *client, reason string) error {
 	switch {
-	case !st.mayRelay() && unfit == "":
+	case reason == "":
 		return nil
-	case !st.mayRelay() && !st.client.version.tooOld():
-		return status.Error(codes.Unimplemented, unfit+"; set --fallback, or point this one at Consul's own gRPC port")
-	case !st.mayRelay():
-		return status.Error(codes.FailedPrecondition, unfit+"; upgrade it, or for a sidecar or gateway set --fallback")
-	case unfit != "":
-		a.relayed = unfit
-		return nil
+	case c.version.tooOld():
+		return status.Error(codes.FailedPrecondition, reason+"; upgrade it, or for a sidecar or gateway set --fallback")
 	}
-	fallback := st.server.options.Fallback
-	if a.relayed = fallback.Reason(a.proxy, nil); a.relayed != "" {
-		return nil
-	}
-	a.need = st.server.cache.WatchNeed(a.node, (&inbox{wake: a.changed}).poke)
-	for a.need.Get() == nil {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-a.changed:
-		}
-	}
-	if a.relayed = fallback.Reason(a.proxy, []mesh.Problem{*a.need.Get()}); a.relayed == "" {
-		// From here on the stream's own snapshots tell.
-		a.need.Close()
-	}
-	return nil
-}
-
-// serveRelayed relays a stream for as long as the reason for that lasts.
-func (st *stream) serveRelayed(ctx context.Context, a *admission, first request) error {
-	st.enter(Relayed, a.relayed)
-	st.log.Info("relaying a proxy to Consul", "reason", a.relayed)
-	go func() { st.end(a.stay(ctx, st.client)) }()
-	return st.relay(ctx, first.delta, a.session.Secret(), a.proxy.ConsulNode)
-}
-
-func errChoiceChanged() error {
-	return status.Error(codes.Unavailable, "the choice between serving this proxy and relaying it to Consul has changed")
+	return status.Error(codes.Unimplemented, reason+"; set --fallback, or point this one at Consul's own gRPC port")
 }

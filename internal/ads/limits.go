@@ -10,14 +10,14 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"golang.org/x/time/rate"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
 
 // Limits bound what clients can make the server hold. Zero is the default.
 type Limits struct {
-	Streams, StreamsPerAddress, NewStreamsPerSecond int
+	Streams             int
+	StreamsPerAddress   int
+	NewStreamsPerSecond int
 }
 
 // Defaults of Limits. A load balancer or Nomad's relay is one address for many proxies.
@@ -30,22 +30,20 @@ const (
 const (
 	// maxRequestBytes is above gRPC's default, which a delta reconnect with many names can exceed.
 	maxRequestBytes = 16 << 20
-	// maxMetadataBytes holds for node.id with node.metadata, and for gRPC's headers.
+	// maxMetadataBytes limits node.id with node.metadata, and also gRPC's headers.
 	maxMetadataBytes = 64 << 10
-	// maxNames holds for each type. A user-run Envoy has fewer, since each name makes a cluster.
-	maxNames, maxOwnNames = 50_000, 10_000
-	maxNameBytes          = 1024
-	firstRequestTimeout   = 30 * time.Second
+	// maxNames limits a stream's names of each type.
+	maxNames = 50_000
+	// maxOwnNames is the lower limit of a user-run Envoy, each of whose names makes a cluster.
+	maxOwnNames         = 10_000
+	maxNameBytes        = 1024
+	firstRequestTimeout = 30 * time.Second
 )
-
-func exhausted(format string, args ...any) error {
-	return status.Errorf(codes.ResourceExhausted, format, args...)
-}
 
 // streamSet holds the open streams, within the Limits.
 type streamSet struct {
-	limits  Limits
-	arrival *rate.Limiter
+	limits   Limits
+	arrivals *rate.Limiter
 
 	mu        sync.Mutex
 	open      map[*stream]struct{}
@@ -53,38 +51,44 @@ type streamSet struct {
 }
 
 func newStreamSet(l Limits) *streamSet {
-	l = Limits{
-		cmp.Or(l.Streams, DefaultStreams), cmp.Or(l.StreamsPerAddress, DefaultStreamsPerAddress),
-		cmp.Or(l.NewStreamsPerSecond, DefaultNewStreamsPerSecond),
-	}
+	l.Streams = cmp.Or(l.Streams, DefaultStreams)
+	l.StreamsPerAddress = cmp.Or(l.StreamsPerAddress, DefaultStreamsPerAddress)
+	l.NewStreamsPerSecond = cmp.Or(l.NewStreamsPerSecond, DefaultNewStreamsPerSecond)
 	return &streamSet{
-		limits: l, arrival: rate.NewLimiter(rate.Limit(l.NewStreamsPerSecond), l.NewStreamsPerSecond),
-		open: map[*stream]struct{}{}, byAddress: map[netip.Addr]int{},
+		limits:    l,
+		arrivals:  rate.NewLimiter(rate.Limit(l.NewStreamsPerSecond), l.NewStreamsPerSecond),
+		open:      map[*stream]struct{}{},
+		byAddress: map[netip.Addr]int{},
 	}
 }
 
-// add returns the function that removes the stream again.
-func (s *streamSet) add(st *stream, from netip.Addr) (func(), error) {
+// add returns an error if a stream from this address would exceed a limit.
+func (s *streamSet) add(st *stream, from netip.Addr) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.byAddress[from] >= s.limits.StreamsPerAddress:
-		return nil, exhausted("this address has reached the limit of %d streams (--max-streams-per-address)", s.limits.StreamsPerAddress)
+		return exhausted("this address has reached the limit of %d streams (--max-streams-per-address)",
+			s.limits.StreamsPerAddress)
 	case len(s.open) >= s.limits.Streams:
-		return nil, exhausted("the server has reached its limit of %d streams (--max-streams)", s.limits.Streams)
-	case !s.arrival.Allow():
-		return nil, exhausted("more than %d new streams a second are arriving (--max-stream-rate)", s.limits.NewStreamsPerSecond)
+		return exhausted("the server has reached its limit of %d streams (--max-streams)", s.limits.Streams)
+	case !s.arrivals.Allow():
+		return exhausted("more than %d new streams a second are arriving (--max-stream-rate)",
+			s.limits.NewStreamsPerSecond)
 	}
 	s.open[st] = struct{}{}
 	s.byAddress[from]++
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.open, st)
-		if s.byAddress[from]--; s.byAddress[from] == 0 {
-			delete(s.byAddress, from)
-		}
-	}, nil
+	return nil
+}
+
+func (s *streamSet) remove(st *stream, from netip.Addr) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.open, st)
+	s.byAddress[from]--
+	if s.byAddress[from] == 0 {
+		delete(s.byAddress, from)
+	}
 }
 
 func (s *streamSet) all() []*stream {
@@ -95,22 +99,27 @@ func (s *streamSet) all() []*stream {
 
 func checkNode(node *corev3.Node) error {
 	if len(node.GetId())+proto.Size(node.GetMetadata()) > maxMetadataBytes {
-		return exhausted("node.id and node.metadata may hold at most %d bytes", maxMetadataBytes)
+		return errNodeTooLarge
 	}
 	return nil
 }
 
-func (st *stream) checkNames(sub *subscription, r request) error {
-	most := maxNames
-	if st.client.own != nil {
-		most = maxOwnNames
+func maxNamesOf(c client) int {
+	if c.own != nil {
+		return maxOwnNames
 	}
+	return maxNames
+}
+
+// checkNames returns an error if a request has left a subscription with too many names, or has one that is too long.
+func checkNames(sub *subscription, r request, limit int) error {
 	// Dirty names pile up when a client subscribes and unsubscribes without reading.
-	if len(sub.names) > most || len(r.held) > maxNames || len(sub.dirty) > 2*maxNames {
-		return exhausted("a stream may name at most %d resources of a type", most)
+	piledUp := len(sub.dirty) > 2*maxNames
+	if len(sub.names) > limit || len(r.initialVersions) > maxNames || piledUp {
+		return exhausted("a stream may name at most %d resources of a type", limit)
 	}
 	tooLong := func(name string) bool { return len(name) > maxNameBytes }
-	for name, version := range r.held {
+	for name, version := range r.initialVersions {
 		if tooLong(name) || tooLong(version) {
 			return exhausted("a resource's name and version may each hold at most %d bytes", maxNameBytes)
 		}

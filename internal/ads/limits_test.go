@@ -82,8 +82,9 @@ func (w *world) served(changes ...func(*load.Config)) *script {
 func (w *world) remembered(t resource.Type) (most int) {
 	for _, st := range w.server.streams.all() {
 		st.mu.Lock()
-		sub := &st.subs[t]
-		most = max(most, len(sub.names)+len(sub.held)+len(sub.dirty)+len(sub.asked)+len(sub.resend)+len(sub.risky)+len(st.out))
+		sub := &st.protocol.subs[t]
+		names := len(sub.names) + len(sub.held) + len(sub.dirty) + len(sub.asked) + len(sub.resend)
+		most = max(most, names+len(sub.withFallback)+len(st.protocol.planner.responses.built))
 		st.mu.Unlock()
 	}
 	return most
@@ -93,7 +94,8 @@ func (w *world) remembered(t resource.Type) (most int) {
 func (w *world) sentEndpoints(cluster string, bytes int) (streams int) {
 	for _, st := range w.server.streams.all() {
 		st.mu.Lock()
-		if r := st.subs[resource.Endpoint].held[cluster]; r != nil && len(r.Body.GetValue()) > bytes {
+		r := st.protocol.subs[resource.Endpoint].held[cluster]
+		if r != nil && len(r.Body.GetValue()) > bytes {
 			streams++
 		}
 		st.mu.Unlock()

@@ -6,49 +6,58 @@ import (
 	"time"
 )
 
-// maxRefusals bounds a table that any client can write to.
-const maxRefusals = 1000
+const (
+	// maxRefusals bounds a table that any client can write to. A full one takes no new client, so that a flood of them
+	// pushes out nobody.
+	maxRefusals = 1000
+	// refusalLife is how long after its last attempt a refused Envoy counts as running. It tries at least once a
+	// minute.
+	refusalLife = 2 * time.Minute
+)
 
-// refusals remembers the clients that were refused, for as long as they keep trying.
+// refusals remembers the clients that were refused, for as long as they keep trying. The zero value is empty.
 type refusals struct {
 	mu       sync.Mutex
-	statuses map[clientKey]Status
-	lastTry  map[clientKey]time.Time
+	byClient map[clientKey]refusal
 }
 
-func (r *refusals) add(st *stream, reason string) {
-	status, key := st.status()
-	status.State, status.Reason, status.Types, status.stream = Refused, reason, nil, nil
+type refusal struct {
+	status      Status
+	lastAttempt time.Time
+}
+
+func (r *refusals) add(key clientKey, status Status) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.statuses == nil {
-		r.statuses, r.lastTry = map[clientKey]Status{}, map[clientKey]time.Time{}
+	if r.byClient == nil {
+		r.byClient = map[clientKey]refusal{}
 	}
-	if _, known := r.statuses[key]; known || len(r.statuses) < maxRefusals {
-		r.statuses[key], r.lastTry[key] = status, time.Now()
+	_, known := r.byClient[key]
+	if known || len(r.byClient) < maxRefusals {
+		r.byClient[key] = refusal{status: status, lastAttempt: time.Now()}
 	}
 }
 
 func (r *refusals) forget(key clientKey) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.statuses, key)
-	delete(r.lastTry, key)
+	delete(r.byClient, key)
 }
 
 func (r *refusals) expire() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for key, at := range r.lastTry {
-		if time.Since(at) > staleFor {
-			delete(r.statuses, key)
-			delete(r.lastTry, key)
-		}
-	}
+	maps.DeleteFunc(r.byClient, func(_ clientKey, old refusal) bool {
+		return time.Since(old.lastAttempt) > refusalLife
+	})
 }
 
 func (r *refusals) all() map[clientKey]Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return maps.Clone(r.statuses)
+	statuses := make(map[clientKey]Status, len(r.byClient))
+	for key, refusal := range r.byClient {
+		statuses[key] = refusal.status
+	}
+	return statuses
 }

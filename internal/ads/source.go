@@ -3,119 +3,165 @@ package ads
 import (
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resource"
 	"github.com/xds/xds/snapshot"
 )
 
-// source is everything that one stream may be sent: its node's snapshot, the endpoints that it has asked for, and its
-// own leaves. Apart from its inbox, stream.mu guards it.
-type source struct {
-	cache *snapshot.Cache
-	inbox *inbox
+// maxRejections bounds what a client that rejects everything can make a source remember.
+const maxRejections = 64
 
-	node    nodes.Key
+// source is everything that one stream may be sent: its node's snapshot, the endpoints that it has asked for, and its
+// own leaves. It belongs to a protocol, whose lock guards it. Its watches report to pending, without that lock.
+type source struct {
+	cache   *snapshot.Cache
+	pending *pendingChanges
+
+	// node is the key of the snapshot that the stream should have.
+	node nodes.Key
+	// watch follows the snapshot in use, and current is the value of it that is being sent. Both are nil at first.
 	watch   *snapshot.Watch[nodes.Snapshot]
 	current *nodes.Snapshot
-	// next is the watch that takes over once it is loaded, after a user-run Envoy has asked for other names.
+	// next is the watch that takes over once it is loaded, after node has changed.
 	next      *snapshot.Watch[nodes.Snapshot]
 	endpoints map[string]endpointsWatch
-	keys      *keyring
+	secrets   *streamSecrets
 }
 
+// endpointsWatch follows the endpoints that an Assignment describes.
 type endpointsWatch struct {
 	assignment *nodes.Assignment
 	*snapshot.Watch[resource.Resource]
 }
 
-// ask makes sure that a user-run Envoy's snapshot covers the names that it has subscribed to.
-func (s *source) ask(subs *[resource.NumTypes]subscription) {
+func newSource(cache *snapshot.Cache, pending *pendingChanges, clientID string, a *admission) *source {
+	return &source{
+		cache:     cache,
+		pending:   pending,
+		node:      a.node,
+		endpoints: map[string]endpointsWatch{},
+		secrets:   newStreamSecrets(a.session, a.lease, pending.leafChanged, cache.Reporter(clientID)),
+	}
+}
+
+// open starts to load the first snapshot.
+func (s *source) open(subs *subscriptions) {
+	s.coverNames(subs)
+	if !s.isLoading() {
+		s.loadNext()
+	}
+}
+
+// key returns the key of the snapshot that the stream should have, with what it remembers of the current one.
+func (s *source) key() nodes.Key { return s.node.After(s.current) }
+
+// isLoading reports whether another snapshot is about to take over.
+func (s *source) isLoading() bool { return s.next != nil }
+
+// loadNext starts to load the snapshot of node, in place of any that is still loading.
+func (s *source) loadNext() {
+	abandoned := s.next
+	s.next = s.cache.WatchNode(s.key(), s.pending.wake.notify)
+	abandoned.Close()
+}
+
+// coverNames makes sure that a user-run Envoy's snapshot covers the names that it has subscribed to.
+func (s *source) coverNames(subs *subscriptions) {
+	if !s.node.IsOwn() {
+		return
+	}
 	var names []string
 	for _, t := range []resource.Type{resource.Cluster, resource.Endpoint, resource.Secret} {
 		names = slices.AppendSeq(names, maps.Keys(subs[t].names))
 	}
 	slices.Sort(names)
-	if names = slices.Compact(names); !slices.Equal(names, s.node.Asked) {
+	names = slices.Compact(names)
+	if !slices.Equal(names, s.node.Asked) {
 		s.node.Asked = names
-		s.follow()
+		s.loadNext()
 	}
 }
-
-func (s *source) follow() {
-	abandoned := s.next
-	s.next = s.cache.WatchNode(s.node.After(s.current), s.inbox.poke)
-	abandoned.Close()
-}
-
-// maxRejections bounds what a client that rejects everything can make us remember.
-const maxRejections = 64
 
 // reject asks for a snapshot in which a resource has given way to its fallback.
 func (s *source) reject(r *resource.Resource, reason string) {
 	if slices.ContainsFunc(s.node.Rejected, func(known nodes.Rejection) bool { return known.Version == r.Version }) {
 		return
 	}
-	kept := s.node.Rejected[max(len(s.node.Rejected)-maxRejections+1, 0):]
-	s.node.Rejected = append(slices.Clip(kept), nodes.Rejection{Version: r.Version, Reason: reason})
-	s.follow()
-	s.inbox.poke()
+	kept := slices.Clip(lastOf(s.node.Rejected, maxRejections-1))
+	s.node.Rejected = append(kept, nodes.Rejection{Version: r.Version, Reason: reason})
+	s.loadNext()
+	s.pending.wake.notify()
 }
 
 // refresh moves to the latest snapshot, and reports whether anything must be compared again.
 func (s *source) refresh(leavesChanged bool) bool {
-	switched := s.next != nil && s.next.Get() != nil
+	switched := s.isLoading() && s.next.Get() != nil
 	if switched {
 		s.watch.Close()
-		s.watch, s.next = s.next, nil
+		s.watch = s.next
+		s.next = nil
 	}
-	if s.watch == nil || s.watch.Get() == s.current && !switched && !leavesChanged {
+	if s.watch == nil {
+		return false
+	}
+	latest := s.watch.Get()
+	if latest == s.current && !switched && !leavesChanged {
 		return false
 	}
 	// A gateway is sent only the services that its token may write, so its snapshot waits until that is known.
-	latest := s.watch.Get()
-	refused, decided := s.keys.obtain(latest.Certificates)
-	if decided && !slices.Equal(refused, s.node.Refused) {
-		s.node.Refused = refused
-		s.follow()
-		// Another stream may have had that snapshot built already, and then no notification comes.
-		s.inbox.poke()
+	refused, decided := s.secrets.obtain(latest.Certificates)
+	if !decided {
+		return false
 	}
-	if !decided || s.next != nil && !s.node.IsOwn() {
+	if !slices.Equal(refused, s.node.Refused) {
+		s.node.Refused = refused
+		s.loadNext()
+		// Another stream may have had that snapshot built already, and then no notification comes.
+		s.pending.wake.notify()
+	}
+	if s.isLoading() && !s.node.IsOwn() {
 		return false
 	}
 	s.current = latest
 	return true
 }
 
-// lookUp returns a resource, or nil with known set when there is no such resource.
+// lookUp returns a resource, and starts to watch it if it is endpoints. It returns nil with known set when there is no
+// such resource, and with known clear while that is still loading.
 func (s *source) lookUp(t resource.Type, name string) (r *resource.Resource, known bool) {
-	if r := s.current.Resource(t, name); r != nil {
+	r = s.current.Resource(t, name)
+	if r != nil {
 		return r, true
 	}
-	if assignment := s.current.Assignments[name]; assignment != nil && t == resource.Endpoint {
+	if assignment, ok := s.current.Assignments[name]; ok && t == resource.Endpoint {
 		r = s.watchEndpoints(assignment).Get()
 		return r, r != nil
 	}
-	if leaf := s.keys.leaves[name]; leaf != nil && t == resource.Secret {
+	if leaf, ok := s.secrets.leaves[name]; ok && t == resource.Secret {
 		r = leaf.current(name)
 		return r, r != nil
 	}
 	s.release(t, name)
-	return nil, s.next == nil
+	return nil, !s.isLoading()
 }
 
 func (s *source) watchEndpoints(assignment *nodes.Assignment) endpointsWatch {
 	name := assignment.Name
-	w, ok := s.endpoints[name]
-	if !ok || w.assignment != assignment {
-		w.Close()
-		w = endpointsWatch{assignment, s.cache.WatchEndpoints(assignment, func() { s.inbox.endpointsChanged(name, assignment.Revoke != nil) })}
-		s.endpoints[name] = w
+	w := s.endpoints[name]
+	if w.assignment == assignment {
+		return w
 	}
+	w.Close()
+	notify := func() { s.pending.endpointsChanged(name, assignment.Revoke != nil) }
+	w = endpointsWatch{assignment, s.cache.WatchEndpoints(assignment, notify)}
+	s.endpoints[name] = w
 	return w
 }
 
+// release stops watching a resource that the client no longer gets.
 func (s *source) release(t resource.Type, name string) {
 	if t == resource.Endpoint {
 		s.endpoints[name].Close()
@@ -123,10 +169,27 @@ func (s *source) release(t resource.Type, name string) {
 	}
 }
 
+// changedAt returns when the mirror saw the change that caused the current version of a resource.
+func (s *source) changedAt(t resource.Type, name string) time.Time {
+	if w, ok := s.endpoints[name]; ok && t == resource.Endpoint {
+		return w.Changed()
+	}
+	return s.watch.Changed()
+}
+
+// problems returns those of the current snapshot, the leaves and the watched endpoints.
+func (s *source) problems() []mesh.Problem {
+	problems := slices.Concat(s.current.Problems, s.secrets.problems)
+	for _, name := range slices.Sorted(maps.Keys(s.endpoints)) {
+		problems = append(problems, s.endpoints[name].Problems()...)
+	}
+	return problems
+}
+
 func (s *source) close() {
 	s.watch.Close()
 	s.next.Close()
-	s.keys.report(nil)
+	s.secrets.report(nil)
 	for _, w := range s.endpoints {
 		w.Close()
 	}

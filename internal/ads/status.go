@@ -1,7 +1,6 @@
 package ads
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -22,92 +21,70 @@ const (
 	Refused State = "refused"
 )
 
+// Cause is why a stream is Waiting or was Refused.
+type Cause int
+
+// The values of Cause.
+const (
+	// OtherCause is a refusal that only the Reason describes, such as a limit. A stream that is Serving or Relayed has
+	// it too.
+	OtherCause Cause = iota
+	// NotSynced is a wait for the server to catch up with Consul.
+	NotSynced
+	// TokenUnconfirmed is a wait for Consul to confirm the token. One that it does not know waits here at first.
+	TokenUnconfirmed
+	// NotRegistered is a wait for a proxy with the client's node.id to appear in the catalog.
+	NotRegistered
+	// LeafUnsigned is a wait for Consul to sign the client's certificate.
+	LeafUnsigned
+	// TokenRefused is the refusal of a token that is unknown or lacks a permission.
+	TokenRefused
+	// InvalidNode is the refusal of a node that has no ID, or whose ID and metadata are too large.
+	InvalidNode
+)
+
 // Status describes an open stream, or one that was refused a short while ago.
 type Status struct {
-	State  State
+	State State
+	// Reason says to people why the stream is not Serving. Code goes by Cause.
 	Reason string
+	Cause  Cause
+
 	// ID, Cluster and Envoy are what the client says: node.id, node.cluster and its version.
-	ID, Cluster, Envoy, Peer string
+	ID      string
+	Cluster string
+	Envoy   string
+	// Peer is the address that it connects from.
+	Peer string
 	// Node is what it is served, and Proxy its registration. They are zero until the client has been identified.
 	Node  nodes.Key
 	Proxy nodes.Proxy
 	// Unconfigured is set while the client has no configuration, from this stream or an earlier one.
 	Unconfigured bool
-	// Types has an entry for each type that a client which is being served has asked for, or a relayed one has answered.
+	// Types has an entry for each type that a served client has asked for, or that a relayed one has answered.
 	Types map[string]Sync
 
 	nodeName string
-	stream   *stream
+	// protocol is nil for a stream that was refused.
+	protocol *protocol
 }
 
-// Likely returns which of the proxies with its ID an unidentified client would be taken for. It proves nothing.
-func (s Status) Likely(proxies []nodes.Proxy) (nodes.Proxy, bool) {
-	if s.Node.IsOwn() || s.Proxy.ID != "" {
-		return nodes.Proxy{}, false
-	}
-	c := client{nodeName: s.nodeName, peer: s.Peer}
-	if proxies = c.onItsNode(proxies); len(proxies) > 1 {
-		proxies = slices.DeleteFunc(proxies, func(p nodes.Proxy) bool { return !c.isAt(p) })
-	}
-	if len(proxies) != 1 {
-		return nodes.Proxy{}, false
-	}
-	return proxies[0], true
+// Sync says whether a client has taken what it should hold of one type.
+type Sync struct {
+	State SyncState `json:"state"`
+	// Message is the client's reason for a rejection, or says that it has been pending for too long.
+	Message string `json:"message,omitempty"`
 }
 
-// Streams returns the status of every client. One that is trying again after a refusal shows as refused.
-func (s *Server) Streams() []Status {
-	refused := s.refused.all()
-	all := slices.Collect(maps.Values(refused))
-	for _, st := range s.streams.all() {
-		status, key := st.status()
-		if _, retrying := refused[key]; status.State != "" && (!retrying || status.State != Waiting) {
-			all = append(all, status)
-		}
-	}
-	return all
-}
+// SyncState is the State of a Sync.
+type SyncState string
 
-func (st *stream) status() (Status, clientKey) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	c := st.client
-	s := Status{
-		State: st.state, Reason: st.reason, ID: fmt.Sprintf("%.256s", c.id), Cluster: c.cluster, Envoy: c.version.String(), Peer: c.peer,
-		Proxy: st.proxy, Node: st.proxy.Key(), Unconfigured: st.unconfigured, Types: maps.Clone(st.relayedAnswers),
-		nodeName: fmt.Sprintf("%.256s", c.nodeName), stream: st,
-	}
-	if c.own != nil {
-		s.Node = *c.own
-	}
-	if st.source != nil {
-		s.Node, s.Types = st.source.node.After(st.source.current), map[string]Sync{}
-		for t := range resource.Type(resource.NumTypes) {
-			if st.subs[t].active {
-				s.Types[t.String()] = st.sync(t)
-			}
-		}
-	}
-	return s, c.key()
-}
-
-// enter moves the stream to a state. The empty one is that of a stream which has ended.
-func (st *stream) enter(state State, reason string) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if st.state != "" {
-		st.server.metrics.streams.WithLabelValues(string(st.state)).Dec()
-	}
-	if st.state, st.reason = state, reason; state != "" {
-		st.server.metrics.streams.WithLabelValues(string(state)).Inc()
-	}
-}
-
-func (st *stream) identified(p nodes.Proxy) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	st.proxy = p
-}
+// The values of SyncState.
+const (
+	InSync   SyncState = "in_sync"
+	Pending  SyncState = "pending"
+	Rejected SyncState = "rejected"
+)
 
 // Holdings is what a client has been sent.
 type Holdings struct {
@@ -118,32 +95,51 @@ type Holdings struct {
 	Expires time.Time
 }
 
-// Holdings is empty unless the stream is still being served.
-func (s Status) Holdings() (h Holdings) {
-	st := s.stream
-	if st == nil {
-		return h
-	}
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if st.source == nil || st.source.current == nil {
-		return h
-	}
-	for t := range st.subs {
-		for _, name := range slices.Sorted(maps.Keys(st.subs[t].held)) {
-			if r := st.subs[t].held[name]; r.Body != nil {
-				h.Resources = append(h.Resources, r)
-			}
+// Streams returns the status of every client. One that is trying again after a refusal shows as refused.
+func (s *Server) Streams() []Status {
+	refused := s.refusals.all()
+	all := slices.Collect(maps.Values(refused))
+	for _, st := range s.streams.all() {
+		status, key := st.status()
+		_, wasRefused := refused[key]
+		retrying := wasRefused && status.State == Waiting
+		if status.State != noState && !retrying {
+			all = append(all, status)
 		}
 	}
-	h.Problems = slices.Concat(st.source.current.Problems, st.source.keys.problems)
-	for _, name := range slices.Sorted(maps.Keys(st.source.endpoints)) {
-		h.Problems = append(h.Problems, st.source.endpoints[name].Problems()...)
+	return all
+}
+
+// Likely returns which of the proxies with its ID an unidentified client would be taken for. It proves nothing.
+func (s Status) Likely(proxies []nodes.Proxy) (nodes.Proxy, bool) {
+	if s.Node.IsOwn() || s.Proxy.ID != "" {
+		return nodes.Proxy{}, false
 	}
-	for _, leaf := range st.source.keys.leaves {
-		if at := st.source.keys.session.Expires(leaf.lease); !at.IsZero() && (h.Expires.IsZero() || at.Before(h.Expires)) {
-			h.Expires = at
-		}
+	c := client{nodeName: s.nodeName, peer: s.Peer}
+	proxies = c.onItsNode(proxies)
+	if len(proxies) > 1 {
+		proxies = slices.DeleteFunc(proxies, func(p nodes.Proxy) bool { return !c.isAt(p) })
 	}
-	return h
+	if len(proxies) != 1 {
+		return nodes.Proxy{}, false
+	}
+	return proxies[0], true
+}
+
+// Holdings returns what the client has been sent. It is empty unless the stream is still being served.
+func (s Status) Holdings() Holdings {
+	if s.protocol == nil {
+		return Holdings{}
+	}
+	return s.protocol.holdings()
+}
+
+// refused returns the Status that stays of a stream after its refusal.
+func (s Status) refused(cause Cause, reason string) Status {
+	s.State = Refused
+	s.Cause = cause
+	s.Reason = reason
+	s.Types = nil
+	s.protocol = nil
+	return s
 }

@@ -71,16 +71,16 @@ func TestEndpointsWaitForTheLastACKButIntentionsDoNot(t *testing.T) {
 	st := w.theStream()
 	st.mu.Lock()
 	// The wait has a limit, which must not end it in this test.
-	flight := st.subs[resource.Endpoint].inFlight
-	flight[len(flight)-1].queued = time.Now().Add(time.Hour)
+	flight := st.protocol.subs[resource.Endpoint].inFlight
+	flight[len(flight)-1].queuedAt = time.Now().Add(time.Hour)
 	st.mu.Unlock()
 
 	w.scale("api", 2)
 	w.scale("db", 2)
 	w.until("both changes to wait", func() bool {
-		st.inbox.mu.Lock()
-		defer st.inbox.mu.Unlock()
-		return len(st.inbox.endpoints) >= 2
+		st.pending.mu.Lock()
+		defer st.pending.mu.Unlock()
+		return len(st.pending.endpoints) >= 2
 	})
 	w.entries(allowToWeb("api"))
 	s.expect(load.Endpoint, mesh.AppCluster)

@@ -3,217 +3,233 @@ package ads
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
-	"strconv"
 	"sync"
-	"time"
 
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-
-	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/internal/nodes"
-	"github.com/xds/xds/internal/resource"
 )
 
-// stream is one xDS stream. One goroutine receives and one sends, so that a client which stops reading blocks
-// nothing else, and the handler can still end the stream.
+// stream owns the parts of one xDS stream, and starts their goroutines. One goroutine receives and one sends, so that
+// a client which stops reading blocks nothing else, and the handler can still end the stream.
 type stream struct {
 	server *Server
 	wire   wire
-	client client
 	log    *slog.Logger
-	id     string
-	opened time.Time
-	end    context.CancelCauseFunc
-	inbox  inbox
+	// end ends the stream. The first cause becomes its status.
+	end     context.CancelCauseFunc
+	pending pendingChanges
 
+	// mu guards the fields below. The record and the protocol share it, so that a Status shows both at one moment.
 	mu sync.Mutex
-	// These are for Status.
-	state        State
-	reason       string
-	proxy        nodes.Proxy
-	unconfigured bool
-	// relayedAnswers is by resource type.
-	relayedAnswers map[string]Sync
-
-	subs [resource.NumTypes]subscription
-	// source is nil until the client is admitted, and again once the stream has ended.
-	source       *source
-	namesChanged bool
-	// warmingSince and removingSince say since when listeners and removals have been held back; retryAt is when that ends.
-	now, warmingSince, removingSince, retryAt time.Time
-	rebind                                    rebind
-	nonces                                    uint64
-	out                                       []response
-	lastRejection                             string
-	warnedOfType                              bool
+	// client has only a peer until the first request. It never changes after that, and is then read without mu.
+	client   client
+	record   statusRecord
+	protocol protocol
 }
 
-func (s *Server) serve(w wire) error {
-	ctx, end := context.WithCancelCause(w.Context())
-	defer end(nil)
+func newStream(server *Server, w wire, end context.CancelCauseFunc) *stream {
+	peer := peerOf(w.Context())
 	st := &stream{
-		server: s, wire: w, client: client{peer: peerOf(ctx)}, id: strconv.FormatUint(s.streamIDs.Add(1), 36),
-		end: end, inbox: inbox{wake: make(chan struct{}, 1)},
+		server:  server,
+		wire:    w,
+		log:     server.log.With("peer", peer),
+		end:     end,
+		pending: pendingChanges{wake: newSignal()},
+		client:  client{peer: peer},
 	}
-	st.log = s.log.With("peer", st.client.peer)
-	remove, err := s.streams.add(st, st.client.address())
-	if err != nil {
-		return st.conclude(err)
-	}
-	defer remove()
-	if s.draining.Load() {
-		return errDraining()
-	}
-	if len(metadata.ValueFromIncomingContext(ctx, relayedHeader)) > 0 {
-		return status.Error(codes.FailedPrecondition, "--fallback leads to an xds; give it Consul's own gRPC port")
-	}
-	first, err := st.firstRequest(ctx)
-	if err != nil {
-		return st.conclude(err)
-	}
+	st.record = statusRecord{mu: &st.mu, gauge: server.metrics.streams}
+	return st
+}
+
+// begin takes what the first request says about the client, and sets up the protocol for it.
+func (st *stream) begin(ctx context.Context, first *request) {
+	c := newClient(ctx, first.node)
+	st.log = st.log.With("proxy", shorten(c.id))
+	options := &st.server.options
+
 	st.mu.Lock()
-	st.client, st.opened, st.unconfigured = newClient(ctx, first.node), time.Now(), first.holdsNothing()
-	st.mu.Unlock()
-	st.log = st.log.With("proxy", fmt.Sprintf("%.256s", st.client.id))
-	defer st.enter("", "")
-	return st.conclude(st.run(ctx, &first))
-}
-
-func (st *stream) firstRequest(ctx context.Context) (request, error) {
-	arrived := make(chan request, 1)
-	go func() {
-		if r, err := st.wire.receive(true); err != nil {
-			st.receiveFailed(err)
-		} else {
-			arrived <- r
-		}
-	}()
-	select {
-	case r := <-arrived:
-		return r, checkNode(r.node)
-	case <-ctx.Done():
-		return request{}, context.Cause(ctx)
-	case <-time.After(firstRequestTimeout):
-		return request{}, exhausted("a stream must send its first request within %s", firstRequestTimeout)
+	defer st.mu.Unlock()
+	st.client = c
+	st.record.unconfigured = first.holdsNothing()
+	st.protocol = protocol{
+		variant:  st.wire.variant,
+		isEnvoy:  c.isEnvoy,
+		maxNames: maxNamesOf(c),
+		mayRelay: options.Fallback.accepts(st.wire.variant, c),
+		pending:  &st.pending,
+		metrics:  &st.server.metrics,
+		log:      st.log,
+		warnings: st.server.warnings,
+		mu:       &st.mu,
+		planner:  newPlanner(st.server.nextStreamID(), st.wire.variant, options.AckTimeout),
 	}
 }
 
-// run clears the first request once it has been used, since its node is large.
-func (st *stream) run(ctx context.Context, first *request) (err error) {
+// run admits the client, serves or relays it, and returns why the stream ended.
+func (st *stream) run(ctx context.Context, first *request) error {
 	holdsNothing := first.holdsNothing()
-	listen := sync.OnceFunc(func() {
-		first.node, first.delta = nil, nil
-		go st.receive(*first)
-	})
-	if !st.mayRelay() {
-		// Otherwise the next requests stay unread until it is known whom they are for.
-		listen()
+	// The requests of a stream that may be relayed stay unread until it is known whom they are for.
+	mayRelay := st.protocol.mayRelay
+	if !mayRelay {
+		st.startReceiver(first)
 	}
-	// Asking Consul takes a deep stack, which this goroutine would keep for as long as the stream lasts.
-	var admitted *admission
-	var asking sync.WaitGroup
-	asking.Go(func() { admitted, err = st.admitOrResume(ctx, holdsNothing) })
-	asking.Wait()
-	served := err == nil
-	if served && admitted.relayed != "" {
-		err = st.serveRelayed(ctx, admitted, *first)
-	} else if served {
-		listen()
-		err = st.serveAdmitted(ctx, admitted)
+	a, err := st.admit(ctx, holdsNothing)
+	admitted := err == nil
+	served := admitted && !a.isRelayed()
+	switch {
+	case served:
+		if mayRelay {
+			st.startReceiver(first)
+		}
+		err = st.serve(ctx, a)
+	case admitted:
+		err = st.relay(ctx, a, first.deltaMessage)
 	}
-	if code := codeOf(err); code == codes.PermissionDenied || code == codes.Unauthenticated {
-		st.server.stale.refused(st.client, served, !holdsNothing, err)
-	} else if served && admitted.relayed == "" {
-		st.server.spares.keep(st.client, admitted)
-		return err
+
+	switch {
+	case isTokenRefusal(codeOf(err)):
+		st.server.staleProxies.refused(st.client, admitted, !holdsNothing, err)
+		a.close()
+	case served:
+		st.server.recentAdmissions.keep(st.client, a)
+	default:
+		a.close()
 	}
-	admitted.close()
 	return err
 }
 
-// accepted clears what is remembered against the client.
-func (st *stream) accepted() {
-	st.server.stale.served(st.client)
-	st.server.refused.forget(st.client.key())
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	st.unconfigured = false
+// admit finds out who the client is. It returns an admission to close even with an error.
+func (st *stream) admit(ctx context.Context, holdsNothing bool) (a *admission, err error) {
+	// Asking Consul takes a deep stack, which the handler's goroutine would keep for as long as the stream lasts.
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		ad := admitter{
+			store:        st.server.store,
+			cache:        st.server.cache,
+			authority:    st.server.authority,
+			consul:       st.server.consul,
+			recent:       &st.server.recentAdmissions,
+			client:       &st.client,
+			holdsNothing: holdsNothing,
+			record:       &st.record,
+			log:          st.log,
+			end:          st.end,
+			leafChanged:  st.pending.leafChanged,
+		}
+		if st.protocol.mayRelay {
+			ad.fallback = st.server.options.Fallback
+		}
+		a, err = ad.admitOrResume(ctx)
+	})
+	asking.Wait()
+	return a, err
 }
 
-func (st *stream) serveAdmitted(ctx context.Context, admitted *admission) error {
+// startReceiver hands the client's requests to the protocol, from the first on. It drops that one's node, which is
+// large.
+func (st *stream) startReceiver(first *request) {
+	first.node = nil
+	first.deltaMessage = nil
+	go func() { st.fail(receiveRequests(&st.wire, &st.protocol, *first)) }()
+}
+
+// serve sends an admitted client its configuration until the stream must end.
+func (st *stream) serve(ctx context.Context, a *admission) error {
 	st.accepted()
-	st.log.Debug("serving a stream", "identity", admitted.node.Identity().Name)
-	st.setSource(admitted.source(st))
-	defer st.setSource(nil)
-	st.enter(Serving, "")
-	go st.push(ctx)
-	return admitted.stay(ctx, st.client)
+	st.log.Debug("serving a stream", "identity", a.node.Identity().Name)
+	st.protocol.attach(newSource(st.server.cache, &st.pending, st.client.id, a))
+	defer st.protocol.detach()
+	st.record.serving()
+	go func() {
+		s := sender{
+			wire:     &st.wire,
+			protocol: &st.protocol,
+			wake:     st.pending.wake,
+			slots:    st.server.planningSlots,
+			metrics:  &st.server.metrics,
+		}
+		st.fail(s.run(ctx))
+	}()
+	return a.watch(ctx, &st.client)
 }
 
-func (st *stream) setSource(s *source) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if st.source != nil {
-		st.source.close()
+// relay passes the stream on to Consul's own xDS, until either side ends it or the reason for relaying it passes.
+func (st *stream) relay(ctx context.Context, a *admission, first *discoveryv3.DeltaDiscoveryRequest) error {
+	st.record.relayed(a.relayReason)
+	st.log.Info("relaying a proxy to Consul", "reason", a.relayReason)
+	go func() { st.fail(a.watch(ctx, &st.client)) }()
+
+	consul, err := st.server.options.Fallback.open(ctx, a.session.Secret())
+	if err != nil {
+		return relayError(err)
 	}
-	if st.source = s; s != nil {
-		if s.node.IsOwn() {
-			s.ask(&st.subs)
+	setNodeName(first.GetNode(), a.proxy.ConsulNode)
+	r := relay{
+		client:  &st.wire,
+		consul:  consul,
+		record:  &st.record,
+		metrics: &st.server.metrics,
+	}
+	go func() { st.fail(r.forwardRequests(first)) }()
+	go func() { st.fail(r.forwardResponses(st.accepted)) }()
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+// accepted clears what is remembered against the client, now that it gets a configuration.
+func (st *stream) accepted() {
+	st.server.staleProxies.served(st.client)
+	st.server.refusals.forget(st.client.key())
+	st.record.configured()
+}
+
+// fail ends the stream with the error that one of its goroutines returned, if there is one.
+func (st *stream) fail(err error) {
+	if failed, ok := errors.AsType[receiveError](err); ok {
+		// A message was too large or no request. gRPC has sent the status and cancelled the stream by now, so the
+		// handler sees only a client that went away, and the refusal must be recorded here.
+		if !isOrdinaryEnd(failed.cause) {
+			_ = st.conclude(failed.cause)
 		}
-		if s.next == nil {
-			s.follow()
-		}
+		err = errClientGone
+	}
+	if err != nil {
+		st.end(err)
 	}
 }
 
-// conclude turns the reason for a stream's end into its status. A proxy that simply goes away is not an error.
+// conclude turns the reason for a stream's end into its gRPC status, and records it if it is a refusal.
 func (st *stream) conclude(err error) error {
-	if err = quietly(err); err == nil {
+	if isOrdinaryEnd(err) {
 		st.log.Debug("a stream ended")
 		return nil
 	}
-	code, message := codeOf(err), status.Convert(err).Message()
+	code := codeOf(err)
+	message := status.Convert(err).Message()
 	if code == codes.Unavailable {
 		st.log.Debug("asking a proxy to reconnect", "cause", message)
 		return status.Error(code, message)
 	}
 	st.server.metrics.refused.Inc()
-	st.server.refused.add(st, message)
+	last, key := st.status()
+	st.server.refusals.add(key, last.refused(causeOf(err), message))
 	if st.server.warnings.Allow() {
 		st.log.Warn("refusing a stream", "status", code.String(), "cause", message)
 	}
 	return status.Error(code, message)
 }
 
-func codeOf(err error) codes.Code {
-	switch {
-	case errors.As(err, new(*identity.DeniedError)):
-		return codes.PermissionDenied
-	case errors.Is(err, identity.ErrUnknownToken):
-		return codes.Unauthenticated
-	case errors.Is(err, identity.ErrRightsChanged):
-		return codes.Unavailable
+// status returns the stream's Status, and the key of its client.
+func (st *stream) status() (Status, clientKey) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	s := st.record.statusLocked(&st.client)
+	s.protocol = &st.protocol
+	if source := st.protocol.source; source != nil {
+		s.Node = source.key()
+		s.Types = st.protocol.syncsLocked()
 	}
-	return status.Code(err)
-}
-
-var errGone = errors.New("the client went away")
-
-func quietly(err error) error {
-	if errors.Is(err, errGone) || errors.Is(err, io.EOF) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		return nil
-	}
-	return err
-}
-
-func transportError(err error) error {
-	if code := status.Code(err); code == codes.Canceled || code == codes.Unavailable || code == codes.DeadlineExceeded {
-		return errGone
-	}
-	return err
+	return s, st.client.key()
 }

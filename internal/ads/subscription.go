@@ -3,77 +3,82 @@ package ads
 import (
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/xds/xds/internal/resource"
 )
 
-const wildcardName = "*"
+const (
+	wildcardName = "*"
+	// smallSet is the most names that a set can hold before its memory is worth giving back.
+	smallSet = 8
+)
 
-type set map[string]struct{}
-
-func (s set) has(name string) bool {
-	_, ok := s[name]
-	return ok
-}
-
-func (s *set) add(name string) {
-	if *s == nil {
-		*s = set{}
-	}
-	(*s)[name] = struct{}{}
-}
+// subscriptions holds a stream's subscription to each type.
+type subscriptions [resource.NumTypes]subscription
 
 // subscription is what one client wants and has of one type. It is the same for both variants; they differ only in
-// how a request changes it.
+// how a request changes it. It belongs to a protocol, whose lock guards it.
 type subscription struct {
+	// What the client wants.
+
 	// active is set by the first request.
 	active   bool
 	wildcard bool
-	// named is set once the client has named anything. From then on an empty list means nothing, not everything.
-	named bool
-	names set
+	// everNamed is set once the client has named anything. From then on an empty list means nothing, not everything.
+	everNamed bool
+	names     set
+
+	// What the client has.
 
 	// held is what the client was last sent, even if it rejected it: sending that again would only loop.
 	// What it holds from an earlier stream has no Body.
-	held   map[string]*resource.Resource
+	held map[string]*resource.Resource
+	// digest combines the hashes of held.
 	digest uint64
 	// resumed is set when a state-of-the-world client holds something from an earlier stream, but we cannot tell what.
 	resumed bool
+
+	// What is left to send.
 
 	// dirty holds the names that may differ from held, and allDirty stands for all of them. Being a set, it gives a
 	// slow client the latest state rather than every step.
 	dirty    set
 	allDirty bool
-	// swollen is set when dirty has held many names.
-	swollen bool
-	// asked names need an answer even if it is "no change" or "no such resource".
+	// setsGrew is set when dirty or asked has held many names.
+	setsGrew bool
+	// asked holds the names that need an answer even if it is "no change" or "no such resource".
 	asked set
-	// resend names must be sent again if they are held, changed or not.
+	// resend holds the names that must be sent again if they are held, changed or not.
 	resend set
-	// unanswered is set until a wildcard has had its first response, which may be empty.
-	unanswered bool
+	// wildcardUnanswered is set until a wildcard has had its first response, which may be empty.
+	wildcardUnanswered bool
 
-	// nonce is that of the last response, and inFlight holds those that the client has yet to answer.
-	nonce      string
+	// What the client has answered; see acks.go.
+
+	// nonce is that of the last response.
+	nonce string
+	// inFlight holds the responses that the client has yet to answer, oldest first.
 	inFlight   []response
 	rejections []rejection
-	restUntil  time.Time
-	// risky holds the names of the held resources that have a fallback, with the nonce of the last response that changed each.
-	risky map[string]string
+	// restUntil is when the pause after the client's last ACK ends.
+	restUntil time.Time
+	// withFallback maps the name of each held resource that has a fallback to the nonce of the last response that
+	// changed it.
+	withFallback map[string]string
 }
 
 // applyDelta takes the changes in any request, whatever its nonce. It reports whether the names changed.
 func (s *subscription) applyDelta(r request) (changed bool) {
 	first := !s.active
+	hasNames := len(r.names)+len(r.unsubscribe) > 0
 	s.active = true
 	if first {
-		for name, version := range r.held {
+		for name, version := range r.initialVersions {
 			s.hold(&resource.Resource{Name: name, Version: version})
 		}
 		s.allDirty = true
-		if len(r.names)+len(r.unsubscribe) == 0 {
+		if !hasNames {
 			s.setWildcard(true)
 		}
 	}
@@ -92,7 +97,7 @@ func (s *subscription) applyDelta(r request) (changed bool) {
 			s.asked.add(name)
 		}
 	}
-	return first || len(r.names)+len(r.unsubscribe) > 0
+	return first || hasNames
 }
 
 func (s *subscription) unsubscribeDelta(name string) {
@@ -108,44 +113,60 @@ func (s *subscription) unsubscribeDelta(name string) {
 	}
 }
 
-// applyWorld takes the whole list of names. It reports whether they changed.
-func (s *subscription) applyWorld(r request, keepWildcard bool) (changed bool) {
+// applyStateOfTheWorld takes the whole list of names. It reports whether they changed.
+func (s *subscription) applyStateOfTheWorld(r request, keepWildcard bool) (changed bool) {
 	// A client that has yet to see our last response will repeat its names when it has, so what it adds can wait. What
 	// it drops cannot: it may have listed that again by then, and would never be sent it.
-	stale := s.nonce != "" && r.nonce != s.nonce
-	changed = !s.active
-	if changed {
-		s.active, s.resumed = true, r.version != ""
+	mayAdd := s.nonce == "" || r.nonce == s.nonce
+	if !s.active {
+		s.active = true
+		s.resumed = r.version != ""
+		changed = true
 	}
-	s.named = s.named || len(r.names) > 0
-	wildcard := !s.named || keepWildcard || slices.Contains(r.names, wildcardName)
-	if wildcard != s.wildcard && (!stale || !wildcard) {
+	s.everNamed = s.everNamed || len(r.names) > 0
+	wildcard := !s.everNamed || keepWildcard || slices.Contains(r.names, wildcardName)
+	if wildcard != s.wildcard && (mayAdd || !wildcard) {
 		s.setWildcard(wildcard)
 		changed = true
 	}
-	for _, name := range r.names {
-		if !stale && name != wildcardName && !s.names.has(name) {
+	if mayAdd && s.addListed(r.names) {
+		changed = true
+	}
+	// An ACK that repeats the names, as nearly all do, ends here.
+	allListedAreKnown := !changed && mayAdd && !wildcard
+	if allListedAreKnown && len(r.names) == len(s.names) && isStrictlySorted(r.names) {
+		return false
+	}
+	dropped := s.dropUnlisted(r.names)
+	return changed || dropped
+}
+
+// addListed subscribes to the names that are new, and reports whether there were any.
+func (s *subscription) addListed(names []string) (added bool) {
+	for _, name := range names {
+		if name != wildcardName && !s.names.has(name) {
 			s.names.add(name)
 			s.dirty.add(name)
 			s.asked.add(name)
-			changed = true
+			added = true
 		}
 	}
-	// An ACK that repeats the names, as nearly all do, ends here.
-	if !changed && !stale && !wildcard && len(r.names) == len(s.names) && isStrictlySorted(r.names) {
-		return false
-	}
-	listed := make(set, len(r.names))
-	for _, name := range r.names {
+	return added
+}
+
+// dropUnlisted unsubscribes from all other names, and reports whether there were any.
+func (s *subscription) dropUnlisted(names []string) (dropped bool) {
+	listed := make(set, len(names))
+	for _, name := range names {
 		listed[name] = struct{}{}
 	}
 	for name := range s.names {
 		if !listed.has(name) {
 			s.drop(name)
-			changed = true
+			dropped = true
 		}
 	}
-	return changed
+	return dropped
 }
 
 func isStrictlySorted(names []string) bool {
@@ -158,9 +179,14 @@ func isStrictlySorted(names []string) bool {
 }
 
 func (s *subscription) setWildcard(on bool) {
-	s.wildcard, s.unanswered, s.allDirty = on, on, true
+	s.wildcard = on
+	s.wildcardUnanswered = on
+	s.allDirty = true
+	if on {
+		return
+	}
 	for name := range s.held {
-		if !on && !s.names.has(name) {
+		if !s.names.has(name) {
 			s.drop(name)
 		}
 	}
@@ -174,6 +200,7 @@ func (s *subscription) drop(name string) {
 	s.dirty.add(name)
 }
 
+// hold records that the client has a resource.
 func (s *subscription) hold(r *resource.Resource) {
 	s.forget(r.Name)
 	if s.held == nil {
@@ -183,12 +210,33 @@ func (s *subscription) hold(r *resource.Resource) {
 	s.digest ^= r.Hash
 }
 
+// forget records that the client no longer has a resource.
 func (s *subscription) forget(name string) {
-	if r := s.held[name]; r != nil {
+	if r, ok := s.held[name]; ok {
 		s.digest ^= r.Hash
 		delete(s.held, name)
 	}
 }
+
+// mayHoldComplete reports whether the client has, or may have from an earlier stream, a resource that is not Partial.
+func (s *subscription) mayHoldComplete(name string) bool {
+	if held, ok := s.held[name]; ok {
+		return !held.Partial
+	}
+	return s.resumed
+}
+
+// mustResend marks a resource to be sent again if the client holds it. It also works before the first request, which
+// may then claim to hold the name.
+func (s *subscription) mustResend(name string) {
+	if !s.active || s.held[name] != nil {
+		s.resend.add(name)
+		s.dirty.add(name)
+	}
+}
+
+// mustAnswer reports whether a resource must be sent even if it has not changed.
+func (s *subscription) mustAnswer(name string) bool { return s.asked.has(name) || s.resend.has(name) }
 
 // settle records that nothing is left to do for a name.
 func (s *subscription) settle(name string) {
@@ -197,32 +245,24 @@ func (s *subscription) settle(name string) {
 	delete(s.resend, name)
 }
 
-// shrink lets go of sets that are empty, since a map keeps the size that it once had.
+// noteSize records whether the sets have grown enough for shrink to replace them.
+func (s *subscription) noteSize(t resource.Type) {
+	// Endpoints become dirty all the time, and should reuse that set.
+	manyDirty := len(s.dirty) > smallSet && t != resource.Endpoint
+	if manyDirty || len(s.asked) > smallSet {
+		s.setsGrew = true
+	}
+}
+
+// shrink lets go of large sets once they are empty, since a map keeps the size that it once had.
 func (s *subscription) shrink() {
-	// Endpoints make one name dirty at a time, and should reuse that set.
-	if s.swollen && len(s.dirty)+len(s.asked)+len(s.resend) == 0 {
-		s.dirty, s.asked, s.resend, s.swollen = nil, nil, nil, false
+	if s.setsGrew && len(s.dirty)+len(s.asked)+len(s.resend) == 0 {
+		s.dirty = nil
+		s.asked = nil
+		s.resend = nil
+		s.setsGrew = false
 	}
 }
 
-// mustResend also works before the first request, which may then claim to hold the name.
-func (s *subscription) mustResend(name string) {
-	if !s.active || s.held[name] != nil {
-		s.resend.add(name)
-		s.dirty.add(name)
-	}
-}
-
+// version returns the version of all that the client holds.
 func (s *subscription) version() string { return strconv.FormatUint(s.digest, 16) }
-
-// culprits returns the resources with a fallback that a NACK concerns. Envoy names the listeners and clusters that it
-// refuses, and intentions travel alone.
-func (s *subscription) culprits(r request) (resources []*resource.Resource) {
-	for name, nonce := range s.risky {
-		// Leaving out an override does not free a port.
-		if held := s.held[name]; held != nil && nonce == r.nonce && (held.Urgent || strings.Contains(r.reason, name+":") && !strings.Contains(r.reason, "cannot bind")) {
-			resources = append(resources, held)
-		}
-	}
-	return resources
-}

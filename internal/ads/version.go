@@ -9,7 +9,7 @@ import (
 // sourced_metadata, from 1.33, and CEL's re.extract, from 1.34.
 const OldestEnvoy = 34
 
-// version is Envoy's. It is zero for any other client.
+// version is Envoy's major, minor and patch number. It is zero for any other client.
 type version [3]uint32
 
 func (v version) String() string {

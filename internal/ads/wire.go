@@ -2,8 +2,6 @@ package ads
 
 import (
 	"cmp"
-	"fmt"
-	"strings"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -16,86 +14,133 @@ import (
 	"github.com/xds/xds/internal/resource"
 )
 
-// wire turns the two variants' messages into one form, and back.
-type wire struct {
-	grpc.ServerStream
+// variant is the variant of the xDS protocol that a stream speaks.
+type variant struct {
+	// delta is clear for the state of the world.
 	delta bool
-	// only is the type URL of a service that is not aggregated.
-	only string
+	// onlyType is the type URL of a service that is not aggregated.
+	onlyType string
 }
 
+func (v variant) isAggregated() bool { return v.onlyType == "" }
+
+// carries reports whether a request of a type belongs on the stream.
+func (v variant) carries(typeURL string) bool {
+	return typeURL != "" && (v.isAggregated() || typeURL == v.onlyType)
+}
+
+// request is a discovery request of either variant.
 type request struct {
 	// node is set in a stream's first request only.
 	node *corev3.Node
-	// delta is the message itself, for a relay.
-	delta          *discoveryv3.DeltaDiscoveryRequest
-	typeURL, nonce string
+	// deltaMessage is a delta request as it arrived, for a relay.
+	deltaMessage *discoveryv3.DeltaDiscoveryRequest
+	typeURL      string
+	// nonce is that of the response which the request answers.
+	nonce string
 	// rejected tells a NACK from an ACK. Versions cannot: a client repeats the last one that it accepted.
 	rejected bool
 	reason   string
 	// names is the whole subscription in the state of the world, and what to add to it in delta.
 	names       []string
 	unsubscribe []string
-	// held is what a delta client has from an earlier stream, and version its like in the state of the world.
-	held    map[string]string
+	// initialVersions is what a delta client has from an earlier stream.
+	initialVersions map[string]string
+	// version is the last one that a state-of-the-world client accepted, perhaps on an earlier stream.
 	version string
 }
 
-func (r request) holdsNothing() bool { return len(r.held) == 0 && r.version == "" }
+// holdsNothing reports, of a first request, whether the client has nothing from an earlier stream.
+func (r request) holdsNothing() bool { return len(r.initialVersions) == 0 && r.version == "" }
 
-func (r request) shortReason() string { return fmt.Sprintf("%.2000s", strings.TrimSpace(r.reason)) }
-
+// response is a discovery response of either variant.
 type response struct {
-	typ            resource.Type
-	nonce, version string
-	resources      []*resource.Resource
-	removed        []string
-	// changed is when the mirror saw the change that this carries, if it carries one.
-	queued, changed time.Time
+	typ       resource.Type
+	nonce     string
+	version   string
+	resources []*resource.Resource
+	removed   []string
+	queuedAt  time.Time
+	// changedAt is when the mirror saw the change that this carries, if it carries one.
+	changedAt time.Time
 }
 
-// The numbers of the node field.
+// wire is a client's gRPC stream. It turns the two variants' messages into one form, and back.
+type wire struct {
+	grpc.ServerStream
+	variant variant
+}
+
+// nodeMode says whether to decode the node of a request.
+type nodeMode bool
+
 const (
-	deltaNodeField protowire.Number = 1
-	worldNodeField protowire.Number = 2
+	withNode    nodeMode = true
+	withoutNode nodeMode = false
 )
 
-func (w wire) receive(first bool) (request, error) {
-	read := func(message proto.Message, node protowire.Number) error {
-		if first {
-			return w.RecvMsg(message)
-		}
-		return w.RecvMsg(&withoutField{message, node})
-	}
-	if w.delta {
+// The numbers of the node field in the two variants' requests.
+const (
+	deltaNodeField           protowire.Number = 1
+	stateOfTheWorldNodeField protowire.Number = 2
+)
+
+func (w *wire) receive(mode nodeMode) (request, error) {
+	if w.variant.delta {
 		m := &discoveryv3.DeltaDiscoveryRequest{}
-		err := read(m, deltaNodeField)
+		err := w.read(m, deltaNodeField, mode)
 		return request{
-			node: m.GetNode(), delta: m, typeURL: cmp.Or(m.GetTypeUrl(), w.only), nonce: m.GetResponseNonce(),
-			rejected: m.GetErrorDetail() != nil, reason: m.GetErrorDetail().GetMessage(),
-			names: m.GetResourceNamesSubscribe(), unsubscribe: m.GetResourceNamesUnsubscribe(), held: m.GetInitialResourceVersions(),
+			node:            m.GetNode(),
+			deltaMessage:    m,
+			typeURL:         cmp.Or(m.GetTypeUrl(), w.variant.onlyType),
+			nonce:           m.GetResponseNonce(),
+			rejected:        m.GetErrorDetail() != nil,
+			reason:          m.GetErrorDetail().GetMessage(),
+			names:           m.GetResourceNamesSubscribe(),
+			unsubscribe:     m.GetResourceNamesUnsubscribe(),
+			initialVersions: m.GetInitialResourceVersions(),
 		}, err
 	}
 	m := &discoveryv3.DiscoveryRequest{}
-	err := read(m, worldNodeField)
+	err := w.read(m, stateOfTheWorldNodeField, mode)
 	return request{
-		node: m.GetNode(), typeURL: cmp.Or(m.GetTypeUrl(), w.only), nonce: m.GetResponseNonce(),
-		rejected: m.GetErrorDetail() != nil, reason: m.GetErrorDetail().GetMessage(), names: m.GetResourceNames(), version: m.GetVersionInfo(),
+		node:     m.GetNode(),
+		typeURL:  cmp.Or(m.GetTypeUrl(), w.variant.onlyType),
+		nonce:    m.GetResponseNonce(),
+		rejected: m.GetErrorDetail() != nil,
+		reason:   m.GetErrorDetail().GetMessage(),
+		names:    m.GetResourceNames(),
+		version:  m.GetVersionInfo(),
 	}, err
 }
 
-func (w wire) send(r response) error {
-	if w.delta {
+func (w *wire) read(message proto.Message, nodeField protowire.Number, mode nodeMode) error {
+	if mode == withNode {
+		return w.RecvMsg(message)
+	}
+	return w.RecvMsg(&withoutField{message, nodeField})
+}
+
+func (w *wire) send(r response) error {
+	if w.variant.delta {
 		m := &discoveryv3.DeltaDiscoveryResponse{
-			TypeUrl: r.typ.URL(), Nonce: r.nonce, SystemVersionInfo: r.version, RemovedResources: r.removed,
-			Resources: make([]*discoveryv3.Resource, len(r.resources)),
+			TypeUrl:           r.typ.URL(),
+			Nonce:             r.nonce,
+			SystemVersionInfo: r.version,
+			RemovedResources:  r.removed,
+			Resources:         make([]*discoveryv3.Resource, len(r.resources)),
 		}
 		for i, resource := range r.resources {
 			m.Resources[i] = resource.Delta
 		}
 		return w.SendMsg(m)
 	}
-	m := &discoveryv3.DiscoveryResponse{TypeUrl: r.typ.URL(), Nonce: r.nonce, VersionInfo: r.version, Resources: make([]*anypb.Any, len(r.resources))}
+	m := &discoveryv3.DiscoveryResponse{
+		TypeUrl:     r.typ.URL(),
+		Nonce:       r.nonce,
+		VersionInfo: r.version,
+		Resources:   make([]*anypb.Any, len(r.resources)),
+	}
 	for i, resource := range r.resources {
 		m.Resources[i] = resource.Body
 	}

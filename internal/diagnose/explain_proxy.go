@@ -91,15 +91,17 @@ func (w *walk) checkStream(step string, p Proxy, proxy mesh.Proxy) bool {
 }
 
 func admissionFix(p Proxy) string {
-	switch {
-	case strings.Contains(p.Reason, "token") && p.Service != "":
+	switch p.stream.Cause {
+	case ads.TokenUnconfirmed, ads.TokenRefused:
+		if p.Service == "" {
+			return "restart its Envoy with a token that Consul knows, and that may write its service"
+		}
 		return "restart its Envoy with a token from: consul acl token create -service-identity " + word(p.Service)
-	case strings.Contains(p.Reason, "token"):
-		return "restart its Envoy with a token that Consul knows, and that may write its service"
-	case strings.Contains(p.Reason, "node.id"):
+	case ads.NotRegistered, ads.InvalidNode:
 		return "register a proxy with the ID " + word(p.ID) + ", or correct node.id in its bootstrap"
+	default:
+		return p.statusCommand()
 	}
-	return p.statusCommand()
 }
 
 // checkAbsent goes by the proxy's own checks. An alias check follows the app, and says nothing about Envoy.

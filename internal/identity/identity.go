@@ -37,6 +37,12 @@ func (e *DeniedError) Error() string {
 	return fmt.Sprintf("the token with accessor %q lacks %s", e.Accessor, e.Permission)
 }
 
+// IsDenied reports whether an error is a *DeniedError.
+func IsDenied(err error) bool {
+	_, denied := errors.AsType[*DeniedError](err)
+	return denied
+}
+
 const anonymousAccessor = "00000000-0000-0000-0000-000000000002"
 
 // Catalog is what an Authority needs from the mirror of Consul.

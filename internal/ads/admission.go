@@ -1,0 +1,81 @@
+package ads
+
+import (
+	"context"
+	"slices"
+
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/snapshot"
+)
+
+// admission is who a stream's client turned out to be. An admitter fills in its fields as far as the client gets, and
+// they do not change after that.
+type admission struct {
+	session *identity.Session
+	// node is the key of the client's snapshot.
+	node nodes.Key
+	// lease holds the client's own leaf. It is nil for a client with no identity, and for a relayed one.
+	lease *identity.Lease
+
+	// registrations follows the proxies with the client's ID, and proxy is the one that was chosen. A user-run Envoy
+	// has neither.
+	registrations *snapshot.Watch[[]nodes.Proxy]
+	proxy         nodes.Proxy
+
+	// relayReason is why Consul serves the client, if it does.
+	relayReason string
+	// relayNeed follows the Problem that makes the client need Consul, for a reason that can pass.
+	relayNeed *snapshot.Watch[mesh.Problem]
+
+	// changed wakes for both watches.
+	changed signal
+}
+
+func (a *admission) isRelayed() bool { return a.relayReason != "" }
+
+// candidates returns the registered proxies that a client could be.
+func (a *admission) candidates(c *client) []nodes.Proxy {
+	found := a.registrations.Get()
+	if found == nil {
+		return nil
+	}
+	return c.onItsNode(*found)
+}
+
+// watch returns when the stream must end: with ctx, or because the client would now be admitted differently.
+func (a *admission) watch(ctx context.Context, c *client) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-a.changed:
+		}
+		if a.isRelayed() && a.relayNeed != nil && !a.relayNeed.Get().NeedsConsul {
+			return errRelayChoiceChanged
+		}
+		if a.ownProxyAppeared(c) {
+			return errOwnProxyAppeared
+		}
+	}
+}
+
+// ownProxyAppeared reports whether the client was taken for another node's proxy because its own was not in the
+// catalog yet, and now it is.
+func (a *admission) ownProxyAppeared(c *client) bool {
+	if c.isAt(a.proxy) {
+		return false
+	}
+	return slices.ContainsFunc(a.candidates(c), func(p nodes.Proxy) bool {
+		return c.isAt(p) && p.Identity == a.proxy.Identity && p.ConsulNode != a.proxy.ConsulNode
+	})
+}
+
+func (a *admission) close() {
+	a.registrations.Close()
+	a.relayNeed.Close()
+	if a.session != nil {
+		a.session.Close()
+	}
+}

@@ -1,0 +1,79 @@
+package ads
+
+import (
+	"slices"
+	"sync"
+)
+
+// signal wakes one goroutine. Notifications that arrive before it wakes count as one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+// notify never blocks.
+func (s signal) notify() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// compactFrom is the length from which a list of changed endpoints loses its repeats before it grows.
+const compactFrom = 64
+
+// pendingChanges collects what has changed for a stream since its last plan. It has a lock of its own, since the
+// notifications come from the cache while that holds its lock.
+type pendingChanges struct {
+	// wake wakes the stream's sender.
+	wake signal
+
+	mu sync.Mutex
+	// endpoints names the endpoints that changed, perhaps more than once. A list is far cheaper than a set to add to,
+	// and the cache adds to every stream's.
+	endpoints []string
+	// urgent is set when some of those endpoints carry intentions.
+	urgent bool
+	// leaves is set when a leaf certificate, or the outcome of asking for one, has changed.
+	leaves bool
+}
+
+func (p *pendingChanges) endpointsChanged(name string, urgent bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.urgent = p.urgent || urgent
+	// After the first, the sender has either yet to wake or chosen to wait.
+	if urgent || len(p.endpoints) == 0 {
+		p.wake.notify()
+	}
+	if len(p.endpoints) == cap(p.endpoints) && len(p.endpoints) >= compactFrom {
+		// A stream that is blocked must not make the list grow without end.
+		slices.Sort(p.endpoints)
+		p.endpoints = slices.Compact(p.endpoints)
+		p.endpoints = slices.Grow(p.endpoints, len(p.endpoints))
+	}
+	p.endpoints = append(p.endpoints, name)
+}
+
+func (p *pendingChanges) leafChanged() {
+	p.mu.Lock()
+	p.leaves = true
+	p.mu.Unlock()
+	p.wake.notify()
+}
+
+// drain moves the changed endpoints into dirty, and reports whether any leaf has changed. With mayWait, and none that
+// is urgent, it leaves the endpoints for a later call and reports whether there are any.
+func (p *pendingChanges) drain(dirty *set, mayWait bool) (leavesChanged, endpointsLeft bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !mayWait || p.urgent {
+		for _, name := range p.endpoints {
+			dirty.add(name)
+		}
+		p.endpoints = p.endpoints[:0]
+	}
+	leavesChanged = p.leaves
+	p.leaves = false
+	p.urgent = false
+	return leavesChanged, len(p.endpoints) > 0
+}

@@ -1,0 +1,225 @@
+package ads
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/xds/xds/internal/resource"
+)
+
+// protocol is the xDS state machine of one stream. The receiver applies requests to it, and the sender asks it which
+// responses are due. It never touches the connection.
+type protocol struct {
+	// These never change.
+	variant variant
+	isEnvoy bool
+	// maxNames is how many resources of one type the client may name.
+	maxNames int
+	// mayRelay is set when Consul could serve the client instead.
+	mayRelay bool
+	pending  *pendingChanges
+	metrics  *metrics
+	log      *slog.Logger
+	warnings *rate.Limiter
+
+	// mu is the stream's lock. It guards the fields below, and all that they hold.
+	mu   *sync.Mutex
+	subs subscriptions
+	// source is nil until the client is admitted, and again once the stream has ended.
+	source  *source
+	planner planner
+	// namesChanged is set when a subscription has changed since the last plan.
+	namesChanged bool
+	// lastRejection and warnedOfType keep a client from repeating a line in the log.
+	lastRejection string
+	warnedOfType  bool
+}
+
+// attach starts to answer the client's requests from a source.
+func (p *protocol) attach(s *source) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.source = s
+	s.open(&p.subs)
+}
+
+// detach closes the source. Nothing is due after that.
+func (p *protocol) detach() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.source != nil {
+		p.source.close()
+		p.source = nil
+	}
+}
+
+// apply takes a request, which may both answer a response and change a subscription. An error ends the stream.
+func (p *protocol) apply(r request) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.variant.carries(r.typeURL) {
+		return status.Errorf(codes.InvalidArgument, "type_url %.100q does not belong on this stream", r.typeURL)
+	}
+	t, served := resource.TypeOf(r.typeURL)
+	if !served {
+		p.warnOfType(r.typeURL)
+		return nil
+	}
+	sub := &p.subs[t]
+	if r.rejected {
+		p.handleRejection(t, r)
+	}
+	if t == resource.Listener && r.nonce != "" {
+		p.planner.bindRetry.answered(sub, r)
+	}
+	if propagation, measured := sub.answered(r); measured {
+		p.metrics.propagation.Observe(propagation.Seconds())
+	}
+	changed := p.subscribe(t, r)
+	if err := checkNames(sub, r, p.maxNames); err != nil {
+		return err
+	}
+	p.namesChanged = p.namesChanged || changed
+	// Most requests are ACKs that nothing waits for.
+	if changed || r.rejected || p.planner.isWaiting() {
+		p.pending.wake.notify()
+	}
+	return nil
+}
+
+func (p *protocol) warnOfType(typeURL string) {
+	if p.warnedOfType {
+		return
+	}
+	p.warnedOfType = true
+	p.log.Warn("a proxy asks for a type that xds does not serve",
+		"type", fmt.Sprintf("%.200s", typeURL),
+		"fix", "point that part of its bootstrap at another server")
+}
+
+// handleRejection counts and logs a NACK, and asks for the fallbacks of the resources that it concerns.
+func (p *protocol) handleRejection(t resource.Type, r request) {
+	p.metrics.rejections[t].Inc()
+	reason := shortReason(r.reason)
+	if p.source != nil {
+		for _, rejected := range p.subs[t].needingFallback(r) {
+			p.source.reject(rejected, reason)
+		}
+	}
+	if reason != p.lastRejection && p.warnings.Allow() {
+		p.lastRejection = reason
+		p.log.Warn("a proxy rejected an update", "type", t.String(), "reason", reason)
+	}
+}
+
+// subscribe applies the names in a request, and reports whether they changed the subscription.
+func (p *protocol) subscribe(t resource.Type, r request) (changed bool) {
+	sub := &p.subs[t]
+	if !p.variant.delta {
+		// Envoy drops the * from its request when it first asks for a cluster on demand, but still takes each
+		// response for the complete set.
+		keepWildcard := t == resource.Cluster && p.isEnvoy
+		return sub.applyStateOfTheWorld(r, keepWildcard)
+	}
+	endpointsFirst := t == resource.Endpoint && !sub.active && !p.subs[resource.Cluster].active
+	if endpointsFirst && p.variant.isAggregated() {
+		// An Envoy that reconnects while warming asks for no clusters until it has had their endpoints again.
+		for name := range r.initialVersions {
+			sub.mustResend(name)
+		}
+	}
+	return sub.applyDelta(r)
+}
+
+// due returns the responses to send now, and when to look again if nothing happens. The slice is valid until the next
+// call. An error ends the stream after the responses.
+func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.source == nil {
+		return nil, time.Time{}, nil
+	}
+	now := time.Now()
+	endpointsDueAt := p.takeChanges(now)
+	current := p.source.current
+	if current == nil {
+		return nil, time.Time{}, nil
+	}
+	if current.Replaced {
+		return nil, time.Time{}, errReplaced
+	}
+	needsConsul, denies := current.NeedsConsul()
+	if needsConsul && p.mayRelay {
+		err = errRelayChoiceChanged
+		// What would only break calls is not sent. A denial is, in case Consul cannot be reached.
+		if !denies {
+			return nil, time.Time{}, err
+		}
+	}
+	responses, retryAt = p.planner.plan(&p.subs, p.source, now, endpointsDueAt)
+	return responses, retryAt, err
+}
+
+// takeChanges brings the source up to date, and marks what may differ as dirty. If changes of endpoints were left to
+// wait, it returns until when.
+func (p *protocol) takeChanges(now time.Time) (endpointsDueAt time.Time) {
+	if p.namesChanged {
+		p.source.coverNames(&p.subs)
+		p.namesChanged = false
+	}
+	endpoints := &p.subs[resource.Endpoint]
+	busyUntil := endpoints.busyUntil()
+	leavesChanged, endpointsLeft := p.pending.drain(&endpoints.dirty, now.Before(busyUntil))
+	if leavesChanged {
+		p.subs[resource.Secret].allDirty = true
+	}
+	if p.source.refresh(leavesChanged) {
+		for t := range p.subs {
+			p.subs[t].allDirty = true
+		}
+	}
+	if endpointsLeft {
+		return busyUntil
+	}
+	return time.Time{}
+}
+
+// syncsLocked returns the Sync of each type that the client has asked for. The caller holds mu, and there is a source.
+func (p *protocol) syncsLocked() map[string]Sync {
+	timeout := p.planner.ackTimeout
+	snapshotOverdue := p.source.current == nil && time.Since(p.planner.opened) > timeout
+	syncs := map[string]Sync{}
+	for t := range resource.Type(resource.NumTypes) {
+		if p.subs[t].active {
+			syncs[t.String()] = p.subs[t].sync(timeout, snapshotOverdue)
+		}
+	}
+	return syncs
+}
+
+// holdings returns what the client has been sent.
+func (p *protocol) holdings() Holdings {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.source == nil || p.source.current == nil {
+		return Holdings{}
+	}
+	h := Holdings{Problems: p.source.problems(), Expires: p.source.secrets.firstExpiry()}
+	for t := range p.subs {
+		held := p.subs[t].held
+		for _, name := range slices.Sorted(maps.Keys(held)) {
+			if held[name].Body != nil {
+				h.Resources = append(h.Resources, held[name])
+			}
+		}
+	}
+	return h
+}

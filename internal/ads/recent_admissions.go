@@ -1,0 +1,102 @@
+package ads
+
+import (
+	"sync"
+	"time"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+const (
+	// recentAdmissionLife covers the time that it can take to notice that Consul is away. While it is, none expires.
+	recentAdmissionLife = 30 * time.Second
+	maxRecentAdmissions = 20_000
+)
+
+// recentAdmissions keeps the admissions of streams that have ended, so that an Envoy which restarts while Consul is
+// away can be served on the strength of the check that its token has already passed.
+type recentAdmissions struct {
+	mu sync.Mutex
+	// kept is nil while Server.Run is not running, since nothing would expire then.
+	kept map[admissionKey]recentAdmission
+}
+
+// admissionKey is all that a client's admission depends on.
+type admissionKey struct {
+	token mesh.Secret
+	// These are set for a registered proxy.
+	id       string
+	nodeName string
+	address  string
+	// These are set for a user-run Envoy.
+	own      bool
+	identity string
+}
+
+type recentAdmission struct {
+	admission *admission
+	endedAt   time.Time
+}
+
+func admissionKeyOf(c client) admissionKey {
+	if c.own != nil {
+		return admissionKey{token: c.token, own: true, identity: c.own.Identity().Name}
+	}
+	return admissionKey{
+		token:    c.token,
+		id:       c.id,
+		nodeName: c.nodeName,
+		address:  c.address().String(),
+	}
+}
+
+// open starts to keep admissions.
+func (r *recentAdmissions) open() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.kept = map[admissionKey]recentAdmission{}
+}
+
+// keep takes over an admission, and closes it now or later.
+func (r *recentAdmissions) keep(c client, a *admission) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.kept == nil || len(r.kept) >= maxRecentAdmissions {
+		a.close()
+		return
+	}
+	a.registrations.Close()
+	key := admissionKeyOf(c)
+	if old, ok := r.kept[key]; ok {
+		old.admission.close()
+	}
+	r.kept[key] = recentAdmission{admission: a, endedAt: time.Now()}
+}
+
+// get returns a client's last admission, or nil. It may be closed at any time.
+func (r *recentAdmissions) get(c client) *admission {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.kept[admissionKeyOf(c)].admission
+}
+
+func (r *recentAdmissions) expire() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key, recent := range r.kept {
+		if time.Since(recent.endedAt) > recentAdmissionLife {
+			recent.admission.close()
+			delete(r.kept, key)
+		}
+	}
+}
+
+// close closes all admissions, and keeps no more.
+func (r *recentAdmissions) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, recent := range r.kept {
+		recent.admission.close()
+	}
+	r.kept = nil
+}

@@ -1,0 +1,122 @@
+package ads
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/translate"
+)
+
+// streamSecrets holds one stream's leaf certificates. They are never part of a snapshot, which streams share. It
+// belongs to a source.
+type streamSecrets struct {
+	session *identity.Session
+	// notify is called when a leaf changes.
+	notify func()
+	// report replaces the stream's Problems in the cache's Findings.
+	report func([]mesh.Problem)
+	// leaves is by secret name.
+	leaves   map[string]*leafSecret
+	problems []mesh.Problem
+}
+
+// leafSecret is one leaf certificate as an SDS resource.
+type leafSecret struct {
+	// certificate is what the snapshot asked for. It is zero for the stream's own leaf.
+	certificate mesh.Certificate
+	lease       *identity.Lease
+	// resource was made from leaf.
+	leaf     *mesh.Leaf
+	resource *resource.Resource
+}
+
+// newStreamSecrets starts with the stream's own leaf, if it has one.
+func newStreamSecrets(
+	session *identity.Session, own *identity.Lease, notify func(), report func([]mesh.Problem),
+) *streamSecrets {
+	s := &streamSecrets{
+		session: session,
+		notify:  notify,
+		report:  report,
+		leaves:  map[string]*leafSecret{},
+	}
+	if own != nil {
+		s.leaves[mesh.LeafSecret] = &leafSecret{lease: own}
+	}
+	return s
+}
+
+// obtain holds the certificates that a snapshot wants, and releases the others. It returns the services that the token
+// may not write, and whether Consul has been asked for each certificate yet.
+func (s *streamSecrets) obtain(wanted []mesh.Certificate) (refused []mesh.ServiceID, decided bool) {
+	kept := set{mesh.LeafSecret: {}}
+	s.problems = nil
+	decided = true
+	for _, certificate := range wanted {
+		kept.add(certificate.Secret)
+		asked, err := s.hold(certificate).Outcome()
+		decided = decided && asked
+		switch {
+		case identity.IsDenied(err):
+			refused = append(refused, certificate.Service)
+		case err != nil && len(certificate.Hosts) > 0:
+			s.problems = append(s.problems, unsignedHosts(certificate.Service, err))
+		}
+	}
+	for name, leaf := range s.leaves {
+		if !kept.has(name) {
+			s.session.Release(leaf.lease)
+			delete(s.leaves, name)
+		}
+	}
+	s.report(s.problems)
+	slices.SortFunc(refused, mesh.ServiceID.Compare)
+	return refused, decided
+}
+
+func unsignedHosts(gateway mesh.ServiceID, err error) mesh.Problem {
+	const cause = "the Consul servers did not sign its host names, so clients may not be able to verify it: "
+	return mesh.Problem{
+		Code:    mesh.NoCertificate,
+		Subject: fmt.Sprintf("the certificate of gateway %q", gateway.Name),
+		Cause:   cause + err.Error(),
+		Fix:     "open ports.grpc or ports.grpc_tls on the servers to xds, or set --consul-grpc-addr",
+	}
+}
+
+// hold returns the lease of a certificate, which is new if the certificate is.
+func (s *streamSecrets) hold(certificate mesh.Certificate) *identity.Lease {
+	if old, ok := s.leaves[certificate.Secret]; ok {
+		if reflect.DeepEqual(old.certificate, certificate) {
+			return old.lease
+		}
+		s.session.Release(old.lease)
+	}
+	lease := s.session.Hold(certificate, s.notify)
+	s.leaves[certificate.Secret] = &leafSecret{certificate: certificate, lease: lease}
+	return lease
+}
+
+// firstExpiry returns when the first of the leaves expires, or zero if there is none.
+func (s *streamSecrets) firstExpiry() (first time.Time) {
+	for _, leaf := range s.leaves {
+		first = earliest(first, s.session.Expires(leaf.lease))
+	}
+	return first
+}
+
+// current returns the latest leaf as a secret with a name, or nil until there is one.
+func (l *leafSecret) current(name string) *resource.Resource {
+	leaf := l.lease.Leaf()
+	if leaf != l.leaf {
+		// Two inline strings are always valid.
+		l.resource, _ = resource.New(translate.Leaf(name, *leaf))
+		l.leaf = leaf
+	}
+	return l.resource
+}

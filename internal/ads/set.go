@@ -1,0 +1,16 @@
+package ads
+
+// set is a set of resource names. The zero value is empty.
+type set map[string]struct{}
+
+func (s set) has(name string) bool {
+	_, ok := s[name]
+	return ok
+}
+
+func (s *set) add(name string) {
+	if *s == nil {
+		*s = set{}
+	}
+	(*s)[name] = struct{}{}
+}
