@@ -15,51 +15,66 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 const (
 	requestTimeout = 10 * time.Second
-	// checkers bounds the concurrent questions about tokens, which count against the agent's connection limit.
-	checkers = 8
+	// maxTokenChecks bounds the concurrent questions about tokens, which count against the agent's connection limit.
+	maxTokenChecks = 8
 )
 
-// consul asks Consul questions with a proxy's token, never with ours.
+// consul asks Consul's agent questions with the token that they are about, never with ours in its place.
 type consul struct {
 	config *api.Config
 	client *api.Client
-	slots  chan struct{}
+	// slots bounds the questions about tokens.
+	slots *semaphore.Weighted
 }
 
-// ask runs one request, after waiting for one of the slots.
-func ask(ctx context.Context, slots chan struct{}, secret string, request func(*api.QueryOptions) error) error {
-	select {
-	case slots <- struct{}{}:
-		defer func() { <-slots }()
-	case <-ctx.Done():
-		return ctx.Err()
+// ask runs one request with a token, after waiting for one of the slots.
+func ask(ctx context.Context, slots *semaphore.Weighted, secret string, request func(*api.QueryOptions) error) error {
+	if err := slots.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer slots.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := request((&api.QueryOptions{Token: secret}).WithContext(ctx))
-	if status := statusOf(err); status.Code == http.StatusForbidden && !strings.Contains(status.Body, "Permission denied") {
+	options := &api.QueryOptions{Token: secret}
+	err := request(options.WithContext(ctx))
+	if saysTokenUnknown(err) {
 		return ErrUnknownToken
 	}
 	return err
 }
 
+// statusOf returns the HTTP answer in an error, or zero if there is none.
 func statusOf(err error) api.StatusError {
-	var status api.StatusError
-	errors.As(err, &status)
+	status, _ := errors.AsType[api.StatusError](err)
 	return status
 }
 
+// saysTokenUnknown reports whether Consul does not know a token. It answers 403 for a missing permission too, and only
+// the text tells them apart.
+func saysTokenUnknown(err error) bool {
+	status := statusOf(err)
+	return status.Code == http.StatusForbidden && !strings.Contains(status.Body, "Permission denied")
+}
+
+// saysACLsOff reports whether the agent refused a request about a token because it has ACLs off.
+func saysACLsOff(err error) bool { return strings.Contains(statusOf(err).Body, "ACL support disabled") }
+
 // description is what Consul says about a token.
 type description struct {
-	// accessor is the token's public ID. It is empty when ACLs are off.
+	// accessor is the token's public ID. It is empty when the agent has ACLs off.
 	accessor string
-	// scope is equal for tokens that may read the same services.
+	// scope is equal for tokens that may read the same services. It is empty when any token may read them all.
 	scope string
 }
+
+func (d description) aclsOff() bool { return d.accessor == "" }
 
 func (c *consul) describe(ctx context.Context, secret string) (description, error) {
 	var token *api.ACLToken
@@ -70,7 +85,7 @@ func (c *consul) describe(ctx context.Context, secret string) (description, erro
 	switch {
 	case err == nil:
 		return description{accessor: token.AccessorID, scope: scopeOf(token)}, nil
-	case !strings.Contains(statusOf(err).Body, "ACL support disabled"):
+	case !saysACLsOff(err):
 		return description{}, err
 	case c.config.Token == "":
 		return description{}, nil
@@ -79,6 +94,7 @@ func (c *consul) describe(ctx context.Context, secret string) (description, erro
 	return description{scope: digest(secret)}, nil
 }
 
+// scopeOf returns a digest of all that decides which services a token may read.
 func scopeOf(token *api.ACLToken) string {
 	var grants []string
 	for _, link := range slices.Concat(token.Policies, token.Roles) {
@@ -94,7 +110,8 @@ func scopeOf(token *api.ACLToken) string {
 		}
 	}
 	slices.Sort(grants)
-	return digest(slices.Compact(grants), token.NodeIdentities, token.TemplatedPolicies, token.Local, token.Namespace, token.Partition)
+	grants = slices.Compact(grants)
+	return digest(grants, token.NodeIdentities, token.TemplatedPolicies, token.Local, token.Namespace, token.Partition)
 }
 
 func digest(values ...any) string {
@@ -102,17 +119,25 @@ func digest(values ...any) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(encoded))
 }
 
-// allows asks whether a token has some access to a resource. The leaf endpoint cannot stand in for this: the agent
-// serves a cached leaf to a token that has been deleted.
-func (c *consul) allows(ctx context.Context, secret, resource, name, access string) (allowed bool, err error) {
-	question, _ := json.Marshal([]map[string]string{{"Resource": resource, "Segment": name, "Access": access}})
+// permission is some access to a resource, in the form of Consul's authorize endpoint.
+type permission struct {
+	Access   string
+	Resource string
+	// Segment is the resource's name.
+	Segment string
+}
+
+// allows asks whether a token has a permission. The leaf endpoint cannot stand in for this: the agent serves a cached
+// leaf to a token that has been deleted.
+func (c *consul) allows(ctx context.Context, secret string, p permission) (allowed bool, err error) {
+	question, _ := json.Marshal([]permission{p}) // plain data always encodes
 	err = ask(ctx, c.slots, secret, func(options *api.QueryOptions) error {
-		answer, err := c.post(options, "/v1/internal/acl/authorize", question)
+		body, err := c.post(options, "/v1/internal/acl/authorize", question)
 		if err != nil {
 			return err
 		}
 		var answers []struct{ Allow bool }
-		if err := json.Unmarshal(answer, &answers); err != nil {
+		if err := json.Unmarshal(body, &answers); err != nil {
 			return fmt.Errorf("reading Consul's authorization: %w", err)
 		}
 		allowed = len(answers) == 1 && answers[0].Allow
@@ -121,7 +146,8 @@ func (c *consul) allows(ctx context.Context, secret, resource, name, access stri
 	return allowed, err
 }
 
-// post exists because the api module has no call for that endpoint, and its raw client sends only PUT.
+// post sends JSON to the agent, and returns the answer's body. The api module has no call for the authorize endpoint,
+// and its raw client sends only PUT.
 func (c *consul) post(options *api.QueryOptions, path string, body []byte) ([]byte, error) {
 	request, err := http.NewRequestWithContext(options.Context(), http.MethodPost, "/", bytes.NewReader(body))
 	if err != nil {
@@ -134,8 +160,8 @@ func (c *consul) post(options *api.QueryOptions, path string, body []byte) ([]by
 	}
 	request.Header.Set("X-Consul-Token", options.Token)
 	request.Header.Set("Content-Type", "application/json")
-	if auth := c.config.HttpAuth; auth != nil {
-		request.SetBasicAuth(auth.Username, auth.Password)
+	if c.config.HttpAuth != nil {
+		request.SetBasicAuth(c.config.HttpAuth.Username, c.config.HttpAuth.Password)
 	}
 	response, err := c.config.HttpClient.Do(request)
 	if err != nil {
@@ -152,7 +178,8 @@ func (c *consul) post(options *api.QueryOptions, path string, body []byte) ([]by
 // readable returns the lower-case names that a token may read in a datacenter.
 func (c *consul) readable(ctx context.Context, secret, datacenter string) (names map[string]bool, err error) {
 	err = ask(ctx, c.slots, secret, func(options *api.QueryOptions) error {
-		options.Datacenter, options.RequireConsistent = datacenter, true
+		options.Datacenter = datacenter
+		options.RequireConsistent = true
 		services, _, err := c.client.Catalog().Services(options)
 		names = make(map[string]bool, len(services))
 		for name := range services {
@@ -161,4 +188,19 @@ func (c *consul) readable(ctx context.Context, secret, datacenter string) (names
 		return err
 	})
 	return names, err
+}
+
+// agentLeaf returns a service's leaf from the agent, which makes the key and has the servers sign it.
+func (c *consul) agentLeaf(ctx context.Context, slots *semaphore.Weighted, key leafKey) (leaf mesh.Leaf, err error) {
+	err = ask(ctx, slots, key.token.secret, func(options *api.QueryOptions) error {
+		cert, _, err := c.client.Agent().ConnectCALeaf(key.service, options)
+		if err == nil {
+			leaf = mesh.Leaf{CertPEM: cert.CertPEM, KeyPEM: mesh.Secret(cert.PrivateKeyPEM)}
+		}
+		return err
+	})
+	if statusOf(err).Code == http.StatusForbidden {
+		err = key.token.lacksWrite(key.service)
+	}
+	return leaf, err
 }

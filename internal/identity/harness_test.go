@@ -43,11 +43,21 @@ func run(t *testing.T, name string, test func(*world), tune ...func(*api.Config)
 		synctest.Test(t, func(t *testing.T) {
 			w := &world{T: t, store: state.NewStore()}
 			w.consul = consultest.New(func() []string { return w.store.Names()[""] })
-			w.consul.SetToken(serverToken, consultest.Token{Accessor: "server", Policy: "all", Reads: everything, Writes: everything})
+			w.consul.SetToken(serverToken, consultest.Token{
+				Accessor: "server",
+				Policy:   "all",
+				Reads:    everything,
+				Writes:   everything,
+			})
 			w.register("web")
 			w.register("db")
 			w.announceRoot()
-			config := &api.Config{Address: "127.0.0.1:1", Scheme: "http", Token: serverToken, HttpClient: &http.Client{Transport: w}}
+			config := &api.Config{
+				Address:    "127.0.0.1:1",
+				Scheme:     "http",
+				Token:      serverToken,
+				HttpClient: &http.Client{Transport: w},
+			}
 			for _, change := range tune {
 				change(config)
 			}
@@ -88,7 +98,10 @@ func (*world) pass(d time.Duration) {
 }
 
 func (w *world) register(service string) {
-	w.store.SetInstances(service, []*api.ServiceEntry{{Node: &api.Node{Node: "n1"}, Service: &api.AgentService{ID: service, Service: service}}})
+	w.store.SetInstances(service, []*api.ServiceEntry{{
+		Node:    &api.Node{Node: "n1"},
+		Service: &api.AgentService{ID: service, Service: service},
+	}})
 }
 
 func (w *world) announceRoot() {
@@ -97,7 +110,12 @@ func (w *world) announceRoot() {
 
 // grant gives a token a policy of its own that reads everything.
 func (w *world) grant(secret string, writes ...string) {
-	w.consul.SetToken(secret, consultest.Token{Accessor: "id-of-" + secret, Policy: secret, Reads: everything, Writes: writes})
+	w.consul.SetToken(secret, consultest.Token{
+		Accessor: "id-of-" + secret,
+		Policy:   secret,
+		Reads:    everything,
+		Writes:   writes,
+	})
 }
 
 // holder is a stream's side of a Session.
@@ -147,7 +165,8 @@ func (w *world) leafOf(h holder, service string) mesh.Leaf {
 func (w *world) expectReads(h holder, want map[string]bool) {
 	w.Helper()
 	for service, want := range want {
-		if allowed, known := w.store.View().Reader().MayRead(h.Scope(), "", service); !known || allowed != want {
+		allowed, known := w.store.View().Reader().MayRead(h.Scope(), "", service)
+		if !known || allowed != want {
 			w.Errorf("reading %s: allowed %t and known %t, want allowed %t", service, allowed, known, want)
 		}
 	}

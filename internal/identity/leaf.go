@@ -4,179 +4,154 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
-	"net/http"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/xds/xds/internal/mesh"
 )
 
+// These bound the concurrent requests for leaves. Consul signs 50 a second by default and answers a crowd with 429.
 const (
-	// Consul signs 50 leaves a second by default and answers a crowd with 429. Leaves are polled, since a blocking
-	// query for each would exhaust the agent's connection limit.
-	firstSigners   = 8
-	renewalSigners = 2
-	// renewAfter is the share of its life after which the agent may have a new leaf. It renews between 60% and 90%.
-	renewAfter = 0.6
-	// slowRetry paces the attempts that no proxy is waiting for.
-	slowRetry = 5 * time.Second
+	maxFirstLeafRequests = 8
+	maxRenewalRequests   = 2
 )
 
 type leafKey struct {
 	token   *token
 	service string
-	// hosts holds the further names in the certificate, one to a line, and id its SPIFFE ID if there are any.
-	hosts, id string
+	// hosts holds the further names in the certificate, one to a line.
+	hosts string
+	// spiffeID is the certificate's ID if it has hosts.
+	spiffeID string
 }
+
+func (k leafKey) hasHosts() bool { return k.hosts != "" }
 
 // leaf is one certificate, shared by the streams that presented the same token for the same service.
 type leaf struct {
+	// current is nil until Consul has signed one.
 	current atomic.Pointer[mesh.Leaf]
-	// failure is the outcome of the last attempt, and nil before the first.
-	failure atomic.Pointer[error]
-	wake    chan struct{}
-	// tried is closed after the first attempt, unless Consul refused it.
+	// outcome points to the error of the last attempt, which may be nil. It is nil itself before the first.
+	outcome atomic.Pointer[error]
+	// rootChanged receives when the CA has another active root.
+	rootChanged chan struct{}
+	// tried is closed after the first attempt that Consul did not refuse.
 	tried chan struct{}
-	stop  context.CancelFunc
+	// stop ends the goroutine that keeps the leaf.
+	stop context.CancelFunc
+
 	// These are guarded by Authority.mu.
 	expires time.Time
 	leases  map[*Lease]struct{}
 }
 
-// Lease is a session's hold on a leaf. It ends with the session.
-type Lease struct {
-	key    leafKey
-	leaf   *leaf
-	notify func()
-	// required is set when a refusal ends the session.
-	required bool
-}
-
-// Leaf returns the current certificate, or nil while Consul has not signed one.
-func (l *Lease) Leaf() *mesh.Leaf { return l.leaf.current.Load() }
-
-// Expires returns when the current certificate does.
-func (s *Session) Expires(lease *Lease) time.Time {
-	s.authority.mu.Lock()
-	defer s.authority.mu.Unlock()
-	return lease.leaf.expires
-}
-
-// ActAs confirms that the token may write a service, now and from then on, and starts to keep its leaf. It waits for
-// Consul's first answer, since only the signing is sure to be judged by the servers. Notify is called for each new
-// leaf and must not block.
-func (s *Session) ActAs(ctx context.Context, service string, notify func()) (*Lease, error) {
-	if err := s.MayWrite(ctx, service); err != nil {
-		return nil, err
-	}
-	lease := s.lease(leafKey{token: s.token, service: service}, true, notify)
-	select {
-	case <-lease.leaf.tried:
-		return lease, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+func newLeaf() *leaf {
+	return &leaf{
+		rootChanged: make(chan struct{}, 1),
+		tried:       make(chan struct{}),
+		leases:      map[*Lease]struct{}{},
 	}
 }
 
-// Hold starts to keep a further certificate, if the token may write its service. Notify is also called when the
-// Lease's Outcome changes.
-func (s *Session) Hold(c mesh.Certificate, notify func()) *Lease {
-	return s.lease(leafKey{s.token, c.Service.Name, strings.Join(c.Hosts, "\n"), c.ID}, false, notify)
-}
-
-// Outcome returns whether Consul has been asked yet, and why the last attempt failed, such as a *DeniedError.
-func (l *Lease) Outcome() (asked bool, err error) {
-	if failure := l.leaf.failure.Load(); failure != nil {
-		return true, *failure
-	}
-	return false, nil
-}
-
-// Release ends a lease before its session ends.
-func (s *Session) Release(lease *Lease) {
-	s.authority.mu.Lock()
-	defer s.authority.mu.Unlock()
-	if i := slices.Index(s.leases, lease); i >= 0 {
-		s.leases = slices.Delete(s.leases, i, i+1)
-		s.authority.release(lease)
-	}
-}
-
-func (s *Session) lease(key leafKey, required bool, notify func()) *Lease {
-	s.authority.mu.Lock()
-	defer s.authority.mu.Unlock()
-	return s.leaseLocked(key, required, notify)
-}
-
-func (s *Session) leaseLocked(key leafKey, required bool, notify func()) *Lease {
-	a := s.authority
-	l := a.leaves[key]
-	if l == nil {
-		l = &leaf{wake: make(chan struct{}, 1), tried: make(chan struct{}), leases: map[*Lease]struct{}{}}
-		l.stop = a.start(func(ctx context.Context) { a.keepLeaf(ctx, key, l) })
-		a.leaves[key] = l
-	}
-	lease := &Lease{key: key, leaf: l, notify: notify, required: required}
-	l.leases[lease] = struct{}{}
-	s.leases = append(s.leases, lease)
-	return lease
-}
-
-func (a *Authority) release(lease *Lease) {
-	if delete(lease.leaf.leases, lease); len(lease.leaf.leases) == 0 {
-		lease.leaf.stop()
-		delete(a.leaves, lease.key)
-	}
-}
-
+// keepLeaf obtains a leaf and renews it until ctx ends. It polls, since a blocking query for each leaf would exhaust
+// the agent's connection limit.
 func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
-	tried := sync.OnceFunc(func() { close(l.tried) })
-	retry := newRetry(retryUpTo)
+	markTried := sync.OnceFunc(func() { close(l.tried) })
+	retry := newBackOff()
+	// chain is that of the current leaf.
 	var chain []*x509.Certificate
-	for {
-		issued, err := a.fetchLeaf(ctx, key, chain == nil)
-		if err == nil || chain == nil && issued.CertPEM != "" {
-			var unusable error
-			chain, unusable = a.install(l, issued, chain)
-			err = cmp.Or(err, unusable)
-		}
-		refused := a.refuse(key.token, key.service, err)
+	for live := true; live; {
+		var err error
+		chain, err = a.refreshLeaf(ctx, key, l, chain)
+		refused := a.enforce(key.token, key.service, err)
 		if !refused {
-			tried()
+			markTried()
 		}
-		if a.record(l, err) && err != nil && !refused && key.hosts == "" && ctx.Err() == nil {
+		isNewOutcome := a.recordOutcome(l, err)
+		failed := err != nil && !refused && ctx.Err() == nil
+		if isNewOutcome && failed && !key.hasHosts() {
 			a.log.Warn("Consul gave no leaf certificate; retrying", "service", key.service, "error", err)
 		}
-		var live bool
 		switch {
 		case err == nil:
 			retry.Reset()
 			live = a.awaitRenewal(ctx, l, chain)
 		case refused || chain != nil:
-			live = pause(ctx, min(a.options.RecheckEvery, slowRetry), nil)
+			live = sleep(ctx, min(a.options.RecheckEvery, slowRetry), nil)
 		default:
-			live = pause(ctx, retry.NextBackOff(), nil)
-		}
-		if !live {
-			return
+			live = sleep(ctx, retry.NextBackOff(), nil)
 		}
 	}
 }
 
-// record reports whether an attempt ended differently from the one before, and if so tells the leases.
-func (a *Authority) record(l *leaf, err error) bool {
-	denied := func(err error) bool { return errors.As(err, new(*DeniedError)) }
-	if last := l.failure.Load(); last != nil && (*last == nil) == (err == nil) && denied(*last) == denied(err) {
+// refreshLeaf makes one attempt at a new leaf. It takes the chain in use, and returns the one in use afterwards.
+func (a *Authority) refreshLeaf(
+	ctx context.Context, key leafKey, l *leaf, chain []*x509.Certificate,
+) ([]*x509.Certificate, error) {
+	first := chain == nil
+	issued, err := a.fetchLeaf(ctx, key, first)
+	// A leaf without its hosts is better than none.
+	usable := err == nil || (first && issued.CertPEM != "")
+	if !usable {
+		return chain, err
+	}
+	current := l.current.Load()
+	if current != nil && *current == issued {
+		return chain, err
+	}
+	parsed := parseCertificates(issued.CertPEM)
+	if len(parsed) == 0 {
+		return chain, cmp.Or(err, errors.New("its answer holds no certificate"))
+	}
+	a.install(l, &issued, parsed[0].NotAfter)
+	return parsed, err
+}
+
+// fetchLeaf asks Consul for a leaf. It can return both a leaf and an error: a first one without the hosts, when only
+// the servers' signing failed.
+func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, first bool) (mesh.Leaf, error) {
+	slots := a.renewalSlots
+	if first {
+		slots = a.firstLeafSlots
+	}
+	justChecked := first && a.recentlyWritable(key.token, key.service)
+	if !justChecked {
+		if err := a.checkWrite(ctx, key.token, key.service); err != nil {
+			return mesh.Leaf{}, err
+		}
+	}
+	if !key.hasHosts() {
+		return a.consul.agentLeaf(ctx, slots, key)
+	}
+	issued, signErr := a.signer.leafWithHosts(ctx, slots, key)
+	if signErr == nil || !first {
+		return issued, signErr
+	}
+	issued, err := a.consul.agentLeaf(ctx, slots, key)
+	return issued, cmp.Or(err, signErr)
+}
+
+// install makes a certificate the current one, and tells the leases.
+func (a *Authority) install(l *leaf, issued *mesh.Leaf, expires time.Time) {
+	l.current.Store(issued)
+	a.issued.Inc()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	l.expires = expires
+	for lease := range l.leases {
+		lease.notify()
+	}
+}
+
+// recordOutcome reports whether an attempt ended differently from the one before, and if so tells the leases from Hold.
+func (a *Authority) recordOutcome(l *leaf, err error) (changed bool) {
+	last := l.outcome.Load()
+	if last != nil && sameOutcome(*last, err) {
 		return false
 	}
-	l.failure.Store(&err)
+	l.outcome.Store(&err)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for lease := range l.leases {
@@ -187,55 +162,8 @@ func (a *Authority) record(l *leaf, err error) bool {
 	return true
 }
 
-// fetchLeaf can return both a leaf and an error: one without the hosts, when only the servers' signing failed.
-func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, first bool) (issued mesh.Leaf, err error) {
-	signers := a.firstSigners
-	if !first {
-		signers = a.renewalSigners
-	}
-	if !first || !a.recentlyWritable(key.token, key.service) {
-		if err := a.checkWrite(ctx, key.token, key.service); err != nil {
-			return issued, err
-		}
-	}
-	var unsigned error
-	if key.hosts != "" {
-		if issued, unsigned = a.signWithHosts(ctx, signers, key); unsigned == nil || !first {
-			return issued, unsigned
-		}
-	}
-	err = ask(ctx, signers, key.token.secret, func(options *api.QueryOptions) error {
-		cert, _, err := a.consul.client.Agent().ConnectCALeaf(key.service, options)
-		if err == nil {
-			issued = mesh.Leaf{CertPEM: cert.CertPEM, KeyPEM: mesh.Secret(cert.PrivateKeyPEM)}
-		}
-		return err
-	})
-	if statusOf(err).Code == http.StatusForbidden {
-		err = key.token.lacksWrite(key.service)
-	}
-	return issued, cmp.Or(err, unsigned)
-}
-
-// install returns the chain that is in use afterwards.
-func (a *Authority) install(l *leaf, issued mesh.Leaf, last []*x509.Certificate) ([]*x509.Certificate, error) {
-	if current := l.current.Load(); current != nil && *current == issued {
-		return last, nil
-	}
-	chain := parseCertificates(issued.CertPEM)
-	if len(chain) == 0 {
-		return last, errors.New("its answer holds no certificate")
-	}
-	l.current.Store(&issued)
-	a.issued.Inc()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	l.expires = chain[0].NotAfter
-	for lease := range l.leases {
-		lease.notify()
-	}
-	return chain, nil
-}
+// sameOutcome reports whether two attempts both succeeded, were both denied, or both failed for other reasons.
+func sameOutcome(a, b error) bool { return (a == nil) == (b == nil) && IsDenied(a) == IsDenied(b) }
 
 // awaitRenewal returns when it is time to ask for the leaf again, or false when ctx ends.
 func (a *Authority) awaitRenewal(ctx context.Context, l *leaf, chain []*x509.Certificate) bool {
@@ -246,44 +174,7 @@ func (a *Authority) awaitRenewal(ctx context.Context, l *leaf, chain []*x509.Cer
 			return false
 		case <-time.After(wait):
 			return true
-		case <-l.wake:
+		case <-l.rootChanged:
 		}
 	}
-}
-
-func renewalDelay(chain []*x509.Certificate, activeRoot string, now time.Time) time.Duration {
-	// After a rotation the agent spreads its new leaves over 30 s.
-	const soon = 2 * time.Second
-	if !signedBy(chain, activeRoot) {
-		return soon
-	}
-	life := chain[0].NotAfter.Sub(chain[0].NotBefore)
-	if due := chain[0].NotBefore.Add(time.Duration(renewAfter * float64(life))); now.Before(due) {
-		return due.Sub(now)
-	}
-	return max(chain[0].NotAfter.Sub(now)/20, soon)
-}
-
-func signedBy(chain []*x509.Certificate, rootPEM string) bool {
-	options := x509.VerifyOptions{
-		Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(),
-		CurrentTime: chain[0].NotAfter.Add(-time.Second), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
-	}
-	options.Roots.AppendCertsFromPEM([]byte(rootPEM))
-	for _, intermediate := range chain[1:] {
-		options.Intermediates.AddCert(intermediate)
-	}
-	_, err := chain[0].Verify(options)
-	// Only a foreign root is a reason to ask early. The leaf's own times cover the rest.
-	_, foreign := errors.AsType[x509.UnknownAuthorityError](err)
-	return !foreign
-}
-
-func parseCertificates(text string) (chain []*x509.Certificate) {
-	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
-		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
-			chain = append(chain, cert)
-		}
-	}
-	return chain
 }

@@ -27,11 +27,14 @@ func TestLeaves(t *testing.T) {
 		for _, secret := range []string{"one", "two"} {
 			w.consul.SetToken(secret, consultest.Token{Accessor: secret, Identity: "web", Writes: []string{"web"}})
 		}
-		one, again, two := w.leafOf(w.open("one"), "web"), w.leafOf(w.open("one"), "web"), w.leafOf(w.open("two"), "web")
+		one := w.leafOf(w.open("one"), "web")
+		again := w.leafOf(w.open("one"), "web")
+		two := w.leafOf(w.open("two"), "web")
 		if one != again || one.KeyPEM == two.KeyPEM {
 			w.Errorf("shared within a token: %t; between tokens: %t", one == again, one.KeyPEM == two.KeyPEM)
 		}
-		if calls := w.consul.Calls(leafPath); len(calls) != 2 || calls[0].Secret != "one" || calls[1].Secret != "two" {
+		calls := w.consul.Calls(leafPath)
+		if len(calls) != 2 || calls[0].Secret != "one" || calls[1].Secret != "two" {
 			w.Errorf("got the calls %v, want one with each token", calls)
 		}
 	})
@@ -39,12 +42,15 @@ func TestLeaves(t *testing.T) {
 		w.grant("web", "web")
 		lease, renewed := w.actAs(w.open("web"), "web")
 		for round := range 2 {
-			old, issued := *lease.Leaf(), time.Now()
+			old := *lease.Leaf()
+			issued := time.Now()
 			<-renewed
-			if age := time.Since(issued); age < consultest.LeafLife/2 || age > consultest.LeafLife*9/10 || *lease.Leaf() == old {
+			age := time.Since(issued)
+			if age < consultest.LeafLife/2 || age > consultest.LeafLife*9/10 || *lease.Leaf() == old {
 				w.Errorf("it was renewed after %s", age)
 			}
-			if calls := w.consul.Calls(leafPath); len(calls) != round+2 {
+			calls := w.consul.Calls(leafPath)
+			if len(calls) != round+2 {
 				w.Errorf("got %d calls for %d leaves", len(calls), round+2)
 			}
 		}
@@ -57,7 +63,8 @@ func TestLeaves(t *testing.T) {
 		w.announceRoot()
 		w.pass(5 * time.Second)
 		w.check(parseCertificates(lease.Leaf().CertPEM)[0].CheckSignatureFrom(parseCertificates(w.consul.Root())[0]))
-		if w.pass(time.Minute); len(w.consul.Calls(leafPath)) != 2 {
+		w.pass(time.Minute)
+		if len(w.consul.Calls(leafPath)) != 2 {
 			w.Errorf("got the calls %v, want two", w.consul.Calls(leafPath))
 		}
 	})
@@ -68,7 +75,8 @@ func TestLeaves(t *testing.T) {
 		w.grant("web")
 		w.consul.RotateRoot()
 		w.announceRoot()
-		if w.pass(5 * time.Second); !isDenied(h.ended()) || len(w.consul.Calls(leafPath)) != 1 {
+		w.pass(5 * time.Second)
+		if !IsDenied(h.ended()) || len(w.consul.Calls(leafPath)) != 1 {
 			w.Errorf("it ended with %v after the calls %v", h.ended(), w.consul.Calls(leafPath))
 		}
 	})
@@ -80,7 +88,8 @@ func TestLeaves(t *testing.T) {
 		if lease.Leaf() != nil {
 			w.Error("there is a leaf before any was signed")
 		}
-		if <-renewed; lease.Leaf() == nil {
+		<-renewed
+		if lease.Leaf() == nil {
 			w.Error("there is no leaf after the notification")
 		}
 	})
@@ -88,7 +97,8 @@ func TestLeaves(t *testing.T) {
 		w.grant("web", "web")
 		h := w.open("web")
 		w.failLeaves(1, http.StatusForbidden, "Permission denied")
-		if _, err := h.ActAs(h.ctx, "web", func() {}); !isDenied(err) {
+		_, err := h.ActAs(h.ctx, "web", func() {})
+		if !IsDenied(err) {
 			w.Errorf("got %v", err)
 		}
 	})
@@ -98,11 +108,13 @@ func TestLeaves(t *testing.T) {
 		old := *lease.Leaf()
 		w.pass(consultest.LeafLife * 59 / 100)
 		w.consul.FailWith(http.StatusInternalServerError)
-		if w.pass(2 * time.Minute); *lease.Leaf() != old {
+		w.pass(2 * time.Minute)
+		if *lease.Leaf() != old {
 			w.Error("the leaf changed during the outage")
 		}
 		w.consul.FailWith(0)
-		if w.pass(time.Second); *lease.Leaf() == old {
+		w.pass(time.Second)
+		if *lease.Leaf() == old {
 			w.Error("the leaf was not renewed after the outage")
 		}
 	})
@@ -113,7 +125,8 @@ func TestLeaves(t *testing.T) {
 		h.Close()
 		w.pass(0)
 		before := len(w.consul.Calls("/"))
-		if w.pass(consultest.LeafLife); len(w.consul.Calls("/")) != before {
+		w.pass(consultest.LeafLife)
+		if len(w.consul.Calls("/")) != before {
 			w.Errorf("got the calls %v", w.consul.Calls("/")[before:])
 		}
 	})

@@ -1,31 +1,48 @@
 package identity
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
 )
 
-const confirmDenialAfter = time.Second
+const (
+	// confirmDenialAfter is how soon a listing that leaves out a new name is repeated.
+	confirmDenialAfter = time.Second
+	// localDatacenter is the key of our own datacenter in Catalog's maps.
+	localDatacenter = ""
+	// unrestrictedScope is the scope of every token when ACLs are off.
+	unrestrictedScope = ""
+)
 
-// scope keeps the catalog told which services a group of tokens with equal rights may read. The servers filter a
-// listing, so unlike the agent's own answers it cannot be misconfigured into saying yes.
+// scope is a group of tokens with equal rights. Its goroutine tells the catalog which services they may read, from a
+// listing made with one of them. The servers filter a listing, so unlike the agent's own answers it cannot be
+// misconfigured into saying yes.
 type scope struct {
-	wake   chan struct{}
+	// namesChanged receives when the catalog has other names to judge.
+	namesChanged chan struct{}
+	// listed is closed once the rights in the local datacenter are known.
 	listed chan struct{}
-	stop   context.CancelFunc
+	// stop ends the goroutine.
+	stop context.CancelFunc
+
 	// tokens is guarded by Authority.mu.
 	tokens map[*token]struct{}
 }
 
-func (a *Authority) joinScope(t *token) <-chan struct{} {
+// joinScopeLocked adds a token to its scope, which starts if it is the first. It returns the scope's listed.
+func (a *Authority) joinScopeLocked(t *token) <-chan struct{} {
 	s := a.scopes[t.scope]
 	if s == nil {
-		s = &scope{wake: make(chan struct{}, 1), listed: make(chan struct{}), stop: func() {}, tokens: map[*token]struct{}{}}
+		s = &scope{
+			namesChanged: make(chan struct{}, 1),
+			listed:       make(chan struct{}),
+			stop:         func() {},
+			tokens:       map[*token]struct{}{},
+		}
 		a.scopes[t.scope] = s
-		if t.scope == "" {
+		if t.scope == unrestrictedScope {
 			close(s.listed)
 		} else {
 			s.stop = a.start(func(ctx context.Context) { a.keepRights(ctx, t.scope, s) })
@@ -35,66 +52,85 @@ func (a *Authority) joinScope(t *token) <-chan struct{} {
 	return s.listed
 }
 
-func (a *Authority) leaveScope(t *token) {
+// leaveScopeLocked takes a token from its scope, and forgets the scope if it was the last.
+func (a *Authority) leaveScopeLocked(t *token) {
 	s := a.scopes[t.scope]
-	if delete(s.tokens, t); len(s.tokens) == 0 {
+	delete(s.tokens, t)
+	if len(s.tokens) == 0 {
 		s.stop()
 		delete(a.scopes, t.scope)
 		a.catalog.SetRights(t.scope, nil)
 	}
 }
 
+// keepRights judges each new name at once, and all names again every RecheckEvery, until ctx ends.
 func (a *Authority) keepRights(ctx context.Context, id string, s *scope) {
-	listed := sync.OnceFunc(func() { close(s.listed) })
-	retry := newRetry(retryUpTo)
+	markListed := sync.OnceFunc(func() { close(s.listed) })
+	retry := newBackOff()
 	var rights map[string]map[string]bool
 	var refreshAt time.Time
 	for {
 		refresh := !time.Now().Before(refreshAt)
-		next, failed := map[string]map[string]bool{}, map[string]bool{}
-		// The names are taken first, so that each was in the catalog before the listing that judges it.
-		for datacenter, names := range a.catalog.Names() {
-			var ok bool
-			if next[datacenter], ok = a.judge(ctx, s, datacenter, names, rights[datacenter], refresh); !ok {
-				failed[datacenter] = true
-			}
-		}
-		doubtful := hasNewDenial(rights[""], next[""])
+		next, failed := a.judgeAll(ctx, s, rights, refresh)
+		newDenial := hasNewDenial(rights[localDatacenter], next[localDatacenter])
 		rights = next
-		a.publish(ctx, id, rights)
+		a.publishRights(ctx, id, rights)
 		// Another datacenter that does not answer holds back only its own clusters.
-		if !failed[""] {
-			listed()
+		if !failed[localDatacenter] {
+			markListed()
 			if refresh {
 				refreshAt = time.Now().Add(a.options.RecheckEvery)
 			}
 		}
 		// A service that was gone for just the moment of the listing looks like one that may not be read.
-		if soon := time.Now().Add(confirmDenialAfter); doubtful && soon.Before(refreshAt) {
-			refreshAt = soon
+		confirmAt := time.Now().Add(confirmDenialAfter)
+		if newDenial && confirmAt.Before(refreshAt) {
+			refreshAt = confirmAt
 		}
 		wait := retry.NextBackOff()
 		if len(failed) == 0 {
 			retry.Reset()
 			wait = time.Until(refreshAt)
 		}
-		if !pause(ctx, wait, s.wake) {
+		if !sleep(ctx, wait, s.namesChanged) {
 			return
 		}
 	}
 }
 
+// hasNewDenial reports whether a name is denied that was allowed or unknown before.
 func hasNewDenial(before, after map[string]bool) bool {
 	for name, allowed := range after {
-		if was, known := before[name]; !allowed && (was || !known) {
+		wasAllowed, wasKnown := before[name]
+		if !allowed && (wasAllowed || !wasKnown) {
 			return true
 		}
 	}
 	return false
 }
 
-// judge answers for each name. Without refresh it keeps the known answers, and lists only if some name is new.
-func (a *Authority) judge(ctx context.Context, s *scope, datacenter string, names []string, known map[string]bool, refresh bool) (map[string]bool, bool) {
+// judgeAll returns whether a scope may read each name in each datacenter, and the datacenters that did not answer.
+func (a *Authority) judgeAll(
+	ctx context.Context, s *scope, known map[string]map[string]bool, refresh bool,
+) (rights map[string]map[string]bool, failed map[string]bool) {
+	rights = map[string]map[string]bool{}
+	failed = map[string]bool{}
+	// The names are taken first, so that each was in the catalog before the listing that judges it.
+	for datacenter, names := range a.catalog.Names() {
+		answers, ok := a.judge(ctx, s, datacenter, names, known[datacenter], refresh)
+		rights[datacenter] = answers
+		if !ok {
+			failed[datacenter] = true
+		}
+	}
+	return rights, failed
+}
+
+// judge returns whether a scope may read each name in one datacenter. Without refresh it keeps the known answers, and
+// lists only if some name is new. If the listing fails, it returns the known answers and false.
+func (a *Authority) judge(
+	ctx context.Context, s *scope, datacenter string, names []string, known map[string]bool, refresh bool,
+) (map[string]bool, bool) {
 	answers := make(map[string]bool, len(names))
 	for _, name := range names {
 		if allowed, ok := known[name]; ok {
@@ -109,51 +145,58 @@ func (a *Authority) judge(ctx context.Context, s *scope, datacenter string, name
 		return answers, false
 	}
 	for _, name := range names {
-		if _, ok := answers[name]; refresh || !ok {
+		_, answered := answers[name]
+		if refresh || !answered {
 			answers[name] = readable[name]
 		}
 	}
 	return answers, true
 }
 
-// list goes straight on to the scope's next token when one turns out to be no good, so that it delays no other.
+// list returns the names that a scope may read in a datacenter. It goes straight on to the scope's next token when one
+// turns out to be no good, so that this one delays no other.
 func (a *Authority) list(ctx context.Context, s *scope, datacenter string) (map[string]bool, bool) {
-	for t := a.liveToken(s); t != nil; t = a.liveToken(s) {
+	for {
+		t := a.liveToken(s)
+		if t == nil {
+			return nil, false
+		}
 		readable, err := a.listWith(ctx, t, datacenter)
-		if !a.refuse(t, "", err) {
+		refused := a.enforce(t, "", err)
+		if !refused {
 			return readable, err == nil
 		}
 	}
-	return nil, false
 }
 
 func (a *Authority) listWith(ctx context.Context, t *token, datacenter string) (map[string]bool, error) {
 	readable, err := a.consul.readable(ctx, t.secret, datacenter)
 	// A local token means nothing in another datacenter, so there it reads nothing.
-	if err != nil && (datacenter == "" || !errors.Is(err, ErrUnknownToken)) {
+	unknownThere := datacenter != localDatacenter && errors.Is(err, ErrUnknownToken)
+	if err != nil && !unknownThere {
 		return nil, err
 	}
 	// A token that was given other policies no longer speaks for its old scope.
-	if described, err := a.consul.describe(ctx, t.secret); err != nil || described != t.description {
-		return nil, cmp.Or(err, ErrRightsChanged)
+	if err := a.checkUnchanged(ctx, t); err != nil {
+		return nil, err
 	}
 	return readable, nil
 }
 
-// liveToken passes over the tokens that were ended, but whose sessions have yet to close.
+// liveToken returns any of a scope's tokens that has not been ended, or nil.
 func (a *Authority) liveToken(s *scope) *token {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for t := range s.tokens {
-		if a.tokens[t.secret] == t {
+		if a.isLiveLocked(t) {
 			return t
 		}
 	}
 	return nil
 }
 
-// publish holds the lock so that it cannot overtake the end of its scope.
-func (a *Authority) publish(ctx context.Context, id string, rights map[string]map[string]bool) {
+// publishRights gives the catalog a scope's rights. It holds the lock so that it cannot overtake the end of the scope.
+func (a *Authority) publishRights(ctx context.Context, id string, rights map[string]map[string]bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if ctx.Err() == nil {

@@ -23,15 +23,18 @@ const LeafLife = time.Hour
 
 // Token is an ACL token with what its policy grants. In Reads and Writes, * is every service.
 type Token struct {
-	Accessor, Policy string
+	Accessor string
+	Policy   string
 	// Identity is a service identity.
-	Identity      string
-	Reads, Writes []string
+	Identity string
+	Reads    []string
+	Writes   []string
 }
 
 // Call is a request that a Consul got.
 type Call struct {
-	Path, Secret string
+	Path   string
+	Secret string
 }
 
 // Consul is an http.Handler.
@@ -81,12 +84,20 @@ func (c *Consul) Calls(prefix string) (calls []Call) {
 // RotateRoot makes a new root sign the leaves.
 func (c *Consul) RotateRoot() {
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: rand.Text()}, NotBefore: time.Now(), NotAfter: time.Now().Add(1000 * LeafLife),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+		Subject:               pkix.Name{CommonName: rand.Text()},
+		NotBefore:             time.Now(),
+		NotAfter:              time.Now().Add(1000 * LeafLife),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign,
 	}
 	key := newKey()
-	root := must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))))
-	c.locked(func() { c.root, c.rootKey = root, key })
+	der := must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))
+	root := must(x509.ParseCertificate(der))
+	c.locked(func() {
+		c.root = root
+		c.rootKey = key
+	})
 }
 
 // Root returns the active root in PEM.
@@ -102,7 +113,8 @@ func (c *Consul) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.calls = append(c.calls, Call{Path: r.URL.Path, Secret: secret})
 	token, known := c.tokens[secret]
 	if c.aclsOff {
-		token, known = Token{Reads: []string{"*"}, Writes: []string{"*"}}, true
+		token = Token{Reads: []string{"*"}, Writes: []string{"*"}}
+		known = true
 	}
 	reply := func(value any) { _ = json.NewEncoder(w).Encode(value) } // the caller may have gone
 	switch {
@@ -158,7 +170,8 @@ func (t Token) authorize(r *http.Request) (answers []map[string]bool) {
 		return nil
 	}
 	for _, q := range questions {
-		answers = append(answers, map[string]bool{"Allow": (q.Resource == "operator" || q.Resource == "service" && q.Access == "write") && grants(t.Writes, q.Segment)})
+		followsWrites := q.Resource == "operator" || (q.Resource == "service" && q.Access == "write")
+		answers = append(answers, map[string]bool{"Allow": followsWrites && grants(t.Writes, q.Segment)})
 	}
 	return answers
 }
@@ -166,9 +179,14 @@ func (t Token) authorize(r *http.Request) (answers []map[string]bool) {
 // sign makes a new key each time, so that a test can tell which request a leaf came from.
 func (c *Consul) sign(service string) api.LeafCert {
 	key := newKey()
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: service}, NotBefore: time.Now(), NotAfter: time.Now().Add(LeafLife)}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: service},
+		NotBefore: time.Now(),
+		NotAfter:  time.Now().Add(LeafLife),
+	}
+	der := must(x509.CreateCertificate(rand.Reader, template, c.root, key.Public(), c.rootKey))
 	return api.LeafCert{
-		CertPEM:       encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, c.root, key.Public(), c.rootKey))),
+		CertPEM:       encode("CERTIFICATE", der),
 		PrivateKeyPEM: encode("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(key))),
 	}
 }

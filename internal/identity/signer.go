@@ -18,6 +18,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/consul/proto-public/pbconnectca"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -31,17 +32,31 @@ import (
 // signTimeout leaves time for the next server when one drops our packets.
 const signTimeout = 2 * time.Second
 
-// signWithHosts has a server sign a key of our own making. The agent's leaf endpoint takes no DNS names.
-func (a *Authority) signWithHosts(ctx context.Context, signers chan struct{}, key leafKey) (leaf mesh.Leaf, err error) {
-	request, privateKey, err := newSigningRequest(key.id, strings.Split(key.hosts, "\n"))
+// serverSigner has Consul's servers sign keys of our own making, over gRPC. The agent's leaf endpoint takes no DNS
+// names.
+type serverSigner struct {
+	config *api.Config
+	client *api.Client
+	// address is Options.SigningAddress.
+	address string
+}
+
+// leafWithHosts returns a new leaf from the first server that signs it.
+func (s *serverSigner) leafWithHosts(ctx context.Context, slots *semaphore.Weighted, key leafKey) (mesh.Leaf, error) {
+	var leaf mesh.Leaf
+	request, privateKey, err := newSigningRequest(key.spiffeID, strings.Split(key.hosts, "\n"))
 	if err != nil {
 		return leaf, err
 	}
-	err = ask(ctx, signers, key.token.secret, func(options *api.QueryOptions) error {
-		addresses, err := a.signingAddresses(options.Context())
+	err = ask(ctx, slots, key.token.secret, func(options *api.QueryOptions) error {
+		addresses, err := s.addresses(options.Context())
+		if err != nil {
+			return err
+		}
 		for _, address := range addresses {
 			var cert string
-			if cert, err = a.sign(options, address, request); err == nil {
+			cert, err = s.sign(options, address, request)
+			if err == nil {
 				leaf = mesh.Leaf{CertPEM: cert, KeyPEM: privateKey}
 				return nil
 			}
@@ -52,6 +67,7 @@ func (a *Authority) signWithHosts(ctx context.Context, signers chan struct{}, ke
 	return leaf, err
 }
 
+// newSigningRequest returns a new private key and the request for its certificate, in PEM.
 func newSigningRequest(id string, hosts []string) (request string, key mesh.Secret, err error) {
 	uri, err := url.Parse(id)
 	if err != nil {
@@ -59,7 +75,8 @@ func newSigningRequest(id string, hosts []string) (request string, key mesh.Secr
 	}
 	template := &x509.CertificateRequest{URIs: []*url.URL{uri}}
 	for _, host := range hosts {
-		if ip := net.ParseIP(host); ip != nil {
+		ip := net.ParseIP(host)
+		if ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
 		} else {
 			template.DNSNames = append(template.DNSNames, host)
@@ -71,40 +88,49 @@ func newSigningRequest(id string, hosts []string) (request string, key mesh.Secr
 	}
 	requestDER, requestErr := x509.CreateCertificateRequest(rand.Reader, template, private)
 	keyDER, keyErr := x509.MarshalECPrivateKey(private)
-	encode := func(kind string, der []byte) string {
-		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+	if err := errors.Join(requestErr, keyErr); err != nil {
+		return "", "", err
 	}
-	return encode("CERTIFICATE REQUEST", requestDER), mesh.Secret(encode("EC PRIVATE KEY", keyDER)), errors.Join(requestErr, keyErr)
+	return encodePEM("CERTIFICATE REQUEST", requestDER), mesh.Secret(encodePEM("EC PRIVATE KEY", keyDER)), nil
 }
 
-// signingAddresses finds the servers' gRPC ports. A proxy's token goes there, so a catalog entry counts only if it is
-// a Raft peer, and a plain port only if we speak plainly to Consul anyway.
-func (a *Authority) signingAddresses(ctx context.Context) (addresses []string, err error) {
-	if a.options.SigningAddress != "" {
-		return []string{a.options.SigningAddress}, nil
+func encodePEM(kind string, der []byte) string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+}
+
+// addresses finds the servers' gRPC ports, at least one. A proxy's token goes there, so a catalog entry counts only if
+// it is a Raft peer, and a plain port only if we speak plainly to Consul anyway.
+func (s *serverSigner) addresses(ctx context.Context) (addresses []string, err error) {
+	if s.address != "" {
+		return []string{s.address}, nil
 	}
 	options := new(api.QueryOptions).WithContext(ctx)
-	peers, peersErr := a.consul.client.Status().PeersWithQueryOptions(options)
-	servers, _, serversErr := a.consul.client.Catalog().Service("consul", "", options)
+	peers, peersErr := s.client.Status().PeersWithQueryOptions(options)
+	servers, _, serversErr := s.client.Catalog().Service("consul", "", options)
 	if err := errors.Join(peersErr, serversErr); err != nil {
 		return nil, err
 	}
-	agent, _, _ := net.SplitHostPort(a.consul.config.Address)
+	agent, _, _ := net.SplitHostPort(s.config.Address)
 	for _, server := range servers {
 		if !slices.Contains(peers, net.JoinHostPort(server.Address, fmt.Sprint(server.ServicePort))) {
 			continue
 		}
+		tlsPort := server.ServiceMeta["grpc_tls_port"]
+		plainPort := server.ServiceMeta["grpc_port"]
 		// By default a server binds gRPC to loopback, which is of use if our agent is that server.
 		for _, host := range []string{cmp.Or(agent, "127.0.0.1"), server.Address} {
-			if port := server.ServiceMeta["grpc_tls_port"]; port != "" {
-				addresses = append(addresses, "https://"+net.JoinHostPort(host, port))
+			if tlsPort != "" {
+				addresses = append(addresses, "https://"+net.JoinHostPort(host, tlsPort))
 			}
-			if port := server.ServiceMeta["grpc_port"]; port != "" && a.consul.config.Scheme != "https" {
-				addresses = append(addresses, net.JoinHostPort(host, port))
+			if plainPort != "" && s.config.Scheme != "https" {
+				addresses = append(addresses, net.JoinHostPort(host, plainPort))
 			}
 		}
 	}
-	return addresses, errors.New("no Consul server shows a gRPC port that xds may use")
+	if len(addresses) == 0 {
+		return nil, errors.New("no Consul server shows a gRPC port that xds may use")
+	}
+	return addresses, nil
 }
 
 // ConsulCredentials are for Consul's gRPC port with TLS. Consul 1.14 negotiates no ALPN there, which gRPC's usual
@@ -117,12 +143,14 @@ func ConsulCredentials(settings api.TLSConfig) (credentials.TransportCredentials
 	return experimental.NewTLSWithALPNDisabled(config), nil
 }
 
-func (a *Authority) sign(options *api.QueryOptions, address, request string) (string, error) {
+// sign sends a request to one server, and returns the certificate in PEM.
+func (s *serverSigner) sign(options *api.QueryOptions, address, request string) (string, error) {
 	security := insecure.NewCredentials()
 	address, secure := strings.CutPrefix(strings.TrimPrefix(address, "http://"), "https://")
 	if secure {
 		var err error
-		if security, err = ConsulCredentials(a.consul.config.TLSConfig); err != nil {
+		security, err = ConsulCredentials(s.config.TLSConfig)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -131,7 +159,8 @@ func (a *Authority) sign(options *api.QueryOptions, address, request string) (st
 		return "", err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(options.Context(), "x-consul-token", options.Token), signTimeout)
+	ctx := metadata.AppendToOutgoingContext(options.Context(), "x-consul-token", options.Token)
+	ctx, cancel := context.WithTimeout(ctx, signTimeout)
 	defer cancel()
 	signed, err := pbconnectca.NewConnectCAServiceClient(conn).Sign(ctx, &pbconnectca.SignRequest{Csr: request})
 	return signed.GetCertPem(), err

@@ -1,0 +1,60 @@
+package identity
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"time"
+)
+
+const (
+	// renewAfter is the share of its life after which the agent may have a new leaf. It renews between 60% and 90%.
+	renewAfter = 0.6
+	// minRenewalDelay paces the polls for a leaf that is overdue. After a rotation of the root, the agent spreads its
+	// new leaves over 30 s.
+	minRenewalDelay = 2 * time.Second
+)
+
+// renewalDelay returns how long to wait before asking for a leaf again.
+func renewalDelay(chain []*x509.Certificate, activeRoot string, now time.Time) time.Duration {
+	if !signedBy(chain, activeRoot) {
+		return minRenewalDelay
+	}
+	leaf := chain[0]
+	life := leaf.NotAfter.Sub(leaf.NotBefore)
+	due := leaf.NotBefore.Add(time.Duration(renewAfter * float64(life)))
+	if now.Before(due) {
+		return due.Sub(now)
+	}
+	remaining := leaf.NotAfter.Sub(now)
+	return max(remaining/20, minRenewalDelay)
+}
+
+// signedBy is false only for a chain from another root, which is the one reason to ask early. The leaf's own times
+// cover the rest.
+func signedBy(chain []*x509.Certificate, rootPEM string) bool {
+	options := x509.VerifyOptions{
+		Roots:         x509.NewCertPool(),
+		Intermediates: x509.NewCertPool(),
+		CurrentTime:   chain[0].NotAfter.Add(-time.Second),
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+	}
+	options.Roots.AppendCertsFromPEM([]byte(rootPEM))
+	for _, intermediate := range chain[1:] {
+		options.Intermediates.AddCert(intermediate)
+	}
+	_, err := chain[0].Verify(options)
+	_, foreign := errors.AsType[x509.UnknownAuthorityError](err)
+	return !foreign
+}
+
+// parseCertificates returns the certificates in PEM text, less any that cannot be read.
+func parseCertificates(text string) (chain []*x509.Certificate) {
+	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+		cert, err := x509.ParseCertificate(block.Bytes)
+		if err == nil {
+			chain = append(chain, cert)
+		}
+	}
+	return chain
+}

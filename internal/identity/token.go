@@ -1,0 +1,190 @@
+package identity
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// freshFor is how long an answer about a token is reused, so that the streams that open together with it share one.
+const freshFor = 2 * time.Second
+
+// token is an ACL token in use. The sessions that presented its secret share it.
+type token struct {
+	secret string
+	description
+	// stop ends the goroutine that checks the token again.
+	stop context.CancelFunc
+
+	// These are guarded by Authority.mu.
+	sessions map[*Session]struct{}
+	// checkedAt is when Consul last described the token to a new session.
+	checkedAt time.Time
+	// writableAt holds when the token was last found to write each service.
+	writableAt map[string]time.Time
+}
+
+func (t *token) lacksWrite(service string) error {
+	return &DeniedError{Accessor: t.accessor, Permission: fmt.Sprintf("service:write on %q", service)}
+}
+
+// recentDescription returns what Consul has said about a secret, if that is fresh.
+func (a *Authority) recentDescription(secret string) (description, bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if t, ok := a.tokens[secret]; ok && time.Since(t.checkedAt) < freshFor {
+		return t.description, true
+	}
+	return description{}, false
+}
+
+// joinToken gives a session its token, which is new if the secret or its description is. It returns a channel that is
+// closed once the token's readable services are known.
+func (a *Authority) joinToken(s *Session, secret string, described description, justChecked bool) <-chan struct{} {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t := a.tokens[secret]
+	if t != nil && t.description != described {
+		a.endTokenLocked(t, ErrRightsChanged)
+		t = nil
+	}
+	if t == nil {
+		t = &token{
+			secret:      secret,
+			description: described,
+			sessions:    map[*Session]struct{}{},
+			writableAt:  map[string]time.Time{},
+		}
+		t.stop = a.start(func(ctx context.Context) { a.keepChecking(ctx, t) })
+		a.tokens[secret] = t
+	}
+	if justChecked {
+		t.checkedAt = time.Now()
+	}
+	s.token = t
+	t.sessions[s] = struct{}{}
+	return a.joinScopeLocked(t)
+}
+
+// leaveTokenLocked takes a session from its token, and forgets the token if it was the last.
+func (a *Authority) leaveTokenLocked(s *Session) {
+	t := s.token
+	delete(t.sessions, s)
+	if len(t.sessions) > 0 {
+		return
+	}
+	t.stop()
+	a.leaveScopeLocked(t)
+	if a.isLiveLocked(t) {
+		delete(a.tokens, t.secret)
+	}
+}
+
+// endTokenLocked ends a token's sessions and keeps new ones from joining them.
+func (a *Authority) endTokenLocked(t *token, cause error) {
+	if a.isLiveLocked(t) {
+		delete(a.tokens, t.secret)
+	}
+	for s := range t.sessions {
+		s.refuseLocked(cause)
+	}
+}
+
+// isLiveLocked is false for a token that was ended, whose sessions may have yet to close.
+func (a *Authority) isLiveLocked(t *token) bool { return a.tokens[t.secret] == t }
+
+func (a *Authority) recentlyWritable(t *token, service string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return time.Since(t.writableAt[service]) < freshFor
+}
+
+// checkWrite asks Consul once, and returns a *DeniedError if the token may not write a service.
+func (a *Authority) checkWrite(ctx context.Context, t *token, service string) error {
+	if t.aclsOff() {
+		return nil
+	}
+	allowed, err := a.consul.allows(ctx, t.secret, permission{Resource: "service", Segment: service, Access: "write"})
+	if err != nil {
+		return err
+	}
+	if !allowed {
+		return t.lacksWrite(service)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// Only recent answers are of use, and a caller chooses the names.
+	maps.DeleteFunc(t.writableAt, func(_ string, at time.Time) bool { return time.Since(at) >= freshFor })
+	t.writableAt[service] = time.Now()
+	return nil
+}
+
+// checkUnchanged asks Consul once, and returns ErrRightsChanged if it describes the token differently now.
+func (a *Authority) checkUnchanged(ctx context.Context, t *token) error {
+	described, err := a.consul.describe(ctx, t.secret)
+	if err == nil && described != t.description {
+		return ErrRightsChanged
+	}
+	return err
+}
+
+// keepChecking ends the sessions of a token when it is deleted or narrowed. While Consul is away they go on.
+func (a *Authority) keepChecking(ctx context.Context, t *token) {
+	every := a.options.RecheckEvery
+	// A random start spreads the tokens that arrived together.
+	wait := every/2 + rand.N(every/2+1)
+	for sleep(ctx, alignToBatch(wait, every), nil) {
+		err := a.checkUnchanged(ctx, t)
+		if err != nil {
+			a.enforce(t, "", err)
+			wait = min(every, slowRetry)
+			continue
+		}
+		for _, service := range a.servicesOf(t) {
+			a.enforce(t, service, a.checkWrite(ctx, t, service))
+		}
+		wait = every
+	}
+}
+
+// alignToBatch shortens a wait a little, so that tokens are checked in batches. Waking up costs more than a check.
+func alignToBatch(wait, recheckEvery time.Duration) time.Duration {
+	batchEvery := min(recheckEvery/25, wait/2)
+	return time.Until(time.Now().Add(wait).Truncate(batchEvery))
+}
+
+// servicesOf returns the services that a token's sessions cannot go on without.
+func (a *Authority) servicesOf(t *token) (services []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for s := range t.sessions {
+		services = append(services, s.servicesLocked()...)
+	}
+	slices.Sort(services)
+	return slices.Compact(services)
+}
+
+// enforce ends the sessions that an error concerns, if it is Consul's refusal rather than a failure to reach it, and
+// reports whether it is. A *DeniedError concerns only those that need the service.
+func (a *Authority) enforce(t *token, service string, err error) (refused bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case errors.Is(err, ErrUnknownToken), errors.Is(err, ErrRightsChanged):
+		a.endTokenLocked(t, err)
+		return true
+	case IsDenied(err):
+		delete(t.writableAt, service)
+		for s := range t.sessions {
+			if slices.Contains(s.servicesLocked(), service) {
+				s.refuseLocked(err)
+			}
+		}
+		return true
+	}
+	return false
+}
