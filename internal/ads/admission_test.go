@@ -14,7 +14,12 @@ import (
 )
 
 func (w *world) grant(secret string, writes ...string) {
-	w.consul.SetToken(secret, consultest.Token{Accessor: "id-of-" + secret, Policy: secret, Reads: everything, Writes: writes})
+	w.consul.SetToken(secret, consultest.Token{
+		Accessor: "id-of-" + secret,
+		Policy:   secret,
+		Reads:    everything,
+		Writes:   writes,
+	})
 }
 
 // asksForClusters opens a stream and leaves its first response to the test.
@@ -25,6 +30,7 @@ func (w *world) asksForClusters(changes ...func(*load.Config)) *script {
 }
 
 func TestFindingTheProxy(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "an unknown ID is held in silence until it is registered", func(_ *testing.T, w *world) {
 		s := w.asksForClusters(withID("late-sidecar-proxy"))
 		w.awaitStreams("waiting", 1)
@@ -66,7 +72,7 @@ func TestFindingTheProxy(t *testing.T) {
 		w.registerWeb(sidecar("web", "n1", "10.0.0.1", "api"), impostor("n2", "127.0.0.1"))
 		w.asksForClusters(withToken("web")).expect(load.Cluster, mesh.AppCluster, apiCluster)
 	})
-	onBoth(t, "a client that was taken for another node's proxy reconnects when its own appears", func(_ *testing.T, w *world) {
+	onBoth(t, "a client taken for another node's proxy reconnects when its own appears", func(_ *testing.T, w *world) {
 		s := w.warm()
 		w.registerWeb(sidecar("web", "n1", "10.0.0.1", "api", "db"), sidecar("web", "n2", "127.0.0.1"))
 		s.expectEnd(codes.Unavailable, "client's address")
@@ -92,6 +98,7 @@ func impostor(node, address string) *api.ServiceEntry {
 }
 
 func TestRights(t *testing.T) {
+	t.Parallel()
 	quickRecheck := func(s *settings) { s.recheck = 20 * time.Millisecond }
 	onBoth(t, "a token that may not write the service is refused", func(_ *testing.T, w *world) {
 		w.grant("db", "db")
@@ -127,7 +134,8 @@ func TestRights(t *testing.T) {
 		s := w.open(withToken("narrow"), ownEnvoy("*.service.consul"))
 		s.fetchAll(load.Cluster, "api.service.consul")
 		s.subscribe(load.Endpoint, "db.service.consul")
-		if n := countEndpoints(s.expect(load.Endpoint, "db.service.consul").Resources[0]); n != 0 {
+		n := countEndpoints(s.expect(load.Endpoint, "db.service.consul").Resources[0])
+		if n != 0 {
 			t.Errorf("got %d endpoints of db", n)
 		}
 	})
@@ -137,7 +145,8 @@ func TestRights(t *testing.T) {
 		s.fetch(load.Endpoint, dbCluster)
 		w.consul.FailWith(http.StatusInternalServerError)
 		canary := sidecar("api", "n9", "10.0.0.9")
-		canary.Service.ID, canary.Service.Service = "canary", "canary"
+		canary.Service.ID = "canary"
+		canary.Service.Service = "canary"
 		w.store.SetInstances("canary", []*api.ServiceEntry{canary})
 		// These two changes come out after any that the canary causes.
 		w.upstreams("api", "db", "cache")
@@ -145,7 +154,8 @@ func TestRights(t *testing.T) {
 		w.scale("db", 2)
 		s.expect(load.Endpoint, dbCluster)
 		w.consul.FailWith(0)
-		if n := countEndpoints(s.expect(load.Endpoint, apiCluster).Resources[0]); n != 2 {
+		n := countEndpoints(s.expect(load.Endpoint, apiCluster).Resources[0])
+		if n != 2 {
 			t.Errorf("got %d endpoints, want the old one and the canary", n)
 		}
 	})
@@ -156,7 +166,12 @@ func TestRights(t *testing.T) {
 	}, quickRecheck)
 	onBoth(t, "a token with other policies is asked to reconnect", func(_ *testing.T, w *world) {
 		s := w.warm()
-		w.consul.SetToken(rootToken, consultest.Token{Accessor: "root", Policy: "other", Reads: everything, Writes: everything})
+		w.consul.SetToken(rootToken, consultest.Token{
+			Accessor: "root",
+			Policy:   "other",
+			Reads:    everything,
+			Writes:   everything,
+		})
 		s.expectEnd(codes.Unavailable, "policies changed")
 	}, quickRecheck)
 }

@@ -16,7 +16,8 @@ type discarding struct{ grpc.ServerStream }
 
 func (discarding) SendMsg(any) error { return nil }
 
-// TestAPushAllocatesTheSameHoweverMuchTheProxyHolds counts our part of a push and its ACK, without gRPC's.
+// TestAPushAllocatesTheSameHoweverMuchTheProxyHolds counts our part of a push and its ACK, without gRPC's. It
+// must not run beside other tests, whose allocations would count.
 func TestAPushAllocatesTheSameHoweverMuchTheProxyHolds(t *testing.T) {
 	const most = 5
 	for _, upstreams := range []int{2, 50} {

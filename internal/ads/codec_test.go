@@ -14,8 +14,18 @@ import (
 func FuzzCodec(f *testing.F) {
 	node := &corev3.Node{Id: "web", Extensions: []*corev3.Extension{{Name: "one"}}}
 	for _, message := range []proto.Message{
-		&discoveryv3.DiscoveryRequest{VersionInfo: "1", Node: node, ResourceNames: []string{"a", "b"}, TypeUrl: "t", ResponseNonce: "n"},
-		&discoveryv3.DeltaDiscoveryRequest{Node: node, ResourceNamesSubscribe: []string{"a"}, InitialResourceVersions: map[string]string{"a": "1"}},
+		&discoveryv3.DiscoveryRequest{
+			VersionInfo:   "1",
+			Node:          node,
+			ResourceNames: []string{"a", "b"},
+			TypeUrl:       "t",
+			ResponseNonce: "n",
+		},
+		&discoveryv3.DeltaDiscoveryRequest{
+			Node:                    node,
+			ResourceNamesSubscribe:  []string{"a"},
+			InitialResourceVersions: map[string]string{"a": "1"},
+		},
 		&discoveryv3.DeltaDiscoveryRequest{ResponseNonce: "n"},
 	} {
 		encoded, err := proto.Marshal(message)
@@ -29,7 +39,8 @@ func FuzzCodec(f *testing.F) {
 		cut %= uint(len(data) + 1)
 		pieces := mem.BufferSlice{mem.SliceBuffer(data[:cut]), mem.SliceBuffer(data[cut:])}
 		for field, want := range map[protowire.Number]proto.Message{
-			deltaNodeField: &discoveryv3.DeltaDiscoveryRequest{}, stateOfTheWorldNodeField: &discoveryv3.DiscoveryRequest{},
+			deltaNodeField:           &discoveryv3.DeltaDiscoveryRequest{},
+			stateOfTheWorldNodeField: &discoveryv3.DiscoveryRequest{},
 		} {
 			got := proto.Clone(want)
 			err := newCodec().Unmarshal(pieces, &withoutField{got, field})

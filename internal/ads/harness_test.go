@@ -2,10 +2,12 @@ package ads
 
 import (
 	"context"
-	"fmt"
+	"flag"
 	"log/slog"
 	"net"
 	"net/http/httptest"
+	"runtime"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -24,7 +26,17 @@ import (
 	"github.com/xds/xds/snapshot"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// testsAtOnce is the least default of -parallel. Many tests mostly wait, as for the second that endpoints wait for an
+// ACK, and a fake clock cannot skip that since they use sockets.
+const testsAtOnce = 8
+
+func TestMain(m *testing.M) {
+	// The command line is parsed later, and overrides this.
+	if err := flag.Set("test.parallel", strconv.Itoa(max(testsAtOnce, runtime.GOMAXPROCS(0)))); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	// patience bounds a test that would otherwise hang.
@@ -65,9 +77,11 @@ type world struct {
 }
 
 type settings struct {
-	ackTimeout, recheck time.Duration
-	unsynced            bool
-	limits              Limits
+	ackTimeout time.Duration
+	recheck    time.Duration
+	unsynced   bool
+	limits     Limits
+	fallback   *Fallback
 }
 
 func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
@@ -78,9 +92,20 @@ func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
 		change(&s)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	w := &world{t: t, ctx: ctx, delta: delta, store: state.NewStore(), metrics: prometheus.NewRegistry()}
+	w := &world{
+		t:       t,
+		ctx:     ctx,
+		delta:   delta,
+		store:   state.NewStore(),
+		metrics: prometheus.NewRegistry(),
+	}
 	w.consul = consultest.New(func() []string { return w.store.Names()[""] })
-	w.consul.SetToken(rootToken, consultest.Token{Accessor: "root", Policy: "all", Reads: everything, Writes: everything})
+	w.consul.SetToken(rootToken, consultest.Token{
+		Accessor: "root",
+		Policy:   "all",
+		Reads:    everything,
+		Writes:   everything,
+	})
 	w.store.SetCluster(state.Cluster{Datacenter: "dc1"})
 	w.store.SetRoots(state.Roots{TrustDomain: trustDomain, PEM: w.consul.Root(), ActivePEM: w.consul.Root()})
 	w.scale("api", 1)
@@ -96,7 +121,13 @@ func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
 	authority, err := identity.New(config, w.store, identity.Options{RecheckEvery: s.recheck, Logger: log})
 	check(t, err)
 	w.cache = snapshot.New((*catalog.Store)(w.store), snapshot.Options{Logger: log})
-	w.server = NewServer(w.store, w.cache, authority, Options{AckTimeout: s.ackTimeout, Limits: s.limits, Logger: log, Metrics: w.metrics})
+	w.server = NewServer(w.store, w.cache, authority, Options{
+		AckTimeout: s.ackTimeout,
+		Limits:     s.limits,
+		Fallback:   s.fallback,
+		Logger:     log,
+		Metrics:    w.metrics,
+	})
 	server := w.server.GRPC()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	check(t, err)
@@ -130,82 +161,6 @@ func on(t *testing.T, delta bool, name string, test func(*testing.T, *world), tu
 		t.Parallel()
 		test(t, newWorld(t, delta, tune...))
 	})
-}
-
-func clusterOf(service string) string { return service + ".default.dc1.internal." + trustDomain }
-
-// portOf gives an upstream a port that does not depend on the other upstreams.
-func portOf(service string) int { return 9000 + int(service[0]) }
-
-func listenerOf(service string) string {
-	return fmt.Sprintf("%s:127.0.0.1:%d", service, portOf(service))
-}
-
-const publicListener = "public_listener:0.0.0.0:21000"
-
-func sidecar(service, node, address string, upstreams ...string) *api.ServiceEntry {
-	proxy := &api.AgentServiceConnectProxyConfig{DestinationServiceName: service, LocalServicePort: 8080}
-	for _, name := range upstreams {
-		proxy.Upstreams = append(proxy.Upstreams, api.Upstream{DestinationName: name, LocalBindPort: portOf(name)})
-	}
-	name := service + "-sidecar-proxy"
-	return &api.ServiceEntry{
-		Node:    &api.Node{Node: node, Address: address, Datacenter: "dc1"},
-		Service: &api.AgentService{Kind: api.ServiceKindConnectProxy, ID: name, Service: name, Port: 21000, Proxy: proxy},
-	}
-}
-
-func (w *world) registerWeb(list ...*api.ServiceEntry) { w.store.SetInstances(webProxy, list) }
-
-func (w *world) upstreams(names ...string) { w.registerWeb(sidecar("web", "n1", "10.0.0.1", names...)) }
-
-// scale gives a service n instances, each with a sidecar.
-func (w *world) scale(service string, n int) {
-	apps := sidecars(service, n)
-	for _, app := range apps {
-		app.Service = &api.AgentService{ID: service, Service: service, Port: 8080}
-	}
-	w.store.SetInstances(service, apps)
-	w.scaleSidecars(service, n)
-}
-
-func (w *world) scaleSidecars(service string, n int) {
-	w.store.SetInstances(service+"-sidecar-proxy", sidecars(service, n))
-}
-
-func sidecars(service string, n int) (list []*api.ServiceEntry) {
-	for i := range n {
-		list = append(list, sidecar(service, fmt.Sprint("node", i), fmt.Sprintf("10.1.%d.%d", i/250, i%250+1)))
-	}
-	return list
-}
-
-// entries replaces the config entries of the kinds that these tests use, in one commit.
-func (w *world) entries(entries ...api.ConfigEntry) {
-	kinds := map[string][]api.ConfigEntry{api.ServiceDefaults: nil, api.ServiceResolver: nil, api.ServiceIntentions: nil}
-	for _, entry := range entries {
-		kinds[entry.GetKind()] = append(kinds[entry.GetKind()], entry)
-	}
-	w.store.SetEntries(kinds)
-}
-
-func speaksHTTP(service string) api.ConfigEntry {
-	return &api.ServiceConfigEntry{Kind: api.ServiceDefaults, Name: service, Protocol: "http"}
-}
-
-// connectTimeout changes a service's cluster and nothing else.
-func connectTimeout(service string, d time.Duration) api.ConfigEntry {
-	return &api.ServiceResolverConfigEntry{Kind: api.ServiceResolver, Name: service, ConnectTimeout: d}
-}
-
-func redirect(from, to string) api.ConfigEntry {
-	return &api.ServiceResolverConfigEntry{Kind: api.ServiceResolver, Name: from, Redirect: &api.ServiceResolverRedirect{Service: to}}
-}
-
-func allowToWeb(caller string) api.ConfigEntry {
-	return &api.ServiceIntentionsConfigEntry{
-		Kind: api.ServiceIntentions, Name: "web", Sources: []*api.SourceIntention{{Name: caller, Action: api.IntentionActionAllow}},
-	}
 }
 
 // config is that of web's sidecar, with any changes.

@@ -20,6 +20,7 @@ func (w *world) warm() *script {
 }
 
 func TestOrder(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "clusters go first, then endpoints, listeners and at last removals", func(_ *testing.T, w *world) {
 		s := w.warm()
 		w.upstreams("api", "cache")
@@ -27,7 +28,8 @@ func TestOrder(t *testing.T) {
 		s.fetch(load.Endpoint, cacheCluster)
 		s.expectNothing()
 		s.ack(load.Cluster)
-		s.expectChange(load.Listener, []string{publicListener, listenerOf("api")}, listenerOf("cache"), "-"+listenerOf("db"))
+		unchanged := []string{publicListener, listenerOf("api")}
+		s.expectChange(load.Listener, unchanged, listenerOf("cache"), "-"+listenerOf("db"))
 		s.expectNothing()
 		s.ack(load.Listener)
 		s.expectChange(load.Cluster, []string{mesh.AppCluster, apiCluster, cacheCluster}, "-"+dbCluster)
@@ -75,7 +77,7 @@ func TestOrder(t *testing.T) {
 		s.expectChange(load.Listener, []string{publicListener, listenerOf("db")}, listenerOf("api"))
 		s.expect(load.Route, listenerOf("api"))
 	})
-	onBoth(t, "endpoints and secrets do not wait for the ACK of clusters, but listeners do", func(_ *testing.T, w *world) {
+	onBoth(t, "listeners wait for the ACK of clusters, but not endpoints or secrets", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.subscribe(load.Cluster)
 		s.expect(load.Cluster, webClusters...)
@@ -92,7 +94,8 @@ func TestOrder(t *testing.T) {
 		for listening, removed := false, false; !listening || !removed; {
 			r := s.next()
 			listening = listening || slices.Contains(namesIn(r), listenerOf("cache"))
-			removed = removed || slices.Contains(r.Removed, dbCluster) || !w.delta && r.Type == load.Cluster && !slices.Contains(namesIn(r), dbCluster)
+			omitted := !w.delta && r.Type == load.Cluster && !slices.Contains(namesIn(r), dbCluster)
+			removed = removed || omitted || slices.Contains(r.Removed, dbCluster)
 		}
 	}, func(s *settings) { s.ackTimeout = 50 * time.Millisecond })
 	onBoth(t, "a rejection of clusters does not hold listeners back", func(_ *testing.T, w *world) {
@@ -102,17 +105,18 @@ func TestOrder(t *testing.T) {
 		s.nack(load.Cluster)
 		s.expectChange(load.Listener, webListeners, listenerOf("cache"))
 	})
-	onBoth(t, "a proxy that reconnects while warming gets endpoints without asking for clusters", func(_ *testing.T, w *world) {
+	onBoth(t, "a reconnect while warming gets endpoints without asking for clusters", func(_ *testing.T, w *world) {
 		before := w.open().fetch(load.Endpoint, apiCluster)
 		again := load.Request{Type: load.Endpoint, Names: []string{apiCluster}, Version: before.Version}
 		if w.delta {
-			again.Version, again.Held = "", versionsIn(before)
+			again.Version = ""
+			again.Held = versionsIn(before)
 		}
 		s := w.open()
 		s.send(again)
 		s.expect(load.Endpoint, apiCluster)
 	})
-	on(t, true, "after a reconnect, an old cluster stays until the listeners are current", func(_ *testing.T, w *world) {
+	on(t, true, "after a reconnect, old clusters stay until listeners are current", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.send(load.Request{Type: load.Cluster, Held: map[string]string{"old": "1"}})
 		s.expect(load.Cluster, webClusters...)
@@ -146,9 +150,12 @@ func TestOrder(t *testing.T) {
 		w.upstreams("api", "cache")
 		clusters := []string{apiCluster, cacheCluster, mesh.AppCluster}
 		check(t, p.Wait(w.ctx, func(s load.State) bool {
-			return s.Ready && hasEndpoints("cache", 2)(s) &&
-				slices.Equal(heldBy(s, load.Cluster), clusters) && slices.Equal(heldBy(s, load.Endpoint), clusters) &&
-				slices.Equal(heldBy(s, load.Route), []string{listenerOf("cache"), mesh.PublicRoutes}) && len(s.Resources[load.Extension]) == 0
+			return s.Ready &&
+				hasEndpoints("cache", 2)(s) &&
+				slices.Equal(heldBy(s, load.Cluster), clusters) &&
+				slices.Equal(heldBy(s, load.Endpoint), clusters) &&
+				slices.Equal(heldBy(s, load.Route), []string{listenerOf("cache"), mesh.PublicRoutes}) &&
+				len(s.Resources[load.Extension]) == 0
 		}))
 	})
 }

@@ -33,7 +33,8 @@ var (
 // of its requests cross a response. It must end with what a server that saw only the last catalog holds.
 func TestClientConverges(t *testing.T) {
 	t.Parallel()
-	if seed := flag.Lookup("rapid.seed"); seed.Value.String() == "0" {
+	seed := flag.Lookup("rapid.seed")
+	if seed.Value.String() == "0" {
 		check(t, seed.Value.Set("1"))
 	}
 	rapid.Check(t, func(t *rapid.T) {
@@ -90,7 +91,8 @@ func drawCatalog(t *rapid.T) func(*world) {
 			upstreams = append(upstreams, service)
 		}
 		options := []api.ConfigEntry{speaksHTTP(service), connectTimeout(service, time.Minute), nil}
-		if entry := options[rapid.IntRange(0, 2).Draw(t, "entry of "+service)]; entry != nil {
+		entry := options[rapid.IntRange(0, 2).Draw(t, "entry of "+service)]
+		if entry != nil {
 			entries = append(entries, entry)
 		}
 	}
@@ -108,7 +110,13 @@ func drawCatalog(t *rapid.T) func(*world) {
 func (w *world) snapshot() (first *nodes.Snapshot) {
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
-	web := nodes.Proxy{ConsulNode: "n1", ID: webProxy, Identity: mesh.Local("web"), Kind: string(api.ServiceKindConnectProxy), Served: true}
+	web := nodes.Proxy{
+		ConsulNode: "n1",
+		ID:         webProxy,
+		Identity:   mesh.Local("web"),
+		Kind:       string(api.ServiceKindConnectProxy),
+		Served:     true,
+	}
 	w.cache.FollowNode(ctx, web.Key(), func(s *nodes.Snapshot) {
 		first = s
 		cancel()
@@ -176,12 +184,14 @@ func (m *model) reconnect(w *world) {
 	old.Close()
 	m.script = w.open()
 	for _, t := range modelTypes {
-		if m.names[t] = old.names[t]; len(m.names[t]) == 0 {
+		m.names[t] = old.names[t]
+		if len(m.names[t]) == 0 {
 			continue
 		}
 		r := load.Request{Type: t, Names: m.names[t], Version: old.last[t].Version}
 		if m.delta {
-			r.Version, r.Held = "", versionsIn(&load.Response{Resources: slices.Collect(maps.Values(m.held[t]))})
+			r.Version = ""
+			r.Held = versionsIn(&load.Response{Resources: slices.Collect(maps.Values(m.held[t]))})
 		}
 		m.send(r)
 	}
@@ -196,7 +206,8 @@ func (m *model) difference(s *nodes.Snapshot) string {
 			}
 		}
 		for name := range m.held[t] {
-			if canDelete := m.delta || t == load.Cluster || t == load.Listener; canDelete && want[name] == nil {
+			canDelete := m.delta || t == load.Cluster || t == load.Listener
+			if canDelete && want[name] == nil {
 				return fmt.Sprintf("the client still has the %s %q", t, name)
 			}
 		}

@@ -80,7 +80,8 @@ func (p *protocol) apply(r request) error {
 	if t == resource.Listener && r.nonce != "" {
 		p.planner.bindRetry.answered(sub, r)
 	}
-	if propagation, measured := sub.answered(r); measured {
+	propagation, measured := sub.answered(r)
+	if measured {
 		p.metrics.propagation.Observe(propagation.Seconds())
 	}
 	changed := p.subscribe(t, r)

@@ -11,7 +11,9 @@ import (
 )
 
 var (
-	apiCluster, dbCluster, cacheCluster = clusterOf("api"), clusterOf("db"), clusterOf("cache")
+	apiCluster   = clusterOf("api")
+	dbCluster    = clusterOf("db")
+	cacheCluster = clusterOf("cache")
 
 	webClusters  = []string{mesh.AppCluster, apiCluster, dbCluster}
 	webListeners = []string{publicListener, listenerOf("api"), listenerOf("db")}
@@ -19,6 +21,7 @@ var (
 
 // In all of these, load.Stream also fails on a missing or repeated nonce and on a name that a response has twice.
 func TestBothVariants(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "only the first request needs the node", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.fetchAll(load.Cluster, webClusters...)
@@ -38,7 +41,8 @@ func TestBothVariants(t *testing.T) {
 			t.Errorf("both streams got the nonce %q", first.Nonce)
 		}
 		if first.Version != second.Version || !maps.Equal(versionsIn(first), versionsIn(second)) {
-			t.Errorf("the versions went from %s %v to %s %v", first.Version, versionsIn(first), second.Version, versionsIn(second))
+			t.Errorf("the versions went from %s %v to %s %v",
+				first.Version, versionsIn(first), second.Version, versionsIn(second))
 		}
 	})
 	onBoth(t, "a rejected response is not sent again, but the next change is", func(t *testing.T, w *world) {
@@ -47,7 +51,8 @@ func TestBothVariants(t *testing.T) {
 		s.expect(load.Endpoint, apiCluster)
 		s.nack(load.Endpoint)
 		s.expectNothing()
-		if n := w.metric("xds_rejections_total", "endpoint"); n != 1 {
+		n := w.metric("xds_rejections_total", "endpoint")
+		if n != 1 {
 			t.Errorf("%v rejections were counted, want 1", n)
 		}
 		w.scale("api", 2)
@@ -127,6 +132,7 @@ func TestBothVariants(t *testing.T) {
 }
 
 func TestStateOfTheWorld(t *testing.T) {
+	t.Parallel()
 	on(t, false, "clusters and listeners are complete, and omission deletes", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.fetchAll(load.Cluster, webClusters...)
@@ -150,7 +156,8 @@ func TestStateOfTheWorld(t *testing.T) {
 		s.subscribe(load.Cluster)
 		s.send(load.Request{Type: load.Cluster, Nonce: s.next().Nonce, Version: "older"})
 		s.expectNothing()
-		if n := w.metric("xds_rejections_total", "cluster"); n != 0 {
+		n := w.metric("xds_rejections_total", "cluster")
+		if n != 0 {
 			t.Errorf("%v rejections were counted", n)
 		}
 	})
@@ -160,7 +167,7 @@ func TestStateOfTheWorld(t *testing.T) {
 		s.unsubscribe(load.Endpoint, apiCluster)
 		s.fetch(load.Endpoint, apiCluster)
 	})
-	on(t, false, "a name that is listed anew is sent again though it left with a stale nonce", func(_ *testing.T, w *world) {
+	on(t, false, "a name that left with a stale nonce is sent again when listed anew", func(_ *testing.T, w *world) {
 		s := w.open()
 		stale := s.fetch(load.Secret, mesh.LeafSecret).Nonce
 		s.fetch(load.Secret, mesh.RootsSecret)
@@ -194,6 +201,7 @@ func TestStateOfTheWorld(t *testing.T) {
 }
 
 func TestDelta(t *testing.T) {
+	t.Parallel()
 	on(t, true, "subscriptions change even when the nonce is stale or empty", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.fetch(load.Endpoint, mesh.AppCluster)
@@ -213,7 +221,7 @@ func TestDelta(t *testing.T) {
 		s.unsubscribe(load.Cluster, "unknown", apiCluster)
 		s.expectNothing()
 	})
-	on(t, true, "unsubscribing under the wildcard is answered with the resource or its removal", func(_ *testing.T, w *world) {
+	on(t, true, "unsubscribing under the wildcard gets the resource or its removal", func(_ *testing.T, w *world) {
 		s := w.open(ownEnvoy("api.service.consul"))
 		s.fetchAll(load.Cluster, "api.service.consul")
 		s.fetch(load.Cluster, "api.service.consul")
@@ -243,7 +251,7 @@ func TestDelta(t *testing.T) {
 		w.upstreams("api")
 		s.expect(load.Listener, "-"+listenerOf("db"))
 	})
-	on(t, true, "a reconnect is sent what differs from its initial versions, with removals", func(_ *testing.T, w *world) {
+	on(t, true, "a reconnect gets changes and removals against its initial versions", func(_ *testing.T, w *world) {
 		held := versionsIn(w.open().fetchAll(load.Listener, webListeners...))
 		held[listenerOf("api")], held["gone"] = "older", "older"
 		delete(held, listenerOf("db"))
@@ -258,7 +266,9 @@ func TestDelta(t *testing.T) {
 		var leaf string
 		p.Inspect(func(s load.State) { leaf = s.Resources[load.Secret][mesh.LeafSecret].Version })
 		check(t, p.Reconnect(w.ctx, replica.address))
-		check(t, p.Wait(w.ctx, func(s load.State) bool { return s.Resources[load.Secret][mesh.LeafSecret].Version != leaf }))
+		check(t, p.Wait(w.ctx, func(s load.State) bool {
+			return s.Resources[load.Secret][mesh.LeafSecret].Version != leaf
+		}))
 		replica.scale("api", 2)
 		check(t, p.Wait(w.ctx, hasEndpoints("api", 2)))
 		p.Inspect(func(s load.State) {
@@ -270,13 +280,15 @@ func TestDelta(t *testing.T) {
 }
 
 func TestSingleServices(t *testing.T) {
+	t.Parallel()
 	only := func(t load.Type) func(*load.Config) { return func(c *load.Config) { c.Only = t } }
 	onBoth(t, "EDS follows a service, and needs no type in requests", func(t *testing.T, w *world) {
 		s := w.open(ownEnvoy(), only(load.Endpoint))
 		s.send(load.Request{Names: []string{"api.service.consul"}})
 		s.expect(load.Endpoint, "api.service.consul")
 		w.scale("api", 3)
-		if n := countEndpoints(s.expect(load.Endpoint, "api.service.consul").Resources[0]); n != 3 {
+		n := countEndpoints(s.expect(load.Endpoint, "api.service.consul").Resources[0])
+		if n != 3 {
 			t.Errorf("got %d endpoints, want 3", n)
 		}
 	})

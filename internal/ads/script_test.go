@@ -26,7 +26,13 @@ func (w *world) open(changes ...func(*load.Config)) *script {
 	stream, err := load.Open(w.ctx, w.config(changes...))
 	check(w.t, err)
 	w.t.Cleanup(stream.Close)
-	return &script{Stream: stream, t: w.t, delta: w.delta, names: map[load.Type][]string{}, last: map[load.Type]load.Response{}}
+	return &script{
+		Stream: stream,
+		t:      w.t,
+		delta:  w.delta,
+		names:  map[load.Type][]string{},
+		last:   map[load.Type]load.Response{},
+	}
 }
 
 func (s *script) send(r load.Request) {
@@ -38,7 +44,8 @@ func (s *script) send(r load.Request) {
 func (s *script) reply(t load.Type) load.Request {
 	r := load.Request{Type: t, Nonce: s.last[t].Nonce}
 	if !s.delta {
-		r.Names, r.Version = s.names[t], s.last[t].Version
+		r.Names = s.names[t]
+		r.Version = s.last[t].Version
 	}
 	return r
 }
@@ -81,7 +88,8 @@ func (s *script) next() *load.Response {
 func (s *script) expect(t load.Type, names ...string) *load.Response {
 	s.t.Helper()
 	r := s.next()
-	if names = slices.Sorted(slices.Values(names)); r.Type != t || !slices.Equal(namesIn(r), names) {
+	names = slices.Sorted(slices.Values(names))
+	if r.Type != t || !slices.Equal(namesIn(r), names) {
 		s.t.Fatalf("got %s %q\nwant %s %q", r.Type, namesIn(r), t, names)
 	}
 	return r
@@ -140,9 +148,25 @@ func (s *script) expectEnd(code codes.Code, text string) {
 	if err == nil {
 		s.t.Fatalf("got %s %q, want the status %s", r.Type, namesIn(r), code)
 	}
-	if status.Code(err) != code || !strings.Contains(err.Error(), text) {
+	if !hasStatus(err, code, text) {
 		s.t.Fatalf("got %v, want the status %s with %q", err, code, text)
 	}
+}
+
+// awaitEnd reads past any responses to the stream's status.
+func (s *script) awaitEnd(code codes.Code, text string) {
+	s.t.Helper()
+	var err error
+	for err == nil {
+		_, err = s.Recv()
+	}
+	if !hasStatus(err, code, text) {
+		s.t.Fatalf("got %v, want the status %s with %q", err, code, text)
+	}
+}
+
+func hasStatus(err error, code codes.Code, text string) bool {
+	return status.Code(err) == code && strings.Contains(err.Error(), text)
 }
 
 func namesIn(r *load.Response) (names []string) {

@@ -1,6 +1,8 @@
 package ads
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,6 +21,7 @@ func (w *world) awaitSync(t resource.Type, want SyncState) {
 }
 
 func TestStatus(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "a rejection stands until what was rejected is replaced", func(_ *testing.T, w *world) {
 		s := w.served()
 		s.fetch(load.Endpoint, apiCluster)
@@ -52,6 +55,35 @@ func TestStatus(t *testing.T) {
 	})
 }
 
+func TestCauses(t *testing.T) {
+	t.Parallel()
+	expect := func(name string, state State, cause Cause, client func(*world), tune ...func(*settings)) {
+		on(t, true, name, func(_ *testing.T, w *world) {
+			client(w)
+			w.until(fmt.Sprintf("a stream that is %s with the cause %d", state, cause), func() bool {
+				streams := w.server.Streams()
+				return len(streams) == 1 && streams[0].State == state && streams[0].Cause == cause
+			})
+		}, tune...)
+	}
+	asks := func(changes ...func(*load.Config)) func(*world) {
+		return func(w *world) { w.asksForClusters(changes...) }
+	}
+	expect("a catalog that is not loaded", Waiting, NotSynced, asks(), func(s *settings) { s.unsynced = true })
+	expect("a token that Consul does not know yet", Waiting, TokenUnconfirmed, asks(withToken("unknown")))
+	expect("an ID that is not registered", Waiting, NotRegistered, asks(withID("token-sidecar-proxy")))
+	expect("no ID", Refused, InvalidNode, asks(withID("")))
+	expect("an ID that is too large", Refused, InvalidNode, asks(withID(strings.Repeat("x", maxMetadataBytes+1))))
+	expect("a token that may not write the service", Refused, TokenRefused, func(w *world) {
+		w.grant("db", "db")
+		w.asksForClusters(withToken("db"))
+	})
+	expect("a refusal that only has the word token in it", Refused, OtherCause, func(w *world) {
+		w.store.SetInstances("token-sidecar-proxy", sidecars("token", 2))
+		w.asksForClusters(withID("token-sidecar-proxy"))
+	})
+}
+
 // theStream returns the one open stream.
 func (w *world) theStream() *stream {
 	streams := w.server.streams.all()
@@ -62,6 +94,7 @@ func (w *world) theStream() *stream {
 }
 
 func TestEndpointsWaitForTheLastACKButIntentionsDoNot(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, true)
 	s := w.served()
 	s.fetch(load.Endpoint, mesh.AppCluster)

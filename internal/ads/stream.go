@@ -227,7 +227,8 @@ func (st *stream) status() (Status, clientKey) {
 	defer st.mu.Unlock()
 	s := st.record.statusLocked(&st.client)
 	s.protocol = &st.protocol
-	if source := st.protocol.source; source != nil {
+	source := st.protocol.source
+	if source != nil {
 		s.Node = source.key()
 		s.Types = st.protocol.syncsLocked()
 	}

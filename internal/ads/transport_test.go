@@ -35,8 +35,9 @@ func TestBadClients(t *testing.T) {
 			t.Errorf("it got %d responses for %d changes, so they were queued", responses, changes)
 		}
 	})
-	onBoth(t, "one that rejects everything gets one response per change, and delays no other", func(t *testing.T, w *world) {
-		s, healthy := w.open(), w.proxy()
+	onBoth(t, "one that rejects all gets one response per change, and delays no other", func(t *testing.T, w *world) {
+		s := w.open()
+		healthy := w.proxy()
 		s.fetch(load.Endpoint, apiCluster)
 		for n := 2; n < 10; n++ {
 			w.scale("api", n)
@@ -62,9 +63,11 @@ func TestBadClients(t *testing.T) {
 func TestTransport(t *testing.T) {
 	t.Parallel()
 	on(t, true, "a reconnect may be larger than gRPC's default limit", func(_ *testing.T, w *world) {
-		held, want := map[string]string{}, slices.Clone(webClusters)
+		held := map[string]string{}
+		want := slices.Clone(webClusters)
 		for _, name := range manyNames(5<<20/maxNameBytes, maxNameBytes) {
-			held[name], want = "v", append(want, "-"+name)
+			held[name] = "v"
+			want = append(want, "-"+name)
 		}
 		s := w.open()
 		// With no listeners to wait for, the removals come in the same response.
