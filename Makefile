@@ -9,11 +9,15 @@ CONSUL := $(or $(shell command -v consul),$(CACHE)/consul-1.14.5/consul)
 ENVOY := $(or $(shell command -v envoy),$(CACHE)/envoy-$(ENVOY_VERSION)/envoy/_bin/envoy)
 LINT := $(CACHE)/golangci-lint-2.15.0/golangci-lint
 NFPM := $(CACHE)/nfpm-2.47.0/nfpm
+APIDIFF := $(CACHE)/apidiff-2c960c75c82f/apidiff
 WITH_PROGRAMS := PATH="$$PATH:$(dir $(CONSUL)):$(dir $(ENVOY))"
 # Prints a dot for every 20 packages, and passes on anything that is not a package's name.
-PROGRESS := 2>&1 | awk '/^go: downloading|^[^ ]+$$/ { if (++n % 20 == 0) { printf "."; fflush() }; next } { print } END { print "" }'
+PROGRESS := 2>&1 | awk ' \
+	/^go: downloading|^[^ ]+$$/ { if (++n % 20 == 0) { printf "."; fflush() }; next } \
+	{ print } \
+	END { print "" }'
 
-.PHONY: build demo test soak bench lint vulncheck dist programs
+.PHONY: build demo quick test test-all soak bench lint compat vulncheck dist programs
 
 build:
 	@echo "Building xds"
@@ -23,14 +27,25 @@ demo: programs build
 	@go build -o bin/ ./e2e/demo ./e2e/demo/app
 	@$(WITH_PROGRAMS) bin/demo bin/xds bin/app
 
+# Every test that needs no outside program. Only those of the package e2e itself need Consul and Envoy.
+quick:
+	go test $$(go list ./... | grep -v '/e2e$$') $(ARGS)
+
 # One test: make test PKG=./e2e ARGS='-run TestIngress -v'
 test: programs
 	$(WITH_PROGRAMS) go test -race -timeout 45m $(or $(PKG),./...) $(ARGS)
 
+# Every test, and then e2e again on the oldest Envoy that can be downloaded. There the tests of packaging would only
+# repeat themselves.
+test-all:
+	$(MAKE) test
+	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-count 1 -skip "Compose|Install|ThePage"'
+
 # make soak SOAK=1h SEED=7. It has no race detector, which would distort the memory figures.
 SOAK ?= 2m
 soak: programs
-	$(WITH_PROGRAMS) go test ./e2e -run '^TestSoak$$' -count 1 -timeout 0 -v -soak.for $(SOAK) -soak.seed $(or $(SEED),$$RANDOM)
+	$(WITH_PROGRAMS) go test ./e2e -run '^TestSoak$$' -count 1 -timeout 0 -v \
+		-soak.for $(SOAK) -soak.seed $(or $(SEED),$$RANDOM)
 
 # make bench ONLY=churn,idle runs some parts, and leaves the docs alone.
 bench: programs build
@@ -42,7 +57,13 @@ lint: $(LINT) tools/web/node_modules
 	$(LINT) run
 	tools/web/node_modules/.bin/eslint --config tools/web/eslint.config.js internal/admin/page
 	tools/web/node_modules/.bin/tsc --project tools/web
-	shellcheck .ci/run tools/dist e2e/testdata/stand-in
+	shellcheck .ci/run tools/compat tools/dist e2e/testdata/stand-in
+
+# The last release, and the packages whose API it promised.
+RELEASED := dc9b81e
+RELEASED_PACKAGES := catalog snapshot
+compat: $(APIDIFF)
+	@tools/compat $(APIDIFF) $(RELEASED) $(RELEASED_PACKAGES)
 
 # This asks Go's vulnerability database, over the internet.
 vulncheck:
@@ -67,6 +88,10 @@ $(CACHE)/envoy-%/envoy/_bin/envoy:
 $(LINT):
 	@echo "Building golangci-lint, once"
 	@go -C tools/lint build -v -o $@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint $(PROGRESS)
+
+$(APIDIFF):
+	@echo "Building apidiff, once"
+	@go -C tools/apidiff build -v -o $@ golang.org/x/exp/cmd/apidiff $(PROGRESS)
 
 $(NFPM):
 	@echo "Building nfpm, once"
