@@ -10,7 +10,7 @@ import (
 )
 
 func newConfigCommand() *cobra.Command {
-	var f askFlags
+	var f adminFlags
 	var node string
 	cmd := &cobra.Command{
 		Use:   "config PROXY",
@@ -20,12 +20,14 @@ func newConfigCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			var config diagnose.Config
-			if err := f.ask(cmd.Context(), "/v1/config", url.Values{"id": args, "node": {node}}, &config); err != nil {
+			query := url.Values{"id": args, "node": {node}}
+			if err := f.get(cmd.Context(), "/v1/config", query, &config); err != nil {
 				return err
 			}
-			text := plainJSON(config, false)
+			text := safeJSON(config)
 			if !f.json {
-				if text, err = yaml.JSONToYAML(text); err != nil {
+				text, err = yaml.JSONToYAML(text)
+				if err != nil {
 					return err
 				}
 			}

@@ -10,50 +10,45 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/xds/xds/internal/admin"
 	"github.com/xds/xds/internal/diagnose"
 )
 
 type doctorFlags struct {
-	mirror         mirrorFlags
-	fallback       fallbackFlags
-	admin, proxyID string
-	pid            int
-	timeout        time.Duration
-	json, insecure bool
+	mirror   mirrorFlags
+	fallback fallbackFlags
+	admin    string
+	proxyID  string
+	pid      int
+	timeout  time.Duration
+	json     bool
+	insecure bool
 }
 
 func newDoctorCommand() *cobra.Command {
 	var f doctorFlags
 	cmd := &cobra.Command{
 		Use:     "doctor",
-		GroupID: diagnosis,
+		GroupID: diagnosisGroup,
 		Short:   "Check Consul before a move, or a process's network namespace",
-		Long: "Check the way to Consul, the token's rights and the connection limit, and list all that xds would not honour.\n" +
+		Long: "Check the way to Consul, the token's rights and the connection limit, " +
+			"and list all that xds would not honour.\n" +
 			"Give it the settings that xds serve will have. It needs no running server, and changes nothing.\n\n" +
-			"With --pid, as root, check that process's network namespace instead: UIDs, redirect rules and listening ports.",
+			"With --pid, as root, check that process's network namespace instead: " +
+			"UIDs, redirect rules and listening ports.",
 		Example: `  xds doctor
   xds doctor --fallback 127.0.0.1:8502
   sudo -E xds doctor --pid "$(pgrep -o nginx)"`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			report, err := f.examine(cmd.Context(), cmd.Flags().Changed("pid"))
-			if err != nil {
-				return err
-			}
-			p := newPrinter(cmd.OutOrStdout())
-			if f.json {
-				p.Write(plainJSON(report, false))
-			} else {
-				p.steps(report.Steps)
-				p.findings(report.Problems)
-			}
-			_, err = p.WriteTo(cmd.OutOrStdout())
-			return cmp.Or(err, exitFor(report.Result))
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
-	flags := cmd.Flags()
+	f.register(cmd.Flags())
+	return cmd
+}
+
+func (f *doctorFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.IntVar(&f.pid, "pid", 0, "any process in the network namespace to check")
 	flags.StringVar(&f.proxyID, "proxy-id", "", "service ID of its sidecar (default: node.id in Envoy's bootstrap)")
@@ -63,14 +58,30 @@ func newDoctorCommand() *cobra.Command {
 	f.fallback.register(flags)
 	flags.BoolVar(&f.insecure, "insecure", false, "allow a --fallback beyond loopback without TLS")
 	f.mirror.register(flags)
-	return cmd
 }
 
-func (f *doctorFlags) examine(ctx context.Context, process bool) (diagnose.Report, error) {
-	if f.proxyID != "" && !process {
+func (f *doctorFlags) run(cmd *cobra.Command) error {
+	report, err := f.examine(cmd.Context(), cmd.Flags().Changed("pid"))
+	if err != nil {
+		return err
+	}
+	p := newPrinter(cmd.OutOrStdout())
+	if f.json {
+		p.Write(safeJSON(report))
+	} else {
+		p.steps(report.Steps)
+		p.findings(report.Problems)
+	}
+	_, err = p.WriteTo(cmd.OutOrStdout())
+	return cmp.Or(err, exitFor(report.Result))
+}
+
+// examine checks the process of --pid, or else the mesh.
+func (f *doctorFlags) examine(ctx context.Context, hasPID bool) (diagnose.Report, error) {
+	if f.proxyID != "" && !hasPID {
 		return diagnose.Report{}, errors.New("--proxy-id needs --pid")
 	}
-	config, options, err := f.mirror.settings()
+	config, settings, err := f.mirror.settings()
 	if err != nil {
 		return diagnose.Report{}, err
 	}
@@ -78,7 +89,7 @@ func (f *doctorFlags) examine(ctx context.Context, process bool) (diagnose.Repor
 	if err != nil {
 		return diagnose.Report{}, err
 	}
-	doctor, err := diagnose.NewDoctor(config, options)
+	doctor, err := diagnose.NewDoctor(config, settings)
 	if err != nil {
 		return diagnose.Report{}, err
 	}
@@ -87,7 +98,7 @@ func (f *doctorFlags) examine(ctx context.Context, process bool) (diagnose.Repor
 	if strings.TrimSpace(f.admin) != "" {
 		doctor.Add(checkServer(ctx, f.admin))
 	}
-	if process {
+	if hasPID {
 		err = doctor.CheckProcess(ctx, f.pid, strings.TrimSpace(f.proxyID))
 	} else {
 		doctor.CheckMesh(ctx, fallback)
@@ -95,9 +106,11 @@ func (f *doctorFlags) examine(ctx context.Context, process bool) (diagnose.Repor
 	return doctor.Report(), err
 }
 
+// checkServer asks a running server whether it is ready.
 func checkServer(ctx context.Context, address string) diagnose.Step {
 	step := diagnose.Step{Name: "server", Result: diagnose.Broken}
-	switch status, body, err := getAdmin(ctx, address, "/readyz", ""); {
+	status, body, err := getAdmin(ctx, address, "/readyz", "")
+	switch {
 	case err != nil:
 		step.Text = err.Error()
 	case status == http.StatusServiceUnavailable:
@@ -105,7 +118,8 @@ func checkServer(ctx context.Context, address string) diagnose.Step {
 	case status != http.StatusOK || string(body) != admin.Ready:
 		step.Text = notAdminPort(address, status).Error()
 	default:
-		step.Result, step.Text = diagnose.OK, address+" is ready"
+		step.Result = diagnose.OK
+		step.Text = address + " is ready"
 	}
 	return step
 }

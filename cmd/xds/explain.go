@@ -10,25 +10,33 @@ import (
 )
 
 func newExplainCommand() *cobra.Command {
-	var f askFlags
+	var f adminFlags
 	var call diagnose.Call
 	cmd := &cobra.Command{
 		Use:   "explain SOURCE DESTINATION",
 		Short: "Say why one service can or cannot call another",
-		Long: "Walk a call from the source's proxy to the destination's app, and stop at the first step that is broken.\n" +
-			"SOURCE is a service, a gateway, the identity of an Envoy of your own, or a proxy's ID. No traffic is sent.",
+		Long: "Walk a call from the source's proxy to the destination's app, " +
+			"and stop at the first step that is broken.\n" +
+			"SOURCE is a service, a gateway, the identity of an Envoy of your own, or a proxy's ID. " +
+			"No traffic is sent.",
 		Example: `  xds explain web api
   xds explain ingress api --method POST --path /orders --header 'X-Canary: yes'`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var e diagnose.Explanation
-			query := url.Values{"source": args[:1], "destination": args[1:], "path": {call.Path}, "method": {call.Method}, "header": call.Headers}
-			if err := f.ask(cmd.Context(), "/v1/explain", query, &e); err != nil {
+			query := url.Values{
+				"source":      {args[0]},
+				"destination": {args[1]},
+				"path":        {call.Path},
+				"method":      {call.Method},
+				"header":      call.Headers,
+			}
+			if err := f.get(cmd.Context(), "/v1/explain", query, &e); err != nil {
 				return err
 			}
 			p := newPrinter(cmd.OutOrStdout())
 			if f.json {
-				p.Write(plainJSON(e, false))
+				p.Write(safeJSON(e))
 			} else {
 				p.explanation(e)
 			}
@@ -45,10 +53,14 @@ func newExplainCommand() *cobra.Command {
 
 func (p *printer) explanation(e diagnose.Explanation) {
 	p.steps(e.Steps)
-	p.line("", "")
-	p.line(e.Result, map[diagnose.Result]string{
-		diagnose.OK:      "%s can call %s. If calls still fail, run xds doctor --pid beside each app.",
-		diagnose.Broken:  "Calls from %s to %s fail.",
-		diagnose.Unknown: "This server cannot tell whether %s can call %s.",
-	}[e.Result], e.Source, e.Destination)
+	p.blank()
+	switch e.Result {
+	case diagnose.OK:
+		p.line(e.Result, "%s can call %s. If calls still fail, run xds doctor --pid beside each app.",
+			e.Source, e.Destination)
+	case diagnose.Broken:
+		p.line(e.Result, "Calls from %s to %s fail.", e.Source, e.Destination)
+	default:
+		p.line(e.Result, "This server cannot tell whether %s can call %s.", e.Source, e.Destination)
+	}
 }

@@ -17,34 +17,39 @@ import (
 	"github.com/xds/xds/internal/resolve"
 )
 
+// fallbackFlags lead to Consul's own xDS server, and say which proxies are relayed to it.
 type fallbackFlags struct {
-	address, caFile string
-	only            []string
+	address string
+	caFile  string
+	only    []string
 }
 
 func (f *fallbackFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.address, "fallback", "", "Consul's own gRPC port, to relay the proxies that xds cannot serve in full: HOST:PORT, https://HOST:PORT or unix://PATH")
-	flags.StringVar(&f.caFile, "fallback-ca-file", "", "CA of that port's certificate (default: the one for Consul's HTTPS)")
-	flags.StringSliceVar(&f.only, "only", nil, "serve only the services that match, such as 'web*', and relay the rest; may repeat")
+	flags.StringVar(&f.address, "fallback", "",
+		"Consul's own gRPC port, to relay the proxies that xds cannot serve in full: "+
+			"HOST:PORT, https://HOST:PORT or unix://PATH")
+	flags.StringVar(&f.caFile, "fallback-ca-file", "",
+		"CA of that port's certificate (default: the one for Consul's HTTPS)")
+	flags.StringSliceVar(&f.only, "only", nil,
+		"serve only the services that match, such as 'web*', and relay the rest; may repeat")
 }
 
-// fallback returns nil if there is none.
+// fallback returns the relay's settings, or nil if there is no --fallback.
 func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads.Fallback, error) {
-	text, only := strings.TrimSpace(f.address), trimmed(f.only)
-	if f.only != nil && len(only) == 0 {
-		return nil, errors.New("--only is empty; leave it out to serve every service, or write --only nothing to relay them all")
-	} else if text == "" && (len(only) > 0 || f.caFile != "") {
+	text := strings.TrimSpace(f.address)
+	only := trimmed(f.only)
+	switch {
+	case f.only != nil && len(only) == 0:
+		return nil, errors.New("--only is empty; " +
+			"leave it out to serve every service, or write --only nothing to relay them all")
+	case text == "" && (len(only) > 0 || f.caFile != ""):
 		return nil, errors.New("--only and --fallback-ca-file need --fallback, the address of Consul's own gRPC port")
-	} else if text == "" {
+	case text == "":
 		return nil, nil
 	}
 	fallback := &ads.Fallback{Credentials: insecure.NewCredentials()}
 	if len(only) > 0 {
-		fallback.Only = func(service string) bool {
-			return slices.ContainsFunc(only, func(pattern string) bool {
-				return resolve.MatchGlob(strings.ToLower(pattern), strings.ToLower(service))
-			})
-		}
+		fallback.Only = func(service string) bool { return matchesAny(only, service) }
 	}
 	if path, ok := socketPath(text); ok {
 		fallback.Target = "unix:" + path
@@ -54,18 +59,28 @@ func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads
 	address, _ = cutScheme(address, "http://")
 	host, _, err := net.SplitHostPort(address)
 	fallback.Target = "passthrough:///" + address
-	switch local := strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback(); {
+	local := strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+	switch {
 	case err != nil || strings.Contains(address, "/"):
 		return nil, fmt.Errorf("--fallback %q is not HOST:PORT, https://HOST:PORT or unix://PATH", text)
 	case secure:
 		consulTLS.CAFile = cmp.Or(f.caFile, consulTLS.CAFile)
-		if fallback.Credentials, err = identity.ConsulCredentials(consulTLS); err != nil {
+		fallback.Credentials, err = identity.ConsulCredentials(consulTLS)
+		if err != nil {
 			return nil, fmt.Errorf("cannot use the TLS files for --fallback: %w", err)
 		}
 	case f.caFile != "":
 		return nil, fmt.Errorf("--fallback-ca-file needs TLS; write --fallback https://%s", address)
 	case !local && !allowPlain:
-		return nil, fmt.Errorf("--fallback %s would send tokens and private keys over the network in the clear; use https://, or pass --insecure", text)
+		return nil, fmt.Errorf("--fallback %s would send tokens and private keys over the network in the clear; "+
+			"use https://, or pass --insecure", text)
 	}
 	return fallback, nil
+}
+
+// matchesAny reports whether a service matches one of the patterns, in any letter case.
+func matchesAny(patterns []string, service string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		return resolve.MatchGlob(strings.ToLower(pattern), strings.ToLower(service))
+	})
 }

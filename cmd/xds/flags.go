@@ -3,33 +3,37 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
-	"log/slog"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 )
 
-func variableOf(flag string) string {
+// envName returns the environment variable that stands for a flag.
+func envName(flag string) string {
 	return "XDS_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
 // applyEnvironment sets the flags that the command line left alone from their XDS_* variables.
-func applyEnvironment(flags *pflag.FlagSet, lookUp func(string) (string, bool)) (err error) {
+func applyEnvironment(flags *pflag.FlagSet, lookUp func(string) (string, bool)) error {
+	var failures []error
 	flags.VisitAll(func(flag *pflag.Flag) {
-		text, _ := lookUp(variableOf(flag.Name))
-		if text = strings.TrimSpace(text); text == "" || flag.Changed || flag.Name == "help" || flag.Name == "version" {
+		if flag.Changed || flag.Name == "help" || flag.Name == "version" {
+			return
+		}
+		text, _ := lookUp(envName(flag.Name))
+		text = strings.TrimSpace(text)
+		if text == "" {
 			return
 		}
 		if flag.Value.Type() == "bool" {
 			text = strings.ToLower(text)
 		}
-		if failure := flags.Set(flag.Name, text); failure != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", variableOf(flag.Name), failure))
+		if err := flags.Set(flag.Name, text); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", envName(flag.Name), err))
 		}
 	})
-	return err
+	return errors.Join(failures...)
 }
 
 // choice is a flag that takes one of a few words, in any letter case.
@@ -57,27 +61,10 @@ func (c choice) Set(text string) error {
 // trimmed drops the spaces and empty items that a comma-separated list picks up.
 func trimmed(items []string) (kept []string) {
 	for _, item := range items {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			kept = append(kept, item)
 		}
 	}
 	return kept
-}
-
-type logFlags struct{ level, format string }
-
-func (f *logFlags) register(flags *pflag.FlagSet) {
-	f.level, f.format = "info", "text"
-	choiceVar(flags, &f.level, "log-level", "least severe level to log", "debug", "info", "warn", "error")
-	choiceVar(flags, &f.format, "log-format", "format of the log on standard error", "text", "json")
-}
-
-func (f *logFlags) logger(w io.Writer) *slog.Logger {
-	var level slog.Level
-	_ = level.UnmarshalText([]byte(f.level)) // the flag admits only slog's names
-	options := &slog.HandlerOptions{Level: level}
-	if f.format == "json" {
-		return slog.New(slog.NewJSONHandler(w, options))
-	}
-	return slog.New(slog.NewTextHandler(w, options))
 }

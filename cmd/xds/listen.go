@@ -11,19 +11,10 @@ import (
 	"syscall"
 )
 
-func cutScheme(address, scheme string) (string, bool) {
-	if len(address) < len(scheme) || !strings.EqualFold(address[:len(scheme)], scheme) {
-		return address, false
-	}
-	return address[len(scheme):], true
-}
-
-// socketPath returns the path of a unix://PATH address.
-func socketPath(address string) (string, bool) { return cutScheme(address, "unix://") }
-
 // xdsPort is an open address for xDS.
 type xdsPort struct {
 	net.Listener
+	// secure is set for a tls:// address.
 	secure bool
 }
 
@@ -33,7 +24,7 @@ func (p xdsPort) remote() bool {
 	return ok && !address.IP.IsLoopback()
 }
 
-// openPorts returns what it has opened even with an error, for the caller to close.
+// openPorts opens the addresses of --listen. It returns what it has opened even with an error, for the caller to close.
 func openPorts(ctx context.Context, addresses []string, insecure bool) (ports []xdsPort, err error) {
 	if len(addresses) == 0 {
 		return nil, errors.New("--listen is empty; give it HOST:PORT, tls://HOST:PORT or unix://PATH")
@@ -44,8 +35,11 @@ func openPorts(ctx context.Context, addresses []string, insecure bool) (ports []
 		if err != nil {
 			return ports, err
 		}
-		if ports = append(ports, xdsPort{listener, secure}); ports[len(ports)-1].remote() && !secure && !insecure {
-			return ports, fmt.Errorf("--listen %s would send tokens and private keys over the network in the clear; use tls://%[1]s with --tls-cert, or pass --insecure", text)
+		port := xdsPort{Listener: listener, secure: secure}
+		ports = append(ports, port)
+		if port.remote() && !port.secure && !insecure {
+			return ports, fmt.Errorf("--listen %s would send tokens and private keys over the network in the clear; "+
+				"use tls://%[1]s with --tls-cert, or pass --insecure", text)
 		}
 	}
 	return ports, nil
@@ -53,15 +47,18 @@ func openPorts(ctx context.Context, addresses []string, insecure bool) (ports []
 
 // listen opens HOST:PORT or unix://PATH. Flag names the option to blame.
 func listen(ctx context.Context, flag, address string) (net.Listener, error) {
-	network, address := "tcp", strings.TrimSpace(address)
+	network := "tcp"
+	address = strings.TrimSpace(address)
 	if path, ok := socketPath(address); ok {
-		network, address = "unix", path
+		network = "unix"
+		address = path
 		removeStaleSocket(ctx, path)
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, network, address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("%s is in use; stop what listens there, or choose another address with --%s", address, flag)
+		return nil, fmt.Errorf("%s is in use; stop what listens there, or choose another address with --%s",
+			address, flag)
 	case err != nil:
 		return nil, fmt.Errorf("%w; give --%s a local HOST:PORT or unix://PATH", err, flag)
 	}
@@ -70,7 +67,8 @@ func listen(ctx context.Context, flag, address string) (net.Listener, error) {
 
 // removeStaleSocket clears what a killed server left behind, and nothing else.
 func removeStaleSocket(ctx context.Context, path string) {
-	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+	info, err := os.Lstat(path)
+	if err != nil || info.Mode().Type() != fs.ModeSocket {
 		return
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)

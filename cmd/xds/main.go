@@ -15,10 +15,16 @@ import (
 	"github.com/spf13/cobra"
 )
 
-const operation = "operation"
+// The groups of commands in the help.
+const (
+	operationGroup = "operation"
+	// diagnosisGroup holds the commands that exit 1 when they find something wrong, and 2 when they cannot tell.
+	diagnosisGroup = "diagnosis"
+)
 
 func main() { os.Exit(run()) }
 
+// run returns the exit code.
 func run() int {
 	// net/http logs some of the errors that it also returns.
 	log.SetOutput(io.Discard)
@@ -27,25 +33,33 @@ func run() int {
 	// A second signal then ends the process at once.
 	context.AfterFunc(ctx, stop)
 	cmd, err := newRootCommand().ExecuteContextC(ctx)
-	if code, found := errors.AsType[exitCode](err); found || err == nil {
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code)
 	}
-	lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
-	for i, line := range lines {
-		lines[i] = plain(strings.TrimSpace(line))
-	}
-	fmt.Fprintln(os.Stderr, "xds:", strings.Join(lines, "\n  "))
-	if cmd.GroupID == diagnosis {
+	printError(err)
+	if cmd.GroupID == diagnosisGroup {
 		return 2
 	}
 	return 1
 }
 
+func printError(err error) {
+	lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
+	for i, line := range lines {
+		lines[i] = safeText(strings.TrimSpace(line))
+	}
+	fmt.Fprintln(os.Stderr, "xds:", strings.Join(lines, "\n  "))
+}
+
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "xds",
-		Short:         "An Envoy control plane for Consul",
-		Long:          "xds serves a Consul service mesh to Envoy over xDS.\n\nEvery flag can also be set as a variable: --log-level is XDS_LOG_LEVEL.",
+		Use:   "xds",
+		Short: "An Envoy control plane for Consul",
+		Long: "xds serves a Consul service mesh to Envoy over xDS.\n\n" +
+			"Every flag can also be set as a variable: --log-level is XDS_LOG_LEVEL.",
 		Version:       currentVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -55,13 +69,23 @@ func newRootCommand() *cobra.Command {
 	}
 	cobra.EnableCommandSorting = false
 	root.AddGroup(
-		&cobra.Group{ID: operation, Title: "Commands:"},
-		&cobra.Group{ID: diagnosis, Title: "Diagnosis (exit 0: all is well, 1: something is wrong, 2: cannot tell):"},
+		&cobra.Group{ID: operationGroup, Title: "Commands:"},
+		&cobra.Group{
+			ID:    diagnosisGroup,
+			Title: "Diagnosis (exit 0: all is well, 1: something is wrong, 2: cannot tell):",
+		},
 	)
 	for _, cmd := range []*cobra.Command{newServeCommand(), newBootstrapCommand(), newLoadtestCommand()} {
-		cmd.GroupID = operation
+		cmd.GroupID = operationGroup
 		root.AddCommand(cmd)
 	}
-	root.AddCommand(newStatusCommand(), newExplainCommand(), newConfigCommand(), newDoctorCommand(), newReadyCommand(), newVersionCommand())
+	root.AddCommand(
+		newStatusCommand(),
+		newExplainCommand(),
+		newConfigCommand(),
+		newDoctorCommand(),
+		newReadyCommand(),
+		newVersionCommand(),
+	)
 	return root
 }

@@ -17,59 +17,75 @@ import (
 
 // mirrorFlags say how Consul is read, by the server and by the doctor alike.
 type mirrorFlags struct {
-	consul                      consulFlags
-	wait                        time.Duration
-	watches                     int
-	defaultIntention, dnsServer string
-	agentRanges                 []string
+	consul           consulFlags
+	wait             time.Duration
+	watches          int
+	defaultIntention string
+	dnsServer        string
+	agentRanges      []string
 }
 
 func (f *mirrorFlags) register(flags *pflag.FlagSet) {
 	f.consul.register(flags)
-	flags.DurationVar(&f.wait, "consul-wait", catalog.DefaultWait, "longest that a query to Consul blocks; lower it if something in between cuts long requests")
-	flags.IntVar(&f.watches, "consul-watches", catalog.DefaultWatches, "service names that get a blocking query of their own on HTTP/1.1; with HTTPS, all do")
-	choiceVar(flags, &f.defaultIntention, "default-intention", "verdict for calls with no intention (default: what Consul confirms)", "allow", "deny")
-	flags.StringSliceVar(&f.agentRanges, "agent-cidr", nil, "addresses of other nodes' agents that may be asked for exposed checks, with our token; may repeat")
-	flags.StringVar(&f.dnsServer, "dns-server", "", "IP or IP:PORT of the DNS server for instances' hostnames (default: the system's)")
+	flags.DurationVar(&f.wait, "consul-wait", catalog.DefaultWait,
+		"longest that a query to Consul blocks; lower it if something in between cuts long requests")
+	flags.IntVar(&f.watches, "consul-watches", catalog.DefaultWatches,
+		"service names that get a blocking query of their own on HTTP/1.1; with HTTPS, all do")
+	choiceVar(flags, &f.defaultIntention, "default-intention",
+		"verdict for calls with no intention (default: what Consul confirms)", "allow", "deny")
+	flags.StringSliceVar(&f.agentRanges, "agent-cidr", nil,
+		"addresses of other nodes' agents that may be asked for exposed checks, with our token; may repeat")
+	flags.StringVar(&f.dnsServer, "dns-server", "",
+		"IP or IP:PORT of the DNS server for instances' hostnames (default: the system's)")
 }
 
+// settings returns what the flags decide of a Mirror's setup.
 func (f *mirrorFlags) settings() (*api.Config, catalog.Settings, error) {
-	options := catalog.Settings{Wait: f.wait, Watches: f.watches}
+	settings := catalog.Settings{Wait: f.wait, Watches: f.watches}
 	config, err := f.consul.config()
 	if err != nil {
-		return nil, options, err
+		return nil, settings, err
 	}
 	if f.wait < time.Second || f.watches < 1 {
-		return nil, options, errors.New("--consul-wait must be at least 1s, and --consul-watches at least 1")
+		return nil, settings, errors.New("--consul-wait must be at least 1s, and --consul-watches at least 1")
 	}
 	if f.defaultIntention != "" {
-		options.DefaultAllow = new(f.defaultIntention == "allow")
+		settings.DefaultAllow = new(f.defaultIntention == "allow")
 	}
 	for _, text := range trimmed(f.agentRanges) {
-		prefix, err := netip.ParsePrefix(text)
-		if ip, notIP := netip.ParseAddr(text); notIP == nil {
-			prefix, err = ip.Prefix(ip.BitLen())
-		}
+		prefix, err := parseRange(text)
 		if err != nil {
-			return nil, options, fmt.Errorf("--agent-cidr %q is not a range such as 10.0.0.0/8", text)
+			return nil, settings, fmt.Errorf("--agent-cidr %q is not a range such as 10.0.0.0/8", text)
 		}
-		options.AgentRanges = append(options.AgentRanges, prefix)
+		settings.AgentRanges = append(settings.AgentRanges, prefix)
 	}
-	options.Resolver, err = newResolver(strings.TrimSpace(f.dnsServer))
-	return config, options, err
+	settings.Resolver, err = newResolver(strings.TrimSpace(f.dnsServer))
+	return config, settings, err
 }
 
+// parseRange reads a CIDR range, or a single IP as a range of one.
+func parseRange(text string) (netip.Prefix, error) {
+	ip, err := netip.ParseAddr(text)
+	if err != nil {
+		return netip.ParsePrefix(text)
+	}
+	return ip.Prefix(ip.BitLen())
+}
+
+// newResolver returns a resolver that asks one DNS server, or with none the system's.
 func newResolver(server string) (*net.Resolver, error) {
 	if server == "" {
 		return net.DefaultResolver, nil
 	}
-	if _, err := netip.ParseAddr(server); err == nil {
+	_, err := netip.ParseAddr(server)
+	if err == nil {
 		server = net.JoinHostPort(server, "53")
 	}
 	if _, err := netip.ParseAddrPort(server); err != nil {
 		return nil, fmt.Errorf("--dns-server %q is not IP or IP:PORT", server)
 	}
-	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, server)
-	}}, nil
+	}
+	return &net.Resolver{PreferGo: true, Dial: dial}, nil
 }

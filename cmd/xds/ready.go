@@ -15,7 +15,8 @@ func newReadyCommand() *cobra.Command {
 		Short: "Exit 0 if the server is ready; the health check for an image that has no curl",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if step := checkServer(cmd.Context(), admin); step.Result != diagnose.OK {
+			step := checkServer(cmd.Context(), admin)
+			if step.Result != diagnose.OK {
 				return errors.New(step.Text)
 			}
 			return nil

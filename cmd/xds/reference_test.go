@@ -31,19 +31,23 @@ func check(t *testing.T, err error) {
 
 func TestTheReferenceIsCurrent(t *testing.T) {
 	const path = "../../docs/reference.md"
-	want := "# Reference\n\nGenerated from the code by `go test ./cmd/xds -update`.\n" + problemReference(t) + metricReference(t) + flagReference()
+	want := "# Reference\n\nGenerated from the code by `go test ./cmd/xds -update`.\n" +
+		problemReference(t) + metricReference(t) + flagReference()
 	if *update {
 		check(t, os.WriteFile(path, []byte(want), 0o644))
 	}
 	got, err := os.ReadFile(path)
 	check(t, err)
-	if diff := cmp.Diff(string(got), want); diff != "" {
+	diff := cmp.Diff(string(got), want)
+	if diff != "" {
 		t.Errorf("run go test ./cmd/xds -update:\n%s", diff)
 	}
 }
 
+// cell returns text as a sentence that fits in a cell of a Markdown table.
 func cell(text string) string {
-	return strings.NewReplacer("|", `\|`, "*", `\*`, "\n", " ").Replace(strings.TrimSpace(strings.ToUpper(text[:1]) + text[1:]))
+	sentence := strings.TrimSpace(strings.ToUpper(text[:1]) + text[1:])
+	return strings.NewReplacer("|", `\|`, "*", `\*`, "\n", " ").Replace(sentence)
 }
 
 // problemReference takes each code's meaning from its comment.
@@ -54,8 +58,10 @@ func problemReference(t *testing.T) string {
 	var codes []mesh.Code
 	for node := range ast.Preorder(file) {
 		if spec, ok := node.(*ast.ValueSpec); ok {
-			codes = append(codes, mesh.Code(strings.Trim(spec.Values[0].(*ast.BasicLit).Value, `"`)))
-			page += fmt.Sprintf("| `%s` | %s |\n", codes[len(codes)-1], cell(strings.TrimPrefix(spec.Doc.Text(), spec.Names[0].Name+" is ")))
+			code := mesh.Code(strings.Trim(spec.Values[0].(*ast.BasicLit).Value, `"`))
+			meaning := strings.TrimPrefix(spec.Doc.Text(), spec.Names[0].Name+" is ")
+			codes = append(codes, code)
+			page += fmt.Sprintf("| `%s` | %s |\n", code, cell(meaning))
 		}
 	}
 	if !slices.Equal(codes, mesh.Codes()) {
@@ -75,14 +81,16 @@ func gather(t *testing.T) []*dto.MetricFamily {
 }
 
 func metricReference(t *testing.T) string {
-	page := "\n## Metrics\n\nGo's and the process's usual metrics come with these.\n\n| Metric | Type | Label | Meaning |\n|---|---|---|---|\n"
+	page := "\n## Metrics\n\nGo's and the process's usual metrics come with these.\n\n" +
+		"| Metric | Type | Label | Meaning |\n|---|---|---|---|\n"
 	for _, family := range gather(t) {
 		label := ""
 		for _, pair := range family.GetMetric()[0].GetLabel() {
 			label += "`" + pair.GetName() + "`"
 		}
 		if strings.HasPrefix(family.GetName(), "xds_") {
-			page += fmt.Sprintf("| `%s` | %s | %s | %s |\n", family.GetName(), strings.ToLower(family.GetType().String()), label, cell(family.GetHelp()))
+			kind := strings.ToLower(family.GetType().String())
+			page += fmt.Sprintf("| `%s` | %s | %s | %s |\n", family.GetName(), kind, label, cell(family.GetHelp()))
 		}
 	}
 	return page
@@ -90,10 +98,12 @@ func metricReference(t *testing.T) string {
 
 // flagReference describes a flag that several commands share only once.
 func flagReference() string {
-	page := "\n## Flags\n\nEach flag has a variable: `--log-level` is `XDS_LOG_LEVEL`. In a variable, commas separate the values of a flag that repeats.\n"
+	page := "\n## Flags\n\nEach flag has a variable: `--log-level` is `XDS_LOG_LEVEL`. " +
+		"In a variable, commas separate the values of a flag that repeats.\n"
 	described := map[string]string{}
 	for _, cmd := range newRootCommand().Commands() {
-		rows, shared := "", map[string][]string{}
+		rows := ""
+		shared := map[string][]string{}
 		var owners []string
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
 			value := ""
@@ -105,9 +115,11 @@ func flagReference() string {
 			}
 			row := fmt.Sprintf("| `--%s` | %s | %s |\n", f.Name, value, cell(f.Usage))
 			if owner, known := described[row]; known {
-				owners, shared[owner] = append(owners, owner), append(shared[owner], "`--"+f.Name+"`")
+				owners = append(owners, owner)
+				shared[owner] = append(shared[owner], "`--"+f.Name+"`")
 			} else {
-				described[row], rows = cmd.Name(), rows+row
+				described[row] = cmd.Name()
+				rows += row
 			}
 		})
 		if cmd.HasFlags() {
@@ -126,7 +138,8 @@ func flagReference() string {
 func TestTheDashboardAndTheAlertsUseMetricsThatExist(t *testing.T) {
 	known := map[string][]string{}
 	for _, family := range gather(t) {
-		name, labels := family.GetName(), []string{"job", "instance"}
+		name := family.GetName()
+		labels := []string{"job", "instance"}
 		for _, pair := range family.GetMetric()[0].GetLabel() {
 			labels = append(labels, pair.GetName())
 		}
@@ -143,7 +156,9 @@ func TestTheDashboardAndTheAlertsUseMetricsThatExist(t *testing.T) {
 			t.Errorf("%s uses only %v", path, uses)
 		}
 		for _, use := range uses {
-			if labels, ok := known[use[1]]; !ok || use[2] != "" && !slices.Contains(labels, use[2]) {
+			metric, label := use[1], use[2]
+			labels, exists := known[metric]
+			if !exists || label != "" && !slices.Contains(labels, label) {
 				t.Errorf("%s uses %s, which the server does not export", path, use[0])
 			}
 		}

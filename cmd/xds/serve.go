@@ -20,15 +20,20 @@ const (
 )
 
 type serveFlags struct {
-	listen                                  []string
-	admin, signingAddress                   string
-	insecure, pprof                         bool
-	recheck, healthGrace, staleAfter, drain time.Duration
-	limits                                  ads.Limits
-	tls                                     tlsFlags
-	mirror                                  mirrorFlags
-	fallback                                fallbackFlags
-	log                                     logFlags
+	listen         []string
+	admin          string
+	signingAddress string
+	insecure       bool
+	pprof          bool
+	recheck        time.Duration
+	healthGrace    time.Duration
+	staleAfter     time.Duration
+	drain          time.Duration
+	limits         ads.Limits
+	tls            tlsFlags
+	mirror         mirrorFlags
+	fallback       fallbackFlags
+	log            logFlags
 }
 
 func newServeCommand() *cobra.Command {
@@ -52,40 +57,53 @@ func newServeCommand() *cobra.Command {
 
 func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	flags.StringSliceVar(&f.listen, "listen", []string{defaultListen}, "address for xDS: HOST:PORT, tls://HOST:PORT or unix://PATH; may repeat")
+	flags.StringSliceVar(&f.listen, "listen", []string{defaultListen},
+		"address for xDS: HOST:PORT, tls://HOST:PORT or unix://PATH; may repeat")
 	flags.StringVar(&f.admin, "admin", defaultAdmin, "address for the web page, diagnosis, health and metrics")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/ on the admin port")
 	f.tls.register(flags)
 	flags.BoolVar(&f.insecure, "insecure", false, "allow xDS beyond loopback without TLS, or without default-deny ACLs")
 	f.fallback.register(flags)
 	f.mirror.register(flags)
-	flags.StringVar(&f.signingAddress, "consul-grpc-addr", "", "gRPC port of a Consul server, for ingress certificates: HOST:PORT or https://HOST:PORT (default: from the catalog)")
-	flags.DurationVar(&f.recheck, "token-recheck", identity.DefaultRecheck, "how often the tokens of open streams are checked again")
-	flags.DurationVar(&f.healthGrace, "health-grace", 0, "how long a service keeps its last instances when only their agent is away or has restarted")
-	flags.DurationVar(&f.staleAfter, "stale-after", ads.DefaultStaleAfter, "how long Consul may be away before the server is unready and ends its streams")
+	flags.StringVar(&f.signingAddress, "consul-grpc-addr", "",
+		"gRPC port of a Consul server, for ingress certificates: HOST:PORT or https://HOST:PORT "+
+			"(default: from the catalog)")
+	flags.DurationVar(&f.recheck, "token-recheck", identity.DefaultRecheck,
+		"how often the tokens of open streams are checked again")
+	flags.DurationVar(&f.healthGrace, "health-grace", 0,
+		"how long a service keeps its last instances when only their agent is away or has restarted")
+	flags.DurationVar(&f.staleAfter, "stale-after", ads.DefaultStaleAfter,
+		"how long Consul may be away before the server is unready and ends its streams")
 	flags.DurationVar(&f.drain, "drain-time", 10*time.Second, "longest time over which streams are ended at shutdown")
 	flags.IntVar(&f.limits.Streams, "max-streams", ads.DefaultStreams, "most open streams")
-	flags.IntVar(&f.limits.StreamsPerAddress, "max-streams-per-address", ads.DefaultStreamsPerAddress, "most open streams from one address")
-	flags.IntVar(&f.limits.NewStreamsPerSecond, "max-stream-rate", ads.DefaultNewStreamsPerSecond, "most new streams a second")
+	flags.IntVar(&f.limits.StreamsPerAddress, "max-streams-per-address", ads.DefaultStreamsPerAddress,
+		"most open streams from one address")
+	flags.IntVar(&f.limits.NewStreamsPerSecond, "max-stream-rate", ads.DefaultNewStreamsPerSecond,
+		"most new streams a second")
 	f.log.register(flags)
 }
 
-// check also puts the signing address into its clean form.
+// check refuses values that are out of range. It also puts the signing address into its clean form.
 func (f *serveFlags) check() (err error) {
 	if f.recheck < time.Second {
 		return errors.New("--token-recheck must be at least 1s")
 	}
 	// A healthy Consul is silent for as long as a query blocks.
-	if least := min(f.mirror.wait, 10*time.Second) * 3 / 2; f.staleAfter < least {
+	least := min(f.mirror.wait, 10*time.Second) * 3 / 2
+	if f.staleAfter < least {
 		return fmt.Errorf("--stale-after must be at least %s, or --consul-wait lower", least)
 	}
-	if min(f.limits.Streams, f.limits.StreamsPerAddress, f.limits.NewStreamsPerSecond) < 1 || f.healthGrace < 0 || f.drain < 0 {
+	lowestLimit := min(f.limits.Streams, f.limits.StreamsPerAddress, f.limits.NewStreamsPerSecond)
+	if lowestLimit < 1 || f.healthGrace < 0 || f.drain < 0 {
 		return errors.New("the --max-* limits must be at least 1, and --health-grace and --drain-time not negative")
 	}
-	if text := strings.TrimSpace(f.signingAddress); text != "" {
-		if f.signingAddress, err = consulAddress(text); err != nil || strings.HasPrefix(f.signingAddress, "unix:") {
-			return fmt.Errorf("--consul-grpc-addr %q is not HOST:PORT or https://HOST:PORT", text)
-		}
+	text := strings.TrimSpace(f.signingAddress)
+	if text == "" {
+		return nil
+	}
+	f.signingAddress, err = consulAddress(text)
+	if err != nil || strings.HasPrefix(f.signingAddress, "unix:") {
+		return fmt.Errorf("--consul-grpc-addr %q is not HOST:PORT or https://HOST:PORT", text)
 	}
 	return nil
 }

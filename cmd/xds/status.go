@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -10,13 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/diagnose"
-	"github.com/xds/xds/internal/resource"
 )
 
 type statusFlags struct {
-	askFlags
+	adminFlags
 	node  string
 	watch bool
 }
@@ -26,13 +23,19 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [PROXY]",
 		Short: "Show which proxies are in sync, and the Problems",
-		Long: "Show each proxy's state, and the Problems. With a proxy's ID, also show its listeners, upstreams and certificate.\n" +
+		Long: "Show each proxy's state, and the Problems. " +
+			"With a proxy's ID, also show its listeners, upstreams and certificate.\n" +
 			"A proxy that is absent is registered but not connected to this server, which alone is nothing wrong.",
 		Example: `  xds status
   xds status web-sidecar-proxy
   xds status --watch --json`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), cmd.OutOrStdout(), args) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if f.watch {
+				return f.printChanges(cmd.Context(), cmd.OutOrStdout(), args)
+			}
+			return f.printOnce(cmd.Context(), cmd.OutOrStdout(), args)
+		},
 	}
 	f.register(cmd)
 	cmd.Flags().StringVar(&f.node, "node", "", "Consul node of the proxy, where several nodes use its ID")
@@ -40,29 +43,44 @@ func newStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func (f *statusFlags) run(ctx context.Context, w io.Writer, args []string) error {
+// clearScreen also moves the cursor to the top.
+const clearScreen = "\x1b[H\x1b[2J"
+
+func (f *statusFlags) printOnce(ctx context.Context, w io.Writer, args []string) error {
+	p := newPrinter(w)
+	result, err := f.render(ctx, p, args)
+	if err != nil {
+		return err
+	}
+	fmt.Fprint(w, p.String())
+	return exitFor(result)
+}
+
+// printChanges asks every second until ctx ends, and prints each answer that differs from the last. Only an error of
+// the first question ends it; later ones are printed as answers.
+func (f *statusFlags) printChanges(ctx context.Context, w io.Writer, args []string) error {
 	var shown string
-	for last := diagnose.Unknown; ; {
+	lastResult := diagnose.Unknown
+	for {
 		p := newPrinter(w)
-		result, err := f.print(ctx, p, args)
+		result, err := f.render(ctx, p, args)
 		switch {
-		case f.watch && ctx.Err() != nil:
-			return exitFor(last)
-		case err != nil && (!f.watch || shown == ""):
+		case ctx.Err() != nil:
+			return exitFor(lastResult)
+		case err != nil && shown == "":
 			return err
 		case err != nil && f.json:
-			p.Write(plainJSON(map[string]string{"error": err.Error()}, true))
+			p.Write(safeJSONLine(map[string]string{"error": err.Error()}))
 		case err != nil:
 			p.line(diagnose.Unknown, "%v", err)
 		}
-		if last = result; p.String() != shown {
-			if shown = p.String(); f.watch && !f.json {
-				fmt.Fprint(w, map[bool]string{true: "\x1b[H\x1b[2J", false: "\n"}[isTerminal(w)], time.Now().Format(time.TimeOnly), "\n")
+		lastResult = result
+		if p.String() != shown {
+			shown = p.String()
+			if !f.json {
+				printWatchHeading(w)
 			}
 			fmt.Fprint(w, shown)
-		}
-		if !f.watch {
-			return exitFor(result)
 		}
 		select {
 		case <-ctx.Done():
@@ -71,86 +89,44 @@ func (f *statusFlags) run(ctx context.Context, w io.Writer, args []string) error
 	}
 }
 
-func (f *statusFlags) print(ctx context.Context, p *printer, args []string) (diagnose.Result, error) {
-	var status diagnose.Status
-	var detail diagnose.Detail
-	var answer interface{ Result() diagnose.Result } = &status
-	path, query := "/v1/status", url.Values{}
+func printWatchHeading(w io.Writer) {
+	separator := "\n"
+	if isTerminal(w) {
+		separator = clearScreen
+	}
+	fmt.Fprint(w, separator, time.Now().Format(time.TimeOnly), "\n")
+}
+
+// render asks the server about the proxy in args, or else about all, and writes the answer to p.
+func (f *statusFlags) render(ctx context.Context, p *printer, args []string) (diagnose.Result, error) {
 	if len(args) > 0 {
-		answer, path, query = &detail, "/v1/proxy", url.Values{"id": args, "node": {f.node}}
+		var detail diagnose.Detail
+		if err := f.get(ctx, "/v1/proxy", url.Values{"id": args, "node": {f.node}}, &detail); err != nil {
+			return diagnose.Unknown, err
+		}
+		if f.json {
+			p.Write(f.encode(&detail))
+		} else {
+			p.detail(detail)
+		}
+		return detail.Result(), nil
 	}
-	switch err := f.ask(ctx, path, query, answer); {
-	case err != nil:
+	var status diagnose.Status
+	if err := f.get(ctx, "/v1/status", url.Values{}, &status); err != nil {
 		return diagnose.Unknown, err
-	case f.json:
-		p.Write(plainJSON(answer, f.watch))
-	case len(args) > 0:
-		p.detail(detail)
-	default:
-		if status.Unready != "" {
-			p.line(diagnose.Broken, "The server is not ready: %s", status.Unready)
-		}
-		if status.Consul != "" {
-			p.line(diagnose.Broken, "The server is on its last known state: %s", status.Consul)
-		}
-		p.proxies(status.Proxies)
-		p.findings(status.Problems)
 	}
-	return answer.Result(), nil
+	if f.json {
+		p.Write(f.encode(&status))
+	} else {
+		p.status(status)
+	}
+	return status.Result(), nil
 }
 
-func (p *printer) proxies(proxies []diagnose.Proxy) {
-	if len(proxies) == 0 {
-		p.line("", "No proxy is registered or connected.")
-		return
+// encode returns an answer as JSON. With --watch each takes one line.
+func (f *statusFlags) encode(answer any) []byte {
+	if f.watch {
+		return safeJSONLine(answer)
 	}
-	rows := []row{{cells: []string{"PROXY", "KIND", "SERVICE", "NODE", "ENVOY", "STATE", "CDS", "EDS", "SDS", "LDS", "ECDS", "RDS"}}}
-	var notes []row
-	for _, proxy := range proxies {
-		r := row{result: map[bool]diagnose.Result{true: diagnose.Broken}[proxy.Wrong]}
-		for _, cell := range []string{proxy.ID, proxy.Kind, proxy.Service, proxy.Node, proxy.Envoy, string(proxy.State)} {
-			r.cells = append(r.cells, cmp.Or(cell, "-"))
-		}
-		name := cmp.Or(proxy.ID, proxy.Peer)
-		if proxy.Reason != "" {
-			notes = append(notes, row{r.result, []string{fmt.Sprintf("%s is %s: %s", name, proxy.State, proxy.Reason)}})
-		}
-		for t := range resource.Type(resource.NumTypes) {
-			sync := proxy.Types[t.String()]
-			r.cells = append(r.cells, cmp.Or(map[ads.SyncState]string{ads.InSync: "synced"}[sync.State], string(sync.State), "-"))
-			if sync.Message != "" {
-				notes = append(notes, row{r.result, []string{fmt.Sprintf("%s has %s %ss: %s", name, sync.State, t, sync.Message)}})
-			}
-		}
-		rows = append(rows, r)
-	}
-	if p.table(rows...); len(notes) > 0 {
-		p.line("", "")
-		p.table(notes...)
-	}
-}
-
-func (p *printer) detail(d diagnose.Detail) {
-	p.proxies(d.Proxies)
-	listeners := []row{{cells: []string{"LISTENER", "ADDRESS", "PROTOCOL"}}}
-	for _, l := range d.Listeners {
-		listeners = append(listeners, row{cells: []string{l.Name, l.Address, string(l.Protocol)}})
-	}
-	upstreams := []row{{cells: []string{"UPSTREAM", "DIAL", "PROTOCOL", "HOST"}}}
-	for _, u := range d.Upstreams {
-		upstreams = append(upstreams, row{cells: []string{u.Service, cmp.Or(u.Dial, "no virtual IP"), string(u.Protocol), u.Host}})
-	}
-	for _, rows := range [][]row{listeners, upstreams} {
-		if len(rows) > 1 {
-			p.line("", "")
-			p.table(rows...)
-		}
-	}
-	if !d.CertificateExpires.IsZero() {
-		p.line("", "")
-		p.line("", "Its certificate expires at %s.", d.CertificateExpires.UTC().Format(time.RFC3339))
-	}
-	for _, problem := range d.Problems {
-		p.problem(problem)
-	}
+	return safeJSON(answer)
 }

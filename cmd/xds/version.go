@@ -13,8 +13,11 @@ import (
 var version string
 
 func currentVersion() string {
-	info, _ := debug.ReadBuildInfo()
-	return cmp.Or(version, cmp.Or(info, &debug.BuildInfo{}).Main.Version, "(devel)")
+	var recorded string
+	if info, ok := debug.ReadBuildInfo(); ok {
+		recorded = info.Main.Version
+	}
+	return cmp.Or(version, recorded, "(devel)")
 }
 
 func newVersionCommand() *cobra.Command {
@@ -23,7 +26,8 @@ func newVersionCommand() *cobra.Command {
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
-			fmt.Fprintf(cmd.OutOrStdout(), "xds %s %s/%s %s\n", currentVersion(), runtime.GOOS, runtime.GOARCH, runtime.Version())
+			fmt.Fprintf(cmd.OutOrStdout(), "xds %s %s/%s %s\n",
+				currentVersion(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 		},
 	}
 }

@@ -26,7 +26,9 @@ import (
 func main() {
 	address := flag.String("listen", "127.0.0.1:18000", "address for xDS")
 	flag.Parse()
-	ctx, store := context.Background(), catalog.NewStore()
+	ctx := context.Background()
+
+	store := catalog.NewStore()
 	mirror, err := catalog.NewMirror(api.DefaultConfig(), store, catalog.Options{})
 	check(err)
 	go func() { check(mirror.Run(ctx)) }()
@@ -37,19 +39,25 @@ func main() {
 	stock := cache.NewSnapshotCache(false, cache.IDHash{}, nil)
 	var followed sync.Map
 	follow := func(node *corev3.Node) error {
-		if _, known := followed.LoadOrStore(node.GetId(), true); node != nil && !known {
-			go func() {
-				log.Print(snapshots.Follow(ctx, node, func(s cache.ResourceSnapshot) { check(stock.SetSnapshot(ctx, node.GetId(), s)) }))
-			}()
+		_, known := followed.LoadOrStore(node.GetId(), true)
+		if node == nil || known {
+			return nil
 		}
+		publish := func(s cache.ResourceSnapshot) { check(stock.SetSnapshot(ctx, node.GetId(), s)) }
+		go func() { log.Print(snapshots.Follow(ctx, node, publish)) }()
 		return nil
+	}
+	callbacks := server.CallbackFuncs{
+		StreamRequestFunc: func(_ int64, request *discoveryv3.DiscoveryRequest) error {
+			return follow(request.GetNode())
+		},
+		StreamDeltaRequestFunc: func(_ int64, request *discoveryv3.DeltaDiscoveryRequest) error {
+			return follow(request.GetNode())
+		},
 	}
 
 	rpc := grpc.NewServer()
-	discoveryv3.RegisterAggregatedDiscoveryServiceServer(rpc, server.NewServer(ctx, stock, server.CallbackFuncs{
-		StreamRequestFunc:      func(_ int64, r *discoveryv3.DiscoveryRequest) error { return follow(r.GetNode()) },
-		StreamDeltaRequestFunc: func(_ int64, r *discoveryv3.DeltaDiscoveryRequest) error { return follow(r.GetNode()) },
-	}))
+	discoveryv3.RegisterAggregatedDiscoveryServiceServer(rpc, server.NewServer(ctx, stock, callbacks))
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", *address)
 	check(err)
 	check(rpc.Serve(listener))

@@ -16,30 +16,18 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/spf13/cobra"
-
-	"github.com/xds/xds/internal/diagnose"
 )
 
-// diagnosis is the group of the commands that exit 1 when they find something wrong, and 2 when they cannot tell.
-const diagnosis = "diagnosis"
-
-// exitCode ends the program with no message of its own.
-type exitCode int
-
-func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
-
-func exitFor(result diagnose.Result) error {
-	return map[diagnose.Result]error{diagnose.Broken: exitCode(1), diagnose.Unknown: exitCode(2)}[result]
+// adminFlags lead to a server's admin port.
+type adminFlags struct {
+	admin     string
+	token     string
+	tokenFile string
+	json      bool
 }
 
-// askFlags lead to a server's admin port.
-type askFlags struct {
-	admin, token, tokenFile string
-	json                    bool
-}
-
-func (f *askFlags) register(cmd *cobra.Command) {
-	cmd.GroupID = diagnosis
+func (f *adminFlags) register(cmd *cobra.Command) {
+	cmd.GroupID = diagnosisGroup
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.admin, "admin", defaultAdmin, "admin port of xds: HOST:PORT, a URL or unix://PATH")
@@ -48,13 +36,9 @@ func (f *askFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 }
 
-// ask decodes the server's answer to a question.
-func (f *askFlags) ask(ctx context.Context, path string, query url.Values, answer any) error {
-	token, file := f.token, f.tokenFile
-	if token+file == "" {
-		token, file = os.Getenv(api.HTTPTokenEnvName), os.Getenv(api.HTTPTokenFileEnvName)
-	}
-	token, err := readToken(token, file)
+// get asks the server a question, and decodes its JSON into answer.
+func (f *adminFlags) get(ctx context.Context, path string, query url.Values, answer any) error {
+	token, err := f.readToken()
 	if err != nil {
 		return err
 	}
@@ -63,7 +47,8 @@ func (f *askFlags) ask(ctx context.Context, path string, query url.Values, answe
 		return err
 	}
 	var failure struct{ Error string }
-	switch _ = json.Unmarshal(body, &failure); {
+	_ = json.Unmarshal(body, &failure) // a body that is not JSON is caught below
+	switch {
 	case status == http.StatusForbidden && failure.Error != "":
 		return errors.New(failure.Error + "; pass --token or set CONSUL_HTTP_TOKEN")
 	case failure.Error != "":
@@ -74,12 +59,22 @@ func (f *askFlags) ask(ctx context.Context, path string, query url.Values, answe
 	return nil
 }
 
+// readToken returns the token of the flags, or else that of Consul's variables.
+func (f *adminFlags) readToken() (string, error) {
+	if f.token == "" && f.tokenFile == "" {
+		return readToken(os.Getenv(api.HTTPTokenEnvName), os.Getenv(api.HTTPTokenFileEnvName))
+	}
+	return readToken(f.token, f.tokenFile)
+}
+
 func notAdminPort(address string, status int) error {
 	return fmt.Errorf("the server at %s is not the admin port of xds (status %d); correct --admin", address, status)
 }
 
+// getAdmin makes one request to the admin port at an address.
 func getAdmin(ctx context.Context, address, path, token string) (status int, body []byte, err error) {
-	transport, base := &http.Transport{DisableKeepAlives: true}, strings.TrimRight(strings.TrimSpace(address), "/")
+	transport := &http.Transport{DisableKeepAlives: true}
+	base := strings.TrimRight(strings.TrimSpace(address), "/")
 	if socket, ok := socketPath(base); ok {
 		base = "localhost"
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -94,11 +89,16 @@ func getAdmin(ctx context.Context, address, path, token string) (status int, bod
 		return 0, nil, fmt.Errorf("--admin %q is not HOST:PORT, a URL or unix://PATH", address)
 	}
 	request.Header.Set("X-Consul-Token", token)
-	// A redirect would carry the token elsewhere.
-	client := &http.Client{Transport: transport, Timeout: 30 * time.Second, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := &http.Client{
+		Transport: transport,
+		Timeout:   30 * time.Second,
+		// A redirect would carry the token elsewhere.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	response, err := client.Do(request)
 	if err != nil {
-		return 0, nil, fmt.Errorf("no answer from the admin port at %s: %w; start xds serve, or correct --admin", address, cmp.Or(errors.Unwrap(err), err))
+		return 0, nil, fmt.Errorf("no answer from the admin port at %s: %w; start xds serve, or correct --admin",
+			address, cmp.Or(errors.Unwrap(err), err))
 	}
 	defer response.Body.Close()
 	body, err = io.ReadAll(response.Body)

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/diagnose"
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/snapshot"
+)
+
+// stages are the parts of the server, in the order in which data flows.
+type stages struct {
+	mirror    *catalog.Mirror
+	cache     *snapshot.Cache
+	authority *identity.Authority
+	ads       *ads.Server
+	inspector *diagnose.Inspector
+	metrics   *prometheus.Registry
+}
+
+// newStages wires the stages together. It starts none of them.
+func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err error) {
+	config, settings, err := f.mirror.settings()
+	if err != nil {
+		return s, err
+	}
+	if err := f.check(); err != nil {
+		return s, err
+	}
+	fallback, err := f.fallback.fallback(config.TLSConfig, f.insecure)
+	if err != nil {
+		return s, err
+	}
+	tokenFile := f.mirror.consul.tokenFile
+	if tokenFile != "" {
+		load := func() (string, error) { return readToken("", tokenFile) }
+		settings.Token, err = reloading(log, "token for Consul", load)
+		if err != nil {
+			return s, err
+		}
+	}
+	s.metrics = prometheus.NewRegistry()
+	s.metrics.MustRegister(collectors.NewGoCollector())
+	s.metrics.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	settings.Metrics = s.metrics
+	settings.RequireACLs = requireACLs
+	settings.HealthGrace = f.healthGrace
+
+	store := state.NewStore()
+	options := catalog.Options{Logger: log, Settings: &settings}
+	s.mirror, err = catalog.NewMirror(config, (*catalog.Store)(store), options)
+	if err != nil {
+		return s, err
+	}
+	s.cache = snapshot.New((*catalog.Store)(store), snapshot.Options{Logger: log, Metrics: s.metrics})
+	s.authority, err = identity.New(config, store, identity.Options{
+		RecheckEvery:   f.recheck,
+		SigningAddress: f.signingAddress,
+		Logger:         log,
+		Metrics:        s.metrics,
+	})
+	if err != nil {
+		return s, err
+	}
+	s.ads = ads.NewServer(store, s.cache, s.authority, ads.Options{
+		StaleAfter: f.staleAfter,
+		Limits:     f.limits,
+		Fallback:   fallback,
+		Logger:     log,
+		Metrics:    s.metrics,
+	})
+	s.inspector = &diagnose.Inspector{Store: store, Cache: s.cache, Server: s.ads}
+	return s, nil
+}
+
+// warnOfMissingRights logs, after the first sync, what our own token cannot read.
+func (s stages) warnOfMissingRights(ctx context.Context, log *slog.Logger) {
+	select {
+	case <-ctx.Done():
+		return
+	case <-s.inspector.Store.Synced():
+	}
+	// If Consul does not answer, the mirror says so.
+	missing, _ := s.authority.MissingPolicy(ctx)
+	if missing != "" {
+		log.Warn("the token for Consul cannot read everything, so some services will seem to have no instances",
+			"missing_policy", missing)
+	} else if s.mirror.Hides(ctx) {
+		log.Warn("ACLs hide some services or nodes from the token for Consul, so their instances will be missing",
+			"fix", "take the denials out of its policy")
+	}
+}
