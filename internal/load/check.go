@@ -26,22 +26,32 @@ type checker struct {
 	nonces map[string]bool
 }
 
+// sent records a request.
 func (c *checker) sent(r Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.asked == nil {
-		c.asked, c.nonces = map[Type]map[string]bool{}, map[string]bool{}
+		c.asked = map[Type]map[string]bool{}
+		c.nonces = map[string]bool{}
 	}
 	if c.asked[r.Type] == nil {
-		c.asked[r.Type] = map[string]bool{"*": len(r.Names)+len(r.Unsubscribe) == 0}
+		// A first request that names nothing subscribes to everything.
+		wildcard := len(r.Names) == 0 && len(r.Unsubscribe) == 0
+		c.asked[r.Type] = map[string]bool{"*": wildcard}
 	}
 	for _, name := range r.Names {
 		c.asked[r.Type][name] = true
 	}
 }
 
+// delta decodes and checks a response of the delta variant.
 func (c *checker) delta(m *discoveryv3.DeltaDiscoveryResponse) (*Response, error) {
-	r := &Response{Type: Type(m.GetTypeUrl()), Nonce: m.GetNonce(), Version: m.GetSystemVersionInfo(), Removed: m.GetRemovedResources()}
+	r := &Response{
+		Type:    Type(m.GetTypeUrl()),
+		Nonce:   m.GetNonce(),
+		Version: m.GetSystemVersionInfo(),
+		Removed: m.GetRemovedResources(),
+	}
 	r.Resources = slices.Grow(r.Resources, len(m.GetResources()))
 	for _, wrapped := range m.GetResources() {
 		resource, err := c.decoder.decode(r.Type, wrapped.GetResource())
@@ -51,7 +61,8 @@ func (c *checker) delta(m *discoveryv3.DeltaDiscoveryResponse) (*Response, error
 		if resource.Name != wrapped.GetName() {
 			return nil, violation("%q is sent under the name %q", resource.Name, wrapped.GetName())
 		}
-		if resource.Version = wrapped.GetVersion(); resource.Version == "" {
+		resource.Version = wrapped.GetVersion()
+		if resource.Version == "" {
 			return nil, violation("%q has no version", resource.Name)
 		}
 		r.Resources = append(r.Resources, resource)
@@ -59,7 +70,8 @@ func (c *checker) delta(m *discoveryv3.DeltaDiscoveryResponse) (*Response, error
 	return r, c.check(r)
 }
 
-func (c *checker) world(m *discoveryv3.DiscoveryResponse) (*Response, error) {
+// stateOfTheWorld decodes and checks a response of that variant.
+func (c *checker) stateOfTheWorld(m *discoveryv3.DiscoveryResponse) (*Response, error) {
 	r := &Response{Type: Type(m.GetTypeUrl()), Nonce: m.GetNonce(), Version: m.GetVersionInfo()}
 	if r.Version == "" {
 		return nil, violation("a response for %s has no version", r.Type)
@@ -74,6 +86,7 @@ func (c *checker) world(m *discoveryv3.DiscoveryResponse) (*Response, error) {
 	return r, c.check(r)
 }
 
+// check applies the rules that both variants share.
 func (c *checker) check(r *Response) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -26,6 +26,9 @@ func TestViolations(t *testing.T) {
 	cluster := func(name string) *discoveryv3.Resource {
 		return &discoveryv3.Resource{Name: name, Version: "1", Resource: pack(&clusterv3.Cluster{Name: name})}
 	}
+	holding := func(message proto.Message) func(*response) {
+		return func(r *response) { r.Resources[0].Resource = pack(message) }
+	}
 	for want, test := range map[string]struct {
 		spoil     func(*response)
 		deltaOnly bool
@@ -35,9 +38,9 @@ func TestViolations(t *testing.T) {
 		"is sent twice":     {spoil: func(r *response) { r.Resources = append(r.Resources, cluster("a")) }},
 		"nobody subscribed": {spoil: func(r *response) { r.Resources[0] = cluster("b") }},
 		"nobody asked":      {spoil: func(r *response) { r.TypeUrl, r.Resources = string(Route), nil }},
-		"of the type":       {spoil: func(r *response) { r.Resources[0].Resource = pack(&listenerv3.Listener{Name: "a"}) }},
+		"of the type":       {spoil: holding(&listenerv3.Listener{Name: "a"})},
 		"does not decode":   {spoil: func(r *response) { r.Resources[0].Resource.Value = []byte{0xff} }},
-		"is invalid":        {spoil: func(r *response) { r.Resources[0].Resource = pack(&clusterv3.Cluster{Name: "a", LbPolicy: 99}) }},
+		"is invalid":        {spoil: holding(&clusterv3.Cluster{Name: "a", LbPolicy: 99})},
 		"has no version":    {spoil: func(r *response) { r.SystemVersionInfo, r.Resources[0].Version = "", "" }},
 		"is removed and":    {spoil: func(r *response) { r.RemovedResources = []string{"a"} }, deltaOnly: true},
 		"under the name":    {spoil: func(r *response) { r.Resources[0].Name = "b" }, deltaOnly: true},
@@ -46,13 +49,19 @@ func TestViolations(t *testing.T) {
 			for _, delta := range []bool{true, test.deltaOnly} {
 				c := &checker{}
 				c.sent(Request{Type: Cluster, Names: []string{"a"}})
-				r := &response{TypeUrl: string(Cluster), Nonce: "first", SystemVersionInfo: "1", Resources: []*discoveryv3.Resource{cluster("a")}}
+				r := &response{
+					TypeUrl:           string(Cluster),
+					Nonce:             "first",
+					SystemVersionInfo: "1",
+					Resources:         []*discoveryv3.Resource{cluster("a")},
+				}
 				if err := judge(c, delta, r); err != nil {
 					t.Fatalf("delta %t: a good response gave %v", delta, err)
 				}
 				r.Nonce = "second"
 				test.spoil(r)
-				if err := judge(c, delta, r); !errors.Is(err, ErrProtocol) || !strings.Contains(err.Error(), want) {
+				err := judge(c, delta, r)
+				if !errors.Is(err, ErrProtocol) || !strings.Contains(err.Error(), want) {
 					t.Errorf("delta %t: got %v", delta, err)
 				}
 			}
@@ -65,16 +74,20 @@ func judge(c *checker, delta bool, r *discoveryv3.DeltaDiscoveryResponse) (err e
 		_, err = c.delta(r)
 		return err
 	}
-	world := &discoveryv3.DiscoveryResponse{TypeUrl: r.GetTypeUrl(), Nonce: r.GetNonce(), VersionInfo: r.GetSystemVersionInfo()}
+	world := &discoveryv3.DiscoveryResponse{
+		TypeUrl:     r.GetTypeUrl(),
+		Nonce:       r.GetNonce(),
+		VersionInfo: r.GetSystemVersionInfo(),
+	}
 	for _, resource := range r.GetResources() {
 		world.Resources = append(world.Resources, resource.GetResource())
 	}
-	_, err = c.world(world)
+	_, err = c.stateOfTheWorld(world)
 	return err
 }
 
 func TestLargeNodeIsAsLargeAsEnvoys(t *testing.T) {
-	encoded, err := proto.Marshal(padded(&corev3.Node{Id: "web"}))
+	encoded, err := proto.Marshal(largeNode(&corev3.Node{Id: "web"}))
 	node := &corev3.Node{}
 	if err := errors.Join(err, proto.Unmarshal(encoded, node)); err != nil {
 		t.Fatal(err)

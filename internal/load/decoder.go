@@ -24,6 +24,7 @@ type decodedKey struct {
 	hash uint64
 }
 
+// decode also works on a nil Decoder, which remembers nothing.
 func (d *Decoder) decode(t Type, body *anypb.Any) (Resource, error) {
 	if d == nil || Type(body.GetTypeUrl()) != t {
 		return decode(t, body)
@@ -36,22 +37,25 @@ func (d *Decoder) decode(t Type, body *anypb.Any) (Resource, error) {
 		return r, nil
 	}
 	r, err := decode(t, body)
-	if err == nil {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if d.known == nil || len(d.known) >= maxDecoded {
-			d.known = map[decodedKey]Resource{}
-		}
-		d.known[key] = r
+	if err != nil {
+		return r, err
 	}
-	return r, err
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.known == nil || len(d.known) >= maxDecoded {
+		d.known = map[decodedKey]Resource{}
+	}
+	d.known[key] = r
+	return r, nil
 }
 
+// decode unmarshals and validates a resource. Its Version is a hash of the bytes.
 func decode(t Type, body *anypb.Any) (r Resource, err error) {
 	if Type(body.GetTypeUrl()) != t {
 		return r, violation("a response for %s holds a resource of the type %q", t, body.GetTypeUrl())
 	}
-	if r.Message, err = body.UnmarshalNew(); err != nil {
+	r.Message, err = body.UnmarshalNew()
+	if err != nil {
 		return r, violation("a %s does not decode: %w", t, err)
 	}
 	switch m := r.Message.(type) {

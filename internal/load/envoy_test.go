@@ -14,30 +14,61 @@ import (
 )
 
 var (
-	overADS = &corev3.ConfigSource{ConfigSourceSpecifier: &corev3.ConfigSource_Ads{Ads: &corev3.AggregatedConfigSource{}}}
-
-	tlsCluster = &clusterv3.Cluster{
-		Name: "db", EdsClusterConfig: &clusterv3.Cluster_EdsClusterConfig{EdsConfig: overADS},
-		TransportSocket: &corev3.TransportSocket{ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: pack(&tlsv3.UpstreamTlsContext{
-			CommonTlsContext: &tlsv3.CommonTlsContext{TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{{Name: "leaf", SdsConfig: overADS}}},
-		})}},
+	overADS = &corev3.ConfigSource{
+		ConfigSourceSpecifier: &corev3.ConfigSource_Ads{Ads: &corev3.AggregatedConfigSource{}},
 	}
-	guardedListener = &listenerv3.Listener{Name: "in", FilterChains: []*listenerv3.FilterChain{{Filters: []*listenerv3.Filter{
-		{Name: "guard", ConfigType: &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: &corev3.ExtensionConfigSource{ConfigSource: overADS}}},
-		{Name: "http", ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: pack(&hcmv3.HttpConnectionManager{
-			RouteSpecifier: &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: "routes", ConfigSource: overADS}},
-		})}},
-	}}}}
+
+	upstreamTLS = &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
+		TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{{Name: "leaf", SdsConfig: overADS}},
+	}}
+	tlsCluster = &clusterv3.Cluster{
+		Name:             "db",
+		EdsClusterConfig: &clusterv3.Cluster_EdsClusterConfig{EdsConfig: overADS},
+		TransportSocket: &corev3.TransportSocket{
+			ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: pack(upstreamTLS)},
+		},
+	}
+
+	ecdsFilter = &listenerv3.Filter{
+		Name: "guard",
+		ConfigType: &listenerv3.Filter_ConfigDiscovery{
+			ConfigDiscovery: &corev3.ExtensionConfigSource{ConfigSource: overADS},
+		},
+	}
+	rdsFilter = &listenerv3.Filter{
+		Name: "http",
+		ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: pack(&hcmv3.HttpConnectionManager{
+			RouteSpecifier: &hcmv3.HttpConnectionManager_Rds{
+				Rds: &hcmv3.Rds{RouteConfigName: "routes", ConfigSource: overADS},
+			},
+		})},
+	}
+	guardedListener = &listenerv3.Listener{
+		Name:         "in",
+		FilterChains: []*listenerv3.FilterChain{{Filters: []*listenerv3.Filter{ecdsFilter, rdsFilter}}},
+	}
 )
 
 // one is a response with one resource, whose nonce and versions are all the same.
 func one(t Type, nonce, name string, message proto.Message) *Response {
-	return &Response{Type: t, Nonce: nonce, Version: nonce, Resources: []Resource{{Name: name, Version: nonce, Message: message, needs: references(message)}}}
+	resource := Resource{
+		Name:    name,
+		Version: nonce,
+		Message: message,
+		needs:   references(message),
+	}
+	return &Response{
+		Type:      t,
+		Nonce:     nonce,
+		Version:   nonce,
+		Resources: []Resource{resource},
+	}
 }
 
 func expect(t *testing.T, got []Request, want ...Request) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+	diff := cmp.Diff(want, got, cmpopts.EquateEmpty())
+	if diff != "" {
 		t.Fatalf("requests (-want +got):\n%s", diff)
 	}
 }
@@ -51,11 +82,15 @@ func TestDeltaProxy(t *testing.T) {
 	expect(t, e.receive(one(Secret, "3", "leaf", nil)),
 		Request{Type: Secret, Nonce: "3"}, Request{Type: Cluster, Nonce: "1"}, Request{Type: Listener})
 	expect(t, e.receive(one(Listener, "4", "in", guardedListener)),
-		Request{Type: Route, Names: []string{"routes"}}, Request{Type: Extension, Names: []string{"guard"}}, Request{Type: Listener, Nonce: "4"})
-	if e.receive(one(Route, "5", "routes", nil)); e.Ready {
+		Request{Type: Route, Names: []string{"routes"}},
+		Request{Type: Extension, Names: []string{"guard"}},
+		Request{Type: Listener, Nonce: "4"})
+	e.receive(one(Route, "5", "routes", nil))
+	if e.Ready {
 		t.Error("it is ready without its extension")
 	}
-	if e.receive(one(Extension, "6", "guard", nil)); !e.Ready {
+	e.receive(one(Extension, "6", "guard", nil))
+	if !e.Ready {
 		t.Error("it is not ready with everything")
 	}
 
@@ -66,18 +101,24 @@ func TestDeltaProxy(t *testing.T) {
 		Request{Type: Endpoint, Nonce: "8"}, Request{Type: Cluster, Held: map[string]string{"db": "7"}})
 
 	expect(t, e.receive(&Response{Type: Cluster, Nonce: "9", Removed: []string{"db"}}),
-		Request{Type: Endpoint, Unsubscribe: []string{"db"}}, Request{Type: Secret, Unsubscribe: []string{"leaf"}}, Request{Type: Cluster, Nonce: "9"})
+		Request{Type: Endpoint, Unsubscribe: []string{"db"}},
+		Request{Type: Secret, Unsubscribe: []string{"leaf"}},
+		Request{Type: Cluster, Nonce: "9"})
 }
 
 func TestStateOfTheWorldProxy(t *testing.T) {
 	e := newEnvoy(false)
 	e.connected()
 	e.receive(one(Cluster, "1", "db", tlsCluster))
-	expect(t, e.receive(one(Endpoint, "2", "db", nil)), Request{Type: Endpoint, Names: []string{"db"}, Nonce: "2", Version: "2"})
+	expect(t, e.receive(one(Endpoint, "2", "db", nil)),
+		Request{Type: Endpoint, Names: []string{"db"}, Nonce: "2", Version: "2"})
 	e.receive(one(Secret, "3", "leaf", nil))
 	expect(t, e.receive(&Response{Type: Cluster, Nonce: "4", Version: "4"}),
-		Request{Type: Endpoint, Nonce: "2", Version: "2"}, Request{Type: Secret, Nonce: "3", Version: "3"}, Request{Type: Cluster, Nonce: "4", Version: "4"})
-	if n := len(e.Resources[Cluster]) + len(e.Resources[Endpoint]); n > 0 {
+		Request{Type: Endpoint, Nonce: "2", Version: "2"},
+		Request{Type: Secret, Nonce: "3", Version: "3"},
+		Request{Type: Cluster, Nonce: "4", Version: "4"})
+	n := len(e.Resources[Cluster]) + len(e.Resources[Endpoint])
+	if n > 0 {
 		t.Errorf("it holds %d resources of a cluster that was left out", n)
 	}
 }

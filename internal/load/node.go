@@ -14,7 +14,8 @@ var extensions = sync.OnceValue(func() []byte {
 	node := &corev3.Node{}
 	for i := range 516 {
 		node.Extensions = append(node.Extensions, &corev3.Extension{
-			Name: fmt.Sprintf("envoy.filters.http.simulated_%03d", i), Category: "envoy.filters.http",
+			Name:     fmt.Sprintf("envoy.filters.http.simulated_%03d", i),
+			Category: "envoy.filters.http",
 			TypeUrls: []string{fmt.Sprintf("envoy.extensions.filters.http.simulated_%03d.v3.Configuration", i)},
 		})
 	}
@@ -22,7 +23,8 @@ var extensions = sync.OnceValue(func() []byte {
 	return encoded
 })
 
-func padded(node *corev3.Node) *corev3.Node {
+// largeNode returns a copy of a node, padded to the size of Envoy's.
+func largeNode(node *corev3.Node) *corev3.Node {
 	large := &corev3.Node{}
 	proto.Merge(large, node)
 	large.ProtoReflect().SetUnknown(extensions())

@@ -11,11 +11,13 @@ import (
 type Proxy struct {
 	config Config
 	stream *Stream
-	done   chan struct{}
+	// done is closed when the stream's goroutine has ended.
+	done chan struct{}
 
 	mu    sync.Mutex
 	envoy *envoy
-	err   error
+	// err is why the stream ended.
+	err error
 	// changed is closed and replaced after each response, and when the stream ends.
 	changed chan struct{}
 }
@@ -25,8 +27,10 @@ type State struct {
 	Resources map[Type]map[string]Resource
 	// Ready is set when clusters and listeners have arrived, with all that they refer to.
 	Ready bool
-	// Responses and Received count the responses on the current stream, and the resources in them.
-	Responses, Received int
+	// Responses counts the responses on the current stream.
+	Responses int
+	// Received counts the resources in them.
+	Received int
 }
 
 // Connect starts a Proxy that runs until ctx ends, its stream fails or Close is called.
@@ -47,9 +51,13 @@ func (p *Proxy) Reconnect(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
-	p.stream, p.done = stream, make(chan struct{})
+	p.stream = stream
+	p.done = make(chan struct{})
 	var requests []Request
-	p.update(func() { p.err, requests = nil, p.envoy.connected() })
+	p.update(func() {
+		p.err = nil
+		requests = p.envoy.connected()
+	})
 	go func() {
 		defer close(p.done)
 		defer stream.Close()
@@ -59,6 +67,7 @@ func (p *Proxy) Reconnect(ctx context.Context, address string) error {
 	return nil
 }
 
+// run sends the first requests, and then answers responses until the stream fails.
 func (p *Proxy) run(stream *Stream, requests []Request) error {
 	for {
 		for _, r := range requests {
@@ -71,13 +80,15 @@ func (p *Proxy) run(stream *Stream, requests []Request) error {
 			return err
 		}
 		p.update(func() {
-			if requests = p.envoy.receive(response); p.config.Observe != nil {
+			requests = p.envoy.receive(response)
+			if p.config.Observe != nil {
 				p.config.Observe(response, p.envoy.State)
 			}
 		})
 	}
 }
 
+// update runs change under the lock, and wakes those who Wait.
 func (p *Proxy) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
+// reference names a resource that another needs.
 type reference struct {
 	typ  Type
 	name string
@@ -37,7 +38,8 @@ func references(resource proto.Message) (found []reference) {
 		}
 		switch m := message.Interface().(type) {
 		case *clusterv3.Cluster:
-			add(Endpoint, cmp.Or(m.GetEdsClusterConfig().GetServiceName(), m.GetName()), m.GetEdsClusterConfig().GetEdsConfig())
+			eds := m.GetEdsClusterConfig()
+			add(Endpoint, cmp.Or(eds.GetServiceName(), m.GetName()), eds.GetEdsConfig())
 		case *tlsv3.SdsSecretConfig:
 			add(Secret, m.GetName(), m.GetSdsConfig())
 		case *hcmv3.Rds:

@@ -24,19 +24,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Type is the URL of a resource type.
-type Type string
-
-// The types that a sidecar uses.
-const (
-	Cluster   Type = "type.googleapis.com/envoy.config.cluster.v3.Cluster"
-	Endpoint  Type = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
-	Secret    Type = "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret"
-	Listener  Type = "type.googleapis.com/envoy.config.listener.v3.Listener"
-	Route     Type = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"
-	Extension Type = "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig"
-)
-
+// window is the size of the HTTP/2 flow-control windows.
 const window = 16 << 20
 
 // Config says where a client connects, and as whom.
@@ -60,43 +48,12 @@ type Config struct {
 	DialOptions []grpc.DialOption
 }
 
-// Request is a request of either variant.
-type Request struct {
-	Type Type
-	// Names is the whole subscription in the state of the world, and what to add to it in delta.
-	Names []string
-	Nonce string
-	// Reject makes the request a NACK, with this reason.
-	Reject string
-	// Version is for the state of the world only.
-	Version string
-	// Unsubscribe and Held, the initial versions, are for delta only.
-	Unsubscribe []string
-	Held        map[string]string
-}
-
-// Response is a response of either variant.
-type Response struct {
-	Type           Type
-	Nonce, Version string
-	Resources      []Resource
-	Removed        []string
-}
-
-// Resource is a decoded and validated resource.
-type Resource struct {
-	Name string
-	// Version is the server's in delta. The state of the world has none, so there it is a hash of the bytes.
-	Version string
-	Message proto.Message
-	needs   []reference
-}
-
 // Stream is one xDS stream on a connection of its own. One goroutine may Send while another calls Recv.
 type Stream struct {
-	conn    *grpc.ClientConn
-	stream  grpc.ClientStream
-	config  Config
+	conn   *grpc.ClientConn
+	stream grpc.ClientStream
+	config Config
+	// node goes into the next request.
 	node    *corev3.Node
 	checker checker
 }
@@ -107,31 +64,39 @@ func Open(ctx context.Context, config Config) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := grpc.NewClient(config.Address, append([]grpc.DialOption{
+	defaults := []grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithNoProxy(),
 		// Like Envoy's, the windows are large and fixed, so no pings probe the bandwidth.
 		grpc.WithStaticStreamWindowSize(window),
 		grpc.WithStaticConnWindowSize(window),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-	}, config.DialOptions...)...)
+	}
+	conn, err := grpc.NewClient(config.Address, append(defaults, config.DialOptions...)...)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the address %q: %w", config.Address, err)
 	}
 	if config.Token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "x-consul-token", config.Token)
 	}
-	s := &Stream{conn: conn, config: config, node: config.Node, checker: checker{decoder: config.Decoder}}
-	if config.LargeNode {
-		s.node = padded(config.Node)
+	s := &Stream{
+		conn:    conn,
+		config:  config,
+		node:    config.Node,
+		checker: checker{decoder: config.Decoder},
 	}
-	if s.stream, err = conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method); err != nil {
+	if config.LargeNode {
+		s.node = largeNode(config.Node)
+	}
+	s.stream, err = conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
+	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("opening a stream to %s: %w", config.Address, err)
 	}
 	return s, nil
 }
 
+// method returns the full name of the gRPC method to call.
 func (c Config) method() (string, error) {
 	var world, delta string
 	switch c.Only {
@@ -155,24 +120,9 @@ func (c Config) method() (string, error) {
 
 // Send sends one request. If the server has ended the stream, it is Recv that says why.
 func (s *Stream) Send(r Request) error {
-	if s.config.Delta && r.Version != "" || !s.config.Delta && len(r.Unsubscribe)+len(r.Held) > 0 {
-		return errors.New("the request has fields of the other variant")
-	}
-	var detail *statuspb.Status
-	if r.Reject != "" {
-		detail = status.New(codes.Internal, r.Reject).Proto()
-	}
-	var message proto.Message
-	if s.config.Delta {
-		message = &discoveryv3.DeltaDiscoveryRequest{
-			Node: s.node, TypeUrl: string(r.Type), ResponseNonce: r.Nonce, ErrorDetail: detail,
-			ResourceNamesSubscribe: r.Names, ResourceNamesUnsubscribe: r.Unsubscribe, InitialResourceVersions: r.Held,
-		}
-	} else {
-		message = &discoveryv3.DiscoveryRequest{
-			Node: s.node, TypeUrl: string(r.Type), ResponseNonce: r.Nonce, ErrorDetail: detail,
-			ResourceNames: r.Names, VersionInfo: r.Version,
-		}
+	message, err := s.encode(r)
+	if err != nil {
+		return err
 	}
 	if !s.config.LargeNode {
 		s.node = nil
@@ -181,10 +131,43 @@ func (s *Stream) Send(r Request) error {
 		r.Type = s.config.Only
 	}
 	s.checker.sent(r)
-	if err := s.stream.SendMsg(message); !errors.Is(err, io.EOF) {
-		return err
+	err = s.stream.SendMsg(message)
+	if errors.Is(err, io.EOF) {
+		return nil
 	}
-	return nil
+	return err
+}
+
+// encode returns a request as the message of the stream's variant.
+func (s *Stream) encode(r Request) (proto.Message, error) {
+	hasDeltaFields := len(r.Unsubscribe) > 0 || len(r.Held) > 0
+	hasWorldFields := r.Version != ""
+	if s.config.Delta && hasWorldFields || !s.config.Delta && hasDeltaFields {
+		return nil, errors.New("the request has fields of the other variant")
+	}
+	var detail *statuspb.Status
+	if r.Reject != "" {
+		detail = status.New(codes.Internal, r.Reject).Proto()
+	}
+	if s.config.Delta {
+		return &discoveryv3.DeltaDiscoveryRequest{
+			Node:                     s.node,
+			TypeUrl:                  string(r.Type),
+			ResponseNonce:            r.Nonce,
+			ErrorDetail:              detail,
+			ResourceNamesSubscribe:   r.Names,
+			ResourceNamesUnsubscribe: r.Unsubscribe,
+			InitialResourceVersions:  r.Held,
+		}, nil
+	}
+	return &discoveryv3.DiscoveryRequest{
+		Node:          s.node,
+		TypeUrl:       string(r.Type),
+		ResponseNonce: r.Nonce,
+		ErrorDetail:   detail,
+		ResourceNames: r.Names,
+		VersionInfo:   r.Version,
+	}, nil
 }
 
 // Recv returns the next response. Its error is the stream's gRPC status, io.EOF, or wraps ErrProtocol.
@@ -200,7 +183,7 @@ func (s *Stream) Recv() (*Response, error) {
 	if err := s.stream.RecvMsg(m); err != nil {
 		return nil, err
 	}
-	return s.checker.world(m)
+	return s.checker.stateOfTheWorld(m)
 }
 
 // Close drops the connection.

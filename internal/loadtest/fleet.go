@@ -19,19 +19,26 @@ type Fleet struct {
 	decoder load.Decoder
 	proxies []proxy
 
-	first *arrivals
-	// Change n moves the first instance of the service n%changing to the port movedPorts+n.
-	changes        []*arrivals
-	changing, made int
+	firstConfig *arrivals
+	// calledServices counts the services that some proxy calls. They have the lowest numbers.
+	calledServices int
+	// changes has an item for each change of the run. Change n moves the first instance of the service
+	// n%calledServices to the port movedPorts+n.
+	changes []*arrivals
+	// made counts the changes that have been written.
+	made int
 }
 
 // arrivals times one event at each proxy that it concerns.
 type arrivals struct {
-	since   atomic.Pointer[time.Time]
-	times   []time.Duration
+	// startedAt is nil until the event begins.
+	startedAt atomic.Pointer[time.Time]
+	times     []time.Duration
+	// claimed counts the items of times that a proxy has taken, and count those that it has also written.
 	claimed atomic.Int64
 	count   atomic.Int64
-	done    chan struct{}
+	// done is closed when all are written.
+	done chan struct{}
 }
 
 func newArrivals(proxies int) *arrivals {
@@ -39,7 +46,8 @@ func newArrivals(proxies int) *arrivals {
 }
 
 func (a *arrivals) add(now time.Time) {
-	a.times[a.claimed.Add(1)-1] = now.Sub(*a.since.Load())
+	slot := a.claimed.Add(1) - 1
+	a.times[slot] = now.Sub(*a.startedAt.Load())
 	if int(a.count.Add(1)) == len(a.times) {
 		close(a.done)
 	}
@@ -47,7 +55,7 @@ func (a *arrivals) add(now time.Time) {
 
 // Connect starts all proxies at once. They run until ctx ends, one fails or Close is called.
 func (m *Mesh) Connect(ctx context.Context) *Fleet {
-	f := &Fleet{mesh: m, first: newArrivals(m.Proxies), proxies: make([]proxy, m.Proxies)}
+	f := &Fleet{mesh: m, firstConfig: newArrivals(m.Proxies), proxies: make([]proxy, m.Proxies)}
 	f.ctx, f.fail = context.WithCancelCause(ctx)
 	watchers := make([]int, m.Services)
 	for n := range m.Proxies {
@@ -56,15 +64,18 @@ func (m *Mesh) Connect(ctx context.Context) *Fleet {
 		}
 	}
 	// Callers take the services in order, so those that have any come first.
-	for f.changing < m.Services && watchers[f.changing] > 0 {
-		f.changing++
+	for f.calledServices < m.Services && watchers[f.calledServices] > 0 {
+		f.calledServices++
 	}
 	for n := range m.Changes {
-		f.changes = append(f.changes, newArrivals(watchers[n%f.changing]))
+		f.changes = append(f.changes, newArrivals(watchers[n%f.calledServices]))
 	}
-	f.first.since.Store(new(time.Now()))
+	f.firstConfig.startedAt.Store(new(time.Now()))
 	for n := range m.Proxies {
-		f.running.Go(func() { f.fail(fmt.Errorf("proxy %s: %w", m.proxyID(n), f.simulate(n))) })
+		f.running.Go(func() {
+			err := f.simulate(n)
+			f.fail(fmt.Errorf("proxy %s: %w", m.proxyID(n), err))
+		})
 	}
 	return f
 }
@@ -76,7 +87,7 @@ func (f *Fleet) Close() {
 }
 
 // AwaitConfig returns once every proxy holds its first configuration.
-func (f *Fleet) AwaitConfig() error { return f.await("have their first configuration", f.first) }
+func (f *Fleet) AwaitConfig() error { return f.await("have their first configuration", f.firstConfig) }
 
 // MakeChanges makes all the changes that are left, and waits for them.
 func (f *Fleet) MakeChanges() error {
@@ -86,21 +97,21 @@ func (f *Fleet) MakeChanges() error {
 	}
 	for f.made < len(f.changes) {
 		// A pause lets the ACKs of one change pass before the next is timed.
-		if !f.pause(200 * time.Millisecond) {
+		if !f.sleep(200 * time.Millisecond) {
 			return context.Cause(f.ctx)
 		}
-		_, err := f.Change()
-		if err == nil {
-			err = f.AwaitChanges()
+		if _, err := f.Change(); err != nil {
+			return err
 		}
-		if err != nil {
+		if err := f.AwaitChanges(); err != nil {
 			return err
 		}
 	}
 	return f.AwaitChanges()
 }
 
-func (f *Fleet) pause(d time.Duration) bool {
+// sleep waits for d or the end of the Fleet, and reports whether it still runs.
+func (f *Fleet) sleep(d time.Duration) bool {
 	select {
 	case <-f.ctx.Done():
 	case <-time.After(d):
@@ -108,16 +119,22 @@ func (f *Fleet) pause(d time.Duration) bool {
 	return f.ctx.Err() == nil
 }
 
-// churn writes side by side, so that Consul's latency does not set the rate. One service's changes stay in order.
+// churn writes the remaining changes at the Rate. It writes in parallel lanes, so that Consul's latency does not set
+// the rate. A service always has the same lane, so its changes stay in order.
 func (f *Fleet) churn() {
 	const lanes = 32
 	var writing sync.WaitGroup
-	started, first := time.Now(), f.made
+	started := time.Now()
+	first := f.made
 	for lane := range lanes {
 		writing.Go(func() {
 			for n := first; n < len(f.changes); n++ {
+				service := n % f.calledServices
+				if service%lanes != lane {
+					continue
+				}
 				due := started.Add(time.Duration(float64(n-first) / f.mesh.Rate * float64(time.Second)))
-				if n%f.changing%lanes != lane || !f.pause(time.Until(due)) {
+				if !f.sleep(time.Until(due)) {
 					continue
 				}
 				if _, err := f.write(n); err != nil {
@@ -138,8 +155,8 @@ func (f *Fleet) Change() (time.Time, error) {
 
 func (f *Fleet) write(n int) (time.Time, error) {
 	now := time.Now()
-	f.changes[n].since.Store(&now)
-	if err := f.mesh.writeInstance(n%f.changing, 0, movedPorts+n); err != nil {
+	f.changes[n].startedAt.Store(&now)
+	if err := f.mesh.writeInstance(n%f.calledServices, 0, movedPorts+n); err != nil {
 		return now, fmt.Errorf("writing a change: %w", err)
 	}
 	return now, nil
@@ -158,6 +175,7 @@ func (f *Fleet) AwaitChanges() error {
 	return nil
 }
 
+// await waits for an event to reach all its proxies. What completes the sentence "N proxies ...".
 func (f *Fleet) await(what string, a *arrivals) error {
 	timeout := time.After(f.mesh.Timeout)
 	for {
@@ -167,7 +185,8 @@ func (f *Fleet) await(what string, a *arrivals) error {
 		case <-f.ctx.Done():
 			return context.Cause(f.ctx)
 		case <-timeout:
-			return fmt.Errorf("after %s only %d of %d proxies %s", f.mesh.Timeout, a.count.Load(), len(a.times), what)
+			return fmt.Errorf("after %s only %d of %d proxies %s",
+				f.mesh.Timeout, a.count.Load(), len(a.times), what)
 		case <-time.After(time.Second):
 			f.mesh.Progress("%d of %d proxies %s", a.count.Load(), len(a.times), what)
 		}
@@ -186,7 +205,7 @@ func (f *Fleet) Received() []int {
 // Verify returns an error if any proxy has other endpoints than the last change that it saw implies.
 func (f *Fleet) Verify() error {
 	for n := range f.proxies {
-		if f.proxies[n].wrong.Load() > 0 {
+		if f.proxies[n].wrongUpstreams.Load() > 0 {
 			return fmt.Errorf("proxy %s ends with the wrong endpoints", f.mesh.proxyID(n))
 		}
 	}

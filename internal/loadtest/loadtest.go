@@ -19,10 +19,15 @@ type Options struct {
 	Consul *api.Client
 	// Client is the model for each proxy's connection. Its Node is filled in, and with Tokens its Token.
 	Client load.Config
-	Prefix string
-	// Each of Proxies calls Upstreams of the Services, which have Instances each.
-	Proxies, Services, Upstreams, Instances int
-	Changes                                 int
+	// Prefix starts the name of everything that is registered.
+	Prefix   string
+	Proxies  int
+	Services int
+	// Upstreams is how many of the Services each proxy calls.
+	Upstreams int
+	// Instances is how many each service has.
+	Instances int
+	Changes   int
 	// Rate is changes a second. At zero, each change waits until the one before has reached all of its proxies.
 	Rate float64
 	// Tokens creates an ACL token for each proxy, as Nomad does.
@@ -35,22 +40,33 @@ type Options struct {
 }
 
 func (o Options) check() error {
-	const mostProxies, mostChanges = 100_000, 50_000
+	const (
+		mostProxies   = 100_000
+		mostChanges   = 50_000
+		mostInstances = movedPorts - firstPort
+	)
+	sizesPositive := min(o.Proxies, o.Services, o.Upstreams, o.Instances) >= 1
+	// A Rate that is not a number fails this too.
+	pacingValid := o.Changes >= 0 && o.Rate >= 0 && o.Timeout > 0
+	tooLarge := max(o.Proxies, o.Services) > mostProxies ||
+		max(o.Changes, o.Upstreams) > mostChanges ||
+		o.Instances > mostInstances
 	switch {
 	case !regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,30}$`).MatchString(o.Prefix):
 		return errors.New("--prefix must be up to 31 letters, digits and dashes")
-	case min(o.Proxies, o.Services, o.Upstreams, o.Instances) < 1 || o.Changes < 0 || !(o.Rate >= 0) || o.Timeout <= 0:
+	case !sizesPositive || !pacingValid:
 		return errors.New("the sizes and --timeout must be positive, and --changes and --rate not negative")
 	case o.Upstreams > o.Services:
 		return fmt.Errorf("--upstreams is %d but there are only %d --services", o.Upstreams, o.Services)
-	case max(o.Proxies, o.Services) > mostProxies || max(o.Changes, o.Upstreams) > mostChanges || o.Instances > movedPorts-firstPort:
-		return fmt.Errorf("a run has at most %d proxies and services, %d changes and upstreams, and %d instances of a service",
-			mostProxies, mostChanges, movedPorts-firstPort)
+	case tooLarge:
+		return fmt.Errorf(
+			"a run has at most %d proxies and services, %d changes and upstreams, and %d instances of a service",
+			mostProxies, mostChanges, mostInstances)
 	}
 	return nil
 }
 
-// Run removes the mesh again however it ends, also when ctx does.
+// Run registers a mesh, measures it, and removes it again however the run ends, also when ctx does.
 func Run(ctx context.Context, options Options) (report Report, err error) {
 	m, err := NewMesh(ctx, options)
 	if err != nil {

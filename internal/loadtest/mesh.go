@@ -14,9 +14,12 @@ import (
 const (
 	// SidecarsPerService is how many of the simulated proxies share a name.
 	SidecarsPerService = 5
-	writers            = 8
-	// An instance's port is firstPort plus its number. The first instance's moves on from movedPorts with each change.
-	firstPort, movedPorts = 1000, 10_000
+	// writers bounds the requests to Consul that register or remove the mesh.
+	writers = 8
+	// firstPort plus its number is the port of an instance.
+	firstPort = 1000
+	// movedPorts plus the number of a change is the port to which that change moves a first instance.
+	movedPorts = 10_000
 )
 
 // Mesh is the synthetic mesh of one run. Everything in it stands on nodes of its own, so removing those removes it all.
@@ -33,7 +36,8 @@ func NewMesh(ctx context.Context, options Options) (*Mesh, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	if _, err := options.Consul.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(ctx)); err != nil {
+	_, err := options.Consul.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(ctx))
+	if err != nil {
 		return nil, fmt.Errorf("cannot reach Consul; check CONSUL_HTTP_ADDR or --consul-addr: %w", err)
 	}
 	prefix := options.Prefix + "-" + strings.ToLower(rand.Text()[:6])
@@ -52,7 +56,8 @@ func (m *Mesh) proxyID(proxy int) string { return fmt.Sprintf("%s-proxy-%d", m.p
 
 func (m *Mesh) node(i int) string { return fmt.Sprintf("%s-node-%d", m.prefix, i%m.nodes()) }
 
-// nodes spreads the registrations, since Consul's work for one grows with the number on its node.
+// nodes returns how many nodes the registrations are spread over. Consul's work for one grows with the number on its
+// node.
 func (m *Mesh) nodes() int { return max(m.Proxies, m.Services)/10 + 1 }
 
 // upstreamsOf returns the numbers of the services that a proxy calls.
@@ -64,30 +69,38 @@ func (m *Mesh) upstreamsOf(proxy int) []int {
 	return services
 }
 
-// write is not cancelled: a request that was given up could still land after the clean-up.
+// write registers a sidecar. It is not cancelled: a request that was given up could still land after the clean-up.
 func (m *Mesh) write(node string, sidecar *api.AgentService) error {
-	sidecar.Kind, sidecar.Service = api.ServiceKindConnectProxy, sidecar.Proxy.DestinationServiceName+"-sidecar-proxy"
-	_, err := m.Consul.Catalog().Register(&api.CatalogRegistration{Node: node, Address: "127.0.0.1", Service: sidecar}, nil)
+	sidecar.Kind = api.ServiceKindConnectProxy
+	sidecar.Service = sidecar.Proxy.DestinationServiceName + "-sidecar-proxy"
+	registration := &api.CatalogRegistration{Node: node, Address: "127.0.0.1", Service: sidecar}
+	_, err := m.Consul.Catalog().Register(registration, nil)
 	return err
 }
 
+// writeInstance registers one instance of an upstream.
 func (m *Mesh) writeInstance(service, instance, port int) error {
 	return m.write(m.node(service), &api.AgentService{
-		ID: fmt.Sprintf("%s-%d", m.Upstream(service), instance), Port: port,
+		ID:    fmt.Sprintf("%s-%d", m.Upstream(service), instance),
+		Port:  port,
 		Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: m.Upstream(service)},
 	})
 }
 
-func (m *Mesh) writeProxy(proxy int) (err error) {
+// writeProxy registers the sidecar of a simulated Envoy, and with Tokens creates its token.
+func (m *Mesh) writeProxy(proxy int) error {
 	spec := &api.AgentServiceConnectProxyConfig{DestinationServiceName: m.Caller(proxy), LocalServicePort: 8080}
 	for i, service := range m.upstreamsOf(proxy) {
-		spec.Upstreams = append(spec.Upstreams, api.Upstream{DestinationName: m.Upstream(service), LocalBindPort: movedPorts + i})
+		upstream := api.Upstream{DestinationName: m.Upstream(service), LocalBindPort: movedPorts + i}
+		spec.Upstreams = append(spec.Upstreams, upstream)
 	}
-	if err := m.write(m.node(proxy), &api.AgentService{ID: m.proxyID(proxy), Port: 21000, Proxy: spec}); err != nil || !m.Tokens {
+	err := m.write(m.node(proxy), &api.AgentService{ID: m.proxyID(proxy), Port: 21000, Proxy: spec})
+	if err != nil || !m.Tokens {
 		return err
 	}
 	m.tokens[proxy], _, err = m.Consul.ACL().TokenCreate(&api.ACLToken{
-		Description: m.prefix, ServiceIdentities: []*api.ACLServiceIdentity{{ServiceName: m.Caller(proxy)}},
+		Description:       m.prefix,
+		ServiceIdentities: []*api.ACLServiceIdentity{{ServiceName: m.Caller(proxy)}},
 	}, nil)
 	return err
 }
@@ -108,14 +121,17 @@ func (m *Mesh) Register(ctx context.Context) error {
 	return nil
 }
 
-// Remove goes on past errors, to leave as little behind as it can.
+// Remove deletes the mesh from Consul. It goes on past errors, to leave as little behind as it can.
 func (m *Mesh) Remove() error {
 	m.Progress("removing %s*", m.prefix)
 	failures := make([]error, m.nodes()+len(m.tokens))
 	_ = inParallel(context.Background(), len(failures), func(i int) error {
 		if i < m.nodes() {
 			_, failures[i] = m.Consul.Catalog().Deregister(&api.CatalogDeregistration{Node: m.node(i)}, nil)
-		} else if token := m.tokens[i-m.nodes()]; token != nil {
+			return nil
+		}
+		token := m.tokens[i-m.nodes()]
+		if token != nil {
 			_, failures[i] = m.Consul.ACL().TokenDelete(token.AccessorID, nil)
 		}
 		return nil
@@ -127,6 +143,7 @@ func (m *Mesh) Remove() error {
 	return nil
 }
 
+// inParallel calls work for each number below n. It starts no more after an error, or the end of parent.
 func inParallel(parent context.Context, n int, work func(int) error) error {
 	group, ctx := errgroup.WithContext(parent)
 	group.SetLimit(writers)

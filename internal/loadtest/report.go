@@ -30,8 +30,8 @@ type Spread struct {
 	Last   float64 `json:"last"`
 }
 
-// rank returns the smallest value that a share of the values do not exceed.
-func rank[T time.Duration | float64](values []T, share float64) T {
+// quantile returns the smallest value that a share of the values do not exceed.
+func quantile[T time.Duration | float64](values []T, share float64) T {
 	if len(values) == 0 {
 		return 0
 	}
@@ -39,23 +39,33 @@ func rank[T time.Duration | float64](values []T, share float64) T {
 	return values[max(int(math.Ceil(share*float64(len(values))))-1, 0)]
 }
 
+// spread times each event at four quantiles of its proxies, and takes for each the quantile amongEvents.
 func spread(events []*arrivals, amongEvents float64) Spread {
 	at := func(amongProxies float64) float64 {
 		times := make([]float64, len(events))
 		for i, event := range events {
-			times[i] = float64(rank(event.times, amongProxies).Microseconds()) / 1000
+			times[i] = float64(quantile(event.times, amongProxies).Microseconds()) / 1000
 		}
-		return rank(times, amongEvents)
+		return quantile(times, amongEvents)
 	}
-	return Spread{First: at(0), Median: at(0.5), P99: at(0.99), Last: at(1)}
+	return Spread{
+		First:  at(0),
+		Median: at(0.5),
+		P99:    at(0.99),
+		Last:   at(1),
+	}
 }
 
 // Report covers the changes so far. They must have arrived.
 func (f *Fleet) Report() Report {
 	changes := f.changes[:f.made]
 	return Report{
-		Proxies: len(f.proxies), Changes: f.made, FirstConfig: spread([]*arrivals{f.first}, 1),
-		MedianChange: spread(changes, 0.5), P99Change: spread(changes, 0.99), WorstChange: spread(changes, 1),
+		Proxies:      len(f.proxies),
+		Changes:      f.made,
+		FirstConfig:  spread([]*arrivals{f.firstConfig}, 1),
+		MedianChange: spread(changes, 0.5),
+		P99Change:    spread(changes, 0.99),
+		WorstChange:  spread(changes, 1),
 	}
 }
 

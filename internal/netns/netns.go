@@ -1,4 +1,5 @@
-// Package netns reads what a network namespace holds: its processes, listening sockets and redirect rules. It changes nothing.
+// Package netns reads what a network namespace holds: its processes, listening sockets and redirect rules.
+// It changes nothing.
 package netns
 
 import (
@@ -23,23 +24,30 @@ type Namespace struct {
 
 // Process is one member of a Namespace.
 type Process struct {
-	PID, Parent int
-	Name        string
+	PID    int
+	Parent int
+	Name   string
 	// UID is the one that iptables matches.
 	UID uint64
 	// Ports are the TCP ports on which it listens.
 	Ports []uint16
-	// NodeID is from an Envoy's bootstrap, and Own is set if that makes it a user-run Envoy.
-	Envoy, Own bool
-	NodeID     string
+	// Envoy is set if its program is named like Envoy's.
+	Envoy bool
+	// NodeID is from an Envoy's bootstrap.
+	NodeID string
+	// Own is set if that bootstrap makes it a user-run Envoy.
+	Own bool
 }
 
 func (p Process) String() string { return fmt.Sprintf("%q (process %d)", p.Name, p.PID) }
 
 // IsAncestor reports whether one process started another, through members of the namespace.
 func (ns Namespace) IsAncestor(ancestor, p Process) bool {
-	i := slices.IndexFunc(ns.Processes, func(other Process) bool { return other.PID == p.Parent })
-	return p.Parent == ancestor.PID || i >= 0 && ns.IsAncestor(ancestor, ns.Processes[i])
+	if p.Parent == ancestor.PID {
+		return true
+	}
+	parent := slices.IndexFunc(ns.Processes, func(other Process) bool { return other.PID == p.Parent })
+	return parent >= 0 && ns.IsAncestor(ancestor, ns.Processes[parent])
 }
 
 // Has reports whether an address is in the namespace.
@@ -57,11 +65,13 @@ func (ns Namespace) Listens(a mesh.Address) bool {
 		})
 	}
 	return slices.ContainsFunc(ns.listening, func(l netip.AddrPort) bool {
-		return l.Port() == a.IP.Port() && (l.Addr() == a.IP.Addr() || l.Addr().IsUnspecified() && (l.Addr().Is6() || a.IP.Addr().Is4()))
+		// The IPv6 wildcard takes both families.
+		wildcard := l.Addr().IsUnspecified() && (l.Addr().Is6() || a.IP.Addr().Is4())
+		return l.Port() == a.IP.Port() && (wildcard || l.Addr() == a.IP.Addr())
 	})
 }
 
-// file returns the way to a path as the process sees it.
+// file returns where we find a path of the process, which may have a root and a working directory of its own.
 func (p Process) file(path string) string {
 	if len(path) > 0 && path[0] == '/' {
 		return fmt.Sprintf("/proc/%d/root%s", p.PID, path)

@@ -13,40 +13,53 @@ type Redirect struct {
 	ExemptUIDs []uint64
 }
 
-// parseRules reads the output of iptables-save. It follows jumps from OUTPUT, since a chain that nothing jumps to does
-// nothing.
-func parseRules(saved string) (r Redirect) {
-	chains, table := map[string][][]string{}, ""
-	for line := range strings.Lines(saved) {
-		if words := strings.Fields(line); strings.HasPrefix(line, "*") {
-			table = words[0]
-		} else if table == "*nat" && len(words) > 2 && words[0] == "-A" {
-			chains[words[1]] = append(chains[words[1]], words)
-		}
+// rule is the words of one line of iptables-save.
+type rule []string
+
+// value returns the argument of a flag. It is empty if the flag is absent or negated.
+func (r rule) value(flag string) string {
+	i := slices.Index(r, flag)
+	if i <= 0 || i+1 == len(r) || r[i-1] == "!" {
+		return ""
 	}
-	r.follow(chains, "OUTPUT")
-	return r
+	return r[i+1]
 }
 
-func (r *Redirect) follow(chains map[string][][]string, chain string) {
+// parseRules reads the output of iptables-save. It follows jumps from OUTPUT, since a chain that nothing jumps to does
+// nothing.
+func parseRules(saved string) Redirect {
+	chains := map[string][]rule{}
+	var table string
+	for line := range strings.Lines(saved) {
+		words := strings.Fields(line)
+		switch {
+		case strings.HasPrefix(line, "*"):
+			table = words[0]
+		case table == "*nat" && len(words) > 2 && words[0] == "-A":
+			chain := words[1]
+			chains[chain] = append(chains[chain], words)
+		}
+	}
+	var redirect Redirect
+	redirect.follow(chains, "OUTPUT")
+	return redirect
+}
+
+// follow reads a chain and those that it jumps to, up to the first redirect. It removes them, so each is read once.
+func (r *Redirect) follow(chains map[string][]rule, chain string) {
 	rules := chains[chain]
 	delete(chains, chain)
 	for _, rule := range rules {
-		value := func(flag string) string {
-			if i := slices.Index(rule, flag); i > 0 && i+1 < len(rule) && rule[i-1] != "!" {
-				return rule[i+1]
-			}
-			return ""
-		}
-		uid, uidErr := strconv.ParseUint(value("--uid-owner"), 10, 32)
-		port, portErr := strconv.ParseUint(value("--to-ports"), 10, 16)
-		switch target := value("-j"); {
+		target := rule.value("-j")
+		uid, uidErr := strconv.ParseUint(rule.value("--uid-owner"), 10, 32)
+		port, portErr := strconv.ParseUint(rule.value("--to-ports"), 10, 16)
+		switch {
 		case r.Port != 0:
 			return
 		case target == "RETURN" && uidErr == nil:
 			r.ExemptUIDs = append(r.ExemptUIDs, uid)
-		// A rule for one port or destination, such as that for DNS, is not the catch-all.
-		case value("--dport") != "" || value("-d") != "":
+		case rule.value("--dport") != "" || rule.value("-d") != "":
+			// A rule for one port or destination, such as that for DNS, is not the catch-all.
 		case target == "REDIRECT" && portErr == nil:
 			r.Port = uint16(port)
 		default:

@@ -26,7 +26,8 @@ func TestRulesCountOnlyIfOutboundConnectionsReachThem(t *testing.T) {
 		strings.Replace(saved, "-p tcp -j OUT", "-j LOG", 1): {},
 		"": {},
 	} {
-		if got := parseRules(text); !reflect.DeepEqual(got, want) {
+		got := parseRules(text)
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, want %+v, for:\n%s", got, want, text)
 		}
 	}
