@@ -26,6 +26,7 @@ var (
 	pace     = flag.Float64("pace", 1, "factor for the length of the timed parts")
 )
 
+// seconds returns the length of a timed part, at the chosen pace.
 func seconds(n float64) time.Duration { return time.Duration(n * *pace * float64(time.Second)) }
 
 func main() {

@@ -31,15 +31,19 @@ func realEnvoys(out *results) {
 			var times []float64
 			for _, envoy := range envoys {
 				envoy.AwaitAdmin("/clusters", fmt.Sprintf("::127.0.0.1:%d::", 10_000+service), true)
-				at := envoy.Stat(`^cluster\.` + regexp.QuoteMeta(r.mesh.Upstream(service)) + `\..*\.update_time$`)
-				times = append(times, float64(time.UnixMilli(int64(at)).Sub(since).Milliseconds()))
+				cluster := regexp.QuoteMeta(r.mesh.Upstream(service))
+				updatedAt := time.UnixMilli(int64(envoy.Stat(`^cluster\.` + cluster + `\..*\.update_time$`)))
+				times = append(times, float64(updatedAt.Sub(since).Milliseconds()))
 			}
-			medians, lasts = append(medians, median(times)), append(lasts, slices.Max(times))
+			medians = append(medians, median(times))
+			lasts = append(lasts, slices.Max(times))
 		}
 		simulated := r.fleet.Report().MedianChange
-		out.add(fmt.Sprintf("%d real Envoys among the simulated ones", len(envoys)), "The median is within the simulated range",
-			simulated.First <= median(medians) && median(medians) <= simulated.Last,
-			"Median %.0f ms and last %.0f; simulated %.0f and %.0f", median(medians), median(lasts), simulated.Median, simulated.Last)
+		work := fmt.Sprintf("%d real Envoys among the simulated ones", len(envoys))
+		withinRange := simulated.First <= median(medians) && median(medians) <= simulated.Last
+		out.add(work, "The median is within the simulated range", withinRange,
+			"Median %.0f ms and last %.0f; simulated %.0f and %.0f",
+			median(medians), median(lasts), simulated.Median, simulated.Last)
 	})
 }
 
@@ -49,7 +53,8 @@ func (r *rig) startEnvoy(n int) *h.Envoy {
 	for i := range upstreams {
 		upstreams[i] = fmt.Sprintf("{DestinationName: %s, LocalBindPort: %d}", r.mesh.Upstream(i), h.FreePort(r.t))
 	}
-	r.consul.Catalog(`{Node: real, Address: 127.0.0.1, Service: {Kind: connect-proxy, Service: real-proxy, ID: %s, Port: %d,
+	r.consul.Catalog(`{Node: real, Address: 127.0.0.1, Service: {`+
+		`Kind: connect-proxy, Service: real-proxy, ID: %s, Port: %d,
 		Proxy: {DestinationServiceName: real, Upstreams: [%s]}}}`, id, h.FreePort(r.t), strings.Join(upstreams, ","))
 	envoy := (&h.Mesh{Consul: r.consul, XDS: r.xds}).Bootstrapped("--proxy-id", id)
 	envoy.AwaitReady()

@@ -13,14 +13,21 @@ import (
 	"github.com/prometheus/procfs"
 )
 
+// results collects what the parts have measured.
 type results struct {
 	contenders []contender
-	targets    []string
+	// targets holds the rows of a Markdown table.
+	targets []string
 }
 
+// add records whether some work met its target, with the figures.
 func (r *results) add(work, target string, met bool, format string, args ...any) {
-	verdict := map[bool]string{true: "Yes", false: "**No**"}[met]
-	r.targets = append(r.targets, fmt.Sprintf("| %s | %s | %s | %s |\n", work, target, fmt.Sprintf(format, args...), verdict))
+	verdict := "**No**"
+	if met {
+		verdict = "Yes"
+	}
+	result := fmt.Sprintf(format, args...)
+	r.targets = append(r.targets, fmt.Sprintf("| %s | %s | %s | %s |\n", work, target, result, verdict))
 }
 
 // figure is a row of the comparison.
@@ -52,7 +59,8 @@ func (r *results) markdown() string {
 		for _, f := range figures {
 			fmt.Fprintf(&page, "| %s |", f.name)
 			for _, c := range r.contenders {
-				if value := f.of(c); value > 0 {
+				value := f.of(c)
+				if value > 0 {
 					fmt.Fprintf(&page, " %.0f", value)
 				}
 				page.WriteString(" |")
@@ -65,16 +73,20 @@ func (r *results) markdown() string {
 }
 
 func processor() string {
-	if fs, err := procfs.NewDefaultFS(); err == nil {
-		if cores, _ := fs.CPUInfo(); len(cores) > 0 {
-			return cores[0].ModelName
-		}
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return runtime.GOARCH
 	}
-	return runtime.GOARCH
+	cores, _ := fs.CPUInfo()
+	if len(cores) == 0 {
+		return runtime.GOARCH
+	}
+	return cores[0].ModelName
 }
 
 func (r *results) write(folder string) error {
-	const begin, end = "<!-- make bench writes from here -->\n", "<!-- to here -->\n"
+	const begin = "<!-- make bench writes from here -->\n"
+	const end = "<!-- to here -->\n"
 	path := filepath.Join(folder, "performance.md")
 	page, err := os.ReadFile(path)
 	if err != nil {
@@ -93,7 +105,13 @@ func (r *results) write(folder string) error {
 
 // chart draws a panel of bars for each figure, on linear scales that start at zero.
 func (r *results) chart() string {
-	const panel, label, bar, row = 440, 120, 250, 22
+	// The widths of a panel, of its labels and of its longest bar, and the height of a row.
+	const (
+		panel = 440
+		label = 120
+		bar   = 250
+		row   = 22
+	)
 	height := 44 + row*len(r.contenders)
 	var svg strings.Builder
 	n := 0
@@ -101,22 +119,29 @@ func (r *results) chart() string {
 		if !f.charted {
 			continue
 		}
-		fmt.Fprintf(&svg, `<g transform="translate(%d %d)"><text y="16" font-weight="bold">%s</text>`+"\n", 16+n%2*panel, 12+n/2*height, f.name)
+		fmt.Fprintf(&svg, `<g transform="translate(%d %d)"><text y="16" font-weight="bold">%s</text>`+"\n",
+			16+n%2*panel, 12+n/2*height, f.name)
 		longest := 0.0
 		for _, c := range r.contenders {
 			longest = max(longest, f.of(c))
 		}
 		for i, c := range r.contenders {
-			colour, y, width := "#9aa4b1", 28+i*row, bar*f.of(c)/longest
+			y := 28 + i*row
+			width := bar * f.of(c) / longest
+			colour := "#9aa4b1"
 			if strings.HasPrefix(c.name, ours) {
 				colour = "#1f6feb"
 			}
-			fmt.Fprintf(&svg, `<text y="%d">%s</text><rect x="%d" y="%d" width="%.1f" height="16" fill="%s"/><text x="%.1f" y="%[1]d">%.0[8]f</text>`+"\n",
-				y+13, c.name, label, y, width, colour, label+width+6, f.of(c))
+			fmt.Fprintf(&svg, `<text y="%d">%s</text>`, y+13, c.name)
+			fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%.1f" height="16" fill="%s"/>`, label, y, width, colour)
+			fmt.Fprintf(&svg, `<text x="%.1f" y="%d">%.0f</text>`+"\n", label+width+6, y+13, f.of(c))
 		}
 		svg.WriteString("</g>\n")
 		n++
 	}
-	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">`+
-		"\n"+`<rect width="100%%" height="100%%" fill="#fff"/>`+"\n%s</svg>\n", 2*panel+16, (n+1)/2*height+12, &svg)
+	const document = `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" ` +
+		`font-family="sans-serif" font-size="13" fill="#1f2328">` + "\n" +
+		`<rect width="100%%" height="100%%" fill="#fff"/>` + "\n" +
+		"%s</svg>\n"
+	return fmt.Sprintf(document, 2*panel+16, (n+1)/2*height+12, &svg)
 }

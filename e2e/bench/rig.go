@@ -44,8 +44,14 @@ type setup struct {
 // standard is the workload that the parts vary.
 func standard(server string) setup {
 	s := setup{server: server, Options: loadtest.Options{
-		Prefix: "bench", Proxies: *proxies, Services: 20, Upstreams: 20, Instances: 5, Changes: 60,
-		Timeout: 3 * time.Minute, Progress: func(string, ...any) {},
+		Prefix:    "bench",
+		Proxies:   *proxies,
+		Services:  20,
+		Upstreams: 20,
+		Instances: 5,
+		Changes:   60,
+		Timeout:   3 * time.Minute,
+		Progress:  func(string, ...any) {},
 	}}
 	s.Client.Delta = true
 	return s
@@ -78,7 +84,8 @@ func newRig(t h.T, s setup) *rig {
 		"ports":   map[string]int{"https": port},
 		"tls":     map[string]any{"https": map[string]any{"cert_file": cert, "key_file": key}},
 	}})
-	s.Consul, s.Tokens = r.consul.Client, s.secure
+	s.Consul = r.consul.Client
+	s.Tokens = s.secure
 	var err error
 	r.mesh, err = loadtest.NewMesh(context.Background(), s.Options)
 	h.Check(t, err)
@@ -99,22 +106,29 @@ func (r *rig) startServer() *rig {
 	case consul:
 		client.Address = r.consul.GRPC
 	case ours:
-		args := []string{"--consul-addr", address, "--consul-ca-file", cert, "--consul-tls-server-name", "bench.test", "--pprof"}
+		args := []string{
+			"--consul-addr", address,
+			"--consul-ca-file", cert,
+			"--consul-tls-server-name", "bench.test",
+			"--pprof",
+		}
 		if r.setup.secure {
 			client.Address = h.Local(h.FreePort(r.t))
-			client.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(
-				&tls.Config{RootCAs: r.certificate.Pool, ServerName: "bench.test", MaxVersion: tls.VersionTLS12}))}
+			config := &tls.Config{RootCAs: r.certificate.Pool, ServerName: "bench.test", MaxVersion: tls.VersionTLS12}
+			client.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(config))}
 			args = append(args, "--listen", "tls://"+client.Address, "--tls-cert", cert, "--tls-key", key)
 		}
 		r.xds = h.NewXDS(r.t, filepath.Join(*bin, "xds"), r.consul, args...)
 		r.xds.Env = r.setup.env
-		if r.xds.Start(); !r.setup.secure {
+		r.xds.Start()
+		if !r.setup.secure {
 			client.Address = r.xds.GRPC
 		}
 	default:
 		client.Address = h.Local(h.FreePort(r.t))
 		cmd := h.Command(filepath.Join(*bin, "baseline"), "-kind", r.setup.server, "-listen", client.Address)
-		cmd.Env = append(cmd.Env, "CONSUL_HTTP_ADDR="+address, "CONSUL_CACERT="+cert, "CONSUL_TLS_SERVER_NAME=bench.test")
+		cmd.Env = append(cmd.Env,
+			"CONSUL_HTTP_ADDR="+address, "CONSUL_CACERT="+cert, "CONSUL_TLS_SERVER_NAME=bench.test")
 		r.baseline = h.Host{}.Start(r.t, r.setup.server, cmd)
 		r.baseline.AwaitOutput(r.t, "ready")
 	}
@@ -150,7 +164,10 @@ type usage struct{ server, consul float64 }
 func (u usage) total() float64 { return u.server + u.consul }
 
 func (r *rig) usageSince(before usage) usage {
-	return usage{cpuOf(r.t, r.server()) - before.server, cpuOf(r.t, r.consul.Process) - before.consul}
+	return usage{
+		server: cpuOf(r.t, r.server()) - before.server,
+		consul: cpuOf(r.t, r.consul.Process) - before.consul,
+	}
 }
 
 // measure counts the CPU of some work, and of all that follows from it.
@@ -158,8 +175,11 @@ func (r *rig) measure(name string, work func()) usage {
 	if *profiles != "" && r.xds != nil {
 		h.Check(r.t, os.MkdirAll(*profiles, 0o750))
 		defer r.profile(name+".heap", "heap")
-		if length := map[string]int{"connect": 2, "changes": 4}[name]; length > 0 {
-			go r.profile(name+".cpu", fmt.Sprint("profile?seconds=", length))
+		switch name {
+		case "connect":
+			go r.profile(name+".cpu", "profile?seconds=2")
+		case "changes":
+			go r.profile(name+".cpu", "profile?seconds=4")
 		}
 	}
 	before := r.usageSince(usage{})
@@ -170,10 +190,12 @@ func (r *rig) measure(name string, work func()) usage {
 
 // settle waits for a quiet time that is longer than Consul's coalescing delay.
 func (r *rig) settle() {
-	const quiet, mostCPU = 400 * time.Millisecond, 20
+	const quiet = 400 * time.Millisecond
+	const mostCPU = 20
 	for deadline := time.Now().Add(h.Patience); time.Now().Before(deadline); {
 		before := r.usageSince(usage{})
-		if time.Sleep(quiet); r.usageSince(before).total() < mostCPU {
+		time.Sleep(quiet)
+		if r.usageSince(before).total() < mostCPU {
 			return
 		}
 	}
@@ -188,11 +210,13 @@ func (r *rig) addedMemory() float64 {
 func (r *rig) profile(name, path string) {
 	request, _ := http.NewRequest(http.MethodGet, "http://"+r.xds.Admin+"/debug/pprof/"+path, nil)
 	request.Header.Set("X-Consul-Token", r.consul.Token)
-	if response, err := http.DefaultClient.Do(request); err == nil {
-		defer response.Body.Close()
-		content, _ := io.ReadAll(response.Body)
-		_ = os.WriteFile(filepath.Join(*profiles, fmt.Sprintf("%d-%s", r.xds.PID(), name)), content, 0o644)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return
 	}
+	defer response.Body.Close()
+	content, _ := io.ReadAll(response.Body)
+	_ = os.WriteFile(filepath.Join(*profiles, fmt.Sprintf("%d-%s", r.xds.PID(), name)), content, 0o644)
 }
 
 // cpuOf reads the process's CPU clock, since /proc counts only hundredths of a second.
@@ -201,7 +225,9 @@ func cpuOf(t h.T, p *h.Process) float64 {
 		return 0
 	}
 	var used unix.Timespec
-	h.Check(t, unix.ClockGettime(int32(^p.PID()<<3|2), &used))
+	// This is how Linux derives the ID of a process's CPU clock.
+	clock := int32(^p.PID()<<3 | 2)
+	h.Check(t, unix.ClockGettime(clock, &used))
 	return float64(used.Nano()) / 1e6
 }
 

@@ -17,7 +17,8 @@ func main() {
 	}
 	stay := isatty.IsTerminal(os.Stdin.Fd()) && isatty.IsTerminal(os.Stdout.Fd())
 	passed := h.Run(func(t h.T) {
-		if tour(t, os.Args[1], os.Args[2], stay); stay && !t.Failed() {
+		tour(t, os.Args[1], os.Args[2], stay)
+		if stay && !t.Failed() {
 			select {}
 		}
 	})

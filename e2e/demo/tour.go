@@ -19,9 +19,15 @@ var entries []byte
 // demoMesh is the running mesh, with the addresses that the tour calls.
 type demoMesh struct {
 	*h.Mesh
-	t                          h.T
-	binary, app                string
-	web, ingress, exposed, own string
+	t h.T
+	// binary and app are the paths of xds and of the demo's service.
+	binary string
+	app    string
+
+	web     string
+	ingress string
+	exposed string
+	own     string
 }
 
 func tour(t h.T, binary, app string, stay bool) {
@@ -31,12 +37,23 @@ func tour(t h.T, binary, app string, stay bool) {
 	var config map[string]any
 	h.Check(t, json.Unmarshal(bytes.ReplaceAll(entries, []byte("8080"), fmt.Append(nil, ingressPort)), &config))
 	d := &demoMesh{
-		Mesh: h.StartMesh(t, binary, h.ConsulOptions{Config: config}), t: t, binary: binary, app: app,
-		exposed: h.Local(exposedPort), ingress: h.Local(ingressPort), own: h.Local(h.FreePort(t)),
+		Mesh:    h.StartMesh(t, binary, h.ConsulOptions{Config: config}),
+		t:       t,
+		binary:  binary,
+		app:     app,
+		exposed: h.Local(exposedPort),
+		ingress: h.Local(ingressPort),
+		own:     h.Local(h.FreePort(t)),
 	}
-	api, web := d.startApp("api-1"), d.startApp("web", "-call", h.Local(upstreamPort))
-	d.Sidecar(h.Service{Name: "api", ID: "api-1", App: api, Proxy: fmt.Sprintf(
-		`Expose: {Paths: [{Path: /health, ListenerPort: %d, LocalPathPort: %d}]}`, exposedPort, api.Port)})
+	api := d.startApp("api-1")
+	web := d.startApp("web", "-call", h.Local(upstreamPort))
+	const exposeHealth = `Expose: {Paths: [{Path: /health, ListenerPort: %d, LocalPathPort: %d}]}`
+	d.Sidecar(h.Service{
+		Name:  "api",
+		ID:    "api-1",
+		App:   api,
+		Proxy: fmt.Sprintf(exposeHealth, exposedPort, api.Port),
+	})
 	d.Sidecar(h.Service{Name: "web", App: web, Upstreams: map[string]int{"api": upstreamPort}})
 	d.web = h.Local(web.Port)
 	call := h.Request{Address: d.web, Path: "/"}
@@ -69,7 +86,8 @@ func tour(t h.T, binary, app string, stay bool) {
 
 	fmt.Println("\n7. An Envoy of your own, with no registration and no sidecar, calls the mesh and a plain service")
 	d.Register(`{Name: shop, Port: %d}`, d.startApp("shop").Port)
-	d.Bootstrapped("--identity", "edge", "--services", "api.virtual.consul,shop.service.consul", "--gateway", d.own).AwaitReady()
+	const services = "api.virtual.consul,shop.service.consul"
+	d.Bootstrapped("--identity", "edge", "--services", services, "--gateway", d.own).AwaitReady()
 	d.show(h.Request{Address: d.own, Path: "/", Authority: "api"}, http.StatusOK, "")
 	d.show(h.Request{Address: d.own, Path: "/", Authority: "shop"}, http.StatusOK, "shop")
 
@@ -86,7 +104,8 @@ func (d *demoMesh) startApp(name string, args ...string) *h.App {
 
 func (d *demoMesh) explain(args ...string) {
 	fmt.Println("   xds explain", strings.Join(args, " "))
-	p := h.Host{}.Start(d.t, "xds explain", h.Command(d.binary, append([]string{"explain", "--admin", d.XDS.Admin}, args...)...))
+	args = append([]string{"explain", "--admin", d.XDS.Admin}, args...)
+	p := h.Host{}.Start(d.t, "xds explain", h.Command(d.binary, args...))
 	if p.ExitCode(d.t) != 1 {
 		d.t.Fatalf("xds explain found nothing broken")
 	}
@@ -99,7 +118,8 @@ func (d *demoMesh) explain(args ...string) {
 func (d *demoMesh) await(r h.Request, status int, app string) string {
 	var reply h.Reply
 	h.Eventually(d.t, curl(r), func() error {
-		if reply = r.Do(); app != "" {
+		reply = r.Do()
+		if app != "" {
 			return reply.From(app)
 		}
 		return reply.Is(status)

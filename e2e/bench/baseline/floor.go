@@ -22,7 +22,8 @@ type floor struct {
 	source
 	nonces atomic.Uint64
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// topics holds the streams that subscribe to each endpoints resource.
 	topics map[string][]*floorStream
 }
 
@@ -43,7 +44,8 @@ func (f *floor) serve(_ any, wire grpc.ServerStream) error {
 	var held *nodes.Snapshot
 	var request discoveryv3.DeltaDiscoveryRequest
 	read := func(data mem.BufferSlice) error {
-		if request.Reset(); stream.started.Load() {
+		request.Reset()
+		if stream.started.Load() {
 			return nil
 		}
 		return proto.Unmarshal(data.Materialize(), &request)
@@ -57,7 +59,10 @@ func (f *floor) serve(_ any, wire grpc.ServerStream) error {
 		}
 		if held == nil {
 			ctx, cancel := context.WithCancel(stream.Context())
-			f.FollowNode(ctx, f.nodeOf(request.GetNode().GetId()), func(s *nodes.Snapshot) { held = s; cancel() })
+			f.FollowNode(ctx, f.nodeOf(request.GetNode().GetId()), func(s *nodes.Snapshot) {
+				held = s
+				cancel()
+			})
 			cancel()
 		}
 		f.answer(stream, held, &request)
@@ -76,7 +81,8 @@ func (f *floor) answer(stream *floorStream, held *nodes.Snapshot, request *disco
 		if r == nil {
 			r = f.leaf
 		}
-		if resources = append(resources, r); t == resource.Endpoint {
+		resources = append(resources, r)
+		if t == resource.Endpoint {
 			f.subscribe(stream, held, r)
 		}
 	}
@@ -87,14 +93,16 @@ func (f *floor) subscribe(stream *floorStream, held *nodes.Snapshot, last *resou
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	assignment, watched := held.Assignments[last.Name]
-	if f.topics[last.Name] = append(f.topics[last.Name], stream); !watched || len(f.topics[last.Name]) > 1 {
+	f.topics[last.Name] = append(f.topics[last.Name], stream)
+	if !watched || len(f.topics[last.Name]) > 1 {
 		return
 	}
 	changed := make(chan struct{}, 1)
 	watch := f.WatchEndpoints(assignment, func() { signal(changed) })
 	go func() {
 		for range changed {
-			if r := watch.Get(); r.Version != last.Version {
+			r := watch.Get()
+			if r.Version != last.Version {
 				f.broadcast(r)
 			}
 		}
@@ -114,7 +122,8 @@ func (f *floor) broadcast(r *resource.Resource) {
 func (f *floor) marshal(t resource.Type, resources ...*resource.Resource) mem.BufferSlice {
 	response := &discoveryv3.DeltaDiscoveryResponse{TypeUrl: t.URL(), Nonce: strconv.FormatUint(f.nonces.Add(1), 36)}
 	for _, r := range resources {
-		response.Resources = append(response.Resources, &discoveryv3.Resource{Name: r.Name, Version: r.Version, Resource: r.Body})
+		wrapped := &discoveryv3.Resource{Name: r.Name, Version: r.Version, Resource: r.Body}
+		response.Resources = append(response.Resources, wrapped)
 	}
 	return mem.BufferSlice{mem.SliceBuffer(must(proto.Marshal(response)))}
 }

@@ -31,7 +31,9 @@ func main() {
 	address := flag.String("listen", "", "address for xDS")
 	flag.Parse()
 
-	ctx, config, store := context.Background(), api.DefaultConfig(), state.NewStore()
+	ctx := context.Background()
+	config := api.DefaultConfig()
+	store := state.NewStore()
 	mirror := must(catalog.NewMirror(config, (*catalog.Store)(store), catalog.Options{}))
 	go func() { log.Fatal(mirror.Run(ctx)) }()
 	s := source{Cache: snapshot.New((*catalog.Store)(store), snapshot.Options{})}
@@ -40,11 +42,24 @@ func main() {
 
 	leaf, _, err := must(api.NewClient(config)).Agent().ConnectCALeaf("baseline", nil)
 	must(leaf, err)
-	s.leaf = must(resource.New(translate.Leaf(mesh.LeafSecret, mesh.Leaf{CertPEM: leaf.CertPEM, KeyPEM: mesh.Secret(leaf.PrivateKeyPEM)})))
+	pair := mesh.Leaf{CertPEM: leaf.CertPEM, KeyPEM: mesh.Secret(leaf.PrivateKeyPEM)}
+	s.leaf = must(resource.New(translate.Leaf(mesh.LeafSecret, pair)))
 
 	// Both get the settings of xds that save CPU and memory in gRPC itself.
-	options := []grpc.ServerOption{grpc.StaticStreamWindowSize(1 << 20), grpc.StaticConnWindowSize(1 << 20), grpc.WriteBufferSize(4 << 10)}
-	server := map[string]func(source, []grpc.ServerOption) *grpc.Server{"stock": newStock, "floor": newFloor}[*kind](s, options)
+	options := []grpc.ServerOption{
+		grpc.StaticStreamWindowSize(1 << 20),
+		grpc.StaticConnWindowSize(1 << 20),
+		grpc.WriteBufferSize(4 << 10),
+	}
+	var server *grpc.Server
+	switch *kind {
+	case "stock":
+		server = newStock(s, options)
+	case "floor":
+		server = newFloor(s, options)
+	default:
+		log.Fatalf("-kind %q is not stock or floor", *kind)
+	}
 	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", *address))
 	log.Print("ready")
 	log.Fatal(server.Serve(listener))

@@ -17,7 +17,8 @@ import (
 // newStock serves with go-control-plane's SnapshotCache and server, used as their documentation shows: each change
 // sets a new cache.Snapshot for each node that it concerns.
 func newStock(s source, options []grpc.ServerOption) *grpc.Server {
-	ctx, stock := context.Background(), cache.NewSnapshotCache(false, cache.IDHash{}, nil)
+	ctx := context.Background()
+	stock := cache.NewSnapshotCache(false, cache.IDHash{}, nil)
 	var followed sync.Map
 	follow := func(id string) {
 		s.FollowNode(ctx, s.nodeOf(id), func(ours *nodes.Snapshot) {
@@ -27,19 +28,23 @@ func newStock(s source, options []grpc.ServerOption) *grpc.Server {
 				if t == resource.Secret {
 					items[s.leaf.Name] = types.ResourceWithTTL{Resource: s.leaf.Message()}
 				}
-				theirs.Resources[cache.GetResponseType(t.URL())] = cache.Resources{Version: ours.GetVersion(t.URL()), Items: items}
+				resources := cache.Resources{Version: ours.GetVersion(t.URL()), Items: items}
+				theirs.Resources[cache.GetResponseType(t.URL())] = resources
 			}
 			must(0, stock.SetSnapshot(ctx, id, theirs))
 		})
 	}
-	callbacks := server.CallbackFuncs{StreamDeltaRequestFunc: func(_ int64, r *discoveryv3.DeltaDiscoveryRequest) error {
-		if id := r.GetNode().GetId(); r.GetResponseNonce() == "" && id != "" {
-			if _, known := followed.LoadOrStore(id, true); !known {
-				go follow(id)
-			}
+	onRequest := func(_ int64, r *discoveryv3.DeltaDiscoveryRequest) error {
+		id := r.GetNode().GetId()
+		if r.GetResponseNonce() != "" || id == "" {
+			return nil
+		}
+		if _, known := followed.LoadOrStore(id, true); !known {
+			go follow(id)
 		}
 		return nil
-	}}
+	}
+	callbacks := server.CallbackFuncs{StreamDeltaRequestFunc: onRequest}
 	grpcServer := grpc.NewServer(options...)
 	discoveryv3.RegisterAggregatedDiscoveryServiceServer(grpcServer, server.NewServer(ctx, stock, callbacks))
 	return grpcServer

@@ -24,20 +24,24 @@ func main() {
 		_ = json.NewEncoder(w).Encode(map[string]string{"App": *name, "Path": r.RequestURI}) // the client has left
 	})
 	mux := http.NewServeMux()
-	if mux.Handle("/health", answer); *next == "" {
+	mux.Handle("/health", answer)
+	if *next == "" {
 		mux.Handle("/", answer)
 	} else {
 		mux.Handle("/", caller(*next, *dns))
 	}
-	log.Fatal((&http.Server{Addr: *address, Handler: mux, ReadHeaderTimeout: 10 * time.Second}).ListenAndServe())
+	server := &http.Server{Addr: *address, Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	log.Fatal(server.ListenAndServe())
 }
 
+// caller passes each request on to next.
 func caller(next, dns string) http.Handler {
 	dialer := &net.Dialer{Timeout: 5 * time.Second}
 	if dns != "" {
-		dialer.Resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, dns)
-		}}
+		}
+		dialer.Resolver = &net.Resolver{PreferGo: true, Dial: dial}
 	}
 	return &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: next}) },
