@@ -25,6 +25,8 @@ linters:
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/envoyproxy
+            # It talks to nobody.
+            - pkg: net/http
         catalog:
           list-mode: lax
           files: ["${base-path}/catalog/**", "!$test"]

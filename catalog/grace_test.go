@@ -37,7 +37,12 @@ func TestOnlyAnAgentsOwnFailuresGetGrace(t *testing.T) {
 		{"external", "", "", false},
 	} {
 		graced := func(g gracePeriods, at time.Duration) (gracePeriods, bool) {
-			instances := with(api.HealthCheck{CheckID: c.id, Type: c.kind, Output: c.output, Status: api.HealthCritical})
+			instances := with(api.HealthCheck{
+				CheckID: c.id,
+				Type:    c.kind,
+				Output:  c.output,
+				Status:  api.HealthCritical,
+			})
 			next, _ := g.apply(instances, time.Minute, start.Add(at))
 			return next, instances[0].Checks[0].Status == state.StatusGrace
 		}

@@ -16,7 +16,8 @@ func TestProxiesAreStreamedOnlyFromConsul115On(t *testing.T) {
 		m := Mirror{versions: &serverVersions{}}
 		m.versions.record([]*api.ServiceEntry{running("1.21.0"), running(version)})
 		if m.mayStream(mixed) != want || m.mayStream(nil) != want || !m.mayStream(plain) {
-			t.Errorf("with a server of version %q, proxies and unknown names should be streamed: %t, and plain ones always", version, want)
+			t.Errorf("with a server of version %q, proxies and unknown names should be streamed: %t, "+
+				"and plain ones always", version, want)
 		}
 	}
 }

@@ -50,7 +50,8 @@ func rightsDifference(scope string, a, b Rights) []Key {
 	var keys []Key
 	for datacenter, names := range a {
 		for name, allowed := range names {
-			if other, ok := b[datacenter][name]; !ok || other != allowed {
+			other, known := b[datacenter][name]
+			if !known || other != allowed {
 				keys = append(keys, rightsKey(scope, datacenter, name))
 			}
 		}

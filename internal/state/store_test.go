@@ -13,11 +13,15 @@ import (
 
 // sidecarRows returns a new list each time, since the store takes ownership.
 func sidecarRows(service, virtualIP string, index uint64, checks ...*api.HealthCheck) []*api.ServiceEntry {
-	return []*api.ServiceEntry{{Node: &api.Node{Node: "node"}, Checks: checks, Service: &api.AgentService{
-		Kind: api.ServiceKindConnectProxy, ID: service + "-proxy", Service: service + "-proxy", ModifyIndex: index,
+	sidecar := &api.AgentService{
+		Kind:            api.ServiceKindConnectProxy,
+		ID:              service + "-proxy",
+		Service:         service + "-proxy",
+		ModifyIndex:     index,
 		Proxy:           &api.AgentServiceConnectProxyConfig{DestinationServiceName: service},
 		TaggedAddresses: map[string]api.ServiceAddress{"consul-virtual": {Address: virtualIP}},
-	}}}
+	}
+	return []*api.ServiceEntry{{Node: &api.Node{Node: "node"}, Checks: checks, Service: sidecar}}
 }
 
 func TestAChangeConcernsOnlyItsReaders(t *testing.T) {
@@ -31,9 +35,13 @@ func TestAChangeConcernsOnlyItsReaders(t *testing.T) {
 		"entries":      func(r *Reader) { r.Entries(api.ServiceDefaults) },
 		"right":        func(r *Reader) { r.MayRead("token", "", "API") },
 	}
+	instances := func(name string, list []*api.ServiceEntry) func(*Store) {
+		return func(s *Store) { s.SetInstances(name, list) }
+	}
 	health := func(status, output string) func(*Store) {
 		return func(s *Store) {
-			s.SetInstances("api-proxy", sidecarRows("api", "240.0.0.1", 1, &api.HealthCheck{Status: status, Output: output}))
+			check := &api.HealthCheck{Status: status, Output: output}
+			s.SetInstances("api-proxy", sidecarRows("api", "240.0.0.1", 1, check))
 		}
 	}
 	defaults := func(names ...string) func(*Store) {
@@ -54,8 +62,8 @@ func TestAChangeConcernsOnlyItsReaders(t *testing.T) {
 	}{
 		"a check's output":  {health("passing", "new"), ""},
 		"a health flap":     {health("critical", ""), "instances"},
-		"a deregistration":  {func(s *Store) { s.SetInstances("API-Proxy", nil) }, "instances proxies registration summaries summary"},
-		"another service":   {func(s *Store) { s.SetInstances("db-proxy", sidecarRows("db", "240.0.0.2", 2)) }, "summaries"},
+		"a deregistration":  {instances("API-Proxy", nil), "instances proxies registration summaries summary"},
+		"another service":   {instances("db-proxy", sidecarRows("db", "240.0.0.2", 2)), "summaries"},
 		"the same entries":  {defaults("api"), ""},
 		"another entry":     {defaults("api", "db"), "entries"},
 		"a deleted entry":   {defaults(), "entries entry"},
@@ -79,7 +87,8 @@ func TestAChangeConcernsOnlyItsReaders(t *testing.T) {
 					concerned = append(concerned, reader)
 				}
 			}
-			if got := strings.Join(concerned, " "); got != c.want {
+			got := strings.Join(concerned, " ")
+			if got != c.want {
 				t.Errorf("it concerns %q, want %q", got, c.want)
 			}
 			if len(before.Reader().Instances("api-proxy")) != 1 {
@@ -96,7 +105,8 @@ func TestAReaderOfManyNamesStillSeesEachChange(t *testing.T) {
 		r.Service(fmt.Sprint("s", i))
 	}
 	s.SetInstances("s7-proxy", sidecarRows("s7", "", 1))
-	if _, changed := s.TakeChanges(); len(r.Keys()) != 1 || !slices.Contains(changed, r.Keys()[0]) {
+	_, changed := s.TakeChanges()
+	if len(r.Keys()) != 1 || !slices.Contains(changed, r.Keys()[0]) {
 		t.Errorf("it depends on %d keys, and %v changed", len(r.Keys()), changed)
 	}
 }
@@ -107,12 +117,15 @@ func TestAVirtualIPEndsWithItsLatestOwner(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := NewStore()
 		pending := map[string][][]*api.ServiceEntry{
-			"a": {sidecarRows("a", ip, 1), nil}, "b": {sidecarRows("b", ip, 2), nil}, "c": {sidecarRows("c", ip, 3)},
+			"a": {sidecarRows("a", ip, 1), nil},
+			"b": {sidecarRows("b", ip, 2), nil},
+			"c": {sidecarRows("c", ip, 3)},
 		}
 		for len(pending) > 0 {
 			name := rapid.SampledFrom(slices.Sorted(maps.Keys(pending))).Draw(t, "name")
 			s.SetInstances(name+"-proxy", pending[name][0])
-			if pending[name] = pending[name][1:]; len(pending[name]) == 0 {
+			pending[name] = pending[name][1:]
+			if len(pending[name]) == 0 {
 				delete(pending, name)
 			}
 			var owners []string
