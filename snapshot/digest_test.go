@@ -34,8 +34,10 @@ func TestDigestsAreEqualOnlyForEqualValues(t *testing.T) {
 			map[[2]int]bool{{1, 2}: false, {2, 1}: true},
 			map[mesh.ServiceID]int{{Name: "a"}: 1, {Peer: "a"}: 2, {Datacenter: "a"}: 3},
 			map[mesh.ServiceID]int{{Name: "a"}: 2, {Peer: "a"}: 1, {Datacenter: "a"}: 3},
-			mesh.Access{Callers: map[string]mesh.Verdict{"a": {Allow: true}, "b": {}}},
-			mesh.Access{Callers: map[string]mesh.Verdict{"a": {}, "b": {Allow: true}}},
+			mesh.Access{Callers: map[mesh.Caller]mesh.Verdict{{Name: "a"}: {Allow: true}, {Name: "b"}: {}}},
+			mesh.Access{Callers: map[mesh.Caller]mesh.Verdict{{Name: "a"}: {}, {Name: "b"}: {Allow: true}}},
+			mesh.Chain{Filters: []mesh.Filter{mesh.GRPCStats{}}},
+			mesh.Chain{Filters: []mesh.Filter{mesh.GRPCBridge{}}},
 		}
 	}
 	for _, a := range values() {

@@ -47,7 +47,7 @@ func survivePanics(t *testing.T, kind buildKind) {
 	proxy := nodes.Proxy{ConsulNode: "node", ID: "db-proxy", Identity: mesh.Local("db"), Kind: string(api.ServiceKindConnectProxy), Served: true}
 	var others [3]atomic.Int64
 	node := c.WatchNode(proxy.Key(), func() { others[0].Add(1) })
-	endpoints := c.WatchEndpoints(newAssignment(mesh.Assignment{Name: "db", Targets: []mesh.Target{{Service: "db", Mesh: true}}}), func() { others[1].Add(1) })
+	endpoints := c.WatchEndpoints(newAssignment(mesh.Assignment{Name: "db", Targets: []mesh.Target{{Service: mesh.Local("db"), Mesh: true}}}), func() { others[1].Add(1) })
 	lookup := c.WatchProxies(proxy.ID, func() { others[2].Add(1) })
 
 	problems := func() (list []mesh.Problem) {

@@ -105,12 +105,9 @@ func addPart(s *nodes.Snapshot, part *nodes.Part) {
 		if namesake == nil {
 			s.Resources[r.Type][r.Name] = r
 		} else if namesake.Hash != r.Hash {
-			s.Problems.Add(mesh.Problem{
-				Code:    mesh.Conflict,
-				Subject: fmt.Sprintf("%s %q", r.Type, r.Name),
-				Cause:   "two have this name, and the first is served",
-				Fix:     "change the name in the envoy_*_json override",
-			})
+			s.Problems.Report(mesh.ResourceNameTaken, aboutResource(r),
+				"two have this name, and the first is served",
+				"change the name in the envoy_*_json override")
 		}
 	}
 }
@@ -132,19 +129,15 @@ func rejectedResource(r *resource.Resource, reason string) mesh.Problem {
 	if r.Urgent {
 		cause = "Envoy rejected these intentions, so every caller is denied: "
 	}
-	return mesh.Problem{
-		Code:    mesh.Rejected,
-		Subject: fmt.Sprintf("%s %q", r.Type, r.Name),
-		Cause:   cause + reason,
-		Fix:     "correct the setting that Envoy names",
-	}
+	return mesh.NewProblem(mesh.EnvoyRejected, aboutResource(r), cause+reason, "correct the setting that Envoy names")
+}
+
+func aboutResource(r *resource.Resource) mesh.Subject {
+	return mesh.AboutResource.Named(r.Name).Worded("%s %q", r.Type, r.Name)
 }
 
 func invalidResource(err error) mesh.Problem {
-	return mesh.Problem{
-		Code:    mesh.InvalidResource,
-		Subject: "an Envoy resource",
-		Cause:   fmt.Sprintf("it is not sent: %.400s", err),
-		Fix:     "correct the setting that the cause names, and report this as a bug in xds",
-	}
+	return mesh.NewProblem(mesh.FailedValidation, mesh.AboutResource.Described("an Envoy resource"),
+		fmt.Sprintf("it is not sent: %.400s", err),
+		"correct the setting that the cause names, and report this as a bug in xds")
 }

@@ -65,7 +65,7 @@ func (s *problemSet) add(owner *problemOwner, p mesh.Problem) {
 	if s.owners[p] == nil {
 		s.owners[p] = map[*problemOwner]struct{}{}
 		s.gauge.WithLabelValues(string(p.Code)).Inc()
-		s.log.Warn("problem", "code", p.Code, "subject", p.Subject, "cause", p.Cause, "fix", p.Fix, "for", owner.label)
+		s.log.Warn("problem", "code", p.Code, "subject", p.Subject.Text, "cause", p.Cause, "fix", p.Fix, "for", owner.label)
 	}
 	s.owners[p][owner] = struct{}{}
 }
@@ -97,7 +97,7 @@ func (s *problemSet) findings() []mesh.Finding {
 	slices.SortFunc(findings, func(a, b mesh.Finding) int {
 		return cmp.Or(
 			cmp.Compare(a.Code, b.Code),
-			cmp.Compare(a.Subject, b.Subject),
+			cmp.Compare(a.Subject.Text, b.Subject.Text),
 			cmp.Compare(a.Cause, b.Cause),
 		)
 	})

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/xds/xds/internal/mesh"
@@ -54,12 +53,10 @@ func (c *Cache) buildSnapshot(r *state.Reader, node nodes.Key) *nodes.Snapshot {
 	s := c.parts.assemble(proxy, node)
 	s.Registration = registration
 	if p := node.Proxy(); !node.IsOwn() && r.Registration(p.ConsulNode, p.ID) == nil {
-		s.Problems.Add(mesh.Problem{
-			Code:    mesh.Deregistered,
-			Subject: fmt.Sprintf("proxy %q on node %q", p.ID, p.ConsulNode),
-			Cause:   "it is connected but no longer in the catalog, so it keeps its last registration",
-			Fix:     "stop its Envoy, or register it again",
-		})
+		subject := mesh.AboutProxy.Named(p.ID)
+		s.Problems.Report(mesh.RegistrationGone, subject.Worded("%s on node %q", subject, p.ConsulNode),
+			"it is connected but no longer in the catalog, so it keeps its last registration",
+			"stop its Envoy, or register it again")
 	}
 	return s
 }

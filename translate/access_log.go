@@ -28,7 +28,10 @@ func (t translator) accessLog(log *mesh.AccessLog) []*accesslogv3.AccessLog {
 	default:
 		sink = &streamv3.StdoutAccessLog{AccessLogFormat: &streamv3.StdoutAccessLog_LogFormat{LogFormat: format}}
 	}
-	return []*accesslogv3.AccessLog{{Name: "access_log", ConfigType: &accesslogv3.AccessLog_TypedConfig{TypedConfig: pack(sink)}}}
+	return []*accesslogv3.AccessLog{{
+		Name:       "access_log",
+		ConfigType: &accesslogv3.AccessLog_TypedConfig{TypedConfig: pack(sink)},
+	}}
 }
 
 // unmatchedLog logs the connections that no filter chain took, which the chains' own logs never see.
@@ -36,9 +39,10 @@ func (t translator) unmatchedLog(log *mesh.AccessLog) []*accesslogv3.AccessLog {
 	if log == nil || !log.Unmatched {
 		return nil
 	}
+	const noRouteFlag = "NR"
 	logs := t.accessLog(log)
 	logs[0].Filter = &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_ResponseFlagFilter{
-		ResponseFlagFilter: &accesslogv3.ResponseFlagFilter{Flags: []string{"NR"}},
+		ResponseFlagFilter: &accesslogv3.ResponseFlagFilter{Flags: []string{noRouteFlag}},
 	}}
 	return logs
 }
@@ -46,7 +50,7 @@ func (t translator) unmatchedLog(log *mesh.AccessLog) []*accesslogv3.AccessLog {
 func (t translator) logFormat(log *mesh.AccessLog) *corev3.SubstitutionFormatString {
 	if log.Text != "" {
 		return &corev3.SubstitutionFormatString{
-			Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: inline(t.reviewFormat("AccessLogs", log.Text))},
+			Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: inlineText(t.logText(log.Text))},
 		}
 	}
 	fields := log.JSON
@@ -75,15 +79,23 @@ func (t translator) logValue(value any) *structpb.Value {
 	case float64:
 		return structpb.NewNumberValue(v)
 	}
-	return structpb.NewStringValue(t.reviewFormat("AccessLogs", fmt.Sprint(value)))
+	return structpb.NewStringValue(t.logText(fmt.Sprint(value)))
+}
+
+func (t translator) logText(format string) string {
+	return t.reviewFormat(mesh.AboutKey.Described("AccessLogs"), format)
 }
 
 // defaultLogFields has the keys that Consul documents for its default format, so that log pipelines keep working.
 func defaultLogFields() map[string]any {
 	fields := map[string]any{"upstream_service_time": "%RESP(X-ENVOY-UPSTREAM-SERVICE-TIME)%"}
 	for key, header := range map[string]string{
-		"method": ":METHOD", "path": "X-ENVOY-ORIGINAL-PATH?:PATH", "authority": ":AUTHORITY",
-		"user_agent": "USER-AGENT", "request_id": "X-REQUEST-ID", "x_forwarded_for": "X-FORWARDED-FOR",
+		"method":          ":METHOD",
+		"path":            "X-ENVOY-ORIGINAL-PATH?:PATH",
+		"authority":       ":AUTHORITY",
+		"user_agent":      "USER-AGENT",
+		"request_id":      "X-REQUEST-ID",
+		"x_forwarded_for": "X-FORWARDED-FOR",
 	} {
 		fields[key] = "%REQ(" + header + ")%"
 	}

@@ -39,12 +39,9 @@ func TestEnvoyEnforcesTheIntentions(t *testing.T) {
 func checkIntentions(t *rapid.T, p policy, kind api.ServiceKind) {
 	reader, proxy := p.resolve(kind)
 	envoy := sentTo(t, reader, proxy)
-	access := resolve.NewMesh(reader).Access(callee)
+	access := resolve.NewMesh(reader).Access(mesh.Local(callee))
 	for _, name := range append(callerNames(), "stranger") {
-		verdict, named := access.Callers[name]
-		if !named {
-			verdict = access.Others
-		}
+		verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: name})
 		for _, c := range drawCalls(t, p.protocol) {
 			want := p.allows(name, c, access.StrictPaths)
 			if got := verdictAllows(verdict, p.protocol, c, access.StrictPaths); got != want {

@@ -14,35 +14,46 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
+// serverCluster is the bootstrap's one static cluster, which leads to xds.
 const serverCluster = "xds"
 
 // Bootstrap returns the file that starts an Envoy. It has no stats_config: the tag expressions in Consul's make each
 // cluster cost a hundred times the CPU.
 func Bootstrap(b mesh.Bootstrap) *bootstrapv3.Bootstrap {
 	// By default Envoy gives up after 15 s and reports itself ready, with nothing to serve.
-	t := translator{FetchTimeout: new(time.Duration(0))}
+	t := translator{fetchTimeout: new(time.Duration(0))}
 	bootstrap := &bootstrapv3.Bootstrap{
 		Node:             &corev3.Node{Id: b.NodeID, Cluster: b.Cluster, Metadata: nodeMetadata(b)},
-		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(b), CdsConfig: t.source()},
-		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{server(b)}},
+		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(b), CdsConfig: t.timedSource()},
+		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{clusterToServer(b)}},
 	}
 	if !b.Own {
-		bootstrap.DynamicResources.LdsConfig = t.source()
+		bootstrap.DynamicResources.LdsConfig = t.timedSource()
 	}
 	if b.Admin.IsValid() {
 		bootstrap.Admin = &bootstrapv3.Admin{Address: address(mesh.Address{IP: b.Admin})}
 	}
 	if b.GatewayAddress.IsValid() {
-		gateway := mesh.Handler{
-			StatPrefix: "gateway", Protocol: mesh.HTTP, Routes: mesh.OwnRoutes, Edge: true,
-			Paths: mesh.PathRules{Normalize: true}, Upgrades: []string{"websocket"},
-		}
-		bootstrap.StaticResources.Listeners = []*listenerv3.Listener{{
-			Name: "gateway", Address: address(mesh.Address{IP: b.GatewayAddress}),
-			FilterChains: []*listenerv3.FilterChain{{Filters: []*listenerv3.Filter{t.handler(gateway)}}},
-		}}
+		bootstrap.StaticResources.Listeners = []*listenerv3.Listener{t.ownGateway(b.GatewayAddress)}
 	}
 	return bootstrap
+}
+
+// ownGateway is a static listener on the ready route table of a user-run Envoy.
+func (t translator) ownGateway(at netip.AddrPort) *listenerv3.Listener {
+	router := mesh.HTTPRouter{
+		StatPrefix:    "gateway",
+		Routes:        mesh.OwnRoutes,
+		Normalization: mesh.Normalization{Path: true},
+		Upgrades:      []string{"websocket"},
+		Edge:          true,
+	}
+	chain := mesh.Chain{Protocol: mesh.HTTP, Filters: []mesh.Filter{router}}
+	return &listenerv3.Listener{
+		Name:         "gateway",
+		Address:      address(mesh.Address{IP: at}),
+		FilterChains: []*listenerv3.FilterChain{t.filterChain(chain)},
+	}
 }
 
 func nodeMetadata(b mesh.Bootstrap) *structpb.Struct {
@@ -52,26 +63,26 @@ func nodeMetadata(b mesh.Bootstrap) *structpb.Struct {
 		}
 		return &structpb.Struct{Fields: map[string]*structpb.Value{"node_name": structpb.NewStringValue(b.ConsulNode)}}
 	}
-	own := map[string]*structpb.Value{}
+	own := &structpb.Struct{Fields: map[string]*structpb.Value{}}
 	if b.Identity != "" {
-		own["identity"] = structpb.NewStringValue(b.Identity)
+		own.Fields["identity"] = structpb.NewStringValue(b.Identity)
 	}
 	if len(b.Services) > 0 {
-		own["services"] = stringList(b.Services)
+		own.Fields["services"] = stringList(b.Services)
 	}
-	return &structpb.Struct{Fields: map[string]*structpb.Value{"xds": structpb.NewStructValue(&structpb.Struct{Fields: own})}}
+	return &structpb.Struct{Fields: map[string]*structpb.Value{"xds": structpb.NewStructValue(own)}}
 }
 
 func adsConfig(b mesh.Bootstrap) *corev3.ApiConfigSource {
-	service := &corev3.GrpcService{
-		TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{ClusterName: serverCluster}},
-	}
+	service := grpcService(serverCluster)
 	if b.Token != "" {
 		service.InitialMetadata = []*corev3.HeaderValue{{Key: "x-consul-token", Value: string(b.Token)}}
 	}
 	config := &corev3.ApiConfigSource{
-		ApiType: corev3.ApiConfigSource_DELTA_GRPC, TransportApiVersion: corev3.ApiVersion_V3,
-		GrpcServices: []*corev3.GrpcService{service}, SetNodeOnFirstMessageOnly: true,
+		ApiType:                   corev3.ApiConfigSource_DELTA_GRPC,
+		TransportApiVersion:       corev3.ApiVersion_V3,
+		GrpcServices:              []*corev3.GrpcService{service},
+		SetNodeOnFirstMessageOnly: true,
 	}
 	if b.StateOfTheWorld {
 		config.ApiType = corev3.ApiConfigSource_GRPC
@@ -79,13 +90,16 @@ func adsConfig(b mesh.Bootstrap) *corev3.ApiConfigSource {
 	return config
 }
 
-// server takes its certificates from files: a static cluster with secrets over ADS crashes Envoy at start.
-func server(b mesh.Bootstrap) *clusterv3.Cluster {
+// clusterToServer takes its certificates from files: a static cluster with secrets over ADS crashes Envoy at start.
+func clusterToServer(b mesh.Bootstrap) *clusterv3.Cluster {
+	keepalive := &corev3.KeepaliveSettings{
+		Interval: durationpb.New(30 * time.Second),
+		Timeout:  durationpb.New(10 * time.Second),
+	}
 	cluster := &clusterv3.Cluster{
-		Name: serverCluster, LoadAssignment: singleEndpoint(serverCluster, hostAddress(b.ServerHost, b.ServerPort)),
-		TypedExtensionProtocolOptions: http2Options(&corev3.Http2ProtocolOptions{ConnectionKeepalive: &corev3.KeepaliveSettings{
-			Interval: durationpb.New(30 * time.Second), Timeout: durationpb.New(10 * time.Second),
-		}}),
+		Name:                          serverCluster,
+		LoadAssignment:                singleEndpoint(serverCluster, hostAddress(b.ServerHost, b.ServerPort)),
+		TypedExtensionProtocolOptions: http2Options(&corev3.Http2ProtocolOptions{ConnectionKeepalive: keepalive}),
 	}
 	if b.ServerPath != "" {
 		cluster.LoadAssignment = singleEndpoint(serverCluster, address(mesh.Address{Path: b.ServerPath}))
@@ -94,7 +108,12 @@ func server(b mesh.Bootstrap) *clusterv3.Cluster {
 		cluster.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED
 	}
 	if b.CAFile != "" {
-		context := fileTLS(mesh.Origin{CAFile: b.CAFile, CertFile: b.CertFile, KeyFile: b.KeyFile, SNI: b.ServerName})
+		context := fileTLS(mesh.FileTLS{
+			CAFile:   b.CAFile,
+			CertFile: b.CertFile,
+			KeyFile:  b.KeyFile,
+			SNI:      b.ServerName,
+		})
 		context.CommonTlsContext.AlpnProtocols = []string{"h2"}
 		cluster.TransportSocket = tlsSocket(context)
 	}

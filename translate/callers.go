@@ -5,127 +5,92 @@ import (
 	"slices"
 	"strings"
 
-	xdscorev3 "github.com/cncf/xds/go/xds/core/v3"
 	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	sslinputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/ssl/v3"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/xds/xds/internal/mesh"
 )
 
-// The outcomes of callerMatcher, besides the name of a set of rules.
+// The names of callerMatcher's actions, besides that of a set of permissions.
 const (
-	allowed = "allow"
-	denied  = "deny"
+	allowAction = "allow"
+	denyAction  = "deny"
 )
 
-type predicate = xdsmatcherv3.Matcher_MatcherList_Predicate
-
-// callerMatcher finds the outcome for a caller's certificate. It reads the URI SAN alone: RBAC's "authenticated"
-// principal also tries DNS SANs, which the holder of any service's token can have Consul sign. Local callers cost one
-// hash lookup, however many there are.
-func callerMatcher(access mesh.Access, outcome func(mesh.Verdict) string) *xdsmatcherv3.Matcher {
-	if access.TrustDomain == "" {
-		return &xdsmatcherv3.Matcher{OnNoMatch: decide(denied)}
+func actionName(allow bool) string {
+	if allow {
+		return allowAction
 	}
-	local := localPrefix(access)
-	anyDatacenter := local[:strings.LastIndex(local, "/dc/")+len("/dc/")]
-	byID, bySuffix := map[string]*xdsmatcherv3.Matcher_OnMatch{}, map[string][]*predicate{}
-	for _, caller := range sortedKeys(access.Callers) {
-		id, result := mesh.SPIFFEID(access.TrustDomain, access.Datacenter, caller), outcome(access.Callers[caller])
-		byID[id] = decide(result)
-		bySuffix[result] = append(bySuffix[result], sanIs(&xdsmatcherv3.StringMatcher{
-			MatchPattern: &xdsmatcherv3.StringMatcher_Suffix{Suffix: "/svc/" + strings.TrimPrefix(id, local)},
-		}))
-	}
-	others := decide(outcome(access.Others))
-	var remote []*xdsmatcherv3.Matcher_MatcherList_FieldMatcher
-	for _, result := range sortedKeys(bySuffix) {
-		remote = append(remote, when(anyOf(bySuffix[result]), decide(result)))
-	}
-	unnamed := firstOf(decide(denied), when(sanStarts(local), others), when(sanStarts(anyDatacenter), nested(firstOf(others, remote...))))
-	return lookUp(uriSAN(), byID, nested(unnamed))
+	return denyAction
 }
 
-// localPrefix is a local SPIFFE ID up to the service's name.
-func localPrefix(access mesh.Access) string {
+// callerMatcher finds the RBAC action for a caller's certificate; nameOf names the action for a verdict. It reads the
+// URI SAN alone: RBAC's "authenticated" principal also tries DNS SANs, which the holder of any service's token can have
+// Consul sign. Local callers cost one hash lookup, however many there are.
+func callerMatcher(access mesh.Access, nameOf func(mesh.Verdict) string) *xdsmatcherv3.Matcher {
+	deny := rbacAction(denyAction)
+	if access.TrustDomain == "" {
+		return firstOf(nil, deny)
+	}
+	localPrefix := localIDPrefix(access)
+	anyDatacenterPrefix := localPrefix[:strings.LastIndex(localPrefix, "/dc/")+len("/dc/")]
+
+	// A named caller is found by its whole ID if it is local, and by the end of that in another datacenter.
+	namedLocal := outcomes{}
+	suffixesByAction := map[string][]*predicate{}
+	for _, caller := range namedCallers(access) {
+		name := nameOf(caller.verdict)
+		namedLocal[caller.localID] = rbacAction(name)
+		suffix := "/svc/" + strings.TrimPrefix(caller.localID, localPrefix)
+		suffixesByAction[name] = append(suffixesByAction[name], hasSuffix(uriSAN(), suffix))
+	}
+	var namedRemote []*matchCase
+	for _, name := range sortedKeys(suffixesByAction) {
+		namedRemote = append(namedRemote, when(anyOf(suffixesByAction[name]), rbacAction(name)))
+	}
+
+	others := rbacAction(nameOf(access.Others))
+	rest := firstOf([]*matchCase{
+		when(hasPrefix(uriSAN(), localPrefix), others),
+		when(hasPrefix(uriSAN(), anyDatacenterPrefix), nested(firstOf(namedRemote, others))),
+	}, deny)
+	return lookUp(uriSAN(), namedLocal, nested(rest))
+}
+
+// namedCaller is a caller with a verdict of its own.
+type namedCaller struct {
+	// localID is the SPIFFE ID that it has in the local datacenter.
+	localID string
+	verdict mesh.Verdict
+}
+
+// namedCallers returns those of the local trust domain, by name. A namesake from another must not lend them its verdict.
+func namedCallers(access mesh.Access) (callers []namedCaller) {
+	byName := func(a, b mesh.Caller) int { return strings.Compare(a.Name, b.Name) }
+	for _, caller := range slices.SortedFunc(maps.Keys(access.Callers), byName) {
+		if caller.TrustDomain == access.TrustDomain {
+			callers = append(callers, namedCaller{
+				localID: mesh.SPIFFEID(access.TrustDomain, access.Datacenter, caller.Name),
+				verdict: access.Callers[caller],
+			})
+		}
+	}
+	return callers
+}
+
+// localIDPrefix is a local SPIFFE ID up to the service's name.
+func localIDPrefix(access mesh.Access) string {
 	return mesh.SPIFFEID(access.TrustDomain, access.Datacenter, "")
 }
 
-func decide(outcome string) *xdsmatcherv3.Matcher_OnMatch {
-	action := &rbacv3.Action{Name: outcome}
-	if outcome == denied {
-		action.Action = rbacv3.RBAC_DENY
+// rbacAction allows, unless it is denyAction. Either way, Envoy leaves its name in the request's metadata.
+func rbacAction(name string) *outcome {
+	config := &rbacv3.Action{Name: name}
+	if name == denyAction {
+		config.Action = rbacv3.RBAC_DENY
 	}
-	return act("action", action)
+	return action("action", config)
 }
 
-func uriSAN() *xdscorev3.TypedExtensionConfig {
-	return matcherExtension("uri_san", &sslinputsv3.UriSanInput{})
-}
-
-func sanIs(value *xdsmatcherv3.StringMatcher) *predicate { return inputIs(uriSAN(), value) }
-
-func sanStarts(prefix string) *predicate {
-	return sanIs(&xdsmatcherv3.StringMatcher{MatchPattern: &xdsmatcherv3.StringMatcher_Prefix{Prefix: prefix}})
-}
-
-// The rest are short forms of Envoy's generic matchers.
-
-func matcherExtension(name string, config proto.Message) *xdscorev3.TypedExtensionConfig {
-	return &xdscorev3.TypedExtensionConfig{Name: name, TypedConfig: pack(config)}
-}
-
-func act(name string, action proto.Message) *xdsmatcherv3.Matcher_OnMatch {
-	return &xdsmatcherv3.Matcher_OnMatch{OnMatch: &xdsmatcherv3.Matcher_OnMatch_Action{Action: matcherExtension(name, action)}}
-}
-
-func nested(matcher *xdsmatcherv3.Matcher) *xdsmatcherv3.Matcher_OnMatch {
-	if matcher.GetMatcherType() == nil {
-		return matcher.GetOnNoMatch()
-	}
-	return &xdsmatcherv3.Matcher_OnMatch{OnMatch: &xdsmatcherv3.Matcher_OnMatch_Matcher{Matcher: matcher}}
-}
-
-func inputIs(input *xdscorev3.TypedExtensionConfig, value *xdsmatcherv3.StringMatcher) *predicate {
-	return &predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate_{
-		SinglePredicate: &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate{
-			Input: input, Matcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate_ValueMatch{ValueMatch: value},
-		},
-	}}
-}
-
-func anyOf(predicates []*predicate) *predicate {
-	if len(predicates) == 1 {
-		return predicates[0]
-	}
-	return &predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_OrMatcher{
-		OrMatcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: predicates},
-	}}
-}
-
-func when(p *predicate, then *xdsmatcherv3.Matcher_OnMatch) *xdsmatcherv3.Matcher_MatcherList_FieldMatcher {
-	return &xdsmatcherv3.Matcher_MatcherList_FieldMatcher{Predicate: p, OnMatch: then}
-}
-
-func firstOf(otherwise *xdsmatcherv3.Matcher_OnMatch, cases ...*xdsmatcherv3.Matcher_MatcherList_FieldMatcher) *xdsmatcherv3.Matcher {
-	matcher := &xdsmatcherv3.Matcher{OnNoMatch: otherwise}
-	if len(cases) > 0 {
-		matcher.MatcherType = &xdsmatcherv3.Matcher_MatcherList_{MatcherList: &xdsmatcherv3.Matcher_MatcherList{Matchers: cases}}
-	}
-	return matcher
-}
-
-func lookUp(input *xdscorev3.TypedExtensionConfig, cases map[string]*xdsmatcherv3.Matcher_OnMatch, otherwise *xdsmatcherv3.Matcher_OnMatch) *xdsmatcherv3.Matcher {
-	matcher := &xdsmatcherv3.Matcher{OnNoMatch: otherwise}
-	if len(cases) > 0 {
-		matcher.MatcherType = &xdsmatcherv3.Matcher_MatcherTree_{MatcherTree: &xdsmatcherv3.Matcher_MatcherTree{
-			Input:    input,
-			TreeType: &xdsmatcherv3.Matcher_MatcherTree_ExactMatchMap{ExactMatchMap: &xdsmatcherv3.Matcher_MatcherTree_MatchMap{Map: cases}},
-		}}
-	}
-	return matcher
-}
-
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+func uriSAN() *matchInput { return matcherExtension("uri_san", &sslinputsv3.UriSanInput{}) }

@@ -9,68 +9,83 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// failoverWhenNone is an overprovisioning factor so large that a level keeps all its traffic while it has any healthy
+// failoverWhenNone is an overprovisioning factor so large that a priority keeps all its traffic while it has any healthy
 // endpoint. Envoy's default spills over as soon as 29% are down.
 const failoverWhenNone = 1_000_000
 
 // Endpoints returns the EDS resource of a cluster.
 func Endpoints(e mesh.Endpoints) *endpointv3.ClusterLoadAssignment {
 	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: e.Name}
-	for level, endpoints := range e.Levels {
-		group := &endpointv3.LocalityLbEndpoints{Priority: uint32(level), LbEndpoints: make([]*endpointv3.LbEndpoint, len(endpoints))}
+	for priority, endpoints := range e.Priorities {
+		group := &endpointv3.LocalityLbEndpoints{
+			Priority:    uint32(priority),
+			LbEndpoints: make([]*endpointv3.LbEndpoint, len(endpoints)),
+		}
 		for i, endpoint := range endpoints {
-			group.LbEndpoints[i] = lbEndpoint(endpoint, level)
+			group.LbEndpoints[i] = lbEndpoint(endpoint, priority)
 		}
 		assignment.Endpoints = append(assignment.Endpoints, group)
 	}
 	if e.Revoke != nil {
-		// These are a terminating gateway's endpoints: one level, and no other metadata.
+		// These are a terminating gateway's endpoints: one priority, and no other metadata.
 		addRevocation(assignment, *e.Revoke)
 	}
-	if len(e.Levels) > 1 {
+	if len(e.Priorities) > 1 {
 		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{OverprovisioningFactor: wrapperspb.UInt32(failoverWhenNone)}
 	}
 	return assignment
 }
 
-func lbEndpoint(e mesh.Endpoint, level int) *endpointv3.LbEndpoint {
-	endpoint := &endpointv3.Endpoint{Address: address(e.Address), Hostname: e.Hostname}
-	for _, fallback := range e.Fallbacks {
-		endpoint.AdditionalAddresses = append(endpoint.AdditionalAddresses,
-			&endpointv3.Endpoint_AdditionalAddress{Address: address(mesh.Address{IP: fallback})})
-	}
-	lb := &endpointv3.LbEndpoint{
-		HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: endpoint},
-		HealthStatus:   corev3.HealthStatus_UNHEALTHY, LoadBalancingWeight: wrapperspb.UInt32(e.Weight),
-	}
+func lbEndpoint(e mesh.Endpoint, priority int) *endpointv3.LbEndpoint {
+	lb := endpointAt(address(e.Address))
+	lb.LoadBalancingWeight = wrapperspb.UInt32(e.Weight)
+	lb.Metadata = endpointMetadata(e.Labels, priority)
+	lb.HealthStatus = corev3.HealthStatus_UNHEALTHY
 	if e.Healthy {
 		lb.HealthStatus = corev3.HealthStatus_HEALTHY
 	}
-	if level > 0 || e.Labels != nil {
-		lb.Metadata = &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{}}
-	}
-	if level > 0 {
-		lb.Metadata.FilterMetadata["envoy.transport_socket_match"] = levelMatch(level)
-	}
-	if e.Labels != nil {
-		lb.Metadata.FilterMetadata["envoy.lb"] = labels(*e.Labels)
+	endpoint := lb.GetEndpoint()
+	endpoint.Hostname = e.Hostname
+	for _, ip := range e.AdditionalAddresses {
+		additional := &endpointv3.Endpoint_AdditionalAddress{Address: address(mesh.Address{IP: ip})}
+		endpoint.AdditionalAddresses = append(endpoint.AdditionalAddresses, additional)
 	}
 	return lb
 }
 
-// labels is flat because Envoy's subset balancer reads only top-level keys.
-func labels(l mesh.Labels) *structpb.Struct {
-	fields := map[string]*structpb.Value{"node": structpb.NewStringValue(l.Node), "tags": stringList(l.Tags)}
-	for key, value := range l.Meta {
+func endpointMetadata(labels *mesh.Labels, priority int) *corev3.Metadata {
+	if priority == 0 && labels == nil {
+		return nil
+	}
+	byFilter := map[string]*structpb.Struct{}
+	if priority > 0 {
+		byFilter["envoy.transport_socket_match"] = priorityMatch(priority)
+	}
+	if labels != nil {
+		byFilter["envoy.lb"] = subsetKeys(*labels)
+	}
+	return &corev3.Metadata{FilterMetadata: byFilter}
+}
+
+// subsetKeys is flat because Envoy's subset balancer reads only top-level keys.
+func subsetKeys(labels mesh.Labels) *structpb.Struct {
+	fields := map[string]*structpb.Value{
+		"node": structpb.NewStringValue(labels.Node),
+		"tags": stringList(labels.Tags),
+	}
+	for key, value := range labels.Meta {
 		fields["meta."+key] = structpb.NewStringValue(value)
 	}
 	return &structpb.Struct{Fields: fields}
 }
 
-func stringList(items []string) *structpb.Value {
-	list := &structpb.ListValue{}
-	for _, item := range items {
-		list.Values = append(list.Values, structpb.NewStringValue(item))
+func singleEndpoint(cluster string, at *corev3.Address) *endpointv3.ClusterLoadAssignment {
+	return &endpointv3.ClusterLoadAssignment{
+		ClusterName: cluster,
+		Endpoints:   []*endpointv3.LocalityLbEndpoints{{LbEndpoints: []*endpointv3.LbEndpoint{endpointAt(at)}}},
 	}
-	return structpb.NewListValue(list)
+}
+
+func endpointAt(at *corev3.Address) *endpointv3.LbEndpoint {
+	return &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: at}}}
 }

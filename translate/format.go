@@ -26,8 +26,9 @@ var (
 		`DOWNSTREAM_(LOCAL_SUBJECT|PEER_(CHAIN_)?(SERIALS?|FINGERPRINTS?_(1|256)))`,
 	}, "|") + `)$`)
 	optionalArgument = regexp.MustCompile(`_TIME(_LOCAL)?$|_CERT_V_(START|END)$|^(PATH|GRPC_STATUS)$`)
-	argumentVariable = regexp.MustCompile(`^(REQ|RESP|TRAILER|(REQUEST|RESPONSE)_HEADER|RESPONSE_TRAILER|REQ_WITHOUT_QUERY|QUERY_PARAM|` +
-		`ENVIRONMENT|CEL|COMMON_DURATION|PER_REQUEST_STATE|(UPSTREAM_)?FILTER_STATE|((DYNAMIC|CLUSTER|UPSTREAM)_)?METADATA)$`)
+	argumentVariable = regexp.MustCompile(`^(REQ|RESP|TRAILER|(REQUEST|RESPONSE)_HEADER|RESPONSE_TRAILER|` +
+		`REQ_WITHOUT_QUERY|QUERY_PARAM|ENVIRONMENT|CEL|COMMON_DURATION|PER_REQUEST_STATE|` +
+		`(UPSTREAM_)?FILTER_STATE|((DYNAMIC|CLUSTER|UPSTREAM)_)?METADATA)$`)
 )
 
 func isVariable(name, argument, length string) bool {
@@ -35,17 +36,18 @@ func isVariable(name, argument, length string) bool {
 		// A header may have one alternative.
 		return len(argument) > len("()") && (name == "CEL" || strings.Count(argument, "?") < 2)
 	}
-	return plainVariable.MatchString(name) && (length == "" || name == "PATH") && (argument == "" || optionalArgument.MatchString(name))
+	return plainVariable.MatchString(name) &&
+		(length == "" || name == "PATH") &&
+		(argument == "" || optionalArgument.MatchString(name))
 }
 
-// reviewFormat reports what looks like a variable and is none.
-func (t translator) reviewFormat(subject, text string) (safe string) {
+// reviewFormat returns safeFormat's text, and reports what looks like a variable and is none.
+func (t translator) reviewFormat(subject mesh.Subject, text string) (safe string) {
 	safe, unknown := safeFormat(text)
 	for _, variable := range unknown {
-		t.report(mesh.Problem{
-			Code: mesh.BadValue, Subject: subject, Cause: fmt.Sprintf("%q is not a known variable, so it stays text", variable),
-			Fix: "use one of Envoy's command operators, or write %% for a percent sign",
-		})
+		t.problems.Report(mesh.UnknownVariable, subject,
+			fmt.Sprintf("%q is not a known variable, so it stays text", variable),
+			"use one of Envoy's command operators, or write %% for a percent sign")
 	}
 	return safe
 }
@@ -53,7 +55,7 @@ func (t translator) reviewFormat(subject, text string) (safe string) {
 // safeFormat keeps Envoy's variables, such as %HOSTNAME%, and escapes every other percent sign. Envoy rejects a whole
 // listener or route table for one that it cannot read. Unknown holds what looked like a variable but is none.
 func safeFormat(text string) (safe string, unknown []string) {
-	return formatToken.ReplaceAllStringFunc(text, func(token string) string {
+	safe = formatToken.ReplaceAllStringFunc(text, func(token string) string {
 		parts := formatToken.FindStringSubmatch(token)
 		name := parts[1]
 		if token == "%%" || isVariable(name, parts[2], parts[3]) {
@@ -63,5 +65,6 @@ func safeFormat(text string) (safe string, unknown []string) {
 			unknown = append(unknown, token)
 		}
 		return strings.ReplaceAll(token, "%", "%%")
-	}), unknown
+	})
+	return safe, unknown
 }

@@ -1,14 +1,16 @@
 package translate
 
 import (
-	"time"
+	"cmp"
 
+	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	grpcbridgev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_http1_bridge/v3"
 	grpcstatsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3"
 	ondemandv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/on_demand/v3"
 	routerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	earlymutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/early_header_mutation/header_mutation/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -16,73 +18,101 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-const (
-	httpManagerName = "envoy.filters.network.http_connection_manager"
-	// onDemandTimeout is how long a call waits for its cluster when the server is away.
-	onDemandTimeout = 5 * time.Second
-)
+// originalDestinationHeader carries the address that the app dialled to the route table. It does not leave the proxy.
+const originalDestinationHeader = "x-xds-dialled"
 
-// httpManager always takes its routes over RDS, so that a change of routes cuts no connection.
-func (t translator) httpManager(h mesh.Handler) *hcmv3.HttpConnectionManager {
-	manager := &hcmv3.HttpConnectionManager{
-		StatPrefix: h.StatPrefix, RouteSpecifier: t.rds(h.Routes), HttpFilters: httpFilters(h),
-		AccessLog: t.accessLog(h.AccessLog), Tracing: t.tracing(h.Tracing), MaxRequestHeadersKb: positiveUint32(h.MaxHeadersKB),
-		Http2ProtocolOptions: &corev3.Http2ProtocolOptions{AllowConnect: len(h.Upgrades) > 0},
-	}
-	normalise(manager, h.Paths)
-	for _, upgrade := range h.Upgrades {
+// configureManager always takes the routes over RDS, so that a change of routes cuts no connection.
+func (t translator) configureManager(manager *hcmv3.HttpConnectionManager, router mesh.HTTPRouter) {
+	manager.StatPrefix = router.StatPrefix
+	manager.RouteSpecifier = t.rds(router.Routes)
+	manager.AccessLog = t.accessLog(router.AccessLog)
+	manager.Tracing = t.tracing(router.Tracing)
+	manager.MaxRequestHeadersKb = positiveUint32(router.MaxHeadersKB)
+	manager.Http2ProtocolOptions = &corev3.Http2ProtocolOptions{AllowConnect: len(router.Upgrades) > 0}
+	for _, upgrade := range router.Upgrades {
 		manager.UpgradeConfigs = append(manager.UpgradeConfigs, &hcmv3.HttpConnectionManager_UpgradeConfig{UpgradeType: upgrade})
 	}
-	if h.Edge {
-		manager.UseRemoteAddress, manager.XffNumTrustedHops, manager.StripTrailingHostDot = wrapperspb.Bool(true), h.TrustedHops, true
+	normalize(manager, router.Normalization)
+	if router.Edge {
+		manager.UseRemoteAddress = wrapperspb.Bool(true)
+		manager.XffNumTrustedHops = router.TrustedHops
+		manager.StripTrailingHostDot = true
 	}
-	return manager
 }
 
-func (t translator) rds(name string) *hcmv3.HttpConnectionManager_Rds {
-	return &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: name, ConfigSource: t.source()}}
+func (t translator) rds(table string) *hcmv3.HttpConnectionManager_Rds {
+	return &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: table, ConfigSource: t.timedSource()}}
 }
 
-func normalise(manager *hcmv3.HttpConnectionManager, rules mesh.PathRules) {
-	if rules.Normalize {
+// normalize only ever adds to what a manager does, which may be a user's.
+func normalize(manager *hcmv3.HttpConnectionManager, n mesh.Normalization) {
+	if n.Path {
 		manager.NormalizePath = wrapperspb.Bool(true)
 	}
-	manager.MergeSlashes = manager.MergeSlashes || rules.MergeSlashes
-	if action, ok := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_value[rules.EscapedSlashes]; ok {
+	if n.MergeSlashes {
+		manager.MergeSlashes = true
+	}
+	if action, ok := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_value[n.EscapedSlashes]; ok {
 		manager.PathWithEscapedSlashesAction = hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction(action)
 	}
-	if action, ok := corev3.HttpProtocolOptions_HeadersWithUnderscoresAction_value[rules.Underscores]; ok {
-		if manager.CommonHttpProtocolOptions == nil {
-			manager.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{}
-		}
-		manager.CommonHttpProtocolOptions.HeadersWithUnderscoresAction = corev3.HttpProtocolOptions_HeadersWithUnderscoresAction(action)
+	if action, ok := corev3.HttpProtocolOptions_HeadersWithUnderscoresAction_value[n.Underscores]; ok {
+		options := cmp.Or(manager.GetCommonHttpProtocolOptions(), &corev3.HttpProtocolOptions{})
+		options.HeadersWithUnderscoresAction = corev3.HttpProtocolOptions_HeadersWithUnderscoresAction(action)
+		manager.CommonHttpProtocolOptions = options
 	}
-}
-
-func httpFilters(h mesh.Handler) (filters []*hcmv3.HttpFilter) {
-	if h.OnDemand {
-		filters = append(filters, httpFilter("envoy.filters.http.on_demand", &ondemandv3.OnDemand{
-			Odcds: &ondemandv3.OnDemandCds{Source: ads(), Timeout: positiveDuration(onDemandTimeout)},
-		}))
-	}
-	if h.Protocol == mesh.GRPC {
-		filters = append(filters,
-			httpFilter("envoy.filters.http.grpc_stats", &grpcstatsv3.FilterConfig{
-				PerMethodStatSpecifier: &grpcstatsv3.FilterConfig_StatsForAllMethods{StatsForAllMethods: wrapperspb.Bool(true)},
-			}),
-			httpFilter("envoy.filters.http.grpc_http1_bridge", &grpcbridgev3.Config{}))
-	}
-	return append(filters, httpFilter("envoy.filters.http.router", &routerv3.Router{}))
-}
-
-func httpFilter(name string, config proto.Message) *hcmv3.HttpFilter {
-	return &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: pack(config)}}
 }
 
 // tracing starts no traces by default, as in Consul: a sidecar only joins those that the app started.
 func (t translator) tracing(override mesh.Override) *hcmv3.HttpConnectionManager_Tracing {
-	if custom := (&hcmv3.HttpConnectionManager_Tracing{}); t.decode(override, custom) {
+	custom := &hcmv3.HttpConnectionManager_Tracing{}
+	if t.decode(override, custom) {
 		return custom
 	}
 	return &hcmv3.HttpConnectionManager_Tracing{RandomSampling: &typev3.Percent{}}
+}
+
+func forwardClientCert(manager *hcmv3.HttpConnectionManager) {
+	manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_APPEND_FORWARD
+	manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{
+		Subject: wrapperspb.Bool(true),
+		Cert:    true,
+		Chain:   true,
+		Dns:     true,
+		Uri:     true,
+	}
+}
+
+// setOriginalDestination overwrites the header before routing, so an app cannot choose its value.
+func setOriginalDestination() *corev3.TypedExtensionConfig {
+	header := &corev3.HeaderValueOption{
+		Header:       &corev3.HeaderValue{Key: originalDestinationHeader, Value: "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%"},
+		AppendAction: corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD,
+	}
+	return extension("dialled", &earlymutationv3.HeaderMutation{
+		Mutations: []*mutationrulesv3.HeaderMutation{{Action: &mutationrulesv3.HeaderMutation_Append{Append: header}}},
+	})
+}
+
+func onDemandClusters() *hcmv3.HttpFilter {
+	return httpFilter("envoy.filters.http.on_demand", &ondemandv3.OnDemand{
+		Odcds: &ondemandv3.OnDemandCds{Source: adsSource(), Timeout: positiveDuration(onDemandTimeout)},
+	})
+}
+
+func grpcStats() *hcmv3.HttpFilter {
+	return httpFilter("envoy.filters.http.grpc_stats", &grpcstatsv3.FilterConfig{
+		PerMethodStatSpecifier: &grpcstatsv3.FilterConfig_StatsForAllMethods{StatsForAllMethods: wrapperspb.Bool(true)},
+	})
+}
+
+func grpcBridge() *hcmv3.HttpFilter {
+	return httpFilter("envoy.filters.http.grpc_http1_bridge", &grpcbridgev3.Config{})
+}
+
+func httpRouter() *hcmv3.HttpFilter {
+	return httpFilter("envoy.filters.http.router", &routerv3.Router{})
+}
+
+func httpFilter(name string, config proto.Message) *hcmv3.HttpFilter {
+	return &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: pack(config)}}
 }

@@ -35,13 +35,28 @@ func built[R interface{ GetName() string }](t *testing.T, p mesh.Proxy) (map[str
 	return byName, problems
 }
 
+const publicIntentions = "xds:intentions"
+
 func overriddenSidecar(listener string) mesh.Proxy {
 	return mesh.Proxy{
-		Inbound: &mesh.Inbound{Access: mesh.Access{TrustDomain: "td.consul"}, Route: mesh.Route{Splits: []mesh.Split{{Cluster: mesh.AppCluster}}}},
-		Public: &mesh.Public{Listener: mesh.Listener{
-			Name: "public", Address: mesh.Address{IP: netip.MustParseAddrPort("127.0.0.1:21000")},
-			Handler:  mesh.Handler{StatPrefix: "public", Protocol: mesh.TCP, Cluster: mesh.AppCluster},
-			Override: mesh.Override{JSON: listener, Origin: "the override"},
+		Inbounds: []mesh.Inbound{{
+			Name:   publicIntentions,
+			Access: mesh.Access{TrustDomain: "td.consul"},
+			Routes: map[string]mesh.Route{mesh.PublicRoutes: mesh.RouteTo(mesh.AppCluster)},
+		}},
+		Listeners: []mesh.Listener{{
+			Name:    "public",
+			Address: mesh.Address{IP: netip.MustParseAddrPort("127.0.0.1:21000")},
+			Chains: []mesh.Chain{{
+				Match:    mesh.ChainMatch{Default: true},
+				TLS:      &mesh.ServerTLS{Secret: mesh.LeafSecret, Mutual: true},
+				Protocol: mesh.TCP,
+				Filters: []mesh.Filter{
+					mesh.Intentions{Name: publicIntentions, Cluster: &mesh.Cluster{Name: mesh.AppCluster}},
+					mesh.TCPProxy{StatPrefix: "public", Cluster: mesh.AppCluster},
+				},
+			}},
+			Override: mesh.Override{JSON: listener},
 		}},
 	}
 }
@@ -105,7 +120,7 @@ func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
 
 func TestAClusterOverrideKeepsMTLSUnderBothNames(t *testing.T) {
 	clusters, problems := built[*clusterv3.Cluster](t, mesh.Proxy{Clusters: []mesh.Cluster{{
-		Name: "api", Peers: []mesh.Peer{{SNI: "api.sni", ID: "spiffe://api"}},
+		Name: "api", Servers: []mesh.ServerIdentity{{SNI: "api.sni", SPIFFEID: "spiffe://api"}},
 		Override: mesh.Override{JSON: `{"name": "mine", "type": "EDS", "connect_timeout": "7s", "transport_socket": {"name": "raw_buffer"},
 			"transport_socket_matches": [{"name": "all", "transport_socket": {"name": "raw_buffer"}}]}`},
 	}}})

@@ -52,7 +52,7 @@ func cell(text string) string {
 
 // problemReference takes each code's meaning from its comment.
 func problemReference(t *testing.T) string {
-	file, err := parser.ParseFile(token.NewFileSet(), "../../internal/mesh/problem.go", nil, parser.ParseComments)
+	file, err := parser.ParseFile(token.NewFileSet(), "../../internal/mesh/code.go", nil, parser.ParseComments)
 	check(t, err)
 	page := "\n## Problem codes\n\n| Code | Meaning |\n|---|---|\n"
 	var codes []mesh.Code

@@ -40,7 +40,7 @@ func (f *Fallback) Reason(p nodes.Proxy, problems []mesh.Problem) string {
 	}
 	for _, problem := range problems {
 		if problem.NeedsConsul {
-			return problem.Subject + ": " + problem.Cause
+			return problem.Subject.Text + ": " + problem.Cause
 		}
 	}
 	return ""

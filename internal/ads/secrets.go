@@ -1,7 +1,6 @@
 package ads
 
 import (
-	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -81,12 +80,10 @@ func (s *streamSecrets) obtain(wanted []mesh.Certificate) (refused []mesh.Servic
 
 func unsignedHosts(gateway mesh.ServiceID, err error) mesh.Problem {
 	const cause = "the Consul servers did not sign its host names, so clients may not be able to verify it: "
-	return mesh.Problem{
-		Code:    mesh.NoCertificate,
-		Subject: fmt.Sprintf("the certificate of gateway %q", gateway.Name),
-		Cause:   cause + err.Error(),
-		Fix:     "open ports.grpc or ports.grpc_tls on the servers to xds, or set --consul-grpc-addr",
-	}
+	subject := mesh.AboutGateway.Of(gateway)
+	return mesh.NewProblem(mesh.SigningFailed, subject.Worded("the certificate of %s", subject),
+		cause+err.Error(),
+		"open ports.grpc or ports.grpc_tls on the servers to xds, or set --consul-grpc-addr")
 }
 
 // hold returns the lease of a certificate, which is new if the certificate is.

@@ -53,12 +53,9 @@ func (s *staleProxies) refused(c client, wasServed, holdsResources bool, cause e
 }
 
 func staleProblem(c client, cause error) mesh.Problem {
-	return mesh.Problem{
-		Code:    mesh.Stale,
-		Subject: fmt.Sprintf("proxy %.256q", c.id),
-		Cause:   "it keeps its last intentions and endpoints until its certificate expires, because " + cause.Error(),
-		Fix:     "stop its Envoy, or restart it with a valid token",
-	}
+	return mesh.NewProblem(mesh.TokenRefused, mesh.AboutProxy.Named(fmt.Sprintf("%.256s", c.id)),
+		"it keeps its last intentions and endpoints until its certificate expires, because "+cause.Error(),
+		"stop its Envoy, or restart it with a valid token")
 }
 
 // served records that a client has a stream again.

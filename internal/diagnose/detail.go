@@ -61,28 +61,18 @@ func (in *Inspector) Detail(ctx context.Context, id, node string) (Detail, error
 	}
 	held := proxies[0].stream.Holdings()
 	d := Detail{Proxies: proxies, Problems: []mesh.Problem{}, Listeners: []Listener{}, Upstreams: []Upstream{}, CertificateExpires: held.Expires}
-	for _, problem := range slices.Concat(proxy.Problems, held.Problems) {
+	for _, problem := range slices.Concat([]mesh.Problem(proxy.Problems), held.Problems) {
 		if proxies[0].State != ads.Relayed && !slices.Contains(d.Problems, problem) {
 			d.Problems = append(d.Problems, problem)
 		}
 	}
 	for _, l := range listenersOf(proxy) {
-		d.Listeners = append(d.Listeners, Listener{l.Name, l.Address.String(), l.Handler.Protocol})
+		d.Listeners = append(d.Listeners, Listener{l.Name, l.Address.String(), mainChain(l).Protocol})
 	}
 	for _, u := range proxy.Upstreams {
-		d.Upstreams = append(d.Upstreams, Upstream{u.Service, u.Dial, u.Host, u.Protocol})
+		d.Upstreams = append(d.Upstreams, Upstream{u.Service.Name, u.Dial, u.Host, u.Protocol})
 	}
 	return d, nil
-}
-
-func listenersOf(proxy mesh.Proxy) (listeners []mesh.Listener) {
-	if proxy.Public != nil {
-		listeners = append(listeners, proxy.Public.Listener)
-	}
-	if t := proxy.Transparent; t != nil {
-		listeners = append(listeners, mesh.Listener{Name: t.Name, Address: t.Address})
-	}
-	return append(listeners, proxy.Listeners...)
 }
 
 // find returns the rows of one proxy. A service's name will do if it has only one.

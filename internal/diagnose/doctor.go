@@ -196,9 +196,9 @@ func (d *Doctor) checkProxies(ctx context.Context, proxies []*state.Registration
 		if p := nodes.ProxyOf(registration); p.Served {
 			running.Go(func() { cache.FollowNode(ctx, p.Key(), func(*nodes.Snapshot) { done() }) })
 		} else {
-			cache.Reporter(p.ID + " on " + p.ConsulNode)([]mesh.Problem{{
-				Code: mesh.Unsupported, Subject: "proxies of the kind " + p.Kind, Cause: "xds does not serve them", Fix: "relay them to Consul with --fallback",
-			}})
+			cache.Reporter(p.ID + " on " + p.ConsulNode)([]mesh.Problem{mesh.NewProblem(mesh.KindNotServed,
+				mesh.AboutProxy.Described("proxies of the kind "+p.Kind), "xds does not serve them", "relay them to Consul with --fallback",
+			)})
 			done()
 		}
 	}

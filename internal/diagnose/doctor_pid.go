@@ -80,7 +80,12 @@ func (d *Doctor) configOf(ctx context.Context, ns netns.Namespace, sidecar netns
 func (d *Doctor) checkRedirect(ns netns.Namespace, configs []mesh.Proxy) {
 	const name = "redirect"
 	steps, port := &d.report.Steps, ns.Redirect.Port
-	transparent := those(configs, func(p mesh.Proxy) bool { return p.Transparent != nil })
+	var transparent []mesh.Listener
+	for _, config := range configs {
+		if listener, ok := transparentListener(config); ok {
+			transparent = append(transparent, listener)
+		}
+	}
 	switch {
 	case ns.RulesErr != nil:
 		steps.add(name, Unknown, "run as root, with iptables installed", "the rules could not be read: %v", ns.RulesErr)
@@ -89,9 +94,9 @@ func (d *Doctor) checkRedirect(ns netns.Namespace, configs []mesh.Proxy) {
 			"the proxy is in transparent mode, but no rule redirects the app's connections, so calls to virtual IPs hang")
 	case port == 0:
 		steps.add(name, OK, "", "there are no rules, so the app reaches the mesh only through upstream ports")
-	case len(transparent) > 0 && transparent[0].Transparent.Address.IP.Port() != port:
+	case len(transparent) > 0 && transparent[0].Address.IP.Port() != port:
 		steps.add(name, Broken, "make OutboundListenerPort and the rules' port agree",
-			"the rules lead to the port %d, but the proxy listens on %s", port, transparent[0].Transparent.Address)
+			"the rules lead to the port %d, but the proxy listens on %s", port, transparent[0].Address)
 	case !slices.ContainsFunc(ns.Processes, func(p netns.Process) bool { return slices.Contains(p.Ports, port) }):
 		steps.add(name, Broken, "set the proxy's mode to transparent, and check it with xds status", "the rules lead to the port %d, on which nothing listens", port)
 	default:
@@ -140,8 +145,8 @@ func (d *Doctor) checkPorts(ns netns.Namespace, config mesh.Proxy) {
 			d.report.Steps.add("ports", Broken, fix, "nothing listens on %s, where %s should%s", address, what, appPorts(ns))
 		}
 	}
-	if config.Inbound != nil && config.Inbound.App != nil {
-		check("the app", *config.Inbound.App, `start the app there, or correct local_service_port; in Nomad give the service the app's port as a number`)
+	if app := appOf(config); !app.IsZero() {
+		check("the app", app, `start the app there, or correct local_service_port; in Nomad give the service the app's port as a number`)
 	}
 	for _, cluster := range config.Clusters {
 		if cluster.Static != nil {

@@ -155,16 +155,6 @@ func (w *walk) brokenBy(name string, p mesh.Problem) bool {
 	return w.broken(name, p.Fix, "%s: %s", p.Subject, p.Cause)
 }
 
-// problemAbout returns the first Problem with one of the codes whose subject holds some text.
-func problemAbout(problems []mesh.Problem, text string, codes ...mesh.Code) (mesh.Problem, bool) {
-	for _, p := range problems {
-		if slices.Contains(codes, p.Code) && strings.Contains(strings.ToLower(p.Subject), strings.ToLower(text)) {
-			return p, true
-		}
-	}
-	return mesh.Problem{}, false
-}
-
 func (w *walk) serviceNames() (names []string) {
 	for _, s := range w.r.Services() {
 		names = append(names, s.Name)
@@ -173,5 +163,5 @@ func (w *walk) serviceNames() (names []string) {
 }
 
 func (w *walk) exists(service string) bool {
-	return w.r.Service(service).Registered || w.mesh.Callable(service) || w.r.Service(service).VirtualIP.IsValid()
+	return w.r.Service(service).Registered || w.mesh.Callable(mesh.Local(service)) || w.r.Service(service).VirtualIP.IsValid()
 }

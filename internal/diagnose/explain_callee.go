@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"strconv"
 
 	"github.com/hashicorp/consul/api"
 
@@ -33,44 +32,44 @@ func (w *walk) callees(l *leg) (callees []callee) {
 	return callees
 }
 
-// door returns the intentions and the handler that a call to a service meets.
-func (c callee) door(service string) (mesh.Access, mesh.Handler, bool) {
-	if c.config.Public != nil {
-		return c.config.Inbound.Access, c.config.Public.Listener.Handler, true
-	}
-	for _, l := range c.config.Listeners {
-		for _, door := range l.Doors {
-			if i := slices.IndexFunc(c.config.Guards, func(g mesh.Guard) bool { return g.Name == door.Guard && g.Service == service }); i >= 0 {
-				return c.config.Guards[i].Access, door.Handler, true
+// entrance returns the intentions and the filter chain that a call to a service meets. A sidecar has one for all calls.
+func (c callee) entrance(service mesh.ServiceID) (mesh.Access, mesh.Chain, bool) {
+	for _, inbound := range c.config.Inbounds {
+		if isSidecar := inbound.App != nil; !isSidecar && inbound.Service != service {
+			continue
+		}
+		for _, listener := range c.config.Listeners {
+			for _, chain := range listener.Chains {
+				if intentions, _ := mesh.FilterOf[mesh.Intentions](chain); intentions.Name == inbound.Name {
+					return inbound.Access, chain, true
+				}
 			}
 		}
 	}
-	return mesh.Access{}, mesh.Handler{}, false
+	return mesh.Access{}, mesh.Chain{}, false
 }
 
 func (w *walk) checkIntention(l *leg) bool {
 	callees := w.callees(l)
 	if len(callees) == 0 {
-		return w.checkAccess(l, w.mesh.Access(l.service), mesh.PathRules{Normalize: true}, nil)
+		return w.checkAccess(l, w.mesh.Access(l.service), mesh.Normalization{Path: true}, nil)
 	}
 	for _, c := range callees {
 		if (c.State == ads.Waiting || c.State == ads.Refused) && !c.stream.Unconfigured {
 			w.unknown(intentionStep, c.statusCommand(), "%s goes by the intentions that it last had, not by those in Consul", c.Proxy)
 			continue
 		}
-		access, handler, ok := c.door(l.service)
-		if ok && !leftToConsul(c.Proxy, c.config) && !w.checkAccess(l, access, handler.Paths, c.config.Problems) {
+		access, chain, ok := c.entrance(l.service)
+		router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
+		if ok && !leftToConsul(c.Proxy, c.config) && !w.checkAccess(l, access, router.Normalization, c.config.Problems) {
 			return false
 		}
 	}
 	return true
 }
 
-func (w *walk) checkAccess(l *leg, access mesh.Access, paths mesh.PathRules, problems []mesh.Problem) bool {
-	verdict, named := access.Callers[w.proxy.Identity]
-	if !named {
-		verdict = access.Others
-	}
+func (w *walk) checkAccess(l *leg, access mesh.Access, paths mesh.Normalization, problems []mesh.Problem) bool {
+	verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: w.proxy.Identity.Name})
 	intention, subject := w.mesh.Deciding(w.proxy.Identity, l.service), w.describeIntention(l.service)
 	q, refusal := l.request.normalised(paths)
 	if refusal == "" && access.StrictPaths && escapedSlash.MatchString(q.path) {
@@ -100,28 +99,31 @@ func (w *walk) checkAccess(l *leg, access mesh.Access, paths mesh.PathRules, pro
 	case !intention.MayAllow:
 		return w.denied(l.service)
 	}
-	for _, about := range []string{"from " + strconv.Quote(intention.Source), ""} {
-		if problem, found := problemAbout(problems, about, mesh.Unenforceable); found {
-			return w.brokenBy(intentionStep, problem)
-		}
+	deniesEveryone := hasReason(mesh.IntentionsHidden, mesh.RestrictingExtension)
+	problem, found := findProblem(problems, hasCode(mesh.Unenforceable), isAboutIntention(intention))
+	if !found {
+		problem, found = findProblem(problems, deniesEveryone)
+	}
+	if found {
+		return w.brokenBy(intentionStep, problem)
 	}
 	return w.broken(intentionStep, edit, "%s cannot be enforced, so the call is denied", subject)
 }
 
-func (w *walk) describeIntention(service string) string {
+func (w *walk) describeIntention(service mesh.ServiceID) string {
 	if i := w.mesh.Deciding(w.proxy.Identity, service); i.Source != "" {
 		return fmt.Sprintf("the intention from %q to %q", i.Source, i.Destination)
 	}
-	return fmt.Sprintf("with no intention from %q to %q, the default", w.proxy.Identity, service)
+	return fmt.Sprintf("with no intention from %q to %q, the default", w.proxy.Identity.Name, service.Name)
 }
 
-func (w *walk) denied(service string) bool {
-	caller := w.proxy.Identity
-	fix := fmt.Sprintf("consul intention create -allow -- %s %s", word(caller), word(service))
-	if w.r.Entry(api.ServiceIntentions, service) != nil {
+func (w *walk) denied(service mesh.ServiceID) bool {
+	caller := w.proxy.Identity.Name
+	fix := fmt.Sprintf("consul intention create -allow -- %s %s", word(caller), word(service.Name))
+	if w.r.Entry(api.ServiceIntentions, service.Name) != nil {
 		// That command cannot edit a config entry.
 		fix = fmt.Sprintf(`curl -X PUT -H "X-Consul-Token: $CONSUL_HTTP_TOKEN" -d '{"Action":"allow"}' "${CONSUL_HTTP_ADDR:-127.0.0.1:8500}/v1/connect/intentions/exact?source=%s&destination=%s"`,
-			url.QueryEscape(caller), url.QueryEscape(service))
+			url.QueryEscape(caller), url.QueryEscape(service.Name))
 	}
 	return w.broken(intentionStep, fix, "%s denies the call", w.describeIntention(service))
 }
@@ -129,9 +131,9 @@ func (w *walk) denied(service string) bool {
 func (w *walk) checkCallees(l *leg) bool {
 	callees := w.callees(l)
 	if len(callees) == 0 && l.instances[0].Node.Datacenter != w.r.Cluster().Datacenter {
-		return w.unknown(calleeStep, "ask an xds of that datacenter", "the proxies of %q are in the datacenter %q", l.service, l.instances[0].Node.Datacenter)
+		return w.unknown(calleeStep, "ask an xds of that datacenter", "the proxies of %q are in the datacenter %q", l.service.Name, l.instances[0].Node.Datacenter)
 	} else if len(callees) == 0 {
-		return w.ok(calleeStep, "%q is Connect-native, and enforces intentions itself", l.service)
+		return w.ok(calleeStep, "%q is Connect-native, and enforces intentions itself", l.service.Name)
 	}
 	// Of the proxies that are well, only the first is shown.
 	for i, c := range callees {
@@ -148,40 +150,43 @@ func (w *walk) checkCallees(l *leg) bool {
 
 // checkInside follows a call from a callee's listener to the app.
 func (w *walk) checkInside(l *leg, c callee) bool {
-	_, handler, open := c.door(l.service)
-	for _, about := range []string{strconv.Quote(l.service), "listener", "gateway"} {
-		if problem, found := problemAbout(c.config.Problems, about, mesh.NoListener, mesh.NoCertificate, mesh.Conflict); found && !open {
-			return w.brokenBy(calleeStep, problem)
-		}
+	_, chain, open := c.entrance(l.service)
+	notListening := hasCode(mesh.NoListener, mesh.NoCertificate, mesh.Conflict)
+	problem, found := findProblem(c.config.Problems, notListening, isAbout(mesh.AboutLinkedService), concerns(l.service.Name))
+	if !found {
+		problem, found = findProblem(c.config.Problems, notListening, isAbout(mesh.AboutPublicListener, mesh.AboutGateway))
+	}
+	if found && !open {
+		return w.brokenBy(calleeStep, problem)
 	}
 	switch {
 	case !open:
-		return w.broken(calleeStep, c.statusCommand(), "%s has no listener for %q", c.Proxy, l.service)
+		return w.broken(calleeStep, c.statusCommand(), "%s has no listener for %q", c.Proxy, l.service.Name)
 	case !w.checkListener(calleeStep, c.Proxy, listenersOf(c.config)[0].Name):
 		return false
 	case c.Kind == string(api.ServiceKindTerminatingGateway):
 		// The gateway's clusters have the names that callers send as SNI.
 		i := slices.IndexFunc(w.proxy.Clusters, func(cluster mesh.Cluster) bool { return cluster.Name == l.cluster })
-		for _, peer := range w.proxy.Clusters[i].Peers {
-			if targets := assignmentOf(c.config, peer.SNI).Targets; len(targets) > 0 {
-				_, ok := w.healthy(calleeStep, c.config, &leg{cluster: peer.SNI, share: "behind the gateway, "})
+		for _, server := range w.proxy.Clusters[i].Servers {
+			if targets := assignmentOf(c.config, server.SNI).Targets; len(targets) > 0 {
+				_, ok := w.healthy(calleeStep, c.config, &leg{cluster: server.SNI, share: "behind the gateway, "})
 				return ok
 			}
 		}
 		return w.broken(calleeStep, c.statusCommand(), "%s has no cluster for %q", c.Proxy, shortName(l.cluster))
 	}
-	return w.checkApp(c, handler.Protocol)
+	return w.checkApp(c, chain.Protocol)
 }
 
 func (w *walk) checkApp(c callee, protocol mesh.Protocol) bool {
 	const look = "on its node, run xds doctor --pid with the ID of its Envoy's process"
-	app := c.config.Inbound.App
-	if problem, found := problemAbout(c.config.Problems, "the local app", mesh.BadAddress); found {
+	app := appOf(c.config)
+	if problem, found := findProblem(c.config.Problems, hasCode(mesh.BadAddress), isAbout(mesh.AboutApp)); found {
 		return w.brokenBy(calleeStep, problem)
-	} else if app == nil {
+	} else if app.IsZero() {
 		return w.broken(calleeStep, "register the service with its port, or set local_service_port", "%s has no local port to pass calls to", c.Proxy)
 	}
-	if problem, found := problemAbout(c.config.Problems, "", mesh.HostPort); found {
+	if problem, found := findProblem(c.config.Problems, hasReason(mesh.NomadHostPort)); found {
 		return w.unknown(calleeStep, problem.Fix, "%s: %s", problem.Subject, problem.Cause)
 	}
 	proxy := w.r.Registration(c.Node, c.ID).Service

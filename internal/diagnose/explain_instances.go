@@ -25,8 +25,8 @@ func (w *walk) checkInstances(l *leg) bool {
 	if !ok {
 		return false
 	}
-	l.service = w.r.Service(target.Service).Name
-	if problem, found := problemAbout(w.proxy.Problems, "upstream "+strconv.Quote(l.service), mesh.Unreachable); found && strings.Contains(problem.Cause, "spelled") {
+	l.service = mesh.Local(w.r.Service(target.Service.Name).Name)
+	if problem, found := findProblem(w.proxy.Problems, hasReason(mesh.MisspelledUpstream), concerns(l.service.Name)); found {
 		return w.brokenBy(instancesStep, problem)
 	}
 	if slices.ContainsFunc(w.proxy.Clusters, func(c mesh.Cluster) bool { return c.Name == l.cluster && c.Override.JSON != "" }) {
@@ -45,7 +45,7 @@ func (w *walk) healthy(step string, proxy mesh.Proxy, l *leg) (mesh.Target, bool
 	var failing []string
 	for level, target := range assignment.Targets {
 		l.instances = nil
-		for _, e := range endpoints.Levels[level] {
+		for _, e := range endpoints.Priorities[level] {
 			if e.Healthy {
 				l.instances = append(l.instances, origins[e.Address])
 			} else {
@@ -55,7 +55,7 @@ func (w *walk) healthy(step string, proxy mesh.Proxy, l *leg) (mesh.Target, bool
 		if len(l.instances) == 0 {
 			continue
 		}
-		text := fmt.Sprintf("%s%d of %d instances of %s are healthy", l.share, len(l.instances), len(endpoints.Levels[level]), describeTarget(target))
+		text := fmt.Sprintf("%s%d of %d instances of %s are healthy", l.share, len(l.instances), len(endpoints.Priorities[level]), describeTarget(target))
 		if level > 0 {
 			text += ", and take the calls by failover"
 		}
@@ -76,24 +76,30 @@ func (w *walk) healthy(step string, proxy mesh.Proxy, l *leg) (mesh.Target, bool
 }
 
 func (w *walk) noInstances(step string, proxy mesh.Proxy, l *leg, target mesh.Target) bool {
-	if target.Service == "" {
+	if target.Service.IsZero() {
 		// Something emptied the cluster. Its Problem most likely names the service.
-		for _, about := range []string{strconv.Quote(shortName(l.cluster)), strconv.Quote(w.destination), ""} {
-			if problem, found := problemAbout(proxy.Problems, about, mesh.Unreadable, mesh.BadChain, mesh.Unsupported, mesh.LookupFailed); found && (about != "" || w.exists(w.destination)) {
-				return w.brokenBy(step, problem)
-			}
+		emptied := hasCode(mesh.Unreadable, mesh.BadChain, mesh.Unsupported, mesh.LookupFailed)
+		problem, found := findProblem(proxy.Problems, emptied, concernsCluster(l.cluster))
+		if !found {
+			problem, found = findProblem(proxy.Problems, emptied, concerns(w.destination))
 		}
-		target = mesh.Target{Service: shortName(l.cluster), Mesh: true}
+		if !found && w.exists(w.destination) {
+			problem, found = findProblem(proxy.Problems, emptied)
+		}
+		if found {
+			return w.brokenBy(step, problem)
+		}
+		target = mesh.Target{Service: mesh.Local(shortName(l.cluster)), Mesh: true}
 		if service, ok := resolve.ServiceOfCluster(l.cluster); ok {
-			target.Service = service
+			target.Service = mesh.Local(service)
 		}
 	}
-	switch service := w.r.Service(target.Service); {
-	case target.Datacenter != "" || target.Query != "":
+	switch service := w.r.Service(target.Service.Name); {
+	case !target.Service.IsLocal() || target.Query != "":
 	case !service.Registered && len(service.Providers) == 0:
 		return w.broken(step, "start it, or correct the name", "%sConsul has no instance of %q%s", l.share, service.Name,
 			suggestion(service.Name, slices.DeleteFunc(w.serviceNames(), func(name string) bool { return name == service.Name })))
-	case target.Mesh && !w.mesh.InMesh(service.Name):
+	case target.Mesh && !w.mesh.InMesh(mesh.Local(service.Name)):
 		return w.notInMesh(step, service.Name)
 	}
 	return w.broken(step, "start one, or correct the subset's Filter, the tag or the query", "%sthere is no instance of %s", l.share, describeTarget(target))
@@ -105,8 +111,8 @@ func (w *walk) notInMesh(step, service string) bool {
 }
 
 func describeTarget(t mesh.Target) string {
-	text := strconv.Quote(cmp.Or(t.Service, t.Host))
-	for _, part := range [][2]string{{" in datacenter ", t.Datacenter}, {" with the tag ", t.Tag}, {" where ", t.Filter}, {" from the query ", t.Query}} {
+	text := strconv.Quote(cmp.Or(t.Service.Name, t.Host))
+	for _, part := range [][2]string{{" in datacenter ", t.Service.Datacenter}, {" with the tag ", t.Tag}, {" where ", t.Filter}, {" from the query ", t.Query}} {
 		if part[1] != "" {
 			text += part[0] + part[1]
 		}

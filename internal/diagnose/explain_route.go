@@ -19,7 +19,7 @@ type leg struct {
 	request request
 
 	// checkInstances fills these in. Done is set when nothing more can be checked.
-	service   string
+	service   mesh.ServiceID
 	instances []*api.ServiceEntry
 	done      bool
 }
@@ -38,7 +38,7 @@ func (w *walk) route(y way) (legs []leg) {
 			"%s takes %s to %s, not to %q", q, describeRoute(route.Match), describeEnds(route), w.destination)
 		return nil
 	case len(route.Splits) == 0:
-		w.broken(routeStep, "correct the router or splitter of "+word(y.Service), "%s takes %s, which leads nowhere", q, describeRoute(route.Match))
+		w.broken(routeStep, "correct the router or splitter of "+word(y.Service.Name), "%s takes %s, which leads nowhere", q, describeRoute(route.Match))
 		return nil
 	}
 	for _, split := range route.Splits {

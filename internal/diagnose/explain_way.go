@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -36,12 +35,12 @@ func (y way) leadsThere(r mesh.Route) bool {
 func (w *walk) findWay() (way, bool) {
 	wanted := map[string]bool{}
 	for _, a := range w.proxy.Assignments {
-		wanted[a.Name] = len(a.Targets) > 0 && strings.EqualFold(a.Targets[0].Service, w.destination)
+		wanted[a.Name] = len(a.Targets) > 0 && strings.EqualFold(a.Targets[0].Service.Name, w.destination)
 	}
 	var ways []way
 	for _, u := range w.proxy.Upstreams {
 		y := way{Upstream: u}
-		if !strings.EqualFold(u.Service, w.destination) {
+		if !strings.EqualFold(u.Service.Name, w.destination) {
 			y.wanted = wanted
 		}
 		if !slices.ContainsFunc(u.Routes, y.leadsThere) || w.cluster != "" && w.source.Kind == ownKind && u.Dial != w.cluster {
@@ -73,16 +72,17 @@ func (w *walk) try(y *way) {
 	if i := slices.IndexFunc(w.proxy.Listeners, func(l mesh.Listener) bool { return l.Name == y.Listener }); i >= 0 {
 		listener = w.proxy.Listeners[i]
 	}
-	y.secure = slices.ContainsFunc(listener.Doors, func(d mesh.Door) bool {
-		return d.Secret != "" && (len(d.ServerNames) == 0 || slices.Contains(d.ServerNames, resolve.CleanName(y.Host)))
+	y.secure = slices.ContainsFunc(listener.Chains, func(chain mesh.Chain) bool {
+		return chain.TLS != nil && (chain.Match.Default || slices.Contains(chain.Match.ServerNames, resolve.CleanName(y.Host)))
 	})
 	if y.request, y.route = w.request, y.Routes[0]; !y.Protocol.IsHTTP() {
 		return
 	}
-	y.request, y.refusal = w.request.received(listener.Handler, y.secure).normalised(listener.Handler.Paths)
+	router := routerOf(listener)
+	y.request, y.refusal = w.request.received(router, y.secure).normalised(router.Normalization)
 	y.route = y.request.routeIn(y.Routes)
 	host, given := y.request.header("host")
-	table := slices.IndexFunc(w.proxy.Routes, func(t mesh.RouteTable) bool { return t.Name == listener.Handler.Routes })
+	table := slices.IndexFunc(w.proxy.Routes, func(t mesh.RouteTable) bool { return t.Name == router.Routes })
 	if !given || y.Host == "" || table < 0 {
 		return
 	}
@@ -95,10 +95,10 @@ func (w *walk) try(y *way) {
 
 // noWay says why the source has none.
 func (w *walk) noWay() error {
-	to, identity := w.destination, w.proxy.Identity
-	problem, found := problemAbout(w.proxy.Problems, strconv.Quote(to), mesh.Conflict, mesh.NoListener, mesh.Unsupported, mesh.Unreachable)
+	to, identity := w.destination, w.proxy.Identity.Name
+	problem, found := findProblem(w.proxy.Problems, hasCode(mesh.Conflict, mesh.NoListener, mesh.Unsupported, mesh.Unreachable), concerns(to))
 	if w.source.Kind == string(api.ServiceKindIngressGateway) && !found {
-		problem, found = problemAbout(w.proxy.Problems, "gateway", mesh.NoListener, mesh.Conflict)
+		problem, found = findProblem(w.proxy.Problems, hasCode(mesh.NoListener, mesh.Conflict), isAbout(mesh.AboutGateway, mesh.AboutIngressListener, mesh.AboutHost))
 	}
 	switch sidecar := w.sidecarNamed(to); {
 	case found:
@@ -107,11 +107,11 @@ func (w *walk) noWay() error {
 		return &QuestionError{fmt.Sprintf("%q is a sidecar, and calls go to services; did you mean %q?", to, sidecar.Proxy.DestinationServiceName)}
 	case !w.exists(to):
 		return notFound("service", to, w.serviceNames())
-	case w.proxy.Implicit && !w.mesh.Callable(to):
+	case w.proxy.Implicit && !w.mesh.Callable(mesh.Local(to)):
 		w.notInMesh(upstreamStep, to)
-	case w.proxy.Implicit && !w.mesh.Deciding(identity, to).MayAllow:
+	case w.proxy.Implicit && !w.mesh.Deciding(w.proxy.Identity, mesh.Local(to)).MayAllow:
 		w.ok(upstreamStep, "%q gets the services that intentions allow; a call to any other is reset or not found", identity)
-		w.denied(to)
+		w.denied(mesh.Local(to))
 	case w.source.Kind == ownKind:
 		w.broken(upstreamStep, fmt.Sprintf("add %s to node.metadata.xds.services", w.clusterToAdd()), "%s has no cluster for %q", w.source, to)
 	case w.proxy.Implicit:
@@ -135,7 +135,7 @@ func (w *walk) sidecarNamed(name string) *api.AgentService {
 }
 
 func (w *walk) clusterToAdd() string {
-	if w.proxy.Identity != "" && w.mesh.Callable(w.destination) {
+	if !w.proxy.Identity.IsZero() && w.mesh.Callable(mesh.Local(w.destination)) {
 		return cmp.Or(w.cluster, strings.ToLower(w.destination)+".virtual.consul")
 	}
 	return cmp.Or(w.cluster, strings.ToLower(w.destination)+".service.consul")
@@ -143,23 +143,24 @@ func (w *walk) clusterToAdd() string {
 
 func (w *walk) similarUpstream() string {
 	for _, u := range w.proxy.Upstreams {
-		if !w.exists(u.Service) && suggestion(u.Service, []string{w.destination}) != "" {
-			return fmt.Sprintf(", but one for %q, which does not exist", u.Service)
+		if !w.exists(u.Service.Name) && suggestion(u.Service.Name, []string{w.destination}) != "" {
+			return fmt.Sprintf(", but one for %q, which does not exist", u.Service.Name)
 		}
 	}
 	return ""
 }
 
 func (w *walk) checkWay(y way) bool {
-	dial, transparent := "dial "+y.Dial, w.proxy.Transparent != nil && y.Listener == w.proxy.Transparent.Name
+	outbound, hasOutbound := transparentListener(w.proxy)
+	dial, transparent := "dial "+y.Dial, hasOutbound && y.Listener == outbound.Name
 	switch {
 	case !w.checkListener(upstreamStep, w.source, y.Listener):
 		return false
 	case y.Dial == "":
 		return w.broken(upstreamStep, "register an instance with a sidecar under that name, or add an upstream with a port",
-			"Consul has given %q no virtual IP", y.Service)
+			"Consul has given %q no virtual IP", y.Service.Name)
 	case y.strayed != "":
-		return w.broken(upstreamStep, "send Host: "+y.Host, "%q is at %s, but %s", y.Service, y.Dial, y.strayed)
+		return w.broken(upstreamStep, "send Host: "+y.Host, "%q is at %s, but %s", y.Service.Name, y.Dial, y.strayed)
 	case transparent:
 		dial += ", its virtual IP, on any port; if that hangs, run xds doctor --pid on the app"
 	case w.source.Kind == ownKind:
@@ -171,7 +172,7 @@ func (w *walk) checkWay(y way) bool {
 		dial += " with Host: " + y.Host
 	}
 	if y.wanted != nil {
-		dial = fmt.Sprintf("call %q: %s", y.Service, dial)
+		dial = fmt.Sprintf("call %q: %s", y.Service.Name, dial)
 	}
 	return w.ok(upstreamStep, "%s (%s)", dial, y.Protocol)
 }

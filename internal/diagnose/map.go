@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
 )
@@ -49,18 +50,18 @@ func (in *Inspector) drawMap(r *state.Reader) Map {
 	service := func(name string) string {
 		name = r.Service(name).Name
 		if _, known := health[name]; !known {
-			health[name] = questions.Health(name)
+			health[name] = questions.Health(mesh.Local(name))
 		}
 		return name
 	}
 	for _, s := range r.Services() {
-		if questions.Callable(s.Name) {
+		if questions.Callable(mesh.Local(s.Name)) {
 			service(s.Name)
 		}
 	}
 	pairs := map[[2]string]bool{}
-	for _, pair := range append(questions.Declared(), in.ownCalls(r)...) {
-		pairs[[2]string{service(pair[0]), service(pair[1])}] = true
+	for _, call := range append(questions.DeclaredCalls(), in.ownCalls(r)...) {
+		pairs[[2]string{service(call.From.Name), service(call.To.Name)}] = true
 	}
 	m := Map{Services: []MapService{}, Calls: []MapCall{}}
 	for pair := range pairs {
@@ -80,10 +81,10 @@ func mapCall(questions resolve.Mesh, source, destination string, health resolve.
 	call := MapCall{Source: source, Destination: destination, State: "denied"}
 	ends := health.Services
 	if len(ends) == 0 {
-		ends = []string{destination}
+		ends = []mesh.ServiceID{mesh.Local(destination)}
 	}
 	for _, end := range ends {
-		if intention := questions.Deciding(source, end); intention.MayAllow {
+		if intention := questions.Deciding(mesh.Local(source), end); intention.MayAllow {
 			call.State, call.Conditional = "allowed", call.Conditional || intention.Conditional
 		}
 	}
@@ -93,7 +94,7 @@ func mapCall(questions resolve.Mesh, source, destination string, health resolve.
 	return call
 }
 
-func (in *Inspector) ownCalls(r *state.Reader) (calls [][2]string) {
+func (in *Inspector) ownCalls(r *state.Reader) (calls []resolve.Call) {
 	seen := map[string]bool{"": true}
 	for _, stream := range in.Server.Streams() {
 		identity := stream.Node.Identity().Name
@@ -105,7 +106,7 @@ func (in *Inspector) ownCalls(r *state.Reader) (calls [][2]string) {
 		proxy, _, _ := stream.Node.Resolve(r)
 		for _, u := range proxy.Upstreams {
 			if !proxy.Implicit && resolve.NewMesh(r).Callable(u.Service) {
-				calls = append(calls, [2]string{identity, u.Service})
+				calls = append(calls, resolve.Call{From: proxy.Identity, To: u.Service})
 			}
 		}
 	}

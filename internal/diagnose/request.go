@@ -96,7 +96,7 @@ func (q request) hasMethod(m mesh.Match) bool {
 }
 
 // received adds the headers that Envoy sets before it routes. The client's address is not known, so X-Forwarded-For is left.
-func (q request) received(h mesh.Handler, secure bool) request {
+func (q request) received(h mesh.HTTPRouter, secure bool) request {
 	q.headers = maps.Clone(q.headers)
 	if _, given := q.header("x-forwarded-proto"); !given || h.Edge && h.TrustedHops == 0 {
 		q.headers["x-forwarded-proto"] = map[bool]string{true: "https", false: "http"}[secure]
@@ -183,7 +183,7 @@ var (
 )
 
 // normalised applies a listener's rules, and returns why they refuse the request, if they do.
-func (q request) normalised(rules mesh.PathRules) (_ request, refusal string) {
+func (q request) normalised(rules mesh.Normalization) (_ request, refusal string) {
 	switch escaped := escapedSlash.MatchString(q.path); {
 	case escaped && rules.EscapedSlashes == "UNESCAPE_AND_FORWARD":
 		q.path = escapedSlash.ReplaceAllStringFunc(q.path, unescape)
@@ -198,7 +198,7 @@ func (q request) normalised(rules mesh.PathRules) (_ request, refusal string) {
 			delete(q.headers, name)
 		}
 	}
-	if rules.Normalize {
+	if rules.Path {
 		q.path = withoutDots(strings.ReplaceAll(escape.ReplaceAllStringFunc(q.path, unescapeUnreserved), `\`, "/"))
 	}
 	if rules.MergeSlashes {

@@ -4,7 +4,9 @@ import "net/netip"
 
 // Bootstrap is what an Envoy needs to find the server.
 type Bootstrap struct {
-	NodeID, Cluster string
+	// NodeID and Cluster are Envoy's node.id and node.cluster.
+	NodeID  string
+	Cluster string
 	// Own is set for a user-run Envoy, with Identity and Services as in its node.metadata.xds.
 	Own      bool
 	Identity string
@@ -13,13 +15,19 @@ type Bootstrap struct {
 	GatewayAddress netip.AddrPort
 	// ConsulNode tells a registered proxy from those with the same ID on other nodes.
 	ConsulNode string
+	// Admin is the address of Envoy's own admin interface, if it has one.
+	Admin netip.AddrPort
 
 	// The server is at ServerPath, or else at ServerHost and ServerPort.
-	ServerHost, ServerPath string
-	ServerPort             uint16
+	ServerPath string
+	ServerHost string
+	ServerPort uint16
 	// CAFile turns on TLS.
-	CAFile, ServerName, CertFile, KeyFile string
-	Token                                 Secret
-	StateOfTheWorld                       bool
-	Admin                                 netip.AddrPort
+	CAFile     string
+	ServerName string
+	CertFile   string
+	KeyFile    string
+	Token      Secret
+	// StateOfTheWorld chooses that variant of the protocol over delta.
+	StateOfTheWorld bool
 }

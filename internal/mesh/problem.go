@@ -3,75 +3,26 @@ package mesh
 import "slices"
 
 // Problem is something in a user's configuration that cannot be honoured. The rest of the proxy is still served.
+// Programs recognise a Problem by its Subject and Reason. Cause and Fix are for people, and their wording may change.
 type Problem struct {
-	Code Code `json:"code"`
-	// Subject is the thing at fault, in the user's terms.
-	Subject string `json:"subject"`
-	Cause   string `json:"cause"`
-	Fix     string `json:"fix"`
+	Code    Code    `json:"code"`
+	Reason  Reason  `json:"-"`
+	Subject Subject `json:"subject"`
+	Cause   string  `json:"cause"`
+	Fix     string  `json:"fix"`
 	// NeedsConsul marks a feature that Consul's own xDS has, so that a relay can serve the proxy in full.
 	NeedsConsul bool `json:"-"`
 }
 
-// Code is the kind of a Problem.
-type Code string
-
-// The kinds of Problem.
-const (
-	// BadValue is a setting whose value cannot be used. Its default applies.
-	BadValue Code = "bad_value"
-	// UnknownKey is a setting that nothing reads.
-	UnknownKey Code = "unknown_key"
-	// Unsupported is a Consul feature that xds does not have.
-	Unsupported Code = "unsupported"
-	// Unenforceable is an access rule that xds cannot apply, so it denies the callers concerned.
-	Unenforceable Code = "unenforceable"
-	// BadAddress is an instance or a local app with no usable address.
-	BadAddress Code = "bad_address"
-	// LookupFailed is a hostname, datacenter or prepared query that did not answer. The last answer stays in use.
-	LookupFailed Code = "lookup_failed"
-	// Unreadable is a service that the proxy's token may not read. Its cluster is empty.
-	Unreadable Code = "unreadable"
-	// Conflict is two things that claim one port, host or address.
-	Conflict Code = "conflict"
-	// BadChain is a set of routers, splitters and resolvers that leads nowhere.
-	BadChain Code = "bad_chain"
-	// NoListener is a gateway, upstream or check for which no listener can be opened.
-	NoListener Code = "no_listener"
-	// Unreachable is a route to a service that cannot take the call.
-	Unreachable Code = "unreachable"
-	// ChecksDelayed is Expose.Checks read from the catalog, which lags behind the agent by minutes.
-	ChecksDelayed Code = "checks_delayed"
-	// HostPort is a local port that looks like a port published on the host.
-	HostPort Code = "host_port"
-	// TimeoutCut is a route timeout that a later hop shortens.
-	TimeoutCut Code = "timeout_cut"
-	// Deregistered is a running proxy whose registration is gone. It keeps the last one.
-	Deregistered Code = "deregistered"
-	// NoCertificate is a certificate that a gateway needs and Consul does not give.
-	NoCertificate Code = "no_certificate"
-	// Rejected is a resource that Envoy refused. A safer one stands in for it.
-	Rejected Code = "rejected"
-	// Stale is a running proxy whose token no longer gets it a stream. It keeps its last configuration.
-	Stale Code = "stale"
-	// InvalidResource is an Envoy resource that failed validation and was not sent.
-	InvalidResource Code = "invalid_resource"
-)
-
-// Codes lists them all.
-func Codes() []Code {
-	return []Code{
-		BadValue, UnknownKey, Unsupported, Unenforceable, BadAddress, LookupFailed, Unreadable, Conflict, BadChain, NoListener,
-		Unreachable, ChecksDelayed, HostPort, TimeoutCut, Deregistered, NoCertificate, Rejected, Stale, InvalidResource,
+// NewProblem returns a Problem with the Code of its Reason.
+func NewProblem(reason Reason, subject Subject, cause, fix string) Problem {
+	return Problem{
+		Code:    reason.Code(),
+		Reason:  reason,
+		Subject: subject,
+		Cause:   cause,
+		Fix:     fix,
 	}
-}
-
-// Finding is a Problem with the proxies or clusters that have it.
-type Finding struct {
-	Problem
-	// For names the first few of them, and Count counts them all.
-	For   []string `json:"for"`
-	Count int      `json:"count"`
 }
 
 // Problems is a list that holds each Problem once.
@@ -84,4 +35,17 @@ func (p *Problems) Add(found ...Problem) {
 			*p = append(*p, problem)
 		}
 	}
+}
+
+// Report adds a new Problem.
+func (p *Problems) Report(reason Reason, subject Subject, cause, fix string) {
+	p.Add(NewProblem(reason, subject, cause, fix))
+}
+
+// Finding is a Problem with the proxies or clusters that have it.
+type Finding struct {
+	Problem
+	// For names the first few of them, and Count counts them all.
+	For   []string `json:"for"`
+	Count int      `json:"count"`
 }

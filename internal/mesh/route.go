@@ -32,29 +32,44 @@ type Route struct {
 	// RewriteHost sets Host to the endpoint's hostname, if it has one.
 	RewriteHost bool
 	// Timeout and IdleTimeout are Envoy's defaults when nil, and off when zero.
-	Timeout, IdleTimeout *time.Duration
-	Retry                *Retry
-	Hashes               []Hash
-	Headers              HeaderChanges
+	Timeout      *time.Duration
+	IdleTimeout  *time.Duration
+	Retry        *RetryPolicy
+	HashPolicies []HashPolicy
+	Headers      HeaderChanges
 }
+
+// RouteTo returns a Route that sends every request to one cluster.
+func RouteTo(cluster string) Route { return Route{Splits: []Split{{Cluster: cluster}}} }
 
 // Match selects requests. Every part that is set must hold.
 type Match struct {
-	// At most one of these is set.
-	PathExact, PathPrefix, PathRegex string
-	IgnoreCase                       bool
-	Methods                          []string
-	Headers                          []ValueMatch
-	Query                            []ValueMatch
-	// Dialled is the address that a transparent proxy's app dialled.
-	Dialled netip.Addr
+	// At most one of the three is set.
+	PathExact  string
+	PathPrefix string
+	PathRegex  string
+	// IgnoreCase concerns the path.
+	IgnoreCase bool
+	Methods    []string
+	Headers    []ValueMatch
+	Query      []ValueMatch
+	// OriginalDestination is the address that a transparent proxy's app dialled.
+	OriginalDestination netip.Addr
 }
+
+// HasPath reports whether the match looks at the path.
+func (m Match) HasPath() bool { return m.PathExact != "" || m.PathPrefix != "" || m.PathRegex != "" }
 
 // ValueMatch tests a header or a query parameter. With no text set, it tests presence.
 type ValueMatch struct {
-	Name                                   string
-	Exact, Prefix, Suffix, Contains, Regex string
-	IgnoreCase, Invert                     bool
+	Name       string
+	Exact      string
+	Prefix     string
+	Suffix     string
+	Contains   string
+	Regex      string
+	IgnoreCase bool
+	Invert     bool
 }
 
 // Split is one cluster's share of a route.
@@ -64,8 +79,8 @@ type Split struct {
 	Headers HeaderChanges
 }
 
-// Retry says when a request is sent again.
-type Retry struct {
+// RetryPolicy says when a request is sent again.
+type RetryPolicy struct {
 	// Count is Envoy's default of 1 when zero.
 	Count uint32
 	// On holds Envoy's retry conditions, such as connect-failure.
@@ -73,23 +88,28 @@ type Retry struct {
 	Statuses []uint32
 }
 
-// Hash is one input of a hashing Balancer. One of Header, Cookie, Query and SourceIP is set.
-type Hash struct {
-	Header, Cookie, Query string
-	SourceIP              bool
+// HashPolicy is one input of a hashing LoadBalancer. One of Header, Cookie, Query and SourceIP is set.
+type HashPolicy struct {
+	Header   string
+	Cookie   string
+	Query    string
+	SourceIP bool
 	// CookieTTL makes the proxy set a cookie that is missing. Zero is a session cookie.
 	CookieTTL  *time.Duration
 	CookiePath string
-	Terminal   bool
+	// Terminal skips the later policies if this one gave a hash.
+	Terminal bool
 }
 
 // HeaderChanges edit a request and its response.
 type HeaderChanges struct {
-	Request, Response HeaderEdits
+	Request  HeaderEdits
+	Response HeaderEdits
 }
 
 // HeaderEdits change the headers of one message.
 type HeaderEdits struct {
-	Add, Set map[string]string
-	Remove   []string
+	Add    map[string]string
+	Set    map[string]string
+	Remove []string
 }

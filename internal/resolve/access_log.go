@@ -9,25 +9,31 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-func (b *builder) accessLog(config *api.AccessLogsConfig) *mesh.AccessLog {
+// accessLog returns nil when logs are off.
+func accessLog(config *api.AccessLogsConfig, problems *mesh.Problems) *mesh.AccessLog {
 	if config == nil || !config.Enabled {
 		return nil
 	}
-	const subject = "AccessLogs"
+	subject := mesh.AboutKey.Described("AccessLogs")
 	log := &mesh.AccessLog{Unmatched: !config.DisableListenerLogs}
-	switch b.oneOf(subject, string(config.Type), "stdout", "stderr", "file") {
+	switch oneOf(string(config.Type), []string{"stdout", "stderr", "file"}, subject, problems) {
 	case "stderr":
 		log.Stderr = true
 	case "file":
-		if log.Path = config.Path; log.Path == "" {
-			b.report(mesh.BadValue, subject, "the type is file but there is no path, so logs go to standard output", "set Path")
+		log.Path = config.Path
+		if log.Path == "" {
+			problems.Report(mesh.NoLogPath, subject,
+				"the type is file but there is no path, so logs go to standard output",
+				"set Path")
 		}
 	}
 	switch {
 	case config.JSONFormat != "":
 		if err := json.Unmarshal([]byte(config.JSONFormat), &log.JSON); err != nil {
 			log.JSON = nil
-			b.report(mesh.BadValue, subject, "JSONFormat is not a JSON object, so the default format is used: "+err.Error(), "correct it")
+			problems.Report(mesh.InvalidLogFormat, subject,
+				"JSONFormat is not a JSON object, so the default format is used: "+err.Error(),
+				"correct it")
 		}
 	case config.TextFormat != "":
 		log.Text = strings.TrimRight(config.TextFormat, "\r\n") + "\n"

@@ -1,9 +1,7 @@
 package resolve
 
 import (
-	"errors"
 	"fmt"
-	"math"
 	"net/netip"
 	"regexp"
 	"strings"
@@ -29,7 +27,14 @@ func parseIP(text string) (netip.Addr, bool) {
 	return ip.Unmap(), err == nil && ip.Zone() == ""
 }
 
-func isPort(n int) bool { return n > 0 && n <= math.MaxUint16 }
+// cleanHostname undoes what typing adds to a hostname.
+func cleanHostname(text string) string {
+	return strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), ".")
+}
+
+func ipAddress(ip netip.Addr, port uint16) mesh.Address {
+	return mesh.Address{IP: netip.AddrPortFrom(ip, port)}
+}
 
 func socketAddress(path string) (mesh.Address, error) {
 	if len(path) > maxSocketPath {
@@ -38,71 +43,43 @@ func socketAddress(path string) (mesh.Address, error) {
 	return mesh.Address{Path: path}, nil
 }
 
-var errSlow = errors.New("the lookup has not answered yet")
+// hostPort is an address as it was registered.
+type hostPort struct {
+	host string
+	port int
+}
 
-// locate turns a host into addresses, reporting what goes wrong. The error is errSlow or nil.
-func locate(r *state.Reader, p *problems, subject, host string, port int) ([]netip.AddrPort, error) {
-	host = strings.TrimSpace(host)
-	ip, literal := parseIP(host)
-	ips := []netip.Addr{ip}
-	switch {
-	case !isPort(port):
-		p.report(mesh.BadAddress, subject, fmt.Sprintf("its port is %d", port), "register it with the port that it listens on")
-		return nil, nil
-	case !literal && (!hostname.MatchString(host) || strings.Trim(host, "0123456789.") == ""):
-		p.report(mesh.BadAddress, subject, fmt.Sprintf("its address %q is neither an IP address nor a hostname", host),
+// lookUp returns the addresses that it stands for, and reports why there are none. Pending is set while the lookup of a
+// hostname has yet to answer.
+func (h hostPort) lookUp(r *state.Reader, subject mesh.Subject, problems *mesh.Problems) (_ []netip.AddrPort, pending bool) {
+	if !mesh.IsPort(h.port) {
+		problems.Report(mesh.InvalidPort, subject,
+			fmt.Sprintf("its port is %d", h.port),
+			"register it with the port that it listens on")
+		return nil, false
+	}
+	host := strings.TrimSpace(h.host)
+	if ip, literal := parseIP(host); literal {
+		return []netip.AddrPort{netip.AddrPortFrom(ip, uint16(h.port))}, false
+	}
+	mistypedIP := strings.Trim(host, "0123456789.") == ""
+	if mistypedIP || !hostname.MatchString(host) {
+		problems.Report(mesh.InvalidAddress, subject,
+			fmt.Sprintf("its address %q is neither an IP address nor a hostname", host),
 			"register it with an address alone, without a scheme or a port")
-		return nil, nil
-	case !literal:
-		lookup := r.Host(host)
-		if lookup.Err != "" {
-			p.report(mesh.LookupFailed, named("hostname", host), lookup.Err, "make the name resolve where xds runs, or register an IP address")
-		} else if !lookup.Answered {
-			return nil, errSlow
-		}
-		ips = lookup.Value
+		return nil, false
 	}
-	addresses := make([]netip.AddrPort, len(ips))
-	for i, ip := range ips {
-		addresses[i] = netip.AddrPortFrom(ip, uint16(port))
+	lookup := r.Host(host)
+	if lookup.Err != "" {
+		problems.Report(mesh.NoAnswer, mesh.AboutHostname.Named(host),
+			lookup.Err,
+			"make the name resolve where xds runs, or register an IP address")
+	} else if !lookup.Answered {
+		return nil, true
 	}
-	return addresses, nil
-}
-
-type boundAddress struct {
-	address mesh.Address
-	subject string
-}
-
-// bind reserves an address for a listener. The first to ask wins, since Envoy would reject the second.
-func (b *builder) bind(subject string, address mesh.Address) bool {
-	for _, other := range b.bound {
-		if overlap(other.address, address) {
-			b.report(mesh.Conflict, subject, fmt.Sprintf("%s already listens on %s", other.subject, other.address),
-				"give one of them another port")
-			return false
-		}
+	addresses := make([]netip.AddrPort, len(lookup.Value))
+	for i, ip := range lookup.Value {
+		addresses[i] = netip.AddrPortFrom(ip, uint16(h.port))
 	}
-	b.bound = append(b.bound, boundAddress{address, subject})
-	return true
-}
-
-func overlap(a, b mesh.Address) bool {
-	if a.Path != "" || b.Path != "" {
-		return a.Path == b.Path
-	}
-	x, y := a.IP.Addr(), b.IP.Addr()
-	return a.IP.Port() == b.IP.Port() && (x == y || x.Is4() == y.Is4() && (x.IsUnspecified() || y.IsUnspecified()))
-}
-
-func ipAddress(ip netip.Addr, port uint16) mesh.Address {
-	return mesh.Address{IP: netip.AddrPortFrom(ip, port)}
-}
-
-// serviceIP is where a proxy listens by default. A hostname says nothing about local interfaces, so it means all.
-func (p *registered) serviceIP() netip.Addr {
-	if ip, ok := parseIP(p.Service.Address); ok {
-		return ip
-	}
-	return netip.IPv4Unspecified()
+	return addresses, false
 }

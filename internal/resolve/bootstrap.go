@@ -6,6 +6,25 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
+// BootstrapKeys are the keys of a proxy's config that act in its bootstrap file, not over xDS.
+func BootstrapKeys() []string {
+	return []string{
+		"envoy_statsd_url",
+		"envoy_dogstatsd_url",
+		"envoy_prometheus_bind_addr",
+		"envoy_stats_bind_addr",
+		"envoy_ready_bind_addr",
+		"envoy_stats_tags",
+		"envoy_stats_flush_interval",
+		"envoy_extra_static_clusters_json",
+		"envoy_extra_static_listeners_json",
+		"envoy_extra_stats_sinks_json",
+		"envoy_stats_config_json",
+		"envoy_tracing_json",
+		"envoy_bootstrap_json_tpl",
+	}
+}
+
 // BootstrapKeysIn returns those of BootstrapKeys that any of the config maps sets.
 func BootstrapKeysIn(configs ...map[string]any) []string {
 	return slices.DeleteFunc(BootstrapKeys(), func(key string) bool {
@@ -15,10 +34,9 @@ func BootstrapKeysIn(configs ...map[string]any) []string {
 
 // CheckPatterns returns the mistakes in a user-run Envoy's services that show without Consul.
 func CheckPatterns(identity string, services []string) []mesh.Problem {
-	b := &builder{proxy: mesh.Proxy{Identity: identity}}
-	b.problems = &problems{list: &b.proxy.Problems}
+	var problems mesh.Problems
 	for _, text := range services {
-		b.ownName(named("service", text), text)
+		readClusterName(text, mesh.Local(identity), mesh.AboutCluster.Named(text).Worded("service %q", text), &problems)
 	}
-	return b.proxy.Problems
+	return problems
 }

@@ -2,7 +2,6 @@ package resolve
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -14,37 +13,44 @@ import (
 // addressClaims holds the addresses that registrations choose for themselves, unlike those that Consul assigns.
 type addressClaims struct {
 	// direct holds the instance addresses of each service that may be dialled directly.
-	direct map[string][]netip.Addr
-	owners map[netip.Addr][]string
+	direct    map[mesh.ServiceID][]netip.Addr
+	claimants map[netip.Addr][]mesh.ServiceID
 }
 
-// addressClaims looks at all services, since one that the proxy may not call can still contest an address.
-func (b *builder) addressClaims(services []state.Service) addressClaims {
-	c := addressClaims{direct: map[string][]netip.Addr{}, owners: map[netip.Addr][]string{}}
+// newAddressClaims must be given all services, since one that the proxy may not call can still contest an address.
+func newAddressClaims(c *consul, services []state.Service) addressClaims {
+	claims := addressClaims{
+		direct:    map[mesh.ServiceID][]netip.Addr{},
+		claimants: map[netip.Addr][]mesh.ServiceID{},
+	}
 	for _, service := range services {
-		c.direct[service.Name] = b.directAddresses(service)
-		for _, ip := range slices.Concat(service.Claimed, c.direct[service.Name]) {
-			if !slices.Contains(c.owners[ip], service.Name) {
-				c.owners[ip] = append(c.owners[ip], service.Name)
+		id := mesh.Local(service.Name)
+		claims.direct[id] = directAddresses(c, service)
+		for _, ip := range slices.Concat(service.Claimed, claims.direct[id]) {
+			if !slices.Contains(claims.claimants[ip], id) {
+				claims.claimants[ip] = append(claims.claimants[ip], id)
 			}
 		}
 	}
-	return c
+	return claims
 }
 
-func (b *builder) directAddresses(service state.Service) (addresses []netip.Addr) {
-	central := orZero(b.serviceDefaults(service.Name).TransparentProxy).DialedDirectly || orZero(b.defaults.TransparentProxy).DialedDirectly
+// directAddresses returns the addresses of a service's sidecars that have DialedDirectly.
+func directAddresses(c *consul, service state.Service) (addresses []netip.Addr) {
+	central := orZero(c.serviceDefaults(mesh.Local(service.Name)).TransparentProxy).DialedDirectly ||
+		orZero(c.proxyDefaults.TransparentProxy).DialedDirectly
 	if !central && !service.Direct {
 		return nil
 	}
 	for _, provider := range service.Providers {
-		for _, r := range b.r.Registrations(provider) {
-			spec := r.Service.Proxy
+		for _, registration := range c.state.Registrations(provider) {
+			spec := registration.Service.Proxy
 			if spec == nil || !strings.EqualFold(spec.DestinationServiceName, service.Name) {
 				continue
 			}
-			ip, ok := parseIP(cmp.Or(r.Service.Address, r.NodeAddress))
-			if ok && (central || orZero(spec.TransparentProxy).DialedDirectly) && !slices.Contains(service.Claimed, ip) {
+			direct := central || orZero(spec.TransparentProxy).DialedDirectly
+			ip, ok := parseIP(cmp.Or(registration.Service.Address, registration.NodeAddress))
+			if ok && direct && !slices.Contains(service.Claimed, ip) {
 				addresses = append(addresses, ip)
 			}
 		}
@@ -54,23 +60,32 @@ func (b *builder) directAddresses(service state.Service) (addresses []netip.Addr
 }
 
 // owned returns the addresses that lead to a service as a whole, and those that lead to one of its instances.
-func (c addressClaims) owned(p *problems, service state.Service) (virtual, direct []netip.Addr) {
-	contested := func(ip netip.Addr) bool {
-		subject := fmt.Sprintf("the address %s of %s", ip, named("service", service.Name))
+func (c addressClaims) owned(service state.Service, problems *mesh.Problems) (virtual, direct []netip.Addr) {
+	id := mesh.Local(service.Name)
+	dropped := func(ip netip.Addr) bool {
+		subject := mesh.AboutService.Of(id)
+		subject = subject.Worded("the address %s of %s", ip, subject)
 		switch {
 		case ip == service.VirtualIP:
+			// Consul has given the service this address anyway.
+			return true
 		case mesh.VirtualRange().Contains(ip):
-			p.report(mesh.Conflict, subject, "only Consul assigns addresses in 240.0.0.0/4, so it is ignored", "use an address outside that range")
-		case len(c.owners[ip]) > 1:
-			p.report(mesh.Conflict, subject, "another service claims it too, so it leads to neither", "give each service addresses of its own")
-		default:
-			return false
+			problems.Report(mesh.AddressReserved, subject,
+				"only Consul assigns addresses in 240.0.0.0/4, so it is ignored",
+				"use an address outside that range")
+			return true
+		case len(c.claimants[ip]) > 1:
+			problems.Report(mesh.AddressContested, subject,
+				"another service claims it too, so it leads to neither",
+				"give each service addresses of its own")
+			return true
 		}
-		return true
+		return false
 	}
-	virtual = slices.DeleteFunc(slices.Clone(service.Claimed), contested)
+	virtual = slices.DeleteFunc(slices.Clone(service.Claimed), dropped)
 	if service.VirtualIP.IsValid() {
 		virtual = append(virtual, service.VirtualIP)
 	}
-	return virtual, slices.DeleteFunc(slices.Clone(c.direct[service.Name]), contested)
+	direct = slices.DeleteFunc(slices.Clone(c.direct[id]), dropped)
+	return virtual, direct
 }

@@ -3,7 +3,8 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"reflect"
+	"math"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -12,181 +13,157 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// clusterPlace is where a cluster and its assignment stand in the proxy's lists.
-type clusterPlace struct{ cluster, assignment int }
-
-// sni is also Consul's name for the cluster. Gateways route on it, and its bootstrap parses stats tags out of it.
-func (b *builder) sni(at ref) string {
-	name := fmt.Sprintf("%s.default.%s.internal.%s", at.service, cmp.Or(at.datacenter, b.cluster.Datacenter), b.roots.TrustDomain)
-	if at.subset != "" {
-		name = at.subset + "." + name
-	}
-	return name
+// clusterBuilder makes the clusters that a feature calls. It adds them, their assignments and their Problems to out.
+type clusterBuilder struct {
+	client   *client
+	reserved *reservations
+	out      *additions
 }
 
-func (b *builder) consulName(d destination) string { return b.sni(d.ref) }
+func newClusterBuilder(c *client, reserved *reservations, out *additions) clusterBuilder {
+	return clusterBuilder{client: c, reserved: reserved, out: out}
+}
 
-// peer says who must answer for a service. Consul finds services in any letter case, but certificates keep theirs.
-func (b *builder) peer(at ref) mesh.Peer {
-	if at.datacenter == "" {
-		if registered := b.r.Service(at.service).Identities; len(registered) > 0 && !slices.Contains(registered, at.service) {
-			b.report(mesh.Unreachable, named("upstream", at.service),
-				fmt.Sprintf("the service is spelled %q, so its certificates do not match", registered[0]), "use that spelling")
-		}
+func (b clusterBuilder) discoveryChain() discoveryChain {
+	return discoveryChain{consul: b.client.consul, problems: &b.out.Problems}
+}
+
+// routesTo returns the routes for calls to a service, and adds their clusters. A TCP service has one route.
+func (b clusterBuilder) routesTo(service mesh.ServiceID, config upstreamConfig) []mesh.Route {
+	return b.routesWithNames(service, config, b.client.consul.sni)
+}
+
+// routesWithNames is routesTo with other names for the clusters than Consul's.
+func (b clusterBuilder) routesWithNames(service mesh.ServiceID, config upstreamConfig, name func(subsetID) string) []mesh.Route {
+	var compiled []chainRoute
+	if chain := b.discoveryChain(); config.protocol.IsHTTP() {
+		// The service's own resolver is checked even if no route ends there.
+		chain.destination(subsetID{service: service})
+		compiled = chain.compile(service)
+	} else {
+		compiled = []chainRoute{{shares: allTo(chain.destination(subsetID{service: service}))}}
 	}
-	return mesh.Peer{
-		SNI: cmp.Or(b.serviceDefaults(at.service).ExternalSNI, b.sni(at)),
-		ID:  mesh.SPIFFEID(b.roots.TrustDomain, cmp.Or(at.datacenter, b.cluster.Datacenter), at.service),
+	routes := make([]mesh.Route, len(compiled))
+	for i, c := range compiled {
+		route := c.route
+		for _, share := range c.shares {
+			// A split with no weight keeps its cluster, so that it is warm when traffic shifts to it.
+			cluster := b.addMeshCluster(name(share.to.subsetID), share.to, config)
+			if weight := uint32(math.Round(share.weight)); weight > 0 {
+				route.Splits = append(route.Splits, mesh.Split{Cluster: cluster, Weight: weight, Headers: share.headers})
+			}
+		}
+		if len(route.Splits) == 0 {
+			route.Status = http.StatusServiceUnavailable
+		}
+		routes[i] = route
+	}
+	return routes
+}
+
+// addMeshCluster adds the mTLS cluster for a destination, and returns the name that it got.
+func (b clusterBuilder) addMeshCluster(name string, to destination, config upstreamConfig) string {
+	consul, problems := b.client.consul, &b.out.Problems
+	cluster := b.newCluster(name, config)
+	cluster.ConnectTimeout = cmp.Or(config.connectTimeout, max(to.resolver.ConnectTimeout, 0), cluster.ConnectTimeout)
+	cluster.LoadBalancer = loadBalancer(to.resolver, problems)
+	assignment := mesh.Assignment{ForOwnEnvoy: config.forOwnEnvoy}
+	for _, target := range to.targets() {
+		readable, decided := b.client.token.restrict(b.instancesOf(target, config), problems)
+		assignment.Targets = append(assignment.Targets, readable)
+		// Another datacenter may never answer, and must not hold back the other targets.
+		if !decided && (target.service.IsLocal() || len(to.failover) == 0) {
+			assignment.Undecided = true
+		}
+		cluster.Servers = append(cluster.Servers, serverIdentity(consul, target.subsetID, problems))
+	}
+	return b.add(cluster, assignment)
+}
+
+// instancesOf selects the instances that take a target's calls. It selects none where the calls must fail.
+func (b clusterBuilder) instancesOf(target chainTarget, config upstreamConfig) mesh.Target {
+	if target.broken || needsMeshGateway(b.client.consul, target.service, config, &b.out.Problems) {
+		return mesh.Target{}
+	}
+	if target.service.IsLocal() {
+		b.out.Problems.Add(terminatedCallProblems(b.client.consul, target.service, config)...)
+	}
+	subset := target.resolver.Subsets[target.subset]
+	return mesh.Target{
+		Service:     target.service.Folded(),
+		Mesh:        true,
+		Tag:         strings.ToLower(config.tag),
+		Filter:      subset.Filter,
+		OnlyPassing: subset.OnlyPassing,
 	}
 }
 
-// meshCluster adds the mTLS cluster for a destination and returns its name.
-func (b *builder) meshCluster(name string, d destination, config upstreamConfig) string {
-	cluster := b.baseCluster(name, config)
-	cluster.ConnectTimeout = cmp.Or(config.connectTimeout, max(d.resolver.ConnectTimeout, 0), cluster.ConnectTimeout)
-	cluster.Balancer = b.balancer(d.resolver)
-	assignment := mesh.Assignment{Public: config.public}
-	for _, p := range d.places() {
-		subset := p.resolver.Subsets[p.subset]
-		target := mesh.Target{
-			Service: strings.ToLower(p.service), Datacenter: p.datacenter, Mesh: true,
-			Tag: strings.ToLower(config.tag), Filter: subset.Filter, OnlyPassing: subset.OnlyPassing,
-		}
-		if p.broken || b.needsGateway(p.ref, config) {
-			target = mesh.Target{}
-		} else if p.datacenter == "" {
-			b.reviewTerminated(p.service, config)
-		}
-		undecided := assignment.Undecided
-		if b.addTarget(&assignment, target); p.datacenter != "" && len(d.failover) > 0 {
-			// Another datacenter may never answer, and must not hold back the other targets.
-			assignment.Undecided = undecided
-		}
-		cluster.Peers = append(cluster.Peers, b.peer(p.ref))
-	}
-	return b.addCluster(cluster, assignment)
-}
-
-func (b *builder) baseCluster(name string, config upstreamConfig) mesh.Cluster {
+// newCluster returns a cluster with an upstream's settings, and no TLS yet.
+func (b clusterBuilder) newCluster(name string, config upstreamConfig) mesh.Cluster {
 	return mesh.Cluster{
-		Name: name, TLS: b.outgoing, Protocol: config.protocol, Lazy: config.lazy,
-		ConnectTimeout: cmp.Or(config.connectTimeout, config.defaultTimeout, defaultConnectTimeout),
-		Limits:         config.limits, Outliers: config.outliers, Keepalive: config.keepalive, Override: config.cluster,
+		Name:             name,
+		Lazy:             config.lazy,
+		TLSParameters:    b.client.outgoingTLS,
+		Protocol:         config.protocol,
+		ConnectTimeout:   cmp.Or(config.connectTimeout, config.defaultConnectTimeout, defaultConnectTimeout),
+		Limits:           config.limits,
+		OutlierDetection: config.outlierDetection,
+		Keepalive:        config.keepalive,
+		Override:         config.clusterOverride,
 	}
 }
 
-// needsGateway reports a call that was told to go through a mesh gateway. It is not sent around it.
-func (b *builder) needsGateway(to ref, config upstreamConfig) bool {
-	if to.datacenter == "" {
+// assign returns the assignment of as much of one target as the token may read.
+func (b clusterBuilder) assign(target mesh.Target) mesh.Assignment {
+	readable, decided := b.client.token.restrict(target, &b.out.Problems)
+	return mesh.Assignment{Targets: []mesh.Target{readable}, Undecided: !decided}
+}
+
+// add adds a cluster with its endpoints, and returns the name that it got.
+func (b clusterBuilder) add(cluster mesh.Cluster, assignment mesh.Assignment) string {
+	cluster.Name = b.reserved.nameCluster(cluster, assignment)
+	assignment.Name = cluster.Name
+	b.out.Clusters = append(b.out.Clusters, cluster)
+	b.out.Assignments = append(b.out.Assignments, assignment)
+	return cluster.Name
+}
+
+// serverIdentity says who must answer for a service.
+func serverIdentity(c *consul, to subsetID, problems *mesh.Problems) mesh.ServerIdentity {
+	if to.service.IsLocal() {
+		if spelling, differs := otherSpelling(c, to.service); differs {
+			problems.Report(mesh.MisspelledUpstream, aboutUpstream(to.service.Name),
+				fmt.Sprintf("the service is spelled %q, so its certificates do not match", spelling),
+				"use that spelling")
+		}
+	}
+	return mesh.ServerIdentity{
+		SNI:      cmp.Or(c.serviceDefaults(to.service).ExternalSNI, c.sni(to)),
+		SPIFFEID: c.spiffeID(to.service),
+	}
+}
+
+// otherSpelling returns how a local service's certificates spell its name, if none has it in this letter case.
+func otherSpelling(c *consul, service mesh.ServiceID) (spelling string, differs bool) {
+	spellings := c.state.Service(service.Name).Identities
+	if len(spellings) == 0 || slices.Contains(spellings, service.Name) {
+		return "", false
+	}
+	return spellings[0], true
+}
+
+// needsMeshGateway reports a call that was told to go through a mesh gateway. It must not be sent around it.
+func needsMeshGateway(c *consul, to mesh.ServiceID, config upstreamConfig, problems *mesh.Problems) bool {
+	if to.IsLocal() {
 		return false
 	}
-	mode := cmp.Or(config.gatewayMode, b.serviceDefaults(to.service).MeshGateway.Mode, b.defaults.MeshGateway.Mode)
+	mode := cmp.Or(config.gatewayMode, c.serviceDefaults(to).MeshGateway.Mode, c.proxyDefaults.MeshGateway.Mode)
 	if mode != api.MeshGatewayModeLocal && mode != api.MeshGatewayModeRemote {
 		return false
 	}
-	b.needsConsul(mesh.Unsupported, named("upstream", to.service)+" in "+named("datacenter", to.datacenter),
+	subject := mesh.AboutUpstream.Of(to)
+	problems.Add(needsConsul(mesh.NeedsMeshGateway, subject.Worded("%s in datacenter %q", subject, to.Datacenter),
 		"xds does not support calls through mesh gateways",
-		`set the mesh gateway mode to "none" if the datacenters reach each other`)
+		`set the mesh gateway mode to "none" if the datacenters reach each other`))
 	return true
-}
-
-// addCluster returns the name under which the cluster is served. When two callers of one service need different
-// settings, the later one gets a prefix such as "2~", in the form that Consul's stats tags expect.
-func (b *builder) addCluster(cluster mesh.Cluster, assignment mesh.Assignment) string {
-	name, lazy := cluster.Name, cluster.Lazy
-	for n := 2; ; n++ {
-		assignment.Name = cluster.Name
-		at, taken := b.clusters[cluster.Name]
-		if !taken {
-			cluster.Lazy, b.clusters[cluster.Name] = lazy, clusterPlace{len(b.proxy.Clusters), len(b.proxy.Assignments)}
-			b.proxy.Clusters, b.proxy.Assignments = append(b.proxy.Clusters, cluster), append(b.proxy.Assignments, assignment)
-			return cluster.Name
-		}
-		existing := &b.proxy.Clusters[at.cluster]
-		if cluster.Lazy = existing.Lazy; reflect.DeepEqual(*existing, cluster) && b.proxy.Assignments[at.assignment].Equal(assignment) {
-			existing.Lazy = existing.Lazy && lazy
-			return cluster.Name
-		}
-		cluster.Name = fmt.Sprintf("%d~%s", n, name)
-	}
-}
-
-// addTarget appends a target, or an empty one in its place if the proxy's token may not read it.
-func (b *builder) addTarget(assignment *mesh.Assignment, target mesh.Target) {
-	if b.scope != "" && target != (mesh.Target{}) {
-		hidden, known := b.hiddenName(target)
-		if hidden != "" {
-			b.report(mesh.Unreadable, named("service", target.Service), fmt.Sprintf("the proxy's token may not read %q, so the cluster is empty", hidden),
-				fmt.Sprintf(`give the token service %q { policy = "read" }`, hidden))
-		}
-		if hidden != "" || !known || !b.exists(target) {
-			target = mesh.Target{}
-		} else if target.Mesh && target.Datacenter == "" {
-			target.Via = strings.Join(b.namesBehind(target), "\n")
-		}
-		assignment.Undecided = assignment.Undecided || !known
-	}
-	assignment.Targets = append(assignment.Targets, target)
-}
-
-// namesBehind returns the service names whose instances a target shows. Consul demands the right to read each.
-func (b *builder) namesBehind(target mesh.Target) []string {
-	if target.Datacenter != "" {
-		return []string{target.Service}
-	}
-	var names []string
-	summary := b.r.Service(target.Service)
-	if summary.Registered {
-		names = append(names, target.Service)
-	}
-	if target.Mesh {
-		names = slices.Concat(names, summary.Providers, gatewaysOf(b.r, summary))
-	}
-	return names
-}
-
-// exists is false for a service that is not in the catalog, and so cannot be asked about.
-func (b *builder) exists(target mesh.Target) bool { return len(b.namesBehind(target)) > 0 }
-
-func (b *builder) hiddenName(target mesh.Target) (hidden string, known bool) {
-	known = true
-	for _, name := range b.namesBehind(target) {
-		allowed, asked := b.r.MayRead(b.scope, target.Datacenter, name)
-		if asked && !allowed {
-			return name, true
-		}
-		known = known && asked
-	}
-	return "", known
-}
-
-// visible reports whether a wildcard may show a local service to the proxy.
-func (b *builder) visible(service string, inMesh bool) bool {
-	if b.scope == "" {
-		return true
-	}
-	target := mesh.Target{Service: service, Mesh: inMesh}
-	if !b.exists(target) {
-		// A service that is only a config entry is as visible as what it leads to.
-		return inMesh && slices.ContainsFunc(b.quietly().compile(ref{service: service}), func(c chainRoute) bool {
-			return slices.ContainsFunc(c.shares, func(s share) bool {
-				return slices.ContainsFunc(s.to.places(), func(p place) bool {
-					return p.datacenter != "" || b.exists(mesh.Target{Service: p.service, Mesh: true}) && b.visible(p.service, true)
-				})
-			})
-		})
-	}
-	if allowed, _ := b.r.MayRead(b.scope, "", b.namesBehind(target)[0]); !allowed {
-		return false
-	}
-	// A further name that is still undecided must not make a known service vanish for a moment.
-	hidden, _ := b.hiddenName(target)
-	return hidden == ""
-}
-
-// quietly returns a builder for looking at other services, whose mistakes are not this proxy's Problems.
-func (b *builder) quietly() *builder {
-	quiet := *b
-	quiet.problems = &problems{list: new([]mesh.Problem)}
-	return &quiet
 }

@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 const (
@@ -14,50 +17,88 @@ const (
 
 // clusterName is a cluster of a user-run Envoy, named as in Consul DNS.
 type clusterName struct {
-	service, tag, datacenter string
-	virtual                  bool
+	service    string
+	tag        string
+	datacenter string
+	// virtual is set for a call through the mesh.
+	virtual bool
 	// glob is set when service holds a * that stands for any text.
 	glob bool
 	// before and after are the text around the service's label.
-	before, after string
+	before string
+	after  string
 }
 
 var portSuffix = regexp.MustCompile(`:\d+$`)
 
 // CleanName undoes what typing and Host headers add to a name.
 func CleanName(text string) string {
-	return strings.TrimSuffix(portSuffix.ReplaceAllString(strings.ToLower(strings.TrimSpace(text)), ""), ".")
+	name := strings.ToLower(strings.TrimSpace(text))
+	return strings.TrimSuffix(portSuffix.ReplaceAllString(name, ""), ".")
 }
 
 // parseClusterName reads [TAG.]NAME.service[.DC].consul, _NAME._TAG.service[.DC].consul and NAME.virtual[.DC].consul.
 func parseClusterName(text string) (n clusterName, ok bool) {
 	rest, ok := strings.CutSuffix(CleanName(text), ".consul")
 	labels := strings.Split(rest, ".")
-	kind := len(labels) - 1
-	isKind := func(i int) bool { return i > 0 && (labels[i] == "service" || labels[i] == "virtual") }
-	if !isKind(kind) {
-		n.datacenter = labels[kind]
-		kind--
-	}
-	if !ok || !isKind(kind) || strings.Contains("."+rest+".", "..") || strings.ContainsFunc(rest, func(r rune) bool { return r <= ' ' }) {
+	if !ok || slices.Contains(labels, "") || strings.ContainsFunc(rest, func(r rune) bool { return r <= ' ' }) {
 		return clusterName{}, false
 	}
-	n.virtual = labels[kind] == "virtual"
-	at := kind - 1
-	n.service, n.tag = labels[at], strings.Join(labels[:at], ".")
-	n.before = strings.Join(append(labels[:at:at], ""), ".")
-	if kind == 2 && len(labels[0]) > 1 && labels[0][0] == '_' && len(labels[1]) > 1 && labels[1][0] == '_' {
-		at, n.before, n.service, n.tag = 0, "_", labels[0][1:], labels[1][1:]
-		if n.tag == "tcp" {
-			// As in Consul DNS, this names the protocol and selects every instance.
-			n.tag = ""
+	isKind := func(i int) bool { return i > 0 && (labels[i] == "service" || labels[i] == "virtual") }
+	kindAt := len(labels) - 1
+	if !isKind(kindAt) {
+		n.datacenter = labels[kindAt]
+		kindAt--
+	}
+	if !isKind(kindAt) {
+		return clusterName{}, false
+	}
+	n.virtual = labels[kindAt] == "virtual"
+
+	serviceAt := kindAt - 1
+	if kindAt == 2 && isSRVLabel(labels[0]) && isSRVLabel(labels[1]) {
+		serviceAt = 0
+		n.before = "_"
+		n.service = labels[0][1:]
+		// As in Consul DNS, _tcp names the protocol and selects every instance.
+		if labels[1] != "_tcp" {
+			n.tag = labels[1][1:]
+		}
+	} else {
+		n.service = labels[serviceAt]
+		n.tag = strings.Join(labels[:serviceAt], ".")
+		if n.tag != "" {
+			n.before = n.tag + "."
 		}
 	}
-	n.after = "." + strings.Join(labels[at+1:], ".") + ".consul"
+	n.after = "." + strings.Join(labels[serviceAt+1:], ".") + ".consul"
 	n.glob = strings.Contains(n.service, wildcard)
+
 	service, err := url.PathUnescape(n.service)
 	n.service = strings.ToLower(service)
-	return n, err == nil && !strings.Contains(n.tag+n.datacenter, wildcard) && (!n.virtual || n.tag == "")
+	misplacedGlob := strings.Contains(n.tag+n.datacenter, wildcard)
+	taggedVirtual := n.virtual && n.tag != ""
+	return n, err == nil && !misplacedGlob && !taggedVirtual
+}
+
+func isSRVLabel(label string) bool { return len(label) > 1 && label[0] == '_' }
+
+// readClusterName is parseClusterName for a client with an identity or none. It reports a name that cannot be served.
+func readClusterName(text string, identity mesh.ServiceID, subject mesh.Subject, problems *mesh.Problems) (clusterName, bool) {
+	n, ok := parseClusterName(text)
+	if !ok {
+		problems.Report(mesh.InvalidClusterName, subject,
+			"it is not the name of a cluster",
+			"write NAME.service.consul, TAG.NAME.service.consul, NAME.service.DC.consul or NAME.virtual.consul")
+		return n, false
+	}
+	if n.virtual && identity.IsZero() {
+		problems.Report(mesh.NoIdentity, subject,
+			"a call through the mesh needs a certificate",
+			"set node.metadata.xds.identity to the service that this Envoy acts as")
+		return n, false
+	}
+	return n, true
 }
 
 func (n clusterName) String() string {
@@ -71,7 +112,8 @@ func (n clusterName) String() string {
 
 // with returns the name that a pattern gives to one service.
 func (n clusterName) with(service string) clusterName {
-	n.service, n.glob = strings.ToLower(service), false
+	n.service = strings.ToLower(service)
+	n.glob = false
 	return n
 }
 
@@ -91,14 +133,19 @@ func escapeLabel(service string) string {
 // MatchGlob knows only *, so that every other character of a name stays literal.
 func MatchGlob(pattern, text string) bool {
 	parts := strings.Split(pattern, wildcard)
-	text, ok := strings.CutPrefix(text, parts[0])
-	if !ok || len(parts) == 1 {
-		return ok && text == ""
+	if len(parts) == 1 {
+		return text == pattern
+	}
+	rest, ok := strings.CutPrefix(text, parts[0])
+	if !ok {
+		return false
 	}
 	for _, part := range parts[1 : len(parts)-1] {
-		if _, text, ok = strings.Cut(text, part); !ok {
+		_, after, found := strings.Cut(rest, part)
+		if !found {
 			return false
 		}
+		rest = after
 	}
-	return strings.HasSuffix(text, parts[len(parts)-1])
+	return strings.HasSuffix(rest, parts[len(parts)-1])
 }

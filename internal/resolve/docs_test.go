@@ -19,7 +19,7 @@ func TestCompatibilityPageListsEveryKey(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := newSettings(&problems{list: new([]mesh.Problem)})
+	s := newSettings(new(mesh.Problems))
 	readProxyConfig(s)
 	keys := slices.Concat(s.asked, literalKeys(t))
 	if !slices.Contains(keys, "max_pending_requests") {

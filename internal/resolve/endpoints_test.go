@@ -41,7 +41,7 @@ func TestWeigh(t *testing.T) {
 }
 
 func TestEndpoints(t *testing.T) {
-	plain, inMesh := []mesh.Target{{Service: "api"}}, []mesh.Target{{Service: "api", Mesh: true}}
+	plain, inMesh := []mesh.Target{{Service: mesh.Local("api")}}, []mesh.Target{{Service: mesh.Local("api"), Mesh: true}}
 	const (
 		ailing = `
 - {Service: {Service: api, ID: a, Port: 1}, Checks: [{CheckID: _node_maintenance, Status: critical}]}
@@ -72,11 +72,11 @@ func TestEndpoints(t *testing.T) {
 			want: "10.0.0.5:1 bad_address bad_address bad_address bad_address",
 		},
 		"a hostname that has not answered":  {instances: `[{Service: {Service: api, Address: api.example, Port: 1}}]`, want: "partial"},
-		"a datacenter that has not":         {targets: []mesh.Target{{Service: "api", Datacenter: "dc2"}}, want: "partial"},
+		"a datacenter that has not":         {targets: []mesh.Target{{Service: mesh.ServiceID{Datacenter: "dc2", Name: "api"}}}, want: "partial"},
 		"maintenance is kept, but down":     {instances: ailing, want: "10.0.0.9:2 10.0.0.9:1(down)"},
 		"a user's Envoy gets only the good": {instances: ailing, public: true, want: "10.0.0.9:2@node"},
 		"only passing": {
-			instances: ailing, targets: []mesh.Target{{Service: "api", OnlyPassing: true}}, want: "10.0.0.9:1(down) 10.0.0.9:2(down)",
+			instances: ailing, targets: []mesh.Target{{Service: mesh.Local("api"), OnlyPassing: true}}, want: "10.0.0.9:1(down) 10.0.0.9:2(down)",
 		},
 		"a dead instance does not hide its successor": {
 			instances: `[{Service: {Service: api, ID: a, Port: 1}, Checks: [{Status: critical}]}, {Service: {Service: api, ID: b, Port: 1}}]`,
@@ -84,13 +84,13 @@ func TestEndpoints(t *testing.T) {
 		},
 		"natives, and sidecars with their app's weight": {instances: meshed, targets: inMesh, want: "10.0.0.9:3 10.0.0.9:1*7"},
 		"a tag of the app selects its sidecar": {
-			instances: meshed, targets: []mesh.Target{{Service: "api", Mesh: true, Tag: "blue"}}, want: "10.0.0.9:1*7",
+			instances: meshed, targets: []mesh.Target{{Service: mesh.Local("api"), Mesh: true, Tag: "blue"}}, want: "10.0.0.9:1*7",
 		},
 		"only the names that a token may read": {
-			instances: meshed, targets: []mesh.Target{{Service: "api", Mesh: true, Via: "api"}}, want: "10.0.0.9:3",
+			instances: meshed, targets: []mesh.Target{{Service: mesh.Local("api"), Mesh: true, Readable: "api"}}, want: "10.0.0.9:3",
 		},
 		"an address counts in its first level only": {
-			instances: meshed, targets: []mesh.Target{{Service: "api", Mesh: true, Filter: "Service.Meta.v == 2"}, {}, inMesh[0]},
+			instances: meshed, targets: []mesh.Target{{Service: mesh.Local("api"), Mesh: true, Filter: "Service.Meta.v == 2"}, {}, inMesh[0]},
 			want: "10.0.0.9:3 | | 10.0.0.9:1*7",
 		},
 	} {
@@ -99,7 +99,7 @@ func TestEndpoints(t *testing.T) {
 				c.targets = plain
 			}
 			r := parseWorld(t, "Instances: "+cmp.Or(c.instances, "[]")).reader()
-			if got := describe(Endpoints(r, mesh.Assignment{Targets: c.targets, Public: c.public})); got != c.want {
+			if got := describe(Endpoints(r, mesh.Assignment{Targets: c.targets, ForOwnEnvoy: c.public})); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
@@ -108,7 +108,7 @@ func TestEndpoints(t *testing.T) {
 
 func describe(e mesh.Endpoints) string {
 	var words []string
-	for i, level := range e.Levels {
+	for i, level := range e.Priorities {
 		if i > 0 {
 			words = append(words, "|")
 		}
@@ -142,8 +142,8 @@ func TestAnotherDatacenterIsDialledByWANAddress(t *testing.T) {
 		"own:1":      {Address: "own", Port: 1},
 		"node-wan:1": {Port: 1},
 	} {
-		if host, port := dialAddress(&api.ServiceEntry{Node: node, Service: service}, true); fmt.Sprint(host, ":", port) != want {
-			t.Errorf("got %s:%d, want %s", host, port, want)
+		if got := dialAddress(&api.ServiceEntry{Node: node, Service: service}, true); fmt.Sprint(got.host, ":", got.port) != want {
+			t.Errorf("got %v, want %s", got, want)
 		}
 	}
 }

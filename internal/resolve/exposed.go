@@ -3,6 +3,7 @@ package resolve
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -13,95 +14,149 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// climbing matches the spellings by which a path under a prefix could reach another once the app decodes it.
+// escapesPrefix matches the spellings by which a path under a prefix could reach another once the app decodes it.
 // \C is any byte, also one that is not UTF-8.
-const climbing = `(?i)\C*(/\.\.|\\|%2e|%2f|%5c|%25)\C*`
+const escapesPrefix = `(?i)\C*(/\.\.|\\|%2e|%2f|%5c|%25)\C*`
 
-func (b *builder) exposedPaths(p *registered) {
-	sidecar := expose.Sidecar{ServicePort: p.spec.LocalServicePort, CheckPorts: p.config.checkPorts}
+// exposedPaths opens a plain listener for each port on which a sidecar exposes paths or checks.
+func exposedPaths(p *registered, reserved *reservations) (out additions) {
+	exposure := mesh.Exposure{ServicePort: p.spec.LocalServicePort, CheckPorts: p.config.checkPorts}
 	for _, path := range p.expose.Paths {
-		sidecar.Paths = append(sidecar.Paths, expose.Path{
-			ListenerPort: path.ListenerPort, LocalPort: path.LocalPathPort, Path: path.Path, Protocol: path.Protocol,
-			AgentOnly: path.ParsedFromCheck,
+		exposure.Paths = append(exposure.Paths, mesh.PathToExpose{
+			ListenerPort: path.ListenerPort,
+			LocalPort:    path.LocalPathPort,
+			Path:         path.Path,
+			Protocol:     path.Protocol,
+			AgentOnly:    path.ParsedFromCheck,
 		})
 	}
-	sidecar.Paths = append(sidecar.Paths, p.config.exposed...)
+	exposure.Paths = append(exposure.Paths, p.config.exposed...)
 	if p.expose.Checks {
-		sidecar.Checks = b.exposedChecks(p)
+		exposure.Checks = checksToExpose(p, &out.Problems)
 	}
-	paths, problems := expose.Paths(sidecar)
-	b.add(problems...)
-	for len(paths) > 0 {
-		n := 1
-		for n < len(paths) && paths[n].ListenerPort == paths[0].ListenerPort {
-			n++
-		}
-		b.exposedListener(p, paths[:n])
-		paths = paths[n:]
+	paths, problems := expose.Paths(exposure)
+	out.Problems.Add(problems...)
+
+	byPort := map[uint16][]mesh.ExposedPath{}
+	for _, path := range paths {
+		byPort[path.ListenerPort] = append(byPort[path.ListenerPort], path)
 	}
+	for _, port := range slices.Sorted(maps.Keys(byPort)) {
+		out.add(exposedPort(p, reserved, byPort[port]))
+	}
+	return out
 }
 
-// exposedChecks prefers the node's agent to the catalog, which learns a check's port and path minutes later.
-func (b *builder) exposedChecks(p *registered) (checks []expose.Check) {
-	app := b.r.Registration(p.Node, p.spec.DestinationServiceID)
+// checksToExpose prefers the node's agent to the catalog, which learns a check's port and path minutes later.
+func checksToExpose(p *registered, problems *mesh.Problems) (checks []mesh.CheckToExpose) {
+	app := p.app()
 	if app == nil || len(app.Probes) == 0 {
 		return nil
 	}
 	probes := app.Probes
-	agent := b.r.AgentProbes(p.Node, p.NodeAddress)
+	agent := p.consul.state.AgentProbes(p.Node, p.NodeAddress)
 	if agent.Answered {
-		probes = slices.DeleteFunc(slices.Clone(agent.Value), func(probe state.Probe) bool { return probe.ServiceID != app.Service.ID })
+		probes = slices.DeleteFunc(slices.Clone(agent.Value), func(probe state.Probe) bool {
+			return probe.ServiceID != app.Service.ID
+		})
 	}
+	node := mesh.AboutNode.Named(p.Node)
 	if agent.Err != "" && agent.Answered {
-		b.report(mesh.LookupFailed, "the agent of "+named("node", p.Node), "its exposed checks stay as it last gave them: "+agent.Err, "check that the agent runs")
+		problems.Report(mesh.NoAnswer, node.Worded("the agent of %s", node),
+			"its exposed checks stay as it last gave them: "+agent.Err,
+			"check that the agent runs")
 	} else if agent.Err != "" {
-		b.report(mesh.ChecksDelayed, "Expose.Checks on "+named("node", p.Node),
+		problems.Report(mesh.ChecksFromCatalog, node.Worded("Expose.Checks on %s", node),
 			"its checks come from the catalog, which can lag by minutes: "+agent.Err,
 			"run xds beside that agent, add the agent's address to --agent-cidr, or list the paths in Expose.Paths")
 	}
 	for _, probe := range probes {
-		checks = append(checks, expose.Check{
-			ID: probe.ID, Name: probe.Name, GRPC: probe.GRPC, ExposedPort: probe.ExposedPort, Dialled: probe.Dialled, Defined: probe.Defined,
-			Mute: probe.Mute,
+		checks = append(checks, mesh.CheckToExpose{
+			ID:            probe.ID,
+			Name:          probe.Name,
+			GRPC:          probe.GRPC,
+			ExposedPort:   probe.ExposedPort,
+			LastTarget:    probe.Dialled,
+			DefinedTarget: probe.Defined,
+			NoOutput:      probe.Mute,
 		})
 	}
 	return checks
 }
 
-func (b *builder) exposedListener(p *registered, paths []mesh.ExposedPath) {
-	address := ipAddress(p.bindIP(), paths[0].ListenerPort)
-	if !b.bind(named("exposed path", paths[0].Path), address) {
-		return
+// exposedPort serves the paths that share one listener.
+func exposedPort(p *registered, reserved *reservations, paths []mesh.ExposedPath) (out additions) {
+	first := paths[0]
+	address := ipAddress(p.bindIP(), first.ListenerPort)
+	if !reserved.bind(address, mesh.AboutExposedPath.Named(first.Path), &out.Problems) {
+		return out
 	}
-	name := fmt.Sprintf("exposed_path_%d", paths[0].ListenerPort)
-	// A prefix also matches its own path, but a path that was exposed by name comes first.
-	var exact, roots, below []mesh.Route
 	for _, path := range paths {
-		splits := []mesh.Split{{Cluster: b.exposedCluster(p, path)}}
-		route := mesh.Route{Match: mesh.Match{PathExact: path.Path}, Splits: splits}
-		if !path.Prefix {
-			exact = append(exact, route)
-			continue
+		if app := p.localAddress(int(path.LocalPort), &out.Problems); !app.IsZero() {
+			name, protocol := exposedCluster(path)
+			out.Clusters = append(out.Clusters, mesh.Cluster{
+				Name:           name,
+				Static:         &app,
+				Protocol:       protocol,
+				ConnectTimeout: cmp.Or(p.config.localConnectTimeout, defaultConnectTimeout),
+			})
 		}
-		roots = append(roots, route)
-		below = append(below, mesh.Route{Match: mesh.Match{PathPrefix: strings.TrimSuffix(path.Path, "/") + "/"}, Splits: splits})
 	}
-	if len(below) > 0 {
-		roots = append(roots, mesh.Route{Match: mesh.Match{PathRegex: climbing}, Status: http.StatusNotFound})
+	name := fmt.Sprintf("exposed_path_%d", first.ListenerPort)
+	out.Routes = []mesh.RouteTable{anyHost(name, exposedRoutes(paths))}
+
+	match := mesh.ChainMatch{Default: true}
+	if first.AgentOnly {
+		match = mesh.ChainMatch{Sources: agentSources(p, address.IP.Addr())}
 	}
-	b.proxy.Routes = append(b.proxy.Routes, anyHost(name, slices.Concat(exact, roots, below)))
-	listener := mesh.Listener{
-		Name: name + ":" + address.String(), Address: address, Inbound: true,
+	spec := chainSpec{
+		protocol: mesh.HTTP,
 		// No upgrades: one would open a tunnel past the path match.
-		Handler: mesh.Handler{StatPrefix: name, Protocol: mesh.HTTP, Routes: name, AccessLog: p.accessLog},
+		http: mesh.HTTPRouter{StatPrefix: name, Routes: name, AccessLog: p.accessLog},
 	}
-	if paths[0].AgentOnly {
-		listener.Sources = agentSources(p, address.IP.Addr())
-	}
-	b.proxy.Listeners = append(b.proxy.Listeners, listener)
+	out.Listeners = []mesh.Listener{{
+		Name:      name + ":" + address.String(),
+		Address:   address,
+		Inbound:   true,
+		Chains:    []mesh.Chain{spec.chain("", match, nil)},
+		AccessLog: p.accessLog,
+	}}
+	return out
 }
 
-// agentSources names only the listener's own family, since an IPv6 literal breaks Envoy on a host without IPv6.
+func exposedCluster(path mesh.ExposedPath) (name string, protocol mesh.Protocol) {
+	name = fmt.Sprintf("exposed_cluster_%d", path.LocalPort)
+	if path.Protocol.IsHTTP2() {
+		return name + "_http2", mesh.HTTP2
+	}
+	return name, mesh.HTTP
+}
+
+// exposedRoutes lets a prefix match its own path too, but a path that was exposed by name comes first.
+func exposedRoutes(paths []mesh.ExposedPath) []mesh.Route {
+	var named, prefixesThemselves, belowPrefixes []mesh.Route
+	for _, path := range paths {
+		cluster, _ := exposedCluster(path)
+		exact := mesh.RouteTo(cluster)
+		exact.Match.PathExact = path.Path
+		if !path.Prefix {
+			named = append(named, exact)
+			continue
+		}
+		below := mesh.RouteTo(cluster)
+		below.Match.PathPrefix = strings.TrimSuffix(path.Path, "/") + "/"
+		prefixesThemselves = append(prefixesThemselves, exact)
+		belowPrefixes = append(belowPrefixes, below)
+	}
+	if len(belowPrefixes) == 0 {
+		return named
+	}
+	refuseEscapes := mesh.Route{Match: mesh.Match{PathRegex: escapesPrefix}, Status: http.StatusNotFound}
+	return slices.Concat(named, prefixesThemselves, []mesh.Route{refuseEscapes}, belowPrefixes)
+}
+
+// agentSources returns the addresses from which the node's agent may call. It names only the listener's own family,
+// since an IPv6 literal breaks Envoy on a host without IPv6.
 func agentSources(p *registered, listener netip.Addr) []netip.Prefix {
 	sources := []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
 	if listener.Is6() {
@@ -111,18 +166,4 @@ func agentSources(p *registered, listener netip.Addr) []netip.Prefix {
 		sources = append(sources, netip.PrefixFrom(agent, agent.BitLen()))
 	}
 	return sources
-}
-
-func (b *builder) exposedCluster(p *registered, path mesh.ExposedPath) string {
-	name, protocol := fmt.Sprintf("exposed_cluster_%d", path.LocalPort), mesh.HTTP
-	if path.Protocol.IsHTTP2() {
-		name, protocol = name+"_http2", mesh.HTTP2
-	}
-	app := b.localAddress(p, int(path.LocalPort))
-	if app != nil && !slices.ContainsFunc(b.proxy.Clusters, func(c mesh.Cluster) bool { return c.Name == name }) {
-		b.proxy.Clusters = append(b.proxy.Clusters, mesh.Cluster{
-			Name: name, Static: app, Protocol: protocol, ConnectTimeout: cmp.Or(p.config.localConnectTimeout, defaultConnectTimeout),
-		})
-	}
-	return name
 }

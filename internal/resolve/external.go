@@ -1,132 +1,169 @@
 package resolve
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
 )
 
-// external is one address of a service-defaults Destination: a service that is in no catalog.
-type external struct {
-	service, host string
-	port          uint16
+// externalAddress is one address of a service-defaults Destination: a service that is in no catalog.
+type externalAddress struct {
+	service mesh.ServiceID
+	host    string
+	port    uint16
 }
 
 // ip is not parseIP: here localhost is a name, which only the gateway resolves.
-func (e external) ip() (netip.Addr, bool) {
+func (e externalAddress) ip() (ip netip.Addr, literal bool) {
 	ip, err := netip.ParseAddr(e.host)
 	return ip.Unmap(), err == nil
 }
 
-func (b *builder) externals(defaults *api.ServiceConfigEntry) (list []external) {
+func (e externalAddress) hostPort() string {
+	return net.JoinHostPort(e.host, strconv.Itoa(int(e.port)))
+}
+
+// sni is how Consul's sidecars and gateways name the address to each other.
+func (e externalAddress) sni(c *consul) string {
+	label := strings.NewReplacer(".", "-", ":", "-").Replace(e.host)
+	return "destination." + label + "." + c.sni(subsetID{service: e.service})
+}
+
+func externalAddresses(defaults *api.ServiceConfigEntry, problems *mesh.Problems) (addresses []externalAddress) {
 	destination := orZero(defaults.Destination)
 	for _, text := range destination.Addresses {
-		host := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), ".")
-		e := external{defaults.Name, host, uint16(destination.Port)}
-		ip, literal := e.ip()
-		if !isPort(destination.Port) || !literal && !hostname.MatchString(host) || mesh.VirtualRange().Contains(ip) {
-			b.report(mesh.BadAddress, named(api.ServiceDefaults, defaults.Name), fmt.Sprintf("%q and port %d are no usable Destination", text, destination.Port),
+		address := externalAddress{
+			service: mesh.Local(defaults.Name),
+			host:    cleanHostname(text),
+			port:    uint16(destination.Port),
+		}
+		ip, literal := address.ip()
+		usableHost := literal && !mesh.VirtualRange().Contains(ip) || !literal && hostname.MatchString(address.host)
+		if !usableHost || !mesh.IsPort(destination.Port) {
+			problems.Report(mesh.InvalidDestination, aboutEntry(api.ServiceDefaults, defaults.Name),
+				fmt.Sprintf("%q and port %d are no usable Destination", text, destination.Port),
 				"give a hostname, or an IP address outside 240.0.0.0/4, and a port")
-		} else if !slices.Contains(list, e) {
-			list = append(list, e)
+		} else if !slices.Contains(addresses, address) {
+			addresses = append(addresses, address)
 		}
 	}
-	return list
+	return addresses
 }
 
-// externalSNI is how Consul's sidecars and gateways name one address of a Destination to each other.
-func (b *builder) externalSNI(e external) string {
-	return "destination." + strings.NewReplacer(".", "-", ":", "-").Replace(e.host) + "." + b.sni(ref{service: e.service})
-}
-
-// externalDestinations sends a transparent proxy's calls to Destinations through their gateways. An IP address is
-// known by itself, and a hostname by the port and the Host header or TLS server name.
-func (b *builder) externalDestinations(p *registered, taken []mesh.Destination) (destinations []mesh.Destination) {
-	webHosts, seen := map[uint16][]mesh.VirtualHost{}, map[external]string{}
-	for _, e := range b.callableExternals(p) {
-		ip, literal := e.ip()
-		owner, contested := seen[external{host: e.host, port: e.port}]
-		if contested || slices.ContainsFunc(taken, func(d mesh.Destination) bool { return slices.Contains(d.Addresses, ip) }) {
-			b.report(mesh.Conflict, named(api.ServiceDefaults, e.service), fmt.Sprintf("%s port %d already leads to %s", e.host, e.port, cmp.Or(owner, "a mesh service")),
-				"give each service addresses of its own")
+// externalChains sends a transparent proxy's calls to Destinations through their gateways. An IP address is known by
+// itself, and a hostname by the port and the Host header or TLS server name. The mesh's own addresses come first.
+func externalChains(p *registered, reserved *reservations, meshAddresses []netip.Addr) (chains []mesh.Chain, out additions) {
+	clusters := newClusterBuilder(p.client, reserved, &out)
+	hostsByPort := map[uint16][]mesh.VirtualHost{}
+	owners := map[string]mesh.ServiceID{}
+	for _, address := range callableExternals(p, &out.Problems) {
+		ip, literal := address.ip()
+		if owner, taken := owners[address.hostPort()]; taken {
+			out.Problems.Add(destinationTaken(address, mesh.AboutService.Of(owner).Text))
 			continue
 		}
-		seen[external{host: e.host, port: e.port}] = named("service", e.service)
-		config := b.forService(e.service, b.upstreamConfig(p, b.declared(p, e.service)))
-		handler := b.upstreamHandler(p, ref{service: e.service}, config)
-		routes := []mesh.Route{{Splits: []mesh.Split{{Cluster: b.externalCluster(e, config)}}}}
-		b.addUpstream(mesh.Upstream{Service: e.service, Dial: net.JoinHostPort(e.host, fmt.Sprint(e.port)), Protocol: config.protocol, Routes: routes})
-		d := mesh.Destination{Port: e.port, ServerName: e.host, Handler: &handler}
+		if slices.Contains(meshAddresses, ip) {
+			out.Problems.Add(destinationTaken(address, "a mesh service"))
+			continue
+		}
+		owners[address.hostPort()] = address.service
+
+		config := implicitUpstreamConfig(p, address.service, &out.Problems)
+		cluster := addExternalCluster(clusters, address, config)
+		routes := []mesh.Route{mesh.RouteTo(cluster)}
+		out.Upstreams = append(out.Upstreams, mesh.Upstream{
+			Service:  address.service,
+			Dial:     address.hostPort(),
+			Protocol: config.protocol,
+			Routes:   routes,
+		})
+		if config.protocol.IsHTTP() && !literal {
+			host := mesh.VirtualHost{Name: address.host, Domains: []string{address.host, address.host + "."}, Routes: routes}
+			hostsByPort[address.port] = append(hostsByPort[address.port], host)
+			continue
+		}
+		spec := upstreamChainSpec(p, address.service, config)
+		spec.tcp.Cluster = cluster
+		if config.protocol.IsHTTP() {
+			spec.http.Routes = address.sni(p.consul)
+			out.Routes = append(out.Routes, anyHost(spec.http.Routes, routes))
+		}
+		destination := mesh.Destination{Port: address.port, ServerName: address.host}
 		if literal {
-			d.Addresses, d.ServerName = []netip.Addr{ip}, ""
+			destination = mesh.Destination{Port: address.port, Addresses: []netip.Addr{ip}}
 		}
-		switch {
-		case !config.protocol.IsHTTP():
-			handler.Cluster = routes[0].Splits[0].Cluster
-		case literal:
-			handler.Routes = b.externalSNI(e)
-			b.proxy.Routes = append(b.proxy.Routes, anyHost(handler.Routes, routes))
-		default:
-			webHosts[e.port] = append(webHosts[e.port], mesh.VirtualHost{Name: e.host, Domains: []string{e.host, e.host + "."}, Routes: routes})
-			continue
-		}
-		destinations = append(destinations, d)
+		chains = append(chains, destinationChain(spec, destination))
 	}
-	for _, port := range slices.Sorted(maps.Keys(webHosts)) {
-		destinations = append(destinations, b.externalWebPort(p, port, webHosts[port]))
+	for _, port := range slices.Sorted(maps.Keys(hostsByPort)) {
+		chain, table := externalHTTPPort(p, port, hostsByPort[port])
+		chains = append(chains, chain)
+		out.Routes = append(out.Routes, table)
 	}
-	return destinations
+	return chains, out
 }
 
-func (b *builder) callableExternals(p *registered) (list []external) {
-	if len(terminatingEntries(b.r)) == 0 {
+func destinationTaken(address externalAddress, owner string) mesh.Problem {
+	return mesh.NewProblem(mesh.DestinationTaken, aboutEntry(api.ServiceDefaults, address.service.Name),
+		fmt.Sprintf("%s port %d already leads to %s", address.host, address.port, owner),
+		"give each service addresses of its own")
+}
+
+// callableExternals returns the addresses of the Destinations that a proxy may call through a gateway.
+func callableExternals(p *registered, problems *mesh.Problems) (addresses []externalAddress) {
+	r := p.consul.state
+	gateways := terminatingEntries(r)
+	if len(gateways) == 0 {
 		// Most meshes have no gateway, and then need not depend on every service's defaults.
 		return nil
 	}
-	for _, e := range b.r.Entries(api.ServiceDefaults) {
-		defaults, ok := e.(*api.ServiceConfigEntry)
-		if !ok || defaults.Destination == nil || !p.wants(defaults.Name) || !b.mayCall(defaults.Name) {
+	for _, defaults := range entries[api.ServiceConfigEntry](r, api.ServiceDefaults) {
+		service := mesh.Local(defaults.Name)
+		if defaults.Destination == nil || !p.wants(service) || !p.mayCall(service) {
 			continue
 		}
 		// A link counts while its gateway is down too, so that calls then fail rather than go around it.
-		if slices.ContainsFunc(terminatingEntries(b.r), func(g *api.TerminatingGatewayConfigEntry) bool {
-			return linkOf(b.r, g, b.r.Service(defaults.Name)) != nil
-		}) {
-			list = append(list, b.externals(defaults)...)
-		} else {
-			b.report(mesh.Unreachable, named(api.ServiceDefaults, defaults.Name), "no terminating gateway links this Destination, so it is outside the mesh",
+		linked := slices.ContainsFunc(gateways, func(gateway *api.TerminatingGatewayConfigEntry) bool {
+			return linkOf(r, gateway, r.Service(defaults.Name)) != nil
+		})
+		if !linked {
+			problems.Report(mesh.DestinationNotLinked, aboutEntry(api.ServiceDefaults, defaults.Name),
+				"no terminating gateway links this Destination, so it is outside the mesh",
 				"add it to a terminating-gateway entry")
+			continue
 		}
+		addresses = append(addresses, externalAddresses(defaults, problems)...)
 	}
-	return list
+	return addresses
 }
 
-func (b *builder) externalCluster(e external, config upstreamConfig) string {
-	cluster := b.baseCluster(b.externalSNI(e), config)
-	peer := b.peer(ref{service: e.service})
-	peer.SNI = cluster.Name
-	cluster.Peers = []mesh.Peer{peer}
-	var assignment mesh.Assignment
-	b.addTarget(&assignment, mesh.Target{Service: strings.ToLower(e.service), Mesh: true})
-	return b.addCluster(cluster, assignment)
+func addExternalCluster(clusters clusterBuilder, address externalAddress, config upstreamConfig) string {
+	consul := clusters.client.consul
+	cluster := clusters.newCluster(address.sni(consul), config)
+	server := serverIdentity(consul, subsetID{service: address.service}, &clusters.out.Problems)
+	server.SNI = cluster.Name
+	cluster.Servers = []mesh.ServerIdentity{server}
+	return clusters.add(cluster, clusters.assign(mesh.Target{Service: address.service.Folded(), Mesh: true}))
 }
 
-func (b *builder) externalWebPort(p *registered, port uint16, hosts []mesh.VirtualHost) mesh.Destination {
-	handler := p.handler(fmt.Sprintf("upstream.destinations_%d", port), mesh.HTTP)
-	handler.Routes = fmt.Sprintf("destinations:%d", port)
-	if !b.meshEntry.TransparentProxy.MeshDestinationsOnly {
+// externalHTTPPort serves the HTTP Destinations that share a port, by Host.
+func externalHTTPPort(p *registered, port uint16, hosts []mesh.VirtualHost) (mesh.Chain, mesh.RouteTable) {
+	if passesThrough(p.consul) {
 		// Other hosts on this port pass through as they would have, with no time limit.
-		others := mesh.Route{Splits: []mesh.Split{{Cluster: passthroughCluster}}, Timeout: routeTimeout(-1)}
+		others := mesh.RouteTo(passthroughCluster)
+		others.Timeout = new(time.Duration(0))
 		hosts = append(hosts, anyHost(passthroughCluster, []mesh.Route{others}).Hosts...)
 	}
-	b.proxy.Routes = append(b.proxy.Routes, mesh.RouteTable{Name: handler.Routes, Hosts: hosts, IgnorePort: true})
-	return mesh.Destination{Port: port, Handler: &handler}
+	table := mesh.RouteTable{Name: fmt.Sprintf("destinations:%d", port), Hosts: hosts, IgnorePort: true}
+	spec := p.newChainSpec(fmt.Sprintf("upstream.destinations_%d", port), mesh.HTTP)
+	spec.http.Routes = table.Name
+	return destinationChain(spec, mesh.Destination{Port: port}), table
 }

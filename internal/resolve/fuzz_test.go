@@ -3,6 +3,7 @@ package resolve
 import (
 	"encoding/json"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -27,7 +28,7 @@ func FuzzNodeMetadata(f *testing.F) {
 		proxy := w.resolve()
 		translated(t, proxy)
 		for _, cluster := range proxy.Clusters {
-			if proxy.Identity == "" && len(cluster.Peers) > 0 {
+			if proxy.Identity.IsZero() && len(cluster.Servers) > 0 {
 				t.Errorf("%s is a mesh cluster", cluster.Name)
 			}
 		}
@@ -49,7 +50,7 @@ func FuzzConfigMaps(f *testing.F) {
 Sidecars: [api]
 DefaultAllow: true
 Entries: [{Kind: service-intentions, Name: web, Sources: [{Name: api, Action: deny}]}]`
-	want := parseWorld(f, input).resolve().Inbound.Access
+	want := parseWorld(f, input).resolve().Inbounds[0].Access
 	f.Fuzz(func(t *testing.T, text string) {
 		var config map[string]any
 		if json.Unmarshal([]byte(text), &config) != nil {
@@ -59,8 +60,8 @@ Entries: [{Kind: service-intentions, Name: web, Sources: [{Name: api, Action: de
 		w.Proxy.Proxy.Config, w.Proxy.Proxy.Upstreams = config, []api.Upstream{{DestinationName: "api", LocalBindPort: 9001, Config: config}}
 		proxy := w.resolve()
 		translated(t, proxy)
-		if proxy.Public == nil || !reflect.DeepEqual(proxy.Inbound.Access, want) {
-			t.Errorf("the public listener is %v and access is %v", proxy.Public, proxy.Inbound.Access)
+		if !strings.HasPrefix(proxy.Listeners[0].Name, "public_listener:") || !reflect.DeepEqual(proxy.Inbounds[0].Access, want) {
+			t.Errorf("the first listener is %v and access is %v", proxy.Listeners[0], proxy.Inbounds[0].Access)
 		}
 	})
 }

@@ -19,7 +19,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the golden files")
 
 // A golden file starts with the section "input", a world in YAML. Then come "problems" and any parts of the mesh.Proxy,
-// each named by its path and optionally some of its fields: "Public.Listener" or "Clusters: Name Limits". Last come the
+// each named by its path and optionally some of its fields: "Listeners.Chains" or "Clusters: Name Limits". Last come the
 // Envoy resources that the case concerns, by type, name and optionally fields: "envoy cluster api.*: name lb_policy".
 func TestGolden(t *testing.T) {
 	for _, path := range goldenFiles(t) {
@@ -29,7 +29,7 @@ func TestGolden(t *testing.T) {
 			if !reflect.DeepEqual(proxy, g.world.resolve()) {
 				t.Error("the same input gave two results")
 			}
-			got := fmt.Appendf(nil, "%s-- problems --\n%s", g.head, renderProblems(slices.Concat(proxy.Problems, translated(t, proxy))))
+			got := fmt.Appendf(nil, "%s-- problems --\n%s", g.head, renderProblems(append(proxy.Problems, translated(t, proxy)...)))
 			resources := envoyResources(t, g.world, proxy)
 			for _, section := range g.sections {
 				got = fmt.Appendf(got, "-- %s --\n", section)
@@ -129,6 +129,9 @@ func render(v reflect.Value, only ...string) string {
 		if v.IsNil() {
 			return "none"
 		}
+		if _, isFilter := v.Interface().(mesh.Filter); isFilter && kind == reflect.Interface {
+			return v.Elem().Type().Name() + render(v.Elem(), only...)
+		}
 		return render(v.Elem(), only...)
 	}
 	if a, ok := v.Interface().(mesh.Address); ok && a.Mode != 0 {
@@ -136,6 +139,9 @@ func render(v reflect.Value, only ...string) string {
 	}
 	if service, ok := v.Interface().(mesh.ServiceID); ok && service.IsLocal() {
 		return service.Name
+	}
+	if caller, ok := v.Interface().(mesh.Caller); ok {
+		return caller.TrustDomain + "/" + caller.Name
 	}
 	if s, ok := v.Interface().(fmt.Stringer); ok {
 		return s.String()

@@ -11,35 +11,43 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// hostTable gives each host of an ingress listener one owner, since Envoy rejects a table that repeats one.
-type hostTable struct {
-	*problems
-	subject string
-	claims  []hostClaim
-}
+// hostClaims gives each host of an ingress listener one owner, since Envoy rejects a route table that repeats one.
+type hostClaims []hostClaim
 
 type hostClaim struct {
+	host string
 	// port is ":8080" for a host that was written with one.
-	host, port, service string
-	routes              []mesh.Route
+	port    string
+	service mesh.ServiceID
+	routes  []mesh.Route
 }
 
-func (t *hostTable) add(service api.IngressService, routes []mesh.Route) {
+// add claims a service's hosts. The first service to claim a host keeps it.
+func (c *hostClaims) add(service api.IngressService, routes []mesh.Route, listener mesh.Subject, problems *mesh.Problems) {
 	hosts := service.Hosts
 	if len(hosts) == 0 {
 		hosts = []string{service.Name + ".ingress.*"}
 	}
 	for _, text := range hosts {
-		claim := hostClaim{host: CleanName(text), port: portSuffix.FindString(strings.TrimSpace(text)), service: service.Name, routes: routes}
-		subject := named("host", text) + " on " + t.subject
-		taken := slices.IndexFunc(t.claims, func(c hostClaim) bool { return c.host == claim.host && c.port == claim.port })
+		claim := hostClaim{
+			host:    CleanName(text),
+			port:    portSuffix.FindString(strings.TrimSpace(text)),
+			service: mesh.Local(service.Name),
+			routes:  routes,
+		}
+		subject := mesh.AboutHost.Named(text)
+		subject = subject.Worded("%s on %s", subject, listener)
+		taken := slices.IndexFunc(*c, func(other hostClaim) bool { return other.host == claim.host && other.port == claim.port })
 		switch {
 		case !isHostPattern(claim.host):
-			t.report(mesh.BadValue, subject, "it is not a host name, so it is skipped", "give the service Hosts such as api.example.com or *.example.com")
+			problems.Report(mesh.InvalidHost, subject,
+				"it is not a host name, so it is skipped",
+				"give the service Hosts such as api.example.com or *.example.com")
 		case taken < 0:
-			t.claims = append(t.claims, claim)
-		case t.claims[taken].service != service.Name:
-			t.report(mesh.Conflict, subject, fmt.Sprintf("service %q has it already, so it does not lead to %q", t.claims[taken].service, service.Name),
+			*c = append(*c, claim)
+		case (*c)[taken].service != claim.service:
+			problems.Report(mesh.HostTaken, subject,
+				fmt.Sprintf("service %q has it already, so it does not lead to %q", (*c)[taken].service.Name, service.Name),
 				"give each service hosts of its own")
 		}
 	}
@@ -55,36 +63,61 @@ func isHostPattern(host string) bool {
 	return hostname.MatchString(strings.TrimSuffix(host, ".*"))
 }
 
-// without returns the table less the hosts of some services.
-func (t hostTable) without(services []string) hostTable {
-	t.claims = slices.DeleteFunc(slices.Clone(t.claims), func(c hostClaim) bool { return slices.Contains(services, c.service) })
-	return t
+func (c hostClaims) hostsOf(service mesh.ServiceID) (hosts []string) {
+	for _, claim := range c {
+		if claim.service == service {
+			hosts = append(hosts, claim.host)
+		}
+	}
+	return hosts
 }
 
-// table matches hosts on any port, since a load balancer in front has its own. Only where one host was given to
-// several services with different ports does the port decide.
-func (t hostTable) table(name string) mesh.RouteTable {
-	table := mesh.RouteTable{Name: name, IgnorePort: true}
-	byHost := map[string][]hostClaim{}
-	for _, claim := range t.claims {
-		if byHost[claim.host] = append(byHost[claim.host], claim); len(byHost[claim.host]) == 1 {
-			table.Hosts = append(table.Hosts, mesh.VirtualHost{Name: claim.host, Domains: []string{claim.host}})
+// without leaves out the claims of some services.
+func (c hostClaims) without(services []mesh.ServiceID) hostClaims {
+	return slices.DeleteFunc(slices.Clone(c), func(claim hostClaim) bool { return slices.Contains(services, claim.service) })
+}
+
+// routeTable matches hosts on any port, since a load balancer in front has its own.
+func (c hostClaims) routeTable(name string) mesh.RouteTable {
+	var hosts []string
+	byHost := map[string]hostClaims{}
+	for _, claim := range c {
+		if byHost[claim.host] == nil {
+			hosts = append(hosts, claim.host)
 		}
+		byHost[claim.host] = append(byHost[claim.host], claim)
 	}
-	for i := range table.Hosts {
-		host := &table.Hosts[i]
-		claims := byHost[host.Name]
-		fallback := claims[max(slices.IndexFunc(claims, func(c hostClaim) bool { return c.port == "" }), 0)]
-		for _, claim := range claims {
-			if claim.service == fallback.service {
-				continue
-			}
-			for _, route := range claim.routes {
-				route.Match.Headers = append(slices.Clip(route.Match.Headers), mesh.ValueMatch{Name: ":authority", Suffix: claim.port})
-				host.Routes = append(host.Routes, route)
-			}
-		}
-		host.Routes = append(host.Routes, fallback.routes...)
+	table := mesh.RouteTable{Name: name, IgnorePort: true}
+	for _, host := range hosts {
+		table.Hosts = append(table.Hosts, mesh.VirtualHost{Name: host, Domains: []string{host}, Routes: byHost[host].routesByPort()})
 	}
 	return table
+}
+
+// routesByPort lets the port decide where one host was given to several services with different ports. Any other port
+// goes to the claim that names none, or else to the first.
+func (c hostClaims) routesByPort() (routes []mesh.Route) {
+	anyPort := c[0]
+	if i := slices.IndexFunc(c, func(claim hostClaim) bool { return claim.port == "" }); i >= 0 {
+		anyPort = c[i]
+	}
+	for _, claim := range c {
+		if claim.service == anyPort.service {
+			continue
+		}
+		hasPort := mesh.ValueMatch{Name: ":authority", Suffix: claim.port}
+		for _, route := range claim.routes {
+			route.Match.Headers = append(slices.Clip(route.Match.Headers), hasPort)
+			routes = append(routes, route)
+		}
+	}
+	return append(routes, anyPort.routes...)
+}
+
+// anyHost returns a route table that does not look at the Host header.
+func anyHost(name string, routes []mesh.Route) mesh.RouteTable {
+	return mesh.RouteTable{
+		Name:  name,
+		Hosts: []mesh.VirtualHost{{Name: name, Domains: []string{wildcard}, Routes: routes}},
+	}
 }

@@ -3,9 +3,9 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -13,172 +13,236 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-func (b *builder) ingress(p *registered) {
-	gateway := entry[api.IngressGatewayConfigEntry](b.r, api.IngressGateway, p.Service.Service)
-	subject := named("ingress gateway", p.Service.Service)
-	if gateway == nil || len(gateway.Listeners) == 0 {
-		b.report(mesh.NoListener, subject, "no ingress-gateway config entry gives it a listener", "write an entry with that name and at least one listener")
-		return
+// ingressGateway opens the listeners of the gateway's ingress-gateway entry.
+func ingressGateway(p *registered, reserved *reservations) (out additions) {
+	gateway := entryOrEmpty[api.IngressGatewayConfigEntry](p.consul.state, api.IngressGateway, p.Service.Service)
+	if len(gateway.Listeners) == 0 {
+		out.Problems.Report(mesh.NoGatewayEntry, aboutGateway(p, "ingress"),
+			"no ingress-gateway config entry gives it a listener",
+			"write an entry with that name and at least one listener")
+		return out
 	}
+	// The ports come from the entry. Nomad repeats one address for each backend.
 	var ips []netip.Addr
-	for _, address := range b.gatewayAddresses(p) {
-		// The ports come from the entry. Nomad repeats one address for each backend.
-		if !slices.Contains(ips, address.Addr()) {
-			ips = append(ips, address.Addr())
+	for _, address := range gatewayAddresses(p, &out.Problems) {
+		ips = append(ips, address.Addr())
+	}
+	ips = slices.Compact(ips)
+
+	var certified []ingressListener
+	for _, config := range gateway.Listeners {
+		listener, ok := readIngressListener(p.client, gateway, config, &out.Problems)
+		if !ok {
+			continue
+		}
+		out.add(listener.open(p, reserved, ips))
+		if listener.tls.usesConsulCertificate() && listener.leadsAnywhere() {
+			certified = append(certified, listener)
 		}
 	}
-	for _, listener := range gateway.Listeners {
-		b.ingressListener(p, gateway, listener, ips)
+	if len(certified) > 0 {
+		out.Certificates = []mesh.Certificate{ingressCertificate(p, certified)}
 	}
+	return out
 }
 
-// gatewayAddresses returns where a gateway binds, wildcards first, so that they win over what they cover.
-func (b *builder) gatewayAddresses(p *registered) (addresses []netip.AddrPort) {
-	config := p.config.gateway
-	if !config.noDefault {
-		addresses = append(addresses, netip.AddrPortFrom(p.serviceIP(), uint16(p.Service.Port)))
-	}
-	if config.bindTagged {
-		for _, tag := range slices.Sorted(maps.Keys(p.Service.TaggedAddresses)) {
-			tagged := p.Service.TaggedAddresses[tag]
-			if ip, ok := parseIP(tagged.Address); ok && !mesh.VirtualRange().Contains(ip) {
-				addresses = append(addresses, netip.AddrPortFrom(ip, uint16(tagged.Port)))
-			}
-		}
-	}
-	for _, bind := range config.binds {
-		addresses = append(addresses, netip.AddrPortFrom(cmp.Or(bind.address.Addr(), netip.IPv4Unspecified()), bind.address.Port()))
-	}
-	if len(addresses) == 0 {
-		b.report(mesh.NoListener, named("gateway", p.Service.Service), "envoy_gateway_no_default_bind leaves it no address",
-			"set envoy_gateway_bind_addresses")
-	}
-	slices.SortStableFunc(addresses, func(a, b netip.AddrPort) int { return a.Addr().Compare(b.Addr()) })
-	return addresses
-}
-
-func (b *builder) ingressListener(p *registered, gateway *api.IngressGatewayConfigEntry, l api.IngressListener, ips []netip.Addr) {
-	subject := fmt.Sprintf("listener %d of %s", l.Port, named(api.IngressGateway, gateway.Name))
-	protocol, known := mesh.ParseProtocol(cmp.Or(l.Protocol, "tcp"))
-	if !known || !isPort(l.Port) || len(l.Services) == 0 {
-		b.report(mesh.NoListener, subject, "it lacks a valid port, a known protocol or a service", "correct the listener")
-		return
-	}
-	tls := b.listenerTLS(subject, gateway, l)
-	handler := p.handler(fmt.Sprintf("ingress_upstream_%d", l.Port), protocol)
-	services := b.ingressServices(subject, l, protocol)
-	hosts := hostTable{problems: b.problems, subject: subject}
-	var ways []mesh.Upstream
-	for _, s := range services {
-		config := b.ingressConfig(p, gateway, s)
-		config.lazy = s.implied && len(services) > eagerServices
-		if config.protocol = b.protocolOf(s.Name); !protocol.IsHTTP() {
-			config.protocol = mesh.TCP
-		}
-		routes := b.routes(ref{service: s.Name}, config, b.consulName)
-		b.reviewIngressService(subject, s.Name, protocol)
-		if !protocol.IsHTTP() {
-			handler.Cluster, handler.IdleTimeout = routes[0].Splits[0].Cluster, p.config.idleTimeout
-			ways = append(ways, mesh.Upstream{Service: s.Name, Protocol: protocol, Routes: routes})
-			break
-		}
-		headers := b.headerChanges(subject, s.RequestHeaders, s.ResponseHeaders)
-		for i := range routes {
-			routes[i].Headers = mergeHeaders(routes[i].Headers, headers)
-		}
-		hosts.add(s.IngressService, routes)
-	}
-	for _, claim := range hosts.claims {
-		ways = append(ways, mesh.Upstream{Service: claim.service, Host: claim.host + claim.port, Protocol: protocol, Routes: claim.routes})
-	}
-	if protocol.IsHTTP() {
-		handler.Routes, handler.Paths, handler.OnDemand = fmt.Sprint(l.Port), b.pathRules(), true
-		handler.Edge, handler.TrustedHops = true, p.config.gateway.trustedHops
-	}
-	if handler.Routes == "" && handler.Cluster == "" {
-		return
-	}
-	doors, ok := b.ingressDoors(p, tls, handler, hosts, services)
-	if !ok {
-		return
-	}
-	for i, ip := range ips {
-		address := ipAddress(ip, uint16(l.Port))
-		covered := slices.ContainsFunc(ips[:i], func(other netip.Addr) bool { return overlap(ipAddress(other, uint16(l.Port)), address) })
-		if !covered && b.bind(subject, address) {
-			b.proxy.Listeners = append(b.proxy.Listeners, mesh.Listener{
-				Name: "ingress:" + address.String(), Address: address, Handler: handler, Doors: doors,
-				ProxyProtocol: p.config.gateway.proxyProtocol, Keepalive: p.config.keepalive,
-			})
-			for _, way := range ways {
-				way.Listener, way.Dial = "ingress:"+address.String(), address.String()
-				b.addUpstream(way)
-			}
-		}
-	}
+// ingressListener is one listener of an ingress-gateway entry, with its defaults applied and * expanded.
+type ingressListener struct {
+	gateway  *api.IngressGatewayConfigEntry
+	subject  mesh.Subject
+	port     uint16
+	protocol mesh.Protocol
+	tls      ingressTLS
+	services []ingressService
 }
 
 type ingressService struct {
 	api.IngressService
-	// implied marks a service that * selected.
-	implied bool
+	// byWildcard marks a service that * selected.
+	byWildcard bool
+}
+
+func (s ingressService) id() mesh.ServiceID { return mesh.Local(s.Name) }
+
+func readIngressListener(
+	c *client, gateway *api.IngressGatewayConfigEntry, config api.IngressListener, problems *mesh.Problems,
+) (ingressListener, bool) {
+	subject := mesh.Subject{
+		Kind: mesh.AboutIngressListener,
+		Name: strconv.Itoa(config.Port),
+		Text: fmt.Sprintf("listener %d of %s", config.Port, aboutEntry(api.IngressGateway, gateway.Name)),
+	}
+	protocol, known := mesh.ParseProtocol(cmp.Or(config.Protocol, "tcp"))
+	if !known || !mesh.IsPort(config.Port) || len(config.Services) == 0 {
+		problems.Report(mesh.InvalidListener, subject,
+			"it lacks a valid port, a known protocol or a service",
+			"correct the listener")
+		return ingressListener{}, false
+	}
+	return ingressListener{
+		gateway:  gateway,
+		subject:  subject,
+		port:     uint16(config.Port),
+		protocol: protocol,
+		tls:      readIngressTLS(gateway.TLS, orZero(config.TLS), subject, problems),
+		services: ingressServices(c, config.Services, protocol, subject, problems),
+	}, true
 }
 
 // ingressServices expands *. Services that are named come first, so that their hosts win.
-func (b *builder) ingressServices(subject string, l api.IngressListener, protocol mesh.Protocol) (services []ingressService) {
+func ingressServices(
+	c *client, listed []api.IngressService, protocol mesh.Protocol, listener mesh.Subject, problems *mesh.Problems,
+) (services []ingressService) {
 	var everything *api.IngressService
-	for _, s := range l.Services {
+	for _, service := range listed {
 		switch {
-		case !isDefault(s.Namespace, s.Partition):
-			b.unsupported(named("service", s.Name)+" on "+subject, "namespaces and partitions")
-		case s.Name == wildcard:
-			everything = &s
+		case !isDefault(service.Namespace, service.Partition):
+			problems.Add(unsupported(aboutServiceOn(mesh.Local(service.Name), listener), "namespaces and partitions"))
+		case service.Name == wildcard:
+			everything = &service
 		default:
-			services = append(services, ingressService{IngressService: s})
+			services = append(services, ingressService{IngressService: service})
 		}
 	}
 	if everything == nil || !protocol.IsHTTP() {
 		return services
 	}
-	for _, found := range b.meshServices() {
-		listed := slices.ContainsFunc(l.Services, func(s api.IngressService) bool { return strings.EqualFold(s.Name, found.Name) })
+	for _, found := range meshServices(c.consul).sorted() {
+		id := mesh.Local(found.Name)
+		named := slices.ContainsFunc(listed, func(s api.IngressService) bool { return strings.EqualFold(s.Name, found.Name) })
 		// As in Consul, * publishes only what runs in the mesh: a config entry alone does not make a service public.
-		if !listed && b.inMesh(found) && b.protocolOf(found.Name) == protocol && b.visible(found.Name, true) {
-			implied := ingressService{IngressService: *everything, implied: true}
-			implied.Name, implied.Hosts = found.Name, nil
-			services = append(services, implied)
+		if !named && c.consul.inMesh(found) && c.consul.protocolOf(id) == protocol && c.token.seesInMesh(id) {
+			service := ingressService{IngressService: *everything, byWildcard: true}
+			service.Name = found.Name
+			service.Hosts = nil
+			services = append(services, service)
 		}
 	}
 	return services
 }
 
-func (b *builder) ingressConfig(p *registered, gateway *api.IngressGatewayConfigEntry, s ingressService) upstreamConfig {
-	defaults := orZero(gateway.Defaults)
-	checks := newSettings(b.problems)
-	for _, check := range []*api.PassiveHealthCheck{s.PassiveHealthCheck, defaults.PassiveHealthCheck} {
-		checks.under("PassiveHealthCheck in "+named(api.IngressGateway, gateway.Name), asMap(check))
-	}
-	config := upstreamConfig{
-		defaultTimeout: p.config.gateway.connectTimeout, gatewayMode: p.gatewayMode, keepalive: p.config.keepalive,
-		limits: mesh.Limits{
-			Connections:     cmp.Or(orZero(s.MaxConnections), orZero(defaults.MaxConnections)),
-			PendingRequests: cmp.Or(orZero(s.MaxPendingRequests), orZero(defaults.MaxPendingRequests)),
-			Requests:        cmp.Or(orZero(s.MaxConcurrentRequests), orZero(defaults.MaxConcurrentRequests)),
-		},
-	}
-	if len(checks.values) > 0 {
-		config.outliers = readOutliers(checks)
-	}
-	return config
+func aboutServiceOn(service mesh.ServiceID, listener mesh.Subject) mesh.Subject {
+	subject := mesh.AboutService.Of(service)
+	return subject.Worded("%s on %s", subject, listener)
 }
 
-func (b *builder) reviewIngressService(listener, service string, protocol mesh.Protocol) {
-	subject := named("service", service) + " on " + listener
-	if !b.inMesh(b.r.Service(service)) && !b.hasChain(service) {
-		b.report(mesh.Unreachable, subject, "it has no sidecar, native instance or terminating gateway, so calls to it fail", "register the service with a sidecar")
+// leadsAnywhere is false for a TCP listener with no service. An HTTP listener opens anyway, and answers 404.
+func (l ingressListener) leadsAnywhere() bool { return l.protocol.IsHTTP() || len(l.services) > 0 }
+
+// open returns the listener on each of the gateway's addresses, with its routes and clusters.
+func (l ingressListener) open(p *registered, reserved *reservations, ips []netip.Addr) (out additions) {
+	if !l.leadsAnywhere() {
+		return out
 	}
-	if own := b.protocolOf(service); own != protocol {
-		b.report(mesh.Unreachable, subject, fmt.Sprintf("its protocol is %s but the listener's is %s", own, protocol),
+	clusters := newClusterBuilder(p.client, reserved, &out)
+	spec := p.newChainSpec(fmt.Sprintf("ingress_upstream_%d", l.port), l.protocol)
+	var hosts hostClaims
+	var upstreams []mesh.Upstream
+	if l.protocol.IsHTTP() {
+		hosts = l.claimHosts(p, clusters)
+		for _, claim := range hosts {
+			upstreams = append(upstreams, mesh.Upstream{Service: claim.service, Host: claim.host + claim.port, Routes: claim.routes})
+		}
+		spec.onDemand = true
+		spec.http.Routes = strconv.Itoa(int(l.port))
+		spec.http.Normalization = normalization(p.consul.meshEntry, &out.Problems)
+		spec.http.Edge = true
+		spec.http.TrustedHops = p.config.gateway.trustedHops
+	} else {
+		// A TCP listener has no way to tell services apart, so the first gets it.
+		routes := l.routesTo(l.services[0], p, clusters)
+		upstreams = []mesh.Upstream{{Service: l.services[0].id(), Routes: routes}}
+		spec.tcp.Cluster = onlyCluster(routes)
+	}
+	listener, tables, ok := l.withTLS(spec, hosts, &out.Problems)
+	if !ok {
+		return out
+	}
+	out.Routes = tables
+	listener.ProxyProtocol = p.config.gateway.proxyProtocol
+	listener.Keepalive = p.config.keepalive
+	listener.AccessLog = p.accessLog
+	for i, ip := range ips {
+		address := ipAddress(ip, l.port)
+		covered := slices.ContainsFunc(ips[:i], func(earlier netip.Addr) bool { return overlap(ipAddress(earlier, l.port), address) })
+		if covered || !reserved.bind(address, l.subject, &out.Problems) {
+			continue
+		}
+		listener.Name = "ingress:" + address.String()
+		listener.Address = address
+		out.Listeners = append(out.Listeners, listener)
+		for _, upstream := range upstreams {
+			upstream.Listener = listener.Name
+			upstream.Dial = address.String()
+			upstream.Protocol = l.protocol
+			out.Upstreams = append(out.Upstreams, upstream)
+		}
+	}
+	return out
+}
+
+// claimHosts gives each service of an HTTP listener its hosts.
+func (l ingressListener) claimHosts(p *registered, clusters clusterBuilder) (hosts hostClaims) {
+	problems := &clusters.out.Problems
+	for _, service := range l.services {
+		routes := l.routesTo(service, p, clusters)
+		headers := headerChanges(service.RequestHeaders, service.ResponseHeaders, l.subject, problems)
+		for i := range routes {
+			routes[i].Headers = mergeHeaders(routes[i].Headers, headers)
+		}
+		hosts.add(service.IngressService, routes, l.subject, problems)
+	}
+	return hosts
+}
+
+// routesTo returns the routes to one of the listener's services, and reports why calls on them would fail.
+func (l ingressListener) routesTo(service ingressService, p *registered, clusters clusterBuilder) []mesh.Route {
+	problems := &clusters.out.Problems
+	speaks := p.consul.protocolOf(service.id())
+	config := ingressUpstreamConfig(p, l.gateway, service.IngressService, problems)
+	config.lazy = service.byWildcard && len(l.services) > maxEagerServices
+	config.protocol = mesh.TCP
+	if l.protocol.IsHTTP() {
+		config.protocol = speaks
+	}
+	routes := clusters.routesTo(service.id(), config)
+
+	subject := aboutServiceOn(service.id(), l.subject)
+	if !p.consul.inMesh(p.consul.state.Service(service.Name)) && !p.consul.hasChain(service.id()) {
+		problems.Report(mesh.NotInMesh, subject,
+			"it has no sidecar, native instance or terminating gateway, so calls to it fail",
+			"register the service with a sidecar")
+	}
+	if speaks != l.protocol {
+		problems.Report(mesh.ProtocolMismatch, subject,
+			fmt.Sprintf("its protocol is %s but the listener's is %s", speaks, l.protocol),
 			"make the listener and the service's service-defaults agree")
 	}
+	return routes
+}
+
+// ingressUpstreamConfig puts a service's limits and checks over the gateway's defaults, field by field.
+func ingressUpstreamConfig(
+	p *registered, gateway *api.IngressGatewayConfigEntry, service api.IngressService, problems *mesh.Problems,
+) upstreamConfig {
+	defaults := orZero(gateway.Defaults)
+	config := upstreamConfig{
+		defaultConnectTimeout: p.config.gateway.connectTimeout,
+		gatewayMode:           p.gatewayMode,
+		keepalive:             p.config.keepalive,
+		limits: mesh.Limits{
+			Connections:     cmp.Or(orZero(service.MaxConnections), orZero(defaults.MaxConnections)),
+			PendingRequests: cmp.Or(orZero(service.MaxPendingRequests), orZero(defaults.MaxPendingRequests)),
+			Requests:        cmp.Or(orZero(service.MaxConcurrentRequests), orZero(defaults.MaxConcurrentRequests)),
+		},
+	}
+	origin := aboutEntry(api.IngressGateway, gateway.Name)
+	origin = origin.Worded("PassiveHealthCheck in %s", origin)
+	check := newSettings(problems)
+	check.addLayer(origin, asMap(service.PassiveHealthCheck))
+	check.addLayer(origin, asMap(defaults.PassiveHealthCheck))
+	if len(check.values) > 0 {
+		config.outlierDetection = readOutlierDetection(check)
+	}
+	return config
 }

@@ -13,110 +13,134 @@ import (
 // ingressSecret is the gateway's certificate from Consul's CA, with its host names.
 const ingressSecret = "xds:ingress"
 
-// listenerTLS is a listener's TLS settings over the gateway's.
-type listenerTLS struct {
-	subject  string
-	versions mesh.TLS
-	// fromConsul asks for a certificate from Consul's CA. The user's own SDS wins over it.
-	fromConsul bool
-	sds        api.GatewayTLSSDSConfig
+// ingressTLS is a listener's TLS settings over the gateway's.
+type ingressTLS struct {
+	parameters mesh.TLSParameters
+	// enabled asks for a certificate from Consul's CA. The user's own SDS wins over it.
+	enabled bool
+	sds     api.GatewayTLSSDSConfig
 }
 
-func (b *builder) listenerTLS(subject string, gateway *api.IngressGatewayConfigEntry, l api.IngressListener) listenerTLS {
-	own, whole := orZero(l.TLS), gateway.TLS
-	suites := own.CipherSuites
-	if len(suites) == 0 {
-		suites = whole.CipherSuites
+func readIngressTLS(gateway, listener api.GatewayTLSConfig, subject mesh.Subject, problems *mesh.Problems) ingressTLS {
+	merged := api.MeshDirectionalTLSConfig{
+		TLSMinVersion: cmp.Or(listener.TLSMinVersion, gateway.TLSMinVersion),
+		TLSMaxVersion: cmp.Or(listener.TLSMaxVersion, gateway.TLSMaxVersion),
+		CipherSuites:  listener.CipherSuites,
 	}
-	return listenerTLS{
-		subject: subject, fromConsul: own.Enabled || whole.Enabled, sds: overSDS(own.SDS, orZero(whole.SDS)),
-		versions: b.tls(subject, cmp.Or(own.TLSMinVersion, whole.TLSMinVersion), cmp.Or(own.TLSMaxVersion, whole.TLSMaxVersion), suites),
+	if len(merged.CipherSuites) == 0 {
+		merged.CipherSuites = gateway.CipherSuites
+	}
+	return ingressTLS{
+		parameters: tlsParameters(merged, subject, problems),
+		enabled:    listener.Enabled || gateway.Enabled,
+		sds:        mergeSDS(orZero(listener.SDS), orZero(gateway.SDS)),
 	}
 }
 
-func overSDS(own *api.GatewayTLSSDSConfig, outer api.GatewayTLSSDSConfig) api.GatewayTLSSDSConfig {
+func mergeSDS(inner, outer api.GatewayTLSSDSConfig) api.GatewayTLSSDSConfig {
 	return api.GatewayTLSSDSConfig{
-		ClusterName: cmp.Or(orZero(own).ClusterName, outer.ClusterName), CertResource: cmp.Or(orZero(own).CertResource, outer.CertResource),
+		ClusterName:  cmp.Or(inner.ClusterName, outer.ClusterName),
+		CertResource: cmp.Or(inner.CertResource, outer.CertResource),
 	}
 }
 
-// ingressDoors adds the listener's route tables and returns its doors, or none if it has no TLS at all. It reports
+func (t ingressTLS) usesConsulCertificate() bool { return t.enabled && t.sds.CertResource == "" }
+
+// forListener returns the TLS of the services that have no certificate of their own. It is nil if they are plain.
+func (t ingressTLS) forListener() *mesh.ServerTLS {
+	switch {
+	case t.sds.CertResource != "":
+		return t.forService(api.GatewayTLSSDSConfig{})
+	case t.enabled:
+		return &mesh.ServerTLS{Parameters: t.parameters, Secret: ingressSecret}
+	}
+	return nil
+}
+
+// forService returns the TLS with a certificate from the user's own SDS server.
+func (t ingressTLS) forService(sds api.GatewayTLSSDSConfig) *mesh.ServerTLS {
+	sds = mergeSDS(sds, t.sds)
+	return &mesh.ServerTLS{Parameters: t.parameters, Secret: sds.CertResource, SecretCluster: sds.ClusterName}
+}
+
+// withTLS returns a listener that has only its chains, one for each certificate, and their route tables. It reports
 // false when TLS is asked for and cannot be had: such a listener must not open in the clear.
-func (b *builder) ingressDoors(p *registered, tls listenerTLS, handler mesh.Handler, hosts hostTable, services []ingressService) ([]mesh.Door, bool) {
-	main := mesh.Door{Name: "default", TLS: tls.versions, Handler: handler, Secret: tls.sds.CertResource, SecretCluster: tls.sds.ClusterName}
-	if main.Secret == "" {
-		if main.SecretCluster = ""; tls.fromConsul {
-			main.Secret = ingressSecret
-			b.certifyHosts(p, services)
+func (l ingressListener) withTLS(spec chainSpec, hosts hostClaims, problems *mesh.Problems) (mesh.Listener, []mesh.RouteTable, bool) {
+	defaultTLS := l.tls.forListener()
+	var byName []mesh.Chain
+	var withOwnCertificate []mesh.ServiceID
+	for _, service := range l.services {
+		sds := orZero(service.TLS).SDS
+		if sds == nil {
+			continue
+		}
+		withOwnCertificate = append(withOwnCertificate, service.id())
+		tls := l.tls.forService(*sds)
+		serverNames := hosts.hostsOf(service.id())
+		if takesAll := !l.protocol.IsHTTP() || slices.Contains(serverNames, wildcard); takesAll {
+			defaultTLS = tls
+		} else if len(serverNames) > 0 {
+			byName = addCertificateChain(byName, spec, tls, serverNames)
 		}
 	}
-	doors, secured := []mesh.Door{main}, []string{}
-	for _, s := range services {
-		if orZero(s.TLS).SDS != nil {
-			doors, secured = addServiceDoor(doors, overSDS(s.TLS.SDS, tls.sds), s.Name, hosts), append(secured, s.Name)
-		}
+	if !isComplete(defaultTLS) || slices.ContainsFunc(byName, func(chain mesh.Chain) bool { return !isComplete(chain.TLS) }) {
+		problems.Report(mesh.IncompleteSDS, l.subject,
+			"its SDS settings lack a ClusterName or a CertResource",
+			"set both, on the service, the listener or the gateway")
+		return mesh.Listener{}, nil, false
 	}
-	if slices.ContainsFunc(doors[1:], func(d mesh.Door) bool { return d.Secret == "" || d.SecretCluster == "" }) ||
-		doors[0].Secret != "" && doors[0].Secret != ingressSecret && doors[0].SecretCluster == "" {
-		b.report(mesh.NoListener, tls.subject, "its SDS settings lack a ClusterName or a CertResource", "set both, on the service, the listener or the gateway")
-		return nil, false
-	}
-	if handler.Protocol.IsHTTP() {
-		b.proxy.Routes = append(b.proxy.Routes, hosts.table(handler.Routes))
-		if doors[0].Secret == "" && len(secured) > 0 {
+
+	var tables []mesh.RouteTable
+	if l.protocol.IsHTTP() {
+		tables = append(tables, hosts.routeTable(spec.http.Routes))
+		if defaultTLS == nil && len(withOwnCertificate) > 0 {
 			// A service with a certificate of its own must not also answer in the clear.
-			doors[0].Handler.Routes += "_plain"
-			b.proxy.Routes = append(b.proxy.Routes, hosts.without(secured).table(doors[0].Handler.Routes))
+			spec.http.Routes += "_plain"
+			tables = append(tables, hosts.without(withOwnCertificate).routeTable(spec.http.Routes))
 		}
 	}
-	if len(doors) == 1 && doors[0].Secret == "" {
-		return nil, true
+	if defaultTLS == nil && len(byName) == 0 {
+		return mesh.Listener{Chains: spec.onlyChain()}, tables, true
 	}
-	return doors, true
+	chains := slices.Insert(byName, 0, spec.chain("default", mesh.ChainMatch{Default: true}, defaultTLS))
+	return mesh.Listener{Dispatch: mesh.ByServerName, Chains: chains}, tables, true
 }
 
-// addServiceDoor gives the hosts of a service a door with its certificate. Services with one certificate share a door.
-func addServiceDoor(doors []mesh.Door, sds api.GatewayTLSSDSConfig, service string, hosts hostTable) []mesh.Door {
-	var names []string
-	for _, claim := range hosts.claims {
-		if claim.service == service {
-			names = append(names, claim.host)
-		}
-	}
-	door := doors[0]
-	door.Secret, door.SecretCluster = sds.CertResource, sds.ClusterName
-	if !door.Handler.Protocol.IsHTTP() || slices.Contains(names, wildcard) {
-		// The service takes every connection.
-		doors[0] = door
-		return doors
-	}
-	door.Name, door.ServerNames = sds.ClusterName+"/"+sds.CertResource, names
-	if i := slices.IndexFunc(doors, func(d mesh.Door) bool { return d.Name == door.Name }); i >= 0 {
-		doors[i].ServerNames = append(doors[i].ServerNames, names...)
-	} else if len(names) > 0 {
-		doors = append(doors, door)
-	}
-	return doors
+// isComplete reports whether Envoy can find the certificate of a chain. A plain chain needs none.
+func isComplete(tls *mesh.ServerTLS) bool {
+	return tls == nil || tls.Secret == ingressSecret || tls.Secret != "" && tls.SecretCluster != ""
 }
 
-// certifyHosts adds to the gateway's one certificate the ingress DNS names and the hosts of some services.
-func (b *builder) certifyHosts(p *registered, services []ingressService) {
-	if len(b.proxy.Certificates) == 0 {
-		domain := cmp.Or(p.config.gateway.dnsDomain, "consul")
-		b.proxy.Certificates = []mesh.Certificate{{
-			Secret: ingressSecret, Service: mesh.Local(b.proxy.Identity), ID: mesh.SPIFFEID(b.roots.TrustDomain, b.cluster.Datacenter, b.proxy.Identity),
-			Hosts: []string{"*.ingress." + domain, "*.ingress." + b.cluster.Datacenter + "." + domain},
-		}}
+// addCertificateChain gives some server names a chain with a certificate. Names with one certificate share a chain.
+func addCertificateChain(chains []mesh.Chain, spec chainSpec, tls *mesh.ServerTLS, serverNames []string) []mesh.Chain {
+	name := tls.SecretCluster + "/" + tls.Secret
+	i := slices.IndexFunc(chains, func(chain mesh.Chain) bool { return chain.Name == name })
+	if i < 0 {
+		return append(chains, spec.chain(name, mesh.ChainMatch{ServerNames: serverNames}, tls))
 	}
-	certificate := &b.proxy.Certificates[0]
-	for _, s := range services {
-		for _, text := range s.Hosts {
-			// A certificate can have a wildcard only as its first label.
-			if host := CleanName(text); isHostPattern(host) && !strings.HasSuffix(host, wildcard) {
-				certificate.Hosts = append(certificate.Hosts, strings.Trim(host, "[]"))
+	chains[i].Match.ServerNames = append(chains[i].Match.ServerNames, serverNames...)
+	return chains
+}
+
+// ingressCertificate is the gateway's one certificate, with the ingress DNS names and the hosts of some listeners.
+func ingressCertificate(p *registered, listeners []ingressListener) mesh.Certificate {
+	domain := cmp.Or(p.config.gateway.dnsDomain, "consul")
+	hosts := []string{"*.ingress." + domain, "*.ingress." + p.consul.cluster.Datacenter + "." + domain}
+	for _, listener := range listeners {
+		for _, service := range listener.services {
+			for _, text := range service.Hosts {
+				// A certificate can have a wildcard only as its first label.
+				if host := CleanName(text); isHostPattern(host) && !strings.HasSuffix(host, wildcard) {
+					hosts = append(hosts, strings.Trim(host, "[]"))
+				}
 			}
 		}
 	}
-	slices.Sort(certificate.Hosts)
-	certificate.Hosts = slices.Compact(certificate.Hosts)
+	slices.Sort(hosts)
+	return mesh.Certificate{
+		Secret:  ingressSecret,
+		Service: p.identity,
+		ID:      p.consul.spiffeID(p.identity),
+		Hosts:   slices.Compact(hosts),
+	}
 }

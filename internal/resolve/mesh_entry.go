@@ -2,7 +2,6 @@ package resolve
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -10,58 +9,80 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-func (b *builder) directionalTLS(subject string, config *api.MeshDirectionalTLSConfig) mesh.TLS {
-	c := orZero(config)
-	return b.tls(subject, c.TLSMinVersion, c.TLSMaxVersion, c.CipherSuites)
+// This file reads the mesh config entry.
+
+func outgoingTLS(e *api.MeshConfigEntry, problems *mesh.Problems) mesh.TLSParameters {
+	return tlsParameters(orZero(orZero(e.TLS).Outgoing), aboutMeshEntry("TLS.Outgoing"), problems)
 }
 
-func (b *builder) tls(subject, minVersion, maxVersion string, suites []string) mesh.TLS {
+// incomingTLS is the TLS side of a chain that takes calls from the mesh, and presents a leaf.
+func incomingTLS(e *api.MeshConfigEntry, leaf string, problems *mesh.Problems) *mesh.ServerTLS {
+	return &mesh.ServerTLS{
+		Parameters: tlsParameters(orZero(orZero(e.TLS).Incoming), aboutMeshEntry("TLS.Incoming"), problems),
+		Secret:     leaf,
+		Mutual:     true,
+	}
+}
+
+func tlsParameters(config api.MeshDirectionalTLSConfig, subject mesh.Subject, problems *mesh.Problems) mesh.TLSParameters {
 	versions := []string{"TLS_AUTO", "TLSv1_0", "TLSv1_1", "TLSv1_2", "TLSv1_3"}
-	tls := mesh.TLS{MinVersion: b.oneOf(subject, minVersion, versions...), MaxVersion: b.oneOf(subject, maxVersion, versions...)}
-	for _, suite := range suites {
+	parameters := mesh.TLSParameters{
+		MinVersion: oneOf(config.TLSMinVersion, versions, subject, problems),
+		MaxVersion: oneOf(config.TLSMaxVersion, versions, subject, problems),
+	}
+	for _, suite := range config.CipherSuites {
 		if cipher, ok := envoyCipher(suite); ok {
-			tls.Ciphers = append(tls.Ciphers, cipher)
+			parameters.Ciphers = append(parameters.Ciphers, cipher)
 		} else {
-			b.report(mesh.BadValue, subject, fmt.Sprintf("Envoy has no cipher suite %q, so it is left out", suite), "remove it")
+			problems.Report(mesh.UnknownCipher, subject,
+				fmt.Sprintf("Envoy has no cipher suite %q, so it is left out", suite),
+				"remove it")
 		}
 	}
-	return tls
+	return parameters
 }
 
 // envoyCipher turns a suite's IANA name, which Consul uses, into its OpenSSL name, which Envoy uses.
-func envoyCipher(suite string) (string, bool) {
-	name := strings.NewReplacer(
-		"TLS_RSA_WITH_", "", "TLS_", "", "_WITH_", "-", "AES_", "AES", "_CBC", "", "POLY1305_SHA256", "POLY1305", "_", "-",
+func envoyCipher(suite string) (name string, known bool) {
+	name = strings.NewReplacer(
+		"TLS_RSA_WITH_", "",
+		"TLS_", "",
+		"_WITH_", "-",
+		"AES_", "AES",
+		"_CBC", "",
+		"POLY1305_SHA256", "POLY1305",
+		"_", "-",
 	).Replace(strings.ToUpper(strings.TrimSpace(suite)))
-	cipher := strings.TrimPrefix(strings.TrimPrefix(name, "ECDHE-RSA-"), "ECDHE-ECDSA-")
-	return name, slices.Contains([]string{"AES128-GCM-SHA256", "AES256-GCM-SHA384", "AES128-SHA", "AES256-SHA"}, cipher) ||
-		cipher == "CHACHA20-POLY1305" && cipher != name
-}
-
-// oneOf returns the choice that text names, or "" after a report.
-func (p *problems) oneOf(subject, text string, choices ...string) string {
-	if text = strings.TrimSpace(text); text == "" {
-		return ""
+	switch cipher := strings.TrimPrefix(strings.TrimPrefix(name, "ECDHE-RSA-"), "ECDHE-ECDSA-"); cipher {
+	case "AES128-GCM-SHA256", "AES256-GCM-SHA384", "AES128-SHA", "AES256-SHA":
+		return name, true
+	case "CHACHA20-POLY1305":
+		// Envoy has it only with ECDHE.
+		return name, cipher != name
 	}
-	if i := slices.IndexFunc(choices, func(c string) bool { return strings.EqualFold(c, text) }); i >= 0 {
-		return choices[i]
+	return name, false
+}
+
+func forwardsClientCert(e *api.MeshConfigEntry) bool {
+	return !orZero(e.HTTP).SanitizeXForwardedClientCert
+}
+
+// normalizationConfig is nil unless the user has written one.
+func normalizationConfig(e *api.MeshConfigEntry) *api.RequestNormalizationMeshConfig {
+	return orZero(orZero(e.HTTP).Incoming).RequestNormalization
+}
+
+func normalization(e *api.MeshConfigEntry, problems *mesh.Problems) mesh.Normalization {
+	subject := aboutMeshEntry("HTTP.Incoming.RequestNormalization")
+	slashActions := []string{
+		"IMPLEMENTATION_SPECIFIC_DEFAULT", "KEEP_UNCHANGED", "REJECT_REQUEST", "UNESCAPE_AND_REDIRECT", "UNESCAPE_AND_FORWARD",
 	}
-	p.report(mesh.BadValue, subject, fmt.Sprintf("%q is not known, so it is ignored", text), "use one of "+strings.Join(choices, ", "))
-	return ""
-}
-
-func (b *builder) normalization() *api.RequestNormalizationMeshConfig {
-	return orZero(orZero(b.meshEntry.HTTP).Incoming).RequestNormalization
-}
-
-func (b *builder) pathRules() mesh.PathRules {
-	const subject = "mesh HTTP.Incoming.RequestNormalization"
-	n := orZero(b.normalization())
-	return mesh.PathRules{
-		Normalize:    !n.InsecureDisablePathNormalization,
-		MergeSlashes: n.MergeSlashes,
-		EscapedSlashes: b.oneOf(subject, n.PathWithEscapedSlashesAction,
-			"IMPLEMENTATION_SPECIFIC_DEFAULT", "KEEP_UNCHANGED", "REJECT_REQUEST", "UNESCAPE_AND_REDIRECT", "UNESCAPE_AND_FORWARD"),
-		Underscores: b.oneOf(subject, n.HeadersWithUnderscoresAction, "ALLOW", "REJECT_REQUEST", "DROP_HEADER"),
+	underscoreActions := []string{"ALLOW", "REJECT_REQUEST", "DROP_HEADER"}
+	config := orZero(normalizationConfig(e))
+	return mesh.Normalization{
+		Path:           !config.InsecureDisablePathNormalization,
+		MergeSlashes:   config.MergeSlashes,
+		EscapedSlashes: oneOf(config.PathWithEscapedSlashesAction, slashActions, subject, problems),
+		Underscores:    oneOf(config.HeadersWithUnderscoresAction, underscoreActions, subject, problems),
 	}
 }

@@ -1,7 +1,6 @@
 package resolve
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,118 +10,89 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// OwnEnvoy is what a user-run Envoy asks for.
-type OwnEnvoy struct {
-	// Identity is the mesh service that it acts as, if any.
-	Identity mesh.ServiceID
-	// Services holds its patterns when Explicit is set. Otherwise a wildcard gets everything.
-	Services []string
-	Explicit bool
-	// Problems are the mistakes in its metadata.
-	Problems []mesh.Problem
-}
-
-// ParseOwnEnvoy reads the value of node.metadata.xds.
-func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
-	p := &problems{list: &own.Problems}
-	values, ok := metadata.(map[string]any)
-	if !ok && metadata != nil && metadata != true {
-		p.report(mesh.BadValue, "node.metadata.xds", "it is not a map, so no service is selected", "write xds: {services: [NAME.service.consul]}")
-		own.Explicit = true
-	}
-	s := newSettings(p).under("node.metadata.xds", values)
-	own.Identity = mesh.Local(s.text("identity"))
-	own.Services, _ = s.list("services")
-	s.finish()
-	// A list that was mistyped must select nothing, not everything.
-	own.Explicit = own.Explicit || lookUp(values, "services") != nil ||
-		slices.ContainsFunc(s.keys(), func(key string) bool { return Nearest(key, s.asked) == "services" })
-	for i, pattern := range own.Services {
-		own.Services[i] = CleanName(pattern)
-	}
-	slices.Sort(own.Services)
-	own.Services = slices.Compact(own.Services)
-	return own
-}
-
 // Own resolves a user-run Envoy. Asked holds the clusters, endpoints and secrets that it has asked for by name.
 func Own(r *state.Reader, own OwnEnvoy, asked []string, scope string) mesh.Proxy {
-	b := newBuilder(r, own.Identity.Name, scope)
-	b.add(own.Problems...)
-	patterns := b.ownPatterns(own)
-	b.proxy.Implicit = slices.ContainsFunc(patterns, func(p clusterName) bool { return p.glob && p.virtual })
-	table := mesh.RouteTable{Name: mesh.OwnRoutes, IgnorePort: true}
-	shortHosts := map[string]bool{}
-	for _, n := range b.selected(patterns) {
-		b.ownUpstream(b.ownCluster(n.String(), n, false), n)
-		if own.Explicit {
-			host := b.ownHost(n)
-			way := &b.proxy.Upstreams[len(b.proxy.Upstreams)-1]
-			way.Host, way.Routes = host.Name, host.Routes
-			if n.before == "" && n.datacenter == "" && !shortHosts[n.service] && (n.virtual || !b.meansMesh(n.service, own.Services)) {
-				host.Domains, shortHosts[n.service] = append(host.Domains, escapeLabel(n.service)), true
-			}
-			table.Hosts = append(table.Hosts, host)
-		}
+	c, out := newClient(r, own.Identity, scope)
+	reserved := newReservations()
+	out.Problems.Add(own.Problems...)
+	out.add(selectedClusters(c, reserved, own))
+	for _, name := range asked {
+		out.add(askedCluster(c, reserved, name))
 	}
-	b.proxy.Routes = []mesh.RouteTable{table}
-	for _, text := range asked {
-		b.ownAsked(text)
-	}
-	return b.proxy
+	return out.proxyOf(c)
 }
 
-func (b *builder) ownPatterns(own OwnEnvoy) (patterns []clusterName) {
-	if !own.Explicit {
-		own.Services = []string{wildcard + serviceSuffix}
-		if !own.Identity.IsZero() {
-			own.Services = append(own.Services, wildcard+virtualSuffix)
+// selectedClusters serves what the Envoy's metadata selects. The ready route table has hosts only for an explicit list,
+// so that nothing is published by accident.
+func selectedClusters(c *client, reserved *reservations, own OwnEnvoy) (out additions) {
+	clusters := newClusterBuilder(c, reserved, &out)
+	patterns := readPatterns(c, own, &out.Problems)
+	out.Implicit = slices.ContainsFunc(patterns, func(pattern clusterName) bool { return pattern.glob && pattern.virtual })
+	table := mesh.RouteTable{Name: mesh.OwnRoutes, IgnorePort: true}
+	hasShortHost := map[string]bool{}
+	for _, n := range expandPatterns(c, patterns) {
+		upstream := ownUpstream(c.consul, n, addOwnCluster(clusters, n.String(), n, false))
+		if own.Explicit {
+			host := ownHost(clusters, n)
+			if !hasShortHost[n.service] && mayHaveShortHost(c.consul, n, own.Services) {
+				host.Domains = append(host.Domains, escapeLabel(n.service))
+				hasShortHost[n.service] = true
+			}
+			table.Hosts = append(table.Hosts, host)
+			upstream.Host = host.Name
+			upstream.Routes = host.Routes
 		}
+		out.Upstreams = append(out.Upstreams, upstream)
 	}
-	for _, text := range own.Services {
-		subject := fmt.Sprintf("%q in node.metadata.xds.services", text)
-		n, ok := b.ownName(subject, text)
-		if ok && n.glob && n.datacenter != "" {
-			b.report(mesh.Unsupported, subject, "a pattern cannot list another datacenter", "name each service of that datacenter")
-		} else if ok {
-			patterns = append(patterns, n)
+	out.Routes = []mesh.RouteTable{table}
+	return out
+}
+
+func readPatterns(c *client, own OwnEnvoy, problems *mesh.Problems) (patterns []clusterName) {
+	for _, text := range own.patterns() {
+		subject := mesh.AboutCluster.Named(text).Worded("%q in node.metadata.xds.services", text)
+		pattern, ok := readClusterName(text, c.identity, subject, problems)
+		if !ok {
+			continue
 		}
+		if pattern.glob && !pattern.serviceID(c.consul).IsLocal() {
+			problems.Report(mesh.RemotePattern, subject,
+				"a pattern cannot list another datacenter",
+				"name each service of that datacenter")
+			continue
+		}
+		patterns = append(patterns, pattern)
 	}
 	return patterns
 }
 
-func (b *builder) ownName(subject, text string) (clusterName, bool) {
-	n, ok := parseClusterName(text)
-	n.datacenter = b.remote(n.datacenter)
-	switch {
-	case !ok:
-		b.report(mesh.BadValue, subject, "it is not the name of a cluster",
-			"write NAME.service.consul, TAG.NAME.service.consul, NAME.service.DC.consul or NAME.virtual.consul")
-	case n.virtual && b.proxy.Identity == "":
-		b.report(mesh.BadValue, subject, "a call through the mesh needs a certificate", "set node.metadata.xds.identity to the service that this Envoy acts as")
-	default:
-		return n, true
-	}
-	return n, false
+// serviceID returns the service in lower case, as the name has it.
+func (n clusterName) serviceID(c *consul) mesh.ServiceID { return c.serviceIn(n.datacenter, n.service) }
+
+// spelledServiceID returns the service as its certificates spell it: DNS names have no letter case.
+func (n clusterName) spelledServiceID(c *consul) mesh.ServiceID {
+	return c.serviceIn(n.datacenter, c.state.Service(n.service).Name)
 }
 
-// selected expands the patterns. A name that is written out is served even when no such service exists.
-func (b *builder) selected(patterns []clusterName) (names []clusterName) {
-	for _, p := range patterns {
+// expandPatterns returns the names in order. One that is written out is served even when no such service exists.
+func expandPatterns(c *client, patterns []clusterName) (names []clusterName) {
+	for _, pattern := range patterns {
 		switch {
-		case !p.glob:
-			names = append(names, p)
-		case p.virtual:
-			for _, s := range b.meshServices() {
-				if MatchGlob(p.service, strings.ToLower(s.Name)) && b.mayCall(s.Name) && b.visible(s.Name, true) {
-					names = append(names, p.with(s.Name))
+		case !pattern.glob:
+			names = append(names, pattern)
+		case pattern.virtual:
+			for _, service := range meshServices(c.consul).sorted() {
+				id := mesh.Local(service.Name)
+				if MatchGlob(pattern.service, id.Folded().Name) && c.mayCall(id) && c.token.seesInMesh(id) {
+					names = append(names, pattern.with(service.Name))
 				}
 			}
 		default:
-			for _, s := range b.r.Services() {
-				tagged := p.tag == "" || slices.Contains(s.Tags, p.tag)
-				if s.Plain && tagged && MatchGlob(p.service, strings.ToLower(s.Name)) && b.visible(s.Name, false) {
-					names = append(names, p.with(s.Name))
+			for _, service := range c.consul.state.Services() {
+				id := mesh.Local(service.Name)
+				tagged := pattern.tag == "" || slices.Contains(service.Tags, pattern.tag)
+				if service.Plain && tagged && MatchGlob(pattern.service, id.Folded().Name) && c.token.seesPlain(id) {
+					names = append(names, pattern.with(service.Name))
 				}
 			}
 		}
@@ -131,85 +101,111 @@ func (b *builder) selected(patterns []clusterName) (names []clusterName) {
 	return slices.CompactFunc(names, func(a, b clusterName) bool { return a.String() == b.String() })
 }
 
-// ownAsked serves a name as it was spelled, since that is how Envoy will look for it.
-func (b *builder) ownAsked(text string) {
-	at, served := b.clusters[text]
+// askedCluster serves a name as it was spelled, since that is how Envoy will look for it. A mesh cluster also gets a
+// validation context of that name, for a user who writes the cluster by hand.
+func askedCluster(c *client, reserved *reservations, text string) (out additions) {
+	roots := c.consul.roots
 	// The clusters behind a router or splitter are asked for under Consul's names, also just after they are gone.
-	if text == mesh.LeafSecret || text == mesh.RootsSecret || b.roots.TrustDomain != "" && strings.HasSuffix(text, b.roots.TrustDomain) {
-		return
+	isConsulName := roots.TrustDomain != "" && strings.HasSuffix(text, roots.TrustDomain)
+	if isConsulName || text == mesh.LeafSecret || text == mesh.RootsSecret {
+		return out
 	}
-	n, ok := b.ownName(named("the requested name", text), text)
+	n, ok := readClusterName(text, c.identity, mesh.AboutCluster.Named(text).Worded("the requested name %q", text), &out.Problems)
 	if !ok {
-		return
+		return out
 	}
-	if !served {
-		name := b.ownCluster(text, n, true)
-		at = b.clusters[name]
-		b.ownUpstream(name, n)
+	if reserved.clusterNamed(text) == nil {
+		addOwnCluster(newClusterBuilder(c, reserved, &out), text, n, true)
+		out.Upstreams = []mesh.Upstream{ownUpstream(c.consul, n, text)}
 	}
-	if n.virtual && b.roots.PEM != "" {
-		validator := mesh.Validator{Name: text, RootPEM: b.roots.PEM}
-		for _, peer := range b.proxy.Clusters[at.cluster].Peers {
-			validator.IDs = append(validator.IDs, peer.ID)
+	if n.virtual && roots.PEM != "" {
+		context := mesh.ValidationContext{Name: text, RootPEM: roots.PEM}
+		for _, server := range reserved.clusterNamed(text).Servers {
+			context.SPIFFEIDs = append(context.SPIFFEIDs, server.SPIFFEID)
 		}
-		b.proxy.Validators = append(b.proxy.Validators, validator)
+		out.ValidationContexts = []mesh.ValidationContext{context}
 	}
+	return out
 }
 
-// ownRef spells the service as its certificates do: DNS names have no letter case.
-func (b *builder) ownRef(n clusterName) ref {
-	return ref{service: b.r.Service(n.service).Name, datacenter: n.datacenter}
+func ownUpstreamConfig(c *consul, n clusterName) upstreamConfig {
+	return upstreamConfig{protocol: c.protocolOf(n.serviceID(c)), forOwnEnvoy: true}
 }
 
-func (b *builder) ownConfig(n clusterName) upstreamConfig {
-	return upstreamConfig{protocol: b.protocolOf(n.service), public: true}
-}
-
-func (b *builder) ownCluster(name string, n clusterName, lazy bool) string {
-	config := b.ownConfig(n)
+// addOwnCluster adds the cluster that a name stands for, and returns the name that it got.
+func addOwnCluster(clusters clusterBuilder, name string, n clusterName, lazy bool) string {
+	c := clusters.client
+	config := ownUpstreamConfig(c.consul, n)
 	config.lazy = lazy
-	if n.virtual {
-		if s := b.r.Service(n.service); n.datacenter == "" && s.Plain && !b.inMesh(s) && !b.hasChain(n.service) && b.visible(n.service, false) {
-			b.report(mesh.Unreachable, named("cluster", name), "the service has no sidecar, native instance or terminating gateway, so calls to it fail",
-				"register it with a sidecar, or use "+escapeLabel(n.service)+serviceSuffix)
-		}
-		return b.meshCluster(name, b.destination(b.ownRef(n)), config)
+	if !n.virtual {
+		assignment := clusters.assign(mesh.Target{Service: n.serviceID(c.consul), Tag: n.tag})
+		assignment.ForOwnEnvoy = true
+		return clusters.add(clusters.newCluster(name, config), assignment)
 	}
-	assignment := mesh.Assignment{Public: true}
-	b.addTarget(&assignment, mesh.Target{Service: n.service, Datacenter: n.datacenter, Tag: n.tag})
-	return b.addCluster(b.baseCluster(name, config), assignment)
+	if isOnlyPlain(c, n.serviceID(c.consul)) {
+		clusters.out.Problems.Report(mesh.NotInMesh, mesh.AboutCluster.Named(name),
+			"the service has no sidecar, native instance or terminating gateway, so calls to it fail",
+			"register it with a sidecar, or use "+escapeLabel(n.service)+serviceSuffix)
+	}
+	to := clusters.discoveryChain().destination(subsetID{service: n.spelledServiceID(c.consul)})
+	return clusters.addMeshCluster(name, to, config)
 }
 
-func (b *builder) ownUpstream(cluster string, n clusterName) {
-	b.addUpstream(mesh.Upstream{
-		Service: b.ownRef(n).service, Dial: cluster, Protocol: b.protocolOf(n.service), Routes: []mesh.Route{{Splits: []mesh.Split{{Cluster: cluster}}}},
-	})
+// isOnlyPlain reports a local service that the client can see, but not call through the mesh.
+func isOnlyPlain(c *client, id mesh.ServiceID) bool {
+	service := c.consul.state.Service(id.Name)
+	return id.IsLocal() && service.Plain && !c.consul.inMesh(service) && !c.consul.hasChain(id) && c.token.seesPlain(id)
 }
 
-func (b *builder) ownHost(n clusterName) mesh.VirtualHost {
+func ownUpstream(c *consul, n clusterName, cluster string) mesh.Upstream {
+	service := n.spelledServiceID(c)
+	return mesh.Upstream{
+		Service:  service,
+		Dial:     cluster,
+		Protocol: c.protocolOf(service),
+		Routes:   []mesh.Route{mesh.RouteTo(cluster)},
+	}
+}
+
+// ownHost is a cluster's host in the ready route table. A call through the mesh follows routers and splitters.
+func ownHost(clusters clusterBuilder, n clusterName) mesh.VirtualHost {
 	name := n.String()
-	host := mesh.VirtualHost{Name: name, Domains: []string{name, name + "."}, Routes: []mesh.Route{{Splits: []mesh.Split{{Cluster: name}}}}}
-	if n.virtual {
-		whole := b.destination(b.ownRef(n)).ref
-		host.Routes = b.routes(b.ownRef(n), b.ownConfig(n), func(d destination) string {
-			if d.ref == whole {
-				return name
-			}
-			return b.consulName(d)
-		})
+	host := mesh.VirtualHost{Name: name, Domains: []string{name, name + "."}, Routes: []mesh.Route{mesh.RouteTo(name)}}
+	if !n.virtual {
+		return host
 	}
+	consul := clusters.client.consul
+	service := n.spelledServiceID(consul)
+	whole := clusters.discoveryChain().destination(subsetID{service: service}).subsetID
+	host.Routes = clusters.routesWithNames(service, ownUpstreamConfig(consul, n), func(to subsetID) string {
+		if to == whole {
+			return name
+		}
+		return consul.sni(to)
+	})
 	return host
 }
 
-// meansMesh reports whether a service's short host name belongs to its mesh cluster. That must not depend on the
-// cluster being served just now, or a denial or the loss of the last sidecar would send calls around the mesh.
-func (b *builder) meansMesh(service string, patterns []string) bool {
-	summary := b.r.Service(service)
-	inMesh := b.inMesh(summary) || summary.VirtualIP.IsValid() || b.hasChain(service) ||
-		b.r.Entry(api.ServiceIntentions, service) != nil
+// mayHaveShortHost reports whether a cluster may answer to its service's bare name.
+func mayHaveShortHost(c *consul, n clusterName, patterns []string) bool {
+	service := n.serviceID(c)
+	return n.before == "" && service.IsLocal() && (n.virtual || !meansMesh(c, service, patterns))
+}
+
+// meansMesh reports whether a service's bare name belongs to its mesh cluster. That must not depend on the cluster
+// being served just now, or a denial or the loss of the last sidecar would send calls around the mesh.
+func meansMesh(c *consul, service mesh.ServiceID, patterns []string) bool {
+	summary := c.state.Service(service.Name)
+	everInMesh := c.inMesh(summary) ||
+		summary.VirtualIP.IsValid() ||
+		c.hasChain(service) ||
+		c.state.Entry(api.ServiceIntentions, service.Name) != nil
 	return slices.ContainsFunc(patterns, func(text string) bool {
 		// A pattern counts as written, even if a missing identity keeps it from being served.
-		p, _ := parseClusterName(text)
-		return p.virtual && (!p.glob && p.service == service || p.glob && inMesh && MatchGlob(p.service, service))
+		pattern, _ := parseClusterName(text)
+		if pattern.glob {
+			return pattern.virtual && everInMesh && MatchGlob(pattern.service, service.Name)
+		}
+		return pattern.virtual && pattern.service == service.Name
 	})
 }

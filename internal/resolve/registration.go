@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
@@ -10,15 +11,17 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// registered is a proxy's registration over its service-defaults over proxy-defaults. An agent merges these itself,
-// but a registration written straight to the catalog is not merged.
+// registered is a client with a registration, laid over its service-defaults and those over proxy-defaults. An agent
+// merges these itself, but a registration written straight to the catalog is not merged. Features only read it.
 type registered struct {
+	*client
 	*state.Registration
-	// spec is the registration's own part, never nil.
+	// spec is the registration's own part, and defaults its service's entry. Neither is nil.
 	spec     *api.AgentServiceConnectProxyConfig
 	defaults *api.ServiceConfigEntry
-	config   proxyConfig
 
+	// The rest is merged.
+	config       proxyConfig
 	transparent  bool
 	outboundPort int
 	permissive   bool
@@ -28,78 +31,117 @@ type registered struct {
 	extensions   []api.EnvoyExtension
 }
 
-func (b *builder) merge(registration *state.Registration) *registered {
+func newRegistered(c *client, registration *state.Registration) (*registered, mesh.Problems) {
 	spec := cmp.Or(registration.Service.Proxy, &api.AgentServiceConnectProxyConfig{})
-	service, global := b.serviceDefaults(b.proxy.Identity), b.defaults
+	service := c.consul.serviceDefaults(c.identity)
+	global := c.consul.proxyDefaults
+	logs := global.AccessLogs
+	if orZero(spec.AccessLogs).Enabled {
+		logs = spec.AccessLogs
+	}
+	var problems mesh.Problems
 	p := &registered{
-		Registration: registration, spec: spec, defaults: service,
-		transparent: cmp.Or(spec.Mode, service.Mode, global.Mode) == api.ProxyModeTransparent,
+		client:       c,
+		Registration: registration,
+		spec:         spec,
+		defaults:     service,
+		transparent:  cmp.Or(spec.Mode, service.Mode, global.Mode) == api.ProxyModeTransparent,
 		outboundPort: cmp.Or(
 			orZero(spec.TransparentProxy).OutboundListenerPort,
 			orZero(service.TransparentProxy).OutboundListenerPort,
 			orZero(global.TransparentProxy).OutboundListenerPort,
 		),
 		permissive:  cmp.Or(service.MutualTLSMode, global.MutualTLSMode) == api.MutualTLSModePermissive,
+		expose:      mergeExpose(global.Expose, service.Expose, spec.Expose),
 		gatewayMode: cmp.Or(spec.MeshGateway.Mode, service.MeshGateway.Mode, global.MeshGateway.Mode),
 		extensions:  slices.Concat(spec.EnvoyExtensions, service.EnvoyExtensions, global.EnvoyExtensions),
+		accessLog:   accessLog(logs, &problems),
 	}
-	for _, expose := range []api.ExposeConfig{global.Expose, service.Expose, spec.Expose} {
-		p.expose.Checks = p.expose.Checks || expose.Checks
-		if len(expose.Paths) > 0 {
-			p.expose.Paths = expose.Paths
-		}
-	}
-	logs := global.AccessLogs
-	if orZero(spec.AccessLogs).Enabled {
-		logs = spec.AccessLogs
-	}
-	p.accessLog = b.accessLog(logs)
-	p.config = readProxyConfig(newSettings(b.problems).
-		under("the registration's proxy config", spec.Config).
-		under(named(api.ServiceDefaults, service.Name), asMap(map[string]any{
-			"protocol":                    service.Protocol,
-			"max_inbound_connections":     service.MaxInboundConnections,
-			"local_connect_timeout_ms":    service.LocalConnectTimeoutMs,
-			"local_request_timeout_ms":    service.LocalRequestTimeoutMs,
-			"balance_inbound_connections": service.BalanceInboundConnections,
-			"max_request_headers_kb":      service.MaxRequestHeadersKB,
-		})).
-		under(api.ProxyDefaults, global.Config))
-	b.reportUnsupported(p)
-	return p
+	config := newSettings(&problems)
+	config.addLayer(mesh.AboutProxy.Described("the registration's proxy config"), spec.Config)
+	config.addLayer(aboutEntry(api.ServiceDefaults, service.Name), asProxyConfig(service))
+	config.addLayer(aboutProxyDefaults(), global.Config)
+	p.config = readProxyConfig(config)
+	problems.Add(unsupportedSettings(p)...)
+	return p, problems
 }
 
-func (b *builder) reportUnsupported(p *registered) {
-	subject := named("proxy", p.Service.ID)
+// mergeExpose takes the weakest layer first. The paths of a stronger one replace those of a weaker.
+func mergeExpose(layers ...api.ExposeConfig) (merged api.ExposeConfig) {
+	for _, layer := range layers {
+		merged.Checks = merged.Checks || layer.Checks
+		if len(layer.Paths) > 0 {
+			merged.Paths = layer.Paths
+		}
+	}
+	return merged
+}
+
+// asProxyConfig gives the fields of service-defaults the keys that they stand for.
+func asProxyConfig(service *api.ServiceConfigEntry) map[string]any {
+	return asMap(map[string]any{
+		"protocol":                    service.Protocol,
+		"max_inbound_connections":     service.MaxInboundConnections,
+		"local_connect_timeout_ms":    service.LocalConnectTimeoutMs,
+		"local_request_timeout_ms":    service.LocalRequestTimeoutMs,
+		"balance_inbound_connections": service.BalanceInboundConnections,
+		"max_request_headers_kb":      service.MaxRequestHeadersKB,
+	})
+}
+
+func unsupportedSettings(p *registered) (problems mesh.Problems) {
+	proxy := mesh.AboutProxy.Named(p.Service.ID)
+	defaults := aboutEntry(api.ServiceDefaults, p.defaults.Name)
 	if !isDefault(p.Service.Namespace, p.Service.Partition) {
-		b.unsupported(subject, "namespaces and partitions")
+		problems.Add(unsupported(proxy, "namespaces and partitions"))
 	}
 	if len(p.spec.LocalServicePorts) > 0 {
-		b.unsupported(subject, "services with several ports")
+		problems.Add(unsupported(proxy, "services with several ports"))
 	}
 	for _, extension := range p.extensions {
-		b.unsupported(named("Envoy extension", extension.Name), "Envoy extensions")
+		problems.Add(unsupported(mesh.AboutExtension.Named(extension.Name), "Envoy extensions"))
 	}
 	if p.defaults.RateLimits != nil {
-		b.unsupported(named(api.ServiceDefaults, p.defaults.Name), "RateLimits")
+		problems.Add(unsupported(defaults, "RateLimits"))
 	}
 	for _, override := range orZero(p.defaults.UpstreamConfig).Overrides {
 		if !isLocalOverride(override) {
-			b.unsupported(named("the override for", override.Name)+" in "+named(api.ServiceDefaults, p.defaults.Name),
-				"upstreams in peers, namespaces and partitions")
+			subject := aboutUpstream(override.Name).Worded("the override for %q in %s", override.Name, defaults)
+			problems.Add(unsupported(subject, "upstreams in peers, namespaces and partitions"))
 		}
 	}
-	b.reviewLocality(api.ProxyDefaults, b.defaults.FailoverPolicy, b.defaults.PrioritizeByLocality)
-	if b.meshEntry.ValidateClusters {
-		b.unsupported("mesh ValidateClusters", "rejecting a route table for one missing cluster")
+	global := p.consul.proxyDefaults
+	problems.Add(localityProblems(aboutProxyDefaults(), global.FailoverPolicy, global.PrioritizeByLocality)...)
+	if p.consul.meshEntry.ValidateClusters {
+		problems.Add(unsupported(aboutMeshEntry("ValidateClusters"), "rejecting a route table for one missing cluster"))
 	}
+	return problems
 }
 
-// handler returns what all of a proxy's listeners have in common.
-func (p *registered) handler(statPrefix string, protocol mesh.Protocol) mesh.Handler {
-	h := mesh.Handler{StatPrefix: statPrefix, Protocol: protocol, AccessLog: p.accessLog}
-	if protocol.IsHTTP() {
-		h.MaxHeadersKB, h.Tracing, h.Upgrades = p.config.maxHeadersKB, p.config.tracing, p.config.upgrades
+// serviceIP is where a proxy listens by default. A hostname says nothing about local interfaces, so it means all.
+func (p *registered) serviceIP() netip.Addr {
+	if ip, ok := parseIP(p.Service.Address); ok {
+		return ip
 	}
-	return h
+	return netip.IPv4Unspecified()
 }
+
+// bindIP is where a sidecar takes calls from other hosts.
+func (p *registered) bindIP() netip.Addr { return cmp.Or(p.config.bindAddress, p.serviceIP()) }
+
+// app returns the registration of the app beside a sidecar, or nil.
+func (p *registered) app() *state.Registration {
+	return p.consul.state.Registration(p.Node, p.spec.DestinationServiceID)
+}
+
+// localAddress returns a port of the app beside a sidecar. It is the zero Address if that is unusable or not yet known.
+func (p *registered) localAddress(port int, problems *mesh.Problems) mesh.Address {
+	app := hostPort{host: cmp.Or(p.spec.LocalServiceAddress, "127.0.0.1"), port: port}
+	addresses, _ := app.lookUp(p.consul.state, aboutApp(), problems)
+	if len(addresses) == 0 {
+		return mesh.Address{}
+	}
+	return mesh.Address{IP: addresses[0]}
+}
+
+func aboutApp() mesh.Subject { return mesh.AboutApp.Described("the local app") }

@@ -13,154 +13,221 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// linked is a service behind this terminating gateway.
-type linked struct {
-	*api.LinkedService
-	name string
+// linkedService is a service behind this terminating gateway.
+type linkedService struct {
+	id mesh.ServiceID
+	// link is the part of the gateway's entry that covers it, by name or by *.
+	link *api.LinkedService
 	lazy bool
 }
 
-// terminating makes the gateway the sidecar of each linked service: its leaf, its intentions, a door for each subset.
-func (b *builder) terminating(p *registered, refused []mesh.ServiceID) {
-	subject := named("terminating gateway", p.Service.Service)
-	services := b.linkedServices(entryOrEmpty[api.TerminatingGatewayConfigEntry](b.r, api.TerminatingGateway, p.Service.Service))
+func (s linkedService) leafSecret() string { return mesh.LeafSecret + ":" + s.id.Name }
+
+// terminatingGateway makes the gateway the sidecar of each linked service: it has the service's leaf, its intentions,
+// and a chain for each of its subsets.
+func terminatingGateway(p *registered, reserved *reservations) (out additions) {
+	subject := aboutGateway(p, "terminating")
+	services := linkedServices(p, &out.Problems)
 	if len(services) == 0 {
-		b.report(mesh.NoListener, subject, "no terminating-gateway config entry links a service to it", "write an entry with that name and at least one service")
+		out.Problems.Report(mesh.NoGatewayEntry, subject,
+			"no terminating-gateway config entry links a service to it",
+			"write an entry with that name and at least one service")
 	}
-	var doors []mesh.Door
-	for _, s := range services {
-		b.proxy.Certificates = append(b.proxy.Certificates, mesh.Certificate{Secret: mesh.LeafSecret + ":" + s.name, Service: mesh.Local(s.name)})
-		if slices.Contains(refused, mesh.Local(s.name)) {
-			b.report(mesh.NoCertificate, named("service", s.name)+" behind "+subject, "the gateway's token may not write it, so it is not served",
-				fmt.Sprintf(`give the token service %q { policy = "write" }`, s.name))
+	var chains []mesh.Chain
+	for _, service := range services {
+		out.Certificates = append(out.Certificates, mesh.Certificate{Secret: service.leafSecret(), Service: service.id})
+		if slices.Contains(p.token.refused, service.id) {
+			linked := mesh.AboutLinkedService.Of(service.id).Worded("service %q behind %s", service.id.Name, subject)
+			out.Problems.Report(mesh.TokenMayNotWrite, linked,
+				"the gateway's token may not write it, so it is not served",
+				fmt.Sprintf(`give the token service %q { policy = "write" }`, service.id.Name))
 			continue
 		}
-		doors = append(doors, b.linkedDoors(p, s)...)
+		serviceChains, forService := linkedChains(p, reserved, service)
+		chains = append(chains, serviceChains...)
+		out.add(forService)
 	}
-	for _, at := range b.gatewayAddresses(p) {
-		address := mesh.Address{IP: at}
-		covered := slices.ContainsFunc(b.bound, func(other boundAddress) bool { return overlap(other.address, address) })
-		if at.Port() == 0 {
-			b.report(mesh.NoListener, subject, fmt.Sprintf("its address %s has no port", at.Addr()), "register it with a port")
-		} else if len(doors) > 0 && !covered && b.bind(subject, address) {
-			b.proxy.Listeners = append(b.proxy.Listeners, mesh.Listener{
-				Name: "terminating:" + address.String(), Address: address, Inbound: true, Doors: doors,
-				Handler: mesh.Handler{AccessLog: p.accessLog}, Keepalive: p.config.keepalive,
+	for _, ip := range gatewayAddresses(p, &out.Problems) {
+		address := mesh.Address{IP: ip}
+		if ip.Port() == 0 {
+			out.Problems.Report(mesh.NoPort, subject,
+				fmt.Sprintf("its address %s has no port", ip.Addr()),
+				"register it with a port")
+			continue
+		}
+		// An address that an earlier one covers is no mistake.
+		if len(chains) > 0 && reserved.overlapping(address) == nil && reserved.bind(address, subject, &out.Problems) {
+			out.Listeners = append(out.Listeners, mesh.Listener{
+				Name:      "terminating:" + address.String(),
+				Address:   address,
+				Inbound:   true,
+				Dispatch:  mesh.ByServerName,
+				Chains:    chains,
+				Keepalive: p.config.keepalive,
+				AccessLog: p.accessLog,
 			})
 		}
 	}
+	return out
 }
 
-func (b *builder) linkedServices(gateway *api.TerminatingGatewayConfigEntry) (services []linked) {
-	candidates := map[string]state.Service{}
-	add := func(service state.Service) { candidates[strings.ToLower(service.Name)] = service }
-	for _, link := range gateway.Services {
-		if link.Name != wildcard {
-			continue
-		}
-		for _, e := range b.r.Entries(api.ServiceDefaults) {
-			add(b.r.Service(e.GetName()))
-		}
-		for _, service := range b.r.Services() {
-			if service.Plain && !b.visible(service.Name, false) {
-				delete(candidates, strings.ToLower(service.Name))
-			} else {
-				add(service)
-			}
-		}
+// linkedServices returns the services of a gateway's entry by name, with * expanded.
+func linkedServices(p *registered, problems *mesh.Problems) (services []linkedService) {
+	r := p.consul.state
+	gateway := entryOrEmpty[api.TerminatingGatewayConfigEntry](r, api.TerminatingGateway, p.Service.Service)
+	candidates := serviceIndex{}
+	if slices.ContainsFunc(gateway.Services, func(link api.LinkedService) bool { return link.Name == wildcard }) {
+		candidates = wildcardCandidates(p.client)
 	}
 	for _, link := range gateway.Services {
 		if !isDefault(link.Namespace) {
-			b.unsupported(named("linked service", link.Name), "namespaces")
+			problems.Add(unsupported(mesh.AboutLinkedService.Of(mesh.Local(link.Name)), "namespaces"))
 		} else if link.Name != wildcard {
-			add(state.Service{Name: link.Name})
+			candidates.put(state.Service{Name: link.Name})
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(candidates)) {
-		if link := linkOf(b.r, gateway, candidates[key]); link != nil {
-			services = append(services, linked{LinkedService: link, name: candidates[key].Name})
+		if link := linkOf(r, gateway, candidates[key]); link != nil {
+			services = append(services, linkedService{id: mesh.Local(candidates[key].Name), link: link})
 		}
 	}
 	for i := range services {
-		services[i].lazy = services[i].Name == wildcard && len(services) > eagerServices
+		services[i].lazy = services[i].link.Name == wildcard && len(services) > maxEagerServices
 	}
 	return services
 }
 
-func (b *builder) linkedDoors(p *registered, s linked) (doors []mesh.Door) {
-	protocol, defaults := b.protocolOf(s.name), b.serviceDefaults(s.name)
-	resolver := entryOrEmpty[api.ServiceResolverConfigEntry](b.r, api.ServiceResolver, s.name)
-	guard := mesh.Guard{
-		Name: "xds:intentions:" + s.name, Service: s.name, Routes: map[string]mesh.Route{},
-		Access: b.access(s.name, slices.Concat(p.extensions, defaults.EnvoyExtensions), protocol),
+// wildcardCandidates returns what a link to * might cover: Destinations, and the services that the token may read.
+func wildcardCandidates(c *client) serviceIndex {
+	r := c.consul.state
+	candidates := serviceIndex{}
+	for _, e := range r.Entries(api.ServiceDefaults) {
+		candidates.put(r.Service(e.GetName()))
 	}
-	targets := b.linkedTargets(s.name, defaults, resolver)
-	for _, sni := range slices.Sorted(maps.Keys(targets)) {
-		cluster := b.linkedCluster(p, s, sni, resolver, targets[sni], &guard.Access)
-		route := mesh.Route{
-			Splits: []mesh.Split{{Cluster: cluster}}, Hashes: b.hashes(resolver), IdleTimeout: p.config.streamIdle,
-			RewriteHost: !s.DisableAutoHostRewrite && targets[sni].Host == "",
-		}
-		handler := b.upstreamHandler(p, ref{service: s.name}, upstreamConfig{protocol: protocol, idleTimeout: p.config.idleTimeout})
-		// Consul's table is named by the SNI. In a move, it would take the intentions from under our draining listener.
-		table := "xds:guarded:" + sni
-		if handler.OnDemand = true; protocol.IsHTTP() {
-			handler.Routes, handler.Paths = table, b.pathRules()
-			setTimeout(&route, b.inboundTimeout(p, s.name))
+	for _, service := range r.Services() {
+		if service.Plain && !c.token.seesPlain(mesh.Local(service.Name)) {
+			delete(candidates, strings.ToLower(service.Name))
 		} else {
-			handler.Cluster, handler.Revoking = cluster, new(b.proxy.Clusters[b.clusters[cluster].cluster])
+			candidates.put(service)
 		}
-		guard.Routes[table] = route
-		doors = append(doors, mesh.Door{
-			Name: sni, ServerNames: []string{sni}, Secret: mesh.LeafSecret + ":" + s.name, Guard: guard.Name, Handler: handler,
-			TLS:            b.directionalTLS("mesh TLS.Incoming", orZero(b.meshEntry.TLS).Incoming),
-			DropClientCert: orZero(b.meshEntry.HTTP).SanitizeXForwardedClientCert,
-		})
 	}
-	b.proxy.Guards = append(b.proxy.Guards, guard)
-	return doors
+	return candidates
+}
+
+// linkedChains returns a chain for each SNI by which callers reach a linked service, and what those chains need.
+func linkedChains(p *registered, reserved *reservations, service linkedService) (chains []mesh.Chain, out additions) {
+	problems := &out.Problems
+	meshEntry := p.consul.meshEntry
+	protocol := p.consul.protocolOf(service.id)
+	resolver := p.consul.serviceResolver(service.id)
+	extensions := slices.Concat(p.extensions, p.consul.serviceDefaults(service.id).EnvoyExtensions)
+	inbound := mesh.Inbound{
+		Service: service.id,
+		Name:    sidecarIntentions + ":" + service.id.Name,
+		Access:  accessTo(p.consul, callee{service: service.id, protocol: protocol, extensions: extensions}, problems),
+		Routes:  map[string]mesh.Route{},
+	}
+	clusters := newClusterBuilder(p.client, reserved, &out)
+	targets := linkedTargets(p.consul, service.id, problems)
+	for _, sni := range slices.Sorted(maps.Keys(targets)) {
+		cluster, assignment := linkedCluster(p, service, sni, targets[sni], problems)
+		if !protocol.IsHTTP() {
+			assignment.Revoke = &inbound.Access
+		}
+		cluster.Name = clusters.add(cluster, assignment)
+
+		route := mesh.RouteTo(cluster.Name)
+		route.HashPolicies = hashPolicies(resolver, problems)
+		route.IdleTimeout = p.config.streamIdleTimeout
+		route.RewriteHost = !service.link.DisableAutoHostRewrite && targets[sni].Host == ""
+
+		spec := p.newChainSpec(upstreamStatPrefix(p.consul, service.id), protocol)
+		spec.forwardClientCert = forwardsClientCert(meshEntry)
+		spec.intentions = mesh.Intentions{Name: inbound.Name, Cluster: &cluster}
+		spec.onDemand = true
+		spec.tcp.Cluster = cluster.Name
+		// Consul's table is named by the SNI. In a move, it would take the intentions from under our draining listener.
+		spec.http.Routes = "xds:guarded:" + sni
+		if protocol.IsHTTP() {
+			spec.http.Normalization = normalization(meshEntry, problems)
+			route = withTimeout(route, inboundTimeout(p, service.id, problems))
+		}
+		inbound.Routes[spec.http.Routes] = route
+		tls := incomingTLS(meshEntry, service.leafSecret(), problems)
+		chains = append(chains, spec.chain(sni, mesh.ChainMatch{ServerNames: []string{sni}}, tls))
+	}
+	out.Inbounds = []mesh.Inbound{inbound}
+	return chains, out
 }
 
 // linkedTargets returns what each SNI that callers may send leads to.
-func (b *builder) linkedTargets(service string, defaults *api.ServiceConfigEntry, resolver *api.ServiceResolverConfigEntry) map[string]mesh.Target {
+func linkedTargets(c *consul, service mesh.ServiceID, problems *mesh.Problems) map[string]mesh.Target {
 	targets := map[string]mesh.Target{}
-	for _, e := range b.externals(defaults) {
-		targets[b.externalSNI(e)] = mesh.Target{Host: e.host, Port: int(e.port)}
-	}
-	if defaults.Destination != nil {
+	if defaults := c.serviceDefaults(service); defaults.Destination != nil {
+		for _, address := range externalAddresses(defaults, problems) {
+			targets[address.sni(c)] = mesh.Target{Host: address.host, Port: int(address.port)}
+		}
 		return targets
 	}
-	targets[b.sni(ref{service: service})] = mesh.Target{Service: strings.ToLower(service)}
+	targets[c.sni(subsetID{service: service})] = mesh.Target{Service: service.Folded()}
+	chain := discoveryChain{consul: c, problems: problems}
+	resolver := c.serviceResolver(service)
 	for _, name := range slices.Sorted(maps.Keys(resolver.Subsets)) {
-		at, subset := ref{service: service, subset: name}, resolver.Subsets[name]
-		if !b.settle(named(api.ServiceResolver, resolver.Name), at, resolver).broken {
-			targets[b.sni(at)] = mesh.Target{Service: strings.ToLower(service), Filter: subset.Filter, OnlyPassing: subset.OnlyPassing}
+		id := subsetID{service: service, subset: name}
+		if chain.chooseSubset(id, resolver, aboutEntry(api.ServiceResolver, resolver.Name)).broken {
+			continue
 		}
+		subset := resolver.Subsets[name]
+		targets[c.sni(id)] = mesh.Target{Service: service.Folded(), Filter: subset.Filter, OnlyPassing: subset.OnlyPassing}
 	}
 	return targets
 }
 
-func (b *builder) linkedCluster(p *registered, s linked, name string, resolver *api.ServiceResolverConfigEntry, target mesh.Target, access *mesh.Access) string {
+// linkedCluster leads from the gateway to a target. The token may write the service, so it may read all of that.
+func linkedCluster(
+	p *registered, service linkedService, name string, target mesh.Target, problems *mesh.Problems,
+) (mesh.Cluster, mesh.Assignment) {
+	resolver := p.consul.serviceResolver(service.id)
 	cluster := mesh.Cluster{
-		Name: name, Lazy: s.lazy, Protocol: b.protocolOf(s.name), Balancer: b.balancer(resolver), Limits: p.config.localLimits,
-		ConnectTimeout: cmp.Or(max(resolver.ConnectTimeout, 0), p.config.gateway.connectTimeout, defaultConnectTimeout),
-		Keepalive:      cmp.Or(p.config.gateway.keepalive, p.config.keepalive), Outliers: &mesh.Outliers{},
+		Name:             name,
+		Lazy:             service.lazy,
+		Protocol:         p.consul.protocolOf(service.id),
+		ConnectTimeout:   cmp.Or(max(resolver.ConnectTimeout, 0), p.config.gateway.connectTimeout, defaultConnectTimeout),
+		Limits:           p.config.localLimits,
+		OutlierDetection: &mesh.OutlierDetection{},
+		LoadBalancer:     loadBalancer(resolver, problems),
+		Keepalive:        cmp.Or(p.config.gateway.keepalive, p.config.keepalive),
 	}
-	origin := mesh.Origin{CAFile: s.CAFile, CertFile: s.CertFile, KeyFile: s.KeyFile, SNI: strings.TrimSpace(s.SNI)}
-	switch {
-	case origin.CAFile != "" && (origin.CertFile == "") == (origin.KeyFile == ""):
-		cluster.Origin = &origin
-	case origin.CAFile+origin.CertFile+origin.KeyFile != "":
+	tls, usable := linkTLS(service.link, problems)
+	cluster.FileTLS = tls
+	if !usable {
 		target = mesh.Target{}
-		b.report(mesh.BadValue, named("linked service", s.Name), "its TLS files are incomplete, so its calls fail rather than go out in the clear",
+	}
+	return cluster, mesh.Assignment{Targets: []mesh.Target{target}}
+}
+
+// linkTLS returns the TLS towards a linked service, which may be nil. It reports false when TLS is asked for and cannot
+// be had.
+func linkTLS(link *api.LinkedService, problems *mesh.Problems) (_ *mesh.FileTLS, usable bool) {
+	tls := mesh.FileTLS{
+		CAFile:   link.CAFile,
+		CertFile: link.CertFile,
+		KeyFile:  link.KeyFile,
+		SNI:      strings.TrimSpace(link.SNI),
+	}
+	subject := mesh.AboutLinkedService.Of(mesh.Local(link.Name))
+	switch {
+	case tls.CAFile != "" && (tls.CertFile == "") == (tls.KeyFile == ""):
+		return &tls, true
+	case countSet(tls.CAFile, tls.CertFile, tls.KeyFile) > 0:
+		problems.Report(mesh.IncompleteTLSFiles, subject,
+			"its TLS files are incomplete, so its calls fail rather than go out in the clear",
 			"set CAFile, and CertFile together with KeyFile")
-	case origin.SNI != "":
-		b.report(mesh.BadValue, named("linked service", s.Name), "it has an SNI but no CAFile, so its calls go out without TLS, as in Consul", "set CAFile")
+		return nil, false
+	case tls.SNI != "":
+		problems.Report(mesh.SNIWithoutCA, subject,
+			"it has an SNI but no CAFile, so its calls go out without TLS, as in Consul",
+			"set CAFile")
 	}
-	// The token may write the service, so it may read it.
-	assignment := mesh.Assignment{Targets: []mesh.Target{target}}
-	if !cluster.Protocol.IsHTTP() {
-		assignment.Revoke = access
-	}
-	return b.addCluster(cluster, assignment)
+	return nil, true
 }

@@ -15,50 +15,70 @@ type upstreamConfig struct {
 	// protocol and connectTimeout override the service's own when they are set.
 	protocol       mesh.Protocol
 	connectTimeout time.Duration
-	// defaultTimeout counts only when the resolver sets none.
-	defaultTimeout    time.Duration
-	limits            mesh.Limits
-	outliers          *mesh.Outliers
-	exactBalance      bool
-	listener, cluster mesh.Override
-	gatewayMode       api.MeshGatewayMode
-	tag               string
-	idleTimeout       *time.Duration
-	keepalive         *mesh.Keepalive
+	// defaultConnectTimeout counts only when the resolver sets none.
+	defaultConnectTimeout time.Duration
+	limits                mesh.Limits
+	outlierDetection      *mesh.OutlierDetection
+	exactBalance          bool
+	listenerOverride      mesh.Override
+	clusterOverride       mesh.Override
+	gatewayMode           api.MeshGatewayMode
+	tag                   string
+	idleTimeout           *time.Duration
+	keepalive             *mesh.Keepalive
 	// lazy is set for implicit upstreams when there are too many to send.
-	lazy bool
-	// public is set for the clusters of a user-run Envoy.
-	public bool
+	lazy        bool
+	forOwnEnvoy bool
 }
 
-// upstreamConfig puts an upstream's own config over the overrides and defaults in the proxy's service-defaults.
-func (b *builder) upstreamConfig(p *registered, upstream api.Upstream) upstreamConfig {
-	s := newSettings(b.problems).under("the config of "+named("upstream", upstream.DestinationName), upstream.Config)
-	central := orZero(p.defaults.UpstreamConfig)
-	origin := named(api.ServiceDefaults, p.defaults.Name)
-	for _, override := range central.Overrides {
-		if strings.EqualFold(override.Name, upstream.DestinationName) && isLocalOverride(override) {
-			s.under("UpstreamConfig.Overrides of "+origin, asMap(override))
+// readUpstreamConfig puts an upstream's own config over the overrides and defaults in the proxy's service-defaults.
+func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Problems) upstreamConfig {
+	s := newSettings(problems)
+	defer s.reportUnread()
+	if len(upstream.Config) > 0 {
+		own := aboutUpstream(upstream.DestinationName)
+		s.addLayer(own.Worded("the config of %s", own), upstream.Config)
+	}
+	if central := p.defaults.UpstreamConfig; central != nil {
+		origin := aboutEntry(api.ServiceDefaults, p.defaults.Name)
+		for _, override := range central.Overrides {
+			if strings.EqualFold(override.Name, upstream.DestinationName) && isLocalOverride(override) {
+				s.addLayer(origin.Worded("UpstreamConfig.Overrides of %s", origin), asMap(override))
+			}
 		}
+		s.addLayer(origin.Worded("UpstreamConfig.Defaults of %s", origin), asMap(central.Defaults))
 	}
-	if central.Defaults != nil {
-		s.under("UpstreamConfig.Defaults of "+origin, asMap(central.Defaults))
-	}
-	defer s.finish()
 	s.accept("name", "namespace", "partition", "peer")
 	return upstreamConfig{
-		protocol:       s.protocol(),
-		connectTimeout: orZero(s.duration("connect_timeout_ms", time.Millisecond)),
-		limits:         readLimits(s.block("limits")),
-		outliers:       readOutliers(s.block("passive_health_check")),
-		exactBalance:   s.choice("balance_outbound_connections", "exact_balance") != "",
-		listener:       s.override("envoy_listener_json"),
-		cluster:        s.override("envoy_cluster_json"),
-		gatewayMode:    cmp.Or(upstream.MeshGateway.Mode, readGatewayMode(s.block("mesh_gateway")), p.gatewayMode),
-		tag:            s.text("xds_tag"),
-		idleTimeout:    cmp.Or(s.duration("xds_idle_timeout_ms", time.Millisecond), p.config.idleTimeout),
-		keepalive:      cmp.Or(readKeepalive(s.block("xds_keepalive")), p.config.keepalive),
+		protocol:         s.protocol(),
+		connectTimeout:   orZero(s.duration("connect_timeout_ms", time.Millisecond)),
+		limits:           readLimits(s.block("limits")),
+		outlierDetection: readOutlierDetection(s.block("passive_health_check")),
+		exactBalance:     s.choice("balance_outbound_connections", "exact_balance") != "",
+		listenerOverride: s.override("envoy_listener_json"),
+		clusterOverride:  s.override("envoy_cluster_json"),
+		gatewayMode:      cmp.Or(upstream.MeshGateway.Mode, readGatewayMode(s.block("mesh_gateway")), p.gatewayMode),
+		tag:              s.text("xds_tag"),
+		idleTimeout:      cmp.Or(s.duration("xds_idle_timeout_ms", time.Millisecond), p.config.idleTimeout),
+		keepalive:        cmp.Or(readKeepalive(s.block("xds_keepalive")), p.config.keepalive),
 	}
+}
+
+// forService completes the config with what is known about the service.
+func (config upstreamConfig) forService(c *consul, service mesh.ServiceID, problems *mesh.Problems) upstreamConfig {
+	config.protocol = cmp.Or(config.protocol, c.protocolOf(service))
+	if !c.hasChain(service) {
+		return config
+	}
+	for _, override := range []*mesh.Override{&config.listenerOverride, &config.clusterOverride} {
+		if override.JSON != "" {
+			problems.Report(mesh.OverrideIgnored, override.Origin,
+				"the service has a router, splitter or resolver, so this is ignored, as in Consul",
+				"remove the override or those entries")
+			*override = mesh.Override{}
+		}
+	}
+	return config
 }
 
 func isLocalOverride(override *api.UpstreamConfig) bool {
@@ -69,7 +89,7 @@ func readLimits(s *settings) mesh.Limits {
 	if s == nil {
 		return mesh.Limits{}
 	}
-	defer s.finish()
+	defer s.reportUnread()
 	return mesh.Limits{
 		Connections:     s.count("max_connections"),
 		PendingRequests: s.count("max_pending_requests"),
@@ -77,20 +97,20 @@ func readLimits(s *settings) mesh.Limits {
 	}
 }
 
-func readOutliers(s *settings) *mesh.Outliers {
+func readOutlierDetection(s *settings) *mesh.OutlierDetection {
 	if s == nil {
 		return nil
 	}
-	defer s.finish()
-	const percent = 100
-	return &mesh.Outliers{
+	defer s.reportUnread()
+	const maxPercent = 100
+	return &mesh.OutlierDetection{
 		Interval:           orZero(s.duration("interval", time.Nanosecond)),
 		BaseEjection:       orZero(s.duration("base_ejection_time", time.Nanosecond)),
 		Failures:           cmp.Or(s.count("consecutive_5xx"), s.count("max_failures")),
 		GatewayFailures:    s.count("consecutive_gateway_failure"),
-		Enforcing:          s.optional("enforcing_consecutive_5xx", percent),
-		EnforcingGateway:   s.optional("enforcing_consecutive_gateway_failure", percent),
-		MaxEjectionPercent: s.optional("max_ejection_percent", percent),
+		Enforcing:          s.number("enforcing_consecutive_5xx", maxPercent),
+		EnforcingGateway:   s.number("enforcing_consecutive_gateway_failure", maxPercent),
+		MaxEjectionPercent: s.number("max_ejection_percent", maxPercent),
 	}
 }
 
@@ -98,6 +118,6 @@ func readGatewayMode(s *settings) api.MeshGatewayMode {
 	if s == nil {
 		return ""
 	}
-	defer s.finish()
+	defer s.reportUnread()
 	return api.MeshGatewayMode(s.choice("mode", "none", "local", "remote"))
 }

@@ -2,9 +2,7 @@ package resolve
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -13,42 +11,47 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// explicitUpstreams opens a listener for each upstream in the registration.
-func (b *builder) explicitUpstreams(p *registered) {
-	n := len(p.spec.Upstreams)
-	b.proxy.Listeners, b.proxy.Clusters = slices.Grow(b.proxy.Listeners, n), slices.Grow(b.proxy.Clusters, n)
+// explicitUpstreams opens a listener for each upstream in a sidecar's registration.
+func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
 	for _, u := range p.spec.Upstreams {
-		subject := named("upstream", u.DestinationName)
+		subject := aboutUpstream(u.DestinationName)
 		switch {
 		case u.CentrallyConfigured && !hasBind(u):
 			// The agent adds these for UpstreamConfig, which is read from the entry itself.
-			continue
 		case isForeign(u):
-			b.unsupported(subject, "upstreams in peers, namespaces and partitions, or with named ports")
-			continue
-		case !hasBind(u):
-			// With no address an upstream only configures an implicit one.
-			if !b.isImplicit(u) || !p.transparent && p.config.egressPort == 0 {
-				b.report(mesh.NoListener, subject, "it has no local address", "set local_bind_port or local_bind_socket_path")
+			out.Problems.Add(unsupported(subject, "upstreams in peers, namespaces and partitions, or with named ports"))
+		case hasBind(u):
+			address, err := upstreamAddress(u)
+			if err != nil {
+				out.Problems.Report(mesh.InvalidBindAddress, subject, err.Error(), "correct the upstream's local bind settings")
+			} else if reserved.bind(address, subject, &out.Problems) {
+				out.add(upstreamListener(p, reserved, u, address))
 			}
-			continue
-		}
-		address, err := upstreamAddress(u)
-		if err != nil {
-			b.report(mesh.NoListener, subject, err.Error(), "correct the upstream's local bind settings")
-		} else if b.bind(subject, address) {
-			b.upstream(p, u, address)
+		case isLocalService(p.consul, u) && p.hasImplicitUpstreams():
+			// With no address, an upstream only configures an implicit one.
+		default:
+			out.Problems.Report(mesh.NoBindAddress, subject,
+				"it has no local address",
+				"set local_bind_port or local_bind_socket_path")
 		}
 	}
+	return out
+}
+
+// upstreamService returns what an upstream calls. For a prepared query, the name is the query's.
+func upstreamService(c *consul, u api.Upstream) mesh.ServiceID {
+	return c.serviceIn(u.Datacenter, strings.TrimSpace(u.DestinationName))
 }
 
 func isForeign(u api.Upstream) bool {
 	return u.DestinationPeer != "" || u.DestinationPort != "" || !isDefault(u.DestinationNamespace, u.DestinationPartition)
 }
 
-// isImplicit reports whether an upstream names what can be called without a port of its own: a local service.
-func (b *builder) isImplicit(u api.Upstream) bool {
-	return !isForeign(u) && b.remote(u.Datacenter) == "" && u.DestinationType != api.UpstreamDestTypePreparedQuery
+func isQuery(u api.Upstream) bool { return u.DestinationType == api.UpstreamDestTypePreparedQuery }
+
+// isLocalService reports whether an upstream names what can also be called without a port of its own.
+func isLocalService(c *consul, u api.Upstream) bool {
+	return !isForeign(u) && !isQuery(u) && upstreamService(c, u).IsLocal()
 }
 
 func hasBind(u api.Upstream) bool { return u.LocalBindPort != 0 || u.LocalBindSocketPath != "" }
@@ -56,95 +59,101 @@ func hasBind(u api.Upstream) bool { return u.LocalBindPort != 0 || u.LocalBindSo
 func upstreamAddress(u api.Upstream) (mesh.Address, error) {
 	if u.LocalBindPort != 0 {
 		ip, ok := parseIP(cmp.Or(u.LocalBindAddress, "127.0.0.1"))
-		if !ok || !isPort(u.LocalBindPort) {
+		if !ok || !mesh.IsPort(u.LocalBindPort) {
 			return mesh.Address{}, fmt.Errorf("%q and %d are not an IP address and a port", u.LocalBindAddress, u.LocalBindPort)
 		}
 		return ipAddress(ip, uint16(u.LocalBindPort)), nil
 	}
 	address, err := socketAddress(u.LocalBindSocketPath)
-	if text := strings.TrimSpace(u.LocalBindSocketMode); text != "" && err == nil {
-		// A mode that cannot be read opens no socket: the default might admit more users than was meant.
-		mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 9)
-		if err != nil {
-			return address, errors.New("its socket mode " + strconv.Quote(text) + " is not an octal mode such as 0660")
-		}
-		address.Mode = uint32(mode)
+	modeText := strings.TrimSpace(u.LocalBindSocketMode)
+	if err != nil || modeText == "" {
+		return address, err
 	}
-	return address, err
+	const permissionBits = 9
+	mode, err := strconv.ParseUint(strings.TrimPrefix(modeText, "0o"), 8, permissionBits)
+	if err != nil {
+		// No socket opens then: the default mode might admit more users than was meant.
+		return address, fmt.Errorf("its socket mode %q is not an octal mode such as 0660", modeText)
+	}
+	address.Mode = uint32(mode)
+	return address, nil
 }
 
-func (b *builder) upstream(p *registered, u api.Upstream, address mesh.Address) {
-	to := ref{service: strings.TrimSpace(u.DestinationName), datacenter: b.remote(u.Datacenter)}
-	config := b.upstreamConfig(p, u)
-	listener := mesh.Listener{Name: to.service + ":" + address.String(), Address: address, ExactBalance: config.exactBalance}
+// upstreamListener serves one upstream on an address that has been reserved for it.
+func upstreamListener(p *registered, reserved *reservations, u api.Upstream, address mesh.Address) (out additions) {
+	service := upstreamService(p.consul, u)
+	clusters := newClusterBuilder(p.client, reserved, &out)
+	config := readUpstreamConfig(p, u, &out.Problems)
 	var routes []mesh.Route
-	if u.DestinationType == api.UpstreamDestTypePreparedQuery {
+	if isQuery(u) {
 		config.protocol = cmp.Or(config.protocol, mesh.TCP)
-		routes = []mesh.Route{{Splits: []mesh.Split{{Cluster: b.queryCluster(to, config)}}}}
+		routes = []mesh.Route{mesh.RouteTo(addQueryCluster(clusters, service, config))}
 	} else {
-		config = b.forService(to.service, config)
-		routes = b.routes(to, config, b.consulName)
+		config = config.forService(p.consul, service, &out.Problems)
+		routes = clusters.routesTo(service, config)
 	}
-	listener.Override, listener.Handler = config.listener, b.upstreamHandler(p, to, config)
+
+	dial := address.String()
+	name := service.Name + ":" + dial
+	spec := upstreamChainSpec(p, service, config)
 	if config.protocol.IsHTTP() {
-		listener.Handler.Routes = listener.Name
-		b.proxy.Routes = append(b.proxy.Routes, anyHost(listener.Name, routes))
+		spec.http.Routes = name
+		out.Routes = []mesh.RouteTable{anyHost(name, routes)}
 	} else {
-		listener.Handler.Cluster = routes[0].Splits[0].Cluster
+		spec.tcp.Cluster = onlyCluster(routes)
 	}
-	b.proxy.Listeners = append(b.proxy.Listeners, listener)
-	b.addUpstream(mesh.Upstream{Service: to.service, Listener: listener.Name, Dial: address.String(), Protocol: config.protocol, Routes: routes})
+	out.Listeners = []mesh.Listener{{
+		Name:         name,
+		Address:      address,
+		Chains:       spec.onlyChain(),
+		ExactBalance: config.exactBalance,
+		AccessLog:    p.accessLog,
+		Override:     config.listenerOverride,
+	}}
+	out.Upstreams = []mesh.Upstream{{
+		Service:  service,
+		Listener: name,
+		Dial:     dial,
+		Protocol: config.protocol,
+		Routes:   routes,
+	}}
+	return out
 }
 
-func (b *builder) addUpstream(u mesh.Upstream) { b.proxy.Upstreams = append(b.proxy.Upstreams, u) }
-
-// forService completes an upstream's config with what is known about the service.
-func (b *builder) forService(service string, config upstreamConfig) upstreamConfig {
-	config.protocol = cmp.Or(config.protocol, b.protocolOf(service))
-	if !b.hasChain(service) {
-		return config
-	}
-	for _, override := range []*mesh.Override{&config.listener, &config.cluster} {
-		if override.JSON != "" {
-			b.report(mesh.BadValue, override.Origin, "the service has a router, splitter or resolver, so this is ignored, as in Consul",
-				"remove the override or those entries")
-			*override = mesh.Override{}
-		}
-	}
-	return config
+func upstreamChainSpec(p *registered, service mesh.ServiceID, config upstreamConfig) chainSpec {
+	spec := p.newChainSpec(upstreamStatPrefix(p.consul, service), config.protocol)
+	spec.tcp.IdleTimeout = config.idleTimeout
+	return spec
 }
 
-// upstreamHandler uses the stat prefix that Consul's bootstrap parses into tags.
-func (b *builder) upstreamHandler(p *registered, to ref, config upstreamConfig) mesh.Handler {
-	h := p.handler(fmt.Sprintf("upstream.%s.default.default.%s", to.service, cmp.Or(to.datacenter, b.cluster.Datacenter)), config.protocol)
-	if !config.protocol.IsHTTP() {
-		h.IdleTimeout = config.idleTimeout
-	}
-	return h
-}
+// onlyCluster returns where the routes of a TCP service lead.
+func onlyCluster(routes []mesh.Route) string { return routes[0].Splits[0].Cluster }
 
-func anyHost(name string, routes []mesh.Route) mesh.RouteTable {
-	return mesh.RouteTable{Name: name, Hosts: []mesh.VirtualHost{{Name: name, Domains: []string{wildcard}, Routes: routes}}}
-}
-
-// queryCluster adds the cluster of a prepared query. Who must answer depends on what the query last returned.
-func (b *builder) queryCluster(query ref, config upstreamConfig) string {
-	name := fmt.Sprintf("%s.default.%s.query.%s", query.service, cmp.Or(query.datacenter, b.cluster.Datacenter), b.roots.TrustDomain)
-	lookup := b.r.QueryTarget(query.datacenter, query.service)
+// addQueryCluster adds the cluster of a prepared query. Who must answer depends on what the query last returned.
+func addQueryCluster(clusters clusterBuilder, query mesh.ServiceID, config upstreamConfig) string {
+	c, problems := clusters.client.consul, &clusters.out.Problems
+	lookup := c.state.QueryTarget(query.Datacenter, query.Name)
 	if lookup.Err != "" {
-		b.report(mesh.LookupFailed, named("prepared query", query.service), lookup.Err, "create the query, or correct the upstream's name")
+		problems.Report(mesh.NoAnswer, mesh.AboutQuery.Named(query.Name),
+			lookup.Err,
+			"create the query, or correct the upstream's name")
 	}
-	found := ref{service: cmp.Or(lookup.Value.Service, query.service), datacenter: lookup.Value.Datacenter}
-	cluster := b.baseCluster(name, config)
-	cluster.Peers = []mesh.Peer{b.peer(found)}
-	assignment := mesh.Assignment{Undecided: !lookup.Answered}
+	service := mesh.ServiceID{Datacenter: lookup.Value.Datacenter, Name: cmp.Or(lookup.Value.Service, query.Name)}
+	name := fmt.Sprintf("%s.default.%s.query.%s", query.Name, c.datacenterOf(query), c.roots.TrustDomain)
+	cluster := clusters.newCluster(name, config)
+	cluster.Servers = []mesh.ServerIdentity{serverIdentity(c, subsetID{service: service}, problems)}
+
 	var target mesh.Target
-	if lookup.Answered && !b.needsGateway(found, config) {
+	if lookup.Answered && !needsMeshGateway(c, service, config, problems) {
 		target = mesh.Target{
-			Service: strings.ToLower(found.service), Datacenter: found.datacenter, Mesh: true, Tag: strings.ToLower(config.tag),
-			Query: query.service, QueryDatacenter: query.datacenter,
+			Service:         service.Folded(),
+			Mesh:            true,
+			Tag:             strings.ToLower(config.tag),
+			Query:           query.Name,
+			QueryDatacenter: query.Datacenter,
 		}
 	}
-	b.addTarget(&assignment, target)
-	return b.addCluster(cluster, assignment)
+	assignment := clusters.assign(target)
+	assignment.Undecided = assignment.Undecided || !lookup.Answered
+	return clusters.add(cluster, assignment)
 }

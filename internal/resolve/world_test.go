@@ -147,3 +147,5 @@ func translated(t testing.TB, proxy mesh.Proxy) (problems []mesh.Problem) {
 	}
 	return problems
 }
+
+func named(kind, name string) string { return fmt.Sprintf("%s %q", kind, name) }

@@ -12,20 +12,20 @@ import (
 	"github.com/hashicorp/go-bexpr/grammar"
 )
 
-// filter is a subset's filter. The library parses it; its evaluator is not used, since it no longer reads a selector
-// such as Checks.Status as Consul does: true when any check matches.
-type filter func(*api.ServiceEntry) bool
+// subsetFilter selects the instances of a subset. The library only parses the expression: its evaluator no longer reads
+// a selector such as Checks.Status as Consul does, which is true when any check matches.
+type subsetFilter func(*api.ServiceEntry) bool
 
 // maxFilterSteps bounds the parser, whose time grows exponentially with nested parentheses.
 const maxFilterSteps = 2_000_000
 
 // parseFilter returns a filter that selects nothing when it also returns an error.
-func parseFilter(text string) (filter, error) {
+func parseFilter(text string) (subsetFilter, error) {
 	if strings.TrimSpace(text) == "" {
 		return func(*api.ServiceEntry) bool { return true }, nil
 	}
 	tree, err := grammar.Parse("", []byte(keepSlashes(text)), grammar.MaxExpressions(maxFilterSteps))
-	var f filter
+	var f subsetFilter
 	if err == nil {
 		f, err = compileFilter(tree)
 	}
@@ -47,7 +47,7 @@ func keepSlashes(text string) string {
 	})
 }
 
-func compileFilter(node any) (filter, error) {
+func compileFilter(node any) (subsetFilter, error) {
 	switch n := node.(type) {
 	case *grammar.UnaryExpression:
 		operand, err := compileFilter(n.Operand)
@@ -55,17 +55,18 @@ func compileFilter(node any) (filter, error) {
 	case *grammar.BinaryExpression:
 		left, leftErr := compileFilter(n.Left)
 		right, rightErr := compileFilter(n.Right)
+		err := errors.Join(leftErr, rightErr)
 		if n.Operator == grammar.BinaryOpAnd {
-			return func(i *api.ServiceEntry) bool { return left(i) && right(i) }, errors.Join(leftErr, rightErr)
+			return func(i *api.ServiceEntry) bool { return left(i) && right(i) }, err
 		}
-		return func(i *api.ServiceEntry) bool { return left(i) || right(i) }, errors.Join(leftErr, rightErr)
+		return func(i *api.ServiceEntry) bool { return left(i) || right(i) }, err
 	case *grammar.MatchExpression:
 		return compileMatch(n)
 	}
 	return nil, errors.New("it uses syntax that Consul's filters do not have")
 }
 
-func compileMatch(m *grammar.MatchExpression) (filter, error) {
+func compileMatch(m *grammar.MatchExpression) (subsetFilter, error) {
 	if !selectable(reflect.TypeFor[api.ServiceEntry](), m.Selector.Path) {
 		return nil, fmt.Errorf("an instance has no field %q", m.Selector)
 	}
@@ -105,6 +106,7 @@ func compileMatch(m *grammar.MatchExpression) (filter, error) {
 
 func isCollection(kind reflect.Kind) bool { return kind == reflect.Slice || kind == reflect.Map }
 
+// holds reports whether a map has a key, a list an item, or a text a part.
 func holds(v reflect.Value, text string) bool {
 	is := func(item reflect.Value) bool { return fmt.Sprint(item) == text }
 	switch v.Kind() { //nolint:exhaustive // everything else is read as text
@@ -121,6 +123,7 @@ func holds(v reflect.Value, text string) bool {
 	return strings.Contains(fmt.Sprint(v), text)
 }
 
+// selectable reports whether a type has a path of fields and map keys, which passes through lists.
 func selectable(t reflect.Type, path []string) bool {
 	switch {
 	case len(path) == 0:

@@ -1,0 +1,81 @@
+package mesh
+
+import (
+	"net/netip"
+	"reflect"
+	"slices"
+)
+
+// Assignment says which instances are the endpoints of a cluster.
+type Assignment struct {
+	Name string
+	// Targets are tried in order: a later one gets traffic only when no earlier one has a healthy endpoint.
+	Targets []Target
+	// ForOwnEnvoy is set for a user-run Envoy, whose clusters we may not have written. It attaches labels for subset
+	// balancing and leaves out unhealthy endpoints, which Envoy's default panic mode would use.
+	ForOwnEnvoy bool
+	// Undecided is set while it is not yet known whether the proxy may read a target. That target is left empty.
+	Undecided bool
+	// Revoke, if set, travels with the endpoints and closes the open connections of the callers that it denies.
+	Revoke *Access
+}
+
+// Equal reports whether two assignments give the same endpoints.
+func (a Assignment) Equal(b Assignment) bool {
+	return a.Name == b.Name &&
+		a.ForOwnEnvoy == b.ForOwnEnvoy &&
+		a.Undecided == b.Undecided &&
+		slices.Equal(a.Targets, b.Targets) &&
+		reflect.DeepEqual(a.Revoke, b.Revoke)
+}
+
+// Target selects instances in the catalog. The zero Target selects none.
+type Target struct {
+	// Service is in lower case.
+	Service ServiceID
+	// Mesh selects the service's sidecars, native instances and terminating gateways instead of the service itself.
+	Mesh bool
+	// Readable, if set, limits those to the service names that it lists, one to a line: the ones that a token may read.
+	Readable string
+	Tag      string
+	// Filter is a subset's, in Consul's filter language.
+	Filter      string
+	OnlyPassing bool
+	// Query names a prepared query that picks among the instances, and QueryDatacenter is where it runs.
+	Query           string
+	QueryDatacenter string
+	// Host and Port select one address that is not in the catalog.
+	Host string
+	Port int
+}
+
+// Endpoints are the instances behind an Assignment at one moment.
+type Endpoints struct {
+	Name string
+	// Priorities has one list for each Target.
+	Priorities [][]Endpoint
+	// Revoke is that of the Assignment.
+	Revoke *Access
+	// Partial is set while a slow answer may still add to the lists. They then must not replace what a proxy holds.
+	Partial  bool
+	Problems Problems
+}
+
+// Endpoint is one instance.
+type Endpoint struct {
+	Address Address
+	// AdditionalAddresses are the other addresses of a hostname. The instance still counts once.
+	AdditionalAddresses []netip.AddrPort
+	// Hostname is set when the instance was registered with one.
+	Hostname string
+	Healthy  bool
+	Weight   uint32
+	Labels   *Labels
+}
+
+// Labels describe an instance to a user's own balancing rules.
+type Labels struct {
+	Node string
+	Tags []string
+	Meta map[string]string
+}

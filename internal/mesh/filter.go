@@ -1,0 +1,90 @@
+package mesh
+
+import "time"
+
+// Filter is one step of a Chain. It is one of the types in this file; resolve/filters.go puts them in order.
+type Filter interface{ isFilter() }
+
+// FilterOf returns a chain's first filter of one type, if it has any.
+func FilterOf[F Filter](chain Chain) (F, bool) {
+	for _, candidate := range chain.Filters {
+		if filter, ok := candidate.(F); ok {
+			return filter, true
+		}
+	}
+	var none F
+	return none, false
+}
+
+// ConnectionLimit closes new connections while the chain has Max open ones.
+type ConnectionLimit struct{ Max uint32 }
+
+// ForwardClientCert tells the app who is calling, in the x-forwarded-client-cert header.
+type ForwardClientCert struct{}
+
+// Intentions denies the calls that an Inbound's Access does not allow. It only names that Inbound, so that a change of
+// intentions leaves the chain as it is.
+type Intentions struct {
+	Name string
+	// Cluster is where the chain's TCP connections go. The metadata of its endpoints closes the open connections of a
+	// caller that has been denied since.
+	Cluster *Cluster
+}
+
+// OriginalDestinationHeader lets routes match on the address that the app dialled: see Match.OriginalDestination.
+type OriginalDestinationHeader struct{}
+
+// OnDemandClusters fetches a Lazy cluster at its first use.
+type OnDemandClusters struct{}
+
+// GRPCStats counts calls by gRPC method and status.
+type GRPCStats struct{}
+
+// GRPCBridge lets HTTP/1.1 clients make gRPC calls.
+type GRPCBridge struct{}
+
+// TCPProxy passes a connection's bytes to a cluster.
+type TCPProxy struct {
+	StatPrefix string
+	Cluster    string
+	// IdleTimeout closes a quiet connection. Nil is Envoy's default, and zero is never.
+	IdleTimeout *time.Duration
+	AccessLog   *AccessLog
+}
+
+// HTTPRouter reads a connection's requests, and sends each where a RouteTable says.
+type HTTPRouter struct {
+	StatPrefix string
+	// Routes names the RouteTable.
+	Routes        string
+	Normalization Normalization
+	MaxHeadersKB  uint32
+	// Upgrades are the protocols, such as websocket, to which a request may switch.
+	Upgrades []string
+	// Edge is set when the clients are outside the mesh, so that their X-Forwarded-* headers are not believed.
+	Edge bool
+	// TrustedHops is how many proxies before an Edge may name the client in X-Forwarded-For.
+	TrustedHops uint32
+	AccessLog   *AccessLog
+	Tracing     Override
+}
+
+// Normalization says how a request is cleaned before any filter sees it.
+type Normalization struct {
+	// Path resolves dot segments and needless escapes.
+	Path         bool
+	MergeSlashes bool
+	// EscapedSlashes and Underscores are action names that Consul and Envoy share, such as REJECT_REQUEST.
+	EscapedSlashes string
+	Underscores    string
+}
+
+func (ConnectionLimit) isFilter()           {}
+func (ForwardClientCert) isFilter()         {}
+func (Intentions) isFilter()                {}
+func (OriginalDestinationHeader) isFilter() {}
+func (OnDemandClusters) isFilter()          {}
+func (GRPCStats) isFilter()                 {}
+func (GRPCBridge) isFilter()                {}
+func (TCPProxy) isFilter()                  {}
+func (HTTPRouter) isFilter()                {}

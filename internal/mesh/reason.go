@@ -1,0 +1,115 @@
+package mesh
+
+import "strings"
+
+// Reason says what exactly is wrong with a Problem's Subject. Each belongs to one Code. Users do not see it, so Reasons
+// can be added and split freely.
+type Reason string
+
+// Code returns the kind of Problem that the Reason belongs to.
+func (r Reason) Code() Code {
+	code, _, _ := strings.Cut(string(r), "/")
+	return Code(code)
+}
+
+// The Reasons, by Code.
+const (
+	UnusableValue      = Reason(BadValue + "/unusable_value")
+	NoLogPath          = Reason(BadValue + "/no_log_path")
+	InvalidLogFormat   = Reason(BadValue + "/invalid_log_format")
+	UnknownVariable    = Reason(BadValue + "/unknown_variable")
+	InvalidMatch       = Reason(BadValue + "/invalid_match")
+	InvalidRewrite     = Reason(BadValue + "/invalid_rewrite")
+	InvalidHeader      = Reason(BadValue + "/invalid_header")
+	InvalidHost        = Reason(BadValue + "/invalid_host")
+	NothingToNarrow    = Reason(BadValue + "/nothing_to_narrow")
+	MisspelledEntry    = Reason(BadValue + "/misspelled_entry")
+	MisspelledSource   = Reason(BadValue + "/misspelled_source")
+	UnknownCipher      = Reason(BadValue + "/unknown_cipher")
+	InvalidMetadata    = Reason(BadValue + "/invalid_metadata")
+	InvalidClusterName = Reason(BadValue + "/invalid_cluster_name")
+	NoIdentity         = Reason(BadValue + "/no_identity")
+	NothingToExpose    = Reason(BadValue + "/nothing_to_expose")
+	InvalidChoiceCount = Reason(BadValue + "/invalid_choice_count")
+	InvalidRingSize    = Reason(BadValue + "/invalid_ring_size")
+	NothingToHash      = Reason(BadValue + "/nothing_to_hash")
+	PermissiveIgnored  = Reason(BadValue + "/permissive_ignored")
+	IncompleteTLSFiles = Reason(BadValue + "/incomplete_tls_files")
+	SNIWithoutCA       = Reason(BadValue + "/sni_without_ca")
+	OverrideIgnored    = Reason(BadValue + "/override_ignored")
+	InvalidOverride    = Reason(BadValue + "/invalid_override")
+
+	KeyNotRead = Reason(UnknownKey + "/key_not_read")
+
+	MissingFeature   = Reason(Unsupported + "/missing_feature")
+	NeedsMeshGateway = Reason(Unsupported + "/needs_mesh_gateway")
+	MeshDisabled     = Reason(Unsupported + "/mesh_disabled")
+	RemotePattern    = Reason(Unsupported + "/remote_pattern")
+	KindNotServed    = Reason(Unsupported + "/kind_not_served")
+
+	IntentionsHidden     = Reason(Unenforceable + "/intentions_hidden")
+	RestrictingExtension = Reason(Unenforceable + "/restricting_extension")
+	NeedsJWT             = Reason(Unenforceable + "/needs_jwt")
+	UnknownAction        = Reason(Unenforceable + "/unknown_action")
+	PermissionsOnTCP     = Reason(Unenforceable + "/permissions_on_tcp")
+	InvalidPermission    = Reason(Unenforceable + "/invalid_permission")
+
+	InvalidPort        = Reason(BadAddress + "/invalid_port")
+	InvalidAddress     = Reason(BadAddress + "/invalid_address")
+	OnlySocket         = Reason(BadAddress + "/only_socket")
+	SocketPathTooLong  = Reason(BadAddress + "/socket_path_too_long")
+	InvalidDestination = Reason(BadAddress + "/invalid_destination")
+
+	NoAnswer = Reason(LookupFailed + "/no_answer")
+
+	TokenMayNotRead = Reason(Unreadable + "/token_may_not_read")
+
+	AddressInUse          = Reason(Conflict + "/address_in_use")
+	AddressReserved       = Reason(Conflict + "/address_reserved")
+	AddressContested      = Reason(Conflict + "/address_contested")
+	DestinationTaken      = Reason(Conflict + "/destination_taken")
+	HostTaken             = Reason(Conflict + "/host_taken")
+	PathExposedTwice      = Reason(Conflict + "/path_exposed_twice")
+	ResourceNameTaken     = Reason(Conflict + "/resource_name_taken")
+	OverrideHidesSettings = Reason(Conflict + "/override_hides_settings")
+
+	SplitLoop           = Reason(BadChain + "/split_loop")
+	RedirectLoop        = Reason(BadChain + "/redirect_loop")
+	NoSuchSubset        = Reason(BadChain + "/no_such_subset")
+	InvalidSubsetFilter = Reason(BadChain + "/invalid_subset_filter")
+
+	NoPort             = Reason(NoListener + "/no_port")
+	NoBindAddress      = Reason(NoListener + "/no_bind_address")
+	InvalidBindAddress = Reason(NoListener + "/invalid_bind_address")
+	NoGatewayEntry     = Reason(NoListener + "/no_gateway_entry")
+	InvalidListener    = Reason(NoListener + "/invalid_listener")
+	IncompleteSDS      = Reason(NoListener + "/incomplete_sds")
+	InvalidExposedPath = Reason(NoListener + "/invalid_exposed_path")
+	CheckUsesTLS       = Reason(NoListener + "/check_uses_tls")
+	CheckPathUnknown   = Reason(NoListener + "/check_path_unknown")
+	CheckPortUnknown   = Reason(NoListener + "/check_port_unknown")
+
+	MisspelledUpstream    = Reason(Unreachable + "/misspelled_upstream")
+	NotInMesh             = Reason(Unreachable + "/not_in_mesh")
+	ProtocolMismatch      = Reason(Unreachable + "/protocol_mismatch")
+	DestinationNotLinked  = Reason(Unreachable + "/destination_not_linked")
+	DestinationAsUpstream = Reason(Unreachable + "/destination_as_upstream")
+	TagBehindGateway      = Reason(Unreachable + "/tag_behind_gateway")
+
+	ChecksFromCatalog = Reason(ChecksDelayed + "/checks_from_catalog")
+
+	NomadHostPort = Reason(HostPort + "/nomad_host_port")
+
+	ShorterLocalTimeout = Reason(TimeoutCut + "/shorter_local_timeout")
+
+	RegistrationGone = Reason(Deregistered + "/registration_gone")
+
+	TokenMayNotWrite = Reason(NoCertificate + "/token_may_not_write")
+	SigningFailed    = Reason(NoCertificate + "/signing_failed")
+
+	EnvoyRejected = Reason(Rejected + "/envoy_rejected")
+
+	TokenRefused = Reason(Stale + "/token_refused")
+
+	FailedValidation = Reason(InvalidResource + "/failed_validation")
+)

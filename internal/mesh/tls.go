@@ -1,0 +1,82 @@
+package mesh
+
+import "net/url"
+
+// SPIFFEID is the identity in a service's leaf certificate.
+func SPIFFEID(trustDomain, datacenter, service string) string {
+	id := url.URL{
+		Scheme: "spiffe",
+		Host:   trustDomain,
+		Path:   "/ns/default/dc/" + datacenter + "/svc/" + service,
+	}
+	return id.String()
+}
+
+// TLSParameters bound a handshake. Versions are spelled as Consul and Envoy do, such as TLSv1_2; ciphers as Envoy does.
+type TLSParameters struct {
+	MinVersion string
+	MaxVersion string
+	Ciphers    []string
+}
+
+// ServerTLS is the TLS side of a filter chain.
+type ServerTLS struct {
+	Parameters TLSParameters
+	// Secret names the certificate to present.
+	Secret string
+	// SecretCluster leads to the user's own SDS server, if the secret comes from there.
+	SecretCluster string
+	// Mutual demands a certificate of the mesh from each client.
+	Mutual bool
+}
+
+// ServerIdentity says who must answer an mTLS connection.
+type ServerIdentity struct {
+	// SNI is the server name to send.
+	SNI string
+	// SPIFFEID is what the server's certificate must hold.
+	SPIFFEID string
+}
+
+// FileTLS is TLS towards a server outside the mesh, with certificates from files on the proxy's host.
+type FileTLS struct {
+	CAFile   string
+	CertFile string
+	KeyFile  string
+	// SNI is also the name that the server's certificate must hold.
+	SNI string
+}
+
+// ValidationContext checks a certificate against the mesh's roots and, if any are set, against some SPIFFE IDs.
+type ValidationContext struct {
+	Name      string
+	RootPEM   string
+	SPIFFEIDs []string
+}
+
+// Certificate asks for a leaf that a gateway presents besides its own.
+type Certificate struct {
+	// Secret is the name under which the leaf is sent.
+	Secret  string
+	Service ServiceID
+	// Hosts are DNS names and IP addresses to put beside ID, the service's SPIFFE ID.
+	Hosts []string
+	ID    string
+}
+
+// Leaf is a service's certificate chain and private key, in PEM.
+type Leaf struct {
+	CertPEM string
+	KeyPEM  Secret
+}
+
+// Secret is text that must not reach a log: it prints and marshals as a placeholder.
+type Secret string
+
+func (Secret) String() string { return "[redacted]" }
+
+// GoString hides the value from %#v.
+func (s Secret) GoString() string { return s.String() }
+
+// MarshalText hides the value from JSON and slog.
+func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }

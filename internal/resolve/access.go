@@ -1,0 +1,141 @@
+package resolve
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+// callee is a service as the proxy in front of it serves it.
+type callee struct {
+	service    mesh.ServiceID
+	protocol   mesh.Protocol
+	extensions []api.EnvoyExtension
+}
+
+// accessTo decides who may call a service. Whatever cannot be enforced denies.
+func accessTo(c *consul, to callee, problems *mesh.Problems) mesh.Access {
+	access := mesh.Access{TrustDomain: c.roots.TrustDomain, Datacenter: c.cluster.Datacenter}
+	problems.Add(entryProblems(c, to.service.Name)...)
+	problems.Add(entryProblems(c, wildcard)...)
+	if problem, found := whyUnenforceable(c, to.extensions); found {
+		problems.Add(problem)
+		return access
+	}
+	access.Callers = map[mesh.Caller]mesh.Verdict{}
+	access.Others = mesh.Verdict{Allow: c.cluster.DefaultAllow}
+	for _, i := range intentionsTo(c, to.service) {
+		if i.Name == wildcard {
+			// It covers every caller that has no verdict yet, so nothing weaker applies.
+			access.Others = verdictOf(c, i, to, problems)
+			break
+		}
+		caller := mesh.Caller{TrustDomain: access.TrustDomain, Name: i.Name}
+		if _, decided := access.Callers[caller]; !decided {
+			access.Callers[caller] = verdictOf(c, i, to, problems)
+		}
+	}
+	// A caller that is treated like everyone else changes nothing, so it must not change what is sent.
+	maps.DeleteFunc(access.Callers, func(_ mesh.Caller, verdict mesh.Verdict) bool {
+		return len(verdict.Rules) == 0 && len(access.Others.Rules) == 0 && verdict.Allow == access.Others.Allow
+	})
+	// A user who has configured normalization has chosen how paths are read.
+	access.StrictPaths = normalizationConfig(c.meshEntry) == nil && hasPathRule(access)
+	return access
+}
+
+func hasPathRule(access mesh.Access) bool {
+	verdicts := append(slices.Collect(maps.Values(access.Callers)), access.Others)
+	return slices.ContainsFunc(verdicts, func(verdict mesh.Verdict) bool {
+		return slices.ContainsFunc(verdict.Rules, func(rule mesh.Rule) bool { return rule.Match.HasPath() })
+	})
+}
+
+// whyUnenforceable returns a Problem if something that may restrict all calls is not known, or cannot be applied.
+func whyUnenforceable(c *consul, extensions []api.EnvoyExtension) (mesh.Problem, bool) {
+	if c.state.IntentionsFiltered() {
+		return mesh.NewProblem(mesh.IntentionsHidden, mesh.AboutMesh.Described("intentions"),
+			"ACLs hide some of them from the token of xds, so every caller is denied",
+			`give that token service_prefix "" { policy = "read" } with no narrower deny`), true
+	}
+	if i := slices.IndexFunc(extensions, mayRestrict); i >= 0 {
+		return needsConsul(mesh.RestrictingExtension, mesh.AboutExtension.Named(extensions[i].Name),
+			"it may restrict access and xds cannot run it, so every caller is denied",
+			"remove the extension"), true
+	}
+	return mesh.Problem{}, false
+}
+
+func mayRestrict(extension api.EnvoyExtension) bool {
+	switch extension.Name {
+	case api.BuiltinExtAuthzExtension:
+		return true
+	case api.BuiltinLuaExtension, api.BuiltinWasmExtension, api.BuiltinExtProcExtension:
+		// Scripts can refuse requests too, but only Required says that the service must not run without them.
+		return extension.Required
+	}
+	return false
+}
+
+// verdictOf interprets one intention. One that cannot be enforced denies.
+func verdictOf(c *consul, i intention, to callee, problems *mesh.Problems) mesh.Verdict {
+	const outcome = ", so that caller is denied"
+	var deny mesh.Verdict
+	switch {
+	case i.Action == api.IntentionActionDeny:
+		return deny
+	case needsJWT(i):
+		problems.Add(needsConsul(mesh.NeedsJWT, i.subject(),
+			"it requires a JWT, which xds cannot verify"+outcome,
+			"remove the JWT rule"))
+		return deny
+	case len(i.Permissions) == 0 && i.Action == api.IntentionActionAllow:
+		return mesh.Verdict{Allow: true}
+	case len(i.Permissions) == 0:
+		problems.Report(mesh.UnknownAction, i.subject(),
+			fmt.Sprintf("its action %q is not known", i.Action)+outcome,
+			"use allow or deny")
+		return deny
+	case i.entry.Name != wildcard && i.entry.Name != to.service.Name:
+		// The entry is in another letter case, so its permissions must allow nothing.
+		return deny
+	case !to.protocol.IsHTTP():
+		problems.Report(mesh.PermissionsOnTCP, i.subject(),
+			"it has HTTP permissions but this proxy's protocol is tcp"+outcome,
+			"set the protocol to http, http2 or grpc in the proxy's config")
+		return deny
+	}
+	verdict := mesh.Verdict{Allow: c.cluster.DefaultAllow}
+	for n, permission := range i.Permissions {
+		rule, err := ruleOf(permission)
+		if err != nil {
+			problems.Report(mesh.InvalidPermission, i.subject(),
+				fmt.Sprintf("permission %d is invalid: %v", n+1, err)+outcome,
+				"correct the permission")
+			return deny
+		}
+		verdict.Rules = append(verdict.Rules, rule)
+	}
+	return verdict
+}
+
+func needsJWT(i intention) bool {
+	required := func(jwt *api.IntentionJWTRequirement) bool { return jwt != nil && len(jwt.Providers) > 0 }
+	return required(i.entry.JWT) ||
+		slices.ContainsFunc(i.Permissions, func(permission *api.IntentionPermission) bool { return required(permission.JWT) })
+}
+
+func ruleOf(permission *api.IntentionPermission) (mesh.Rule, error) {
+	match, err := permissionMatch(orZero(permission.HTTP))
+	if err != nil {
+		return mesh.Rule{}, err
+	}
+	if permission.Action != api.IntentionActionAllow && permission.Action != api.IntentionActionDeny {
+		return mesh.Rule{}, fmt.Errorf("the action %q is not known", permission.Action)
+	}
+	return mesh.Rule{Match: match, Allow: permission.Action == api.IntentionActionAllow}, nil
+}

@@ -1,0 +1,85 @@
+package resolve
+
+import (
+	"slices"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+// additions is what one feature adds to a proxy. The fields are those of mesh.Proxy. Several features may add the same
+// cluster, since reservations gives equal clusters one name.
+type additions struct {
+	Certificates       []mesh.Certificate
+	ValidationContexts []mesh.ValidationContext
+	Inbounds           []mesh.Inbound
+	Listeners          []mesh.Listener
+	Routes             []mesh.RouteTable
+	Clusters           []mesh.Cluster
+	Assignments        []mesh.Assignment
+	Upstreams          []mesh.Upstream
+	Implicit           bool
+	Problems           mesh.Problems
+}
+
+// add appends what another feature adds, and takes ownership of that.
+func (a *additions) add(other additions) {
+	a.Certificates = join(a.Certificates, other.Certificates)
+	a.ValidationContexts = join(a.ValidationContexts, other.ValidationContexts)
+	a.Inbounds = join(a.Inbounds, other.Inbounds)
+	a.Listeners = join(a.Listeners, other.Listeners)
+	a.Routes = join(a.Routes, other.Routes)
+	a.Clusters = join(a.Clusters, other.Clusters)
+	a.Assignments = join(a.Assignments, other.Assignments)
+	a.Upstreams = join(a.Upstreams, other.Upstreams)
+	a.Implicit = a.Implicit || other.Implicit
+	a.Problems.Add(other.Problems...)
+}
+
+// join is append that saves the copy when there is nothing to append to.
+func join[T any](first, second []T) []T {
+	if len(first) == 0 {
+		return second
+	}
+	return append(first, second...)
+}
+
+// proxyOf finishes a client's proxy, with each cluster once.
+func (a *additions) proxyOf(c *client) mesh.Proxy {
+	return mesh.Proxy{
+		Identity:           c.identity,
+		Certificates:       a.Certificates,
+		ValidationContexts: a.ValidationContexts,
+		Inbounds:           a.Inbounds,
+		Listeners:          a.Listeners,
+		Routes:             a.Routes,
+		Clusters:           distinctClusters(a.Clusters),
+		Assignments:        distinctAssignments(a.Assignments),
+		Upstreams:          a.Upstreams,
+		Implicit:           a.Implicit,
+		Problems:           a.Problems,
+	}
+}
+
+// distinctClusters keeps the first cluster of each name. It stays lazy only if nothing needs it at once.
+func distinctClusters(all []mesh.Cluster) []mesh.Cluster {
+	indexes := make(map[string]int, len(all))
+	distinct := all[:0]
+	for _, cluster := range all {
+		if i, seen := indexes[cluster.Name]; seen {
+			distinct[i].Lazy = distinct[i].Lazy && cluster.Lazy
+		} else {
+			indexes[cluster.Name] = len(distinct)
+			distinct = append(distinct, cluster)
+		}
+	}
+	return distinct
+}
+
+func distinctAssignments(all []mesh.Assignment) []mesh.Assignment {
+	seen := make(map[string]bool, len(all))
+	return slices.DeleteFunc(all, func(assignment mesh.Assignment) bool {
+		repeated := seen[assignment.Name]
+		seen[assignment.Name] = true
+		return repeated
+	})
+}

@@ -1,0 +1,45 @@
+package resolve
+
+import (
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
+)
+
+// client is the Envoy whose proxy is being resolved, registered or not. Features only read it.
+type client struct {
+	consul *consul
+	token  aclToken
+	// identity is the service that it acts as. It is zero for a user-run Envoy outside the mesh.
+	identity mesh.ServiceID
+	// outgoingTLS bounds the handshakes of its mesh clusters.
+	outgoingTLS mesh.TLSParameters
+}
+
+// newClient also returns what an identity adds to a proxy: the mesh's roots.
+func newClient(r *state.Reader, identity mesh.ServiceID, scope string) (*client, additions) {
+	consul := newConsul(r)
+	c := &client{
+		consul:   consul,
+		token:    aclToken{consul: consul, scope: scope},
+		identity: identity,
+	}
+	var out additions
+	if identity.IsZero() {
+		return c, out
+	}
+	consul.roots = r.Roots()
+	if consul.roots.PEM == "" {
+		out.Problems.Report(mesh.MeshDisabled, mesh.AboutMesh.Described("the service mesh"),
+			"Consul has no certificate authority",
+			"set connect { enabled = true } on the servers")
+		return c, out
+	}
+	out.ValidationContexts = []mesh.ValidationContext{{Name: mesh.RootsSecret, RootPEM: consul.roots.PEM}}
+	c.outgoingTLS = outgoingTLS(consul.meshEntry, &out.Problems)
+	return c, out
+}
+
+// mayCall reports whether intentions could allow any call of the client to a service.
+func (c *client) mayCall(service mesh.ServiceID) bool {
+	return decidingIntention(c.consul, c.identity, service).MayAllow
+}

@@ -1,0 +1,39 @@
+package resolve
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+// aboutGateway is the Subject for a gateway as a whole. The kind is a word such as "ingress".
+func aboutGateway(p *registered, kind string) mesh.Subject {
+	subject := mesh.AboutGateway.Of(mesh.Local(p.Service.Service))
+	return subject.Worded("%s %s", kind, subject)
+}
+
+// gatewayAddresses returns where a gateway binds, wildcards first, so that they win over what they cover.
+func gatewayAddresses(p *registered, problems *mesh.Problems) (addresses []netip.AddrPort) {
+	config := p.config.gateway
+	if !config.noDefaultBind {
+		addresses = append(addresses, netip.AddrPortFrom(p.serviceIP(), uint16(p.Service.Port)))
+	}
+	if config.bindTaggedAddresses {
+		for _, tag := range slices.Sorted(maps.Keys(p.Service.TaggedAddresses)) {
+			tagged := p.Service.TaggedAddresses[tag]
+			if ip, ok := parseIP(tagged.Address); ok && !mesh.VirtualRange().Contains(ip) {
+				addresses = append(addresses, netip.AddrPortFrom(ip, uint16(tagged.Port)))
+			}
+		}
+	}
+	addresses = append(addresses, config.bindAddresses...)
+	if len(addresses) == 0 {
+		problems.Report(mesh.NoBindAddress, mesh.AboutGateway.Of(mesh.Local(p.Service.Service)),
+			"envoy_gateway_no_default_bind leaves it no address",
+			"set envoy_gateway_bind_addresses")
+	}
+	slices.SortStableFunc(addresses, func(a, b netip.AddrPort) int { return a.Addr().Compare(b.Addr()) })
+	return addresses
+}

@@ -1,0 +1,102 @@
+package resolve
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
+)
+
+// serviceIndex holds local services by their lower-case names.
+type serviceIndex map[string]state.Service
+
+// meshServices returns the services that take mTLS calls, or whose config entries pass them on.
+func meshServices(c *consul) serviceIndex {
+	index := serviceIndex{}
+	for _, kind := range state.ChainKinds() {
+		for _, e := range c.state.Entries(kind) {
+			index.put(c.state.Service(e.GetName()))
+		}
+	}
+	for _, service := range c.state.Services() {
+		if c.inMesh(service) {
+			index.put(service)
+		}
+	}
+	index.addLinked(c)
+	return index
+}
+
+func (x serviceIndex) put(service state.Service) { x[strings.ToLower(service.Name)] = service }
+
+func (x serviceIndex) sorted() []state.Service {
+	return slices.SortedFunc(maps.Values(x), func(a, b state.Service) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// addLinked adds the services that terminating gateways name, with their virtual IPs.
+func (x serviceIndex) addLinked(c *consul) {
+	for _, gateway := range terminatingEntries(c.state) {
+		for _, link := range gateway.Services {
+			service := c.state.Service(link.Name)
+			onlyBehindGateway := link.Name != wildcard && len(service.Providers) == 0 && c.inMesh(service)
+			if !onlyBehindGateway || c.serviceDefaults(mesh.Local(link.Name)).Destination != nil {
+				continue
+			}
+			if ip := linkedVirtualIP(c.state, gateway.Name, link.Name); x.freeVirtualIP(ip, service.Name) {
+				service.VirtualIP = ip
+			}
+			x.put(service)
+		}
+	}
+}
+
+// linkedVirtualIP reads a linked service's address from its gateway's tags. Consul writes only the tags of linked
+// services, so no other tag is believed.
+func linkedVirtualIP(r *state.Reader, gateway, service string) netip.Addr {
+	for _, registration := range r.Registrations(gateway) {
+		instance := registration.Service
+		ip, _ := netip.ParseAddr(instance.TaggedAddresses["consul-virtual:"+service].Address)
+		if instance.Kind == api.ServiceKindTerminatingGateway && mesh.VirtualRange().Contains(ip) {
+			return ip
+		}
+	}
+	return netip.Addr{}
+}
+
+// addChainIPs asks for the virtual IPs of the services that have no instance on which Consul could show one.
+func (x serviceIndex) addChainIPs(c *consul) {
+	for _, service := range x.sorted() {
+		if c.inMesh(service) {
+			continue
+		}
+		if ip := c.state.ChainIP(service.Name); x.freeVirtualIP(ip, service.Name) {
+			service.VirtualIP = ip
+			x.put(service)
+		}
+	}
+}
+
+// freeVirtualIP reports whether a service may have an address, which must keep to one owner. It takes the address from
+// an owner for which it is only remembered, and yields to a live sidecar.
+func (x serviceIndex) freeVirtualIP(ip netip.Addr, taker string) bool {
+	if !ip.IsValid() {
+		return false
+	}
+	for name, owner := range x {
+		if owner.VirtualIP != ip || strings.EqualFold(name, taker) {
+			continue
+		}
+		if len(owner.Providers) > 0 {
+			return false
+		}
+		owner.VirtualIP = netip.Addr{}
+		x[name] = owner
+	}
+	return true
+}

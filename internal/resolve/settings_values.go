@@ -1,0 +1,165 @@
+package resolve
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+// Each method here reads one type of value. Those that take several keys take a key and its aliases. All return the
+// zero value for a key that is not set.
+
+func (s *settings) text(keys ...string) string {
+	text, _ := read(s, keys, "a string", func(c setting) (string, bool) { return asText(c.value) })
+	return text
+}
+
+func (s *settings) choice(key string, choices ...string) string {
+	text, _ := read(s, []string{key}, "one of "+strings.Join(choices, ", "), func(c setting) (string, bool) {
+		text, _ := asText(c.value)
+		text = strings.ToLower(text)
+		return text, slices.Contains(choices, text)
+	})
+	return text
+}
+
+func (s *settings) protocol() mesh.Protocol {
+	return mesh.Protocol(s.choice("protocol", "tcp", "http", "http2", "grpc"))
+}
+
+func (s *settings) flag(keys ...string) bool {
+	on, _ := read(s, keys, "true or false", func(c setting) (bool, bool) {
+		on, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(fmt.Sprint(c.value))))
+		return on, err == nil
+	})
+	return on
+}
+
+func (s *settings) ip(key string) netip.Addr {
+	ip, _ := read(s, []string{key}, "an IP address", func(c setting) (netip.Addr, bool) {
+		text, _ := asText(c.value)
+		return parseIP(text)
+	})
+	return ip
+}
+
+func (s *settings) number(key string, most uint32) *uint32 {
+	number, _ := read(s, []string{key}, fmt.Sprintf("a whole number from 0 to %d", most), func(c setting) (*uint32, bool) {
+		n, ok := asNumber(c.value)
+		return new(uint32(n)), ok && n <= float64(most)
+	})
+	return number
+}
+
+func (s *settings) count(key string) uint32 { return orZero(s.number(key, math.MaxUint32)) }
+
+func (s *settings) port(key string) uint16 { return uint16(orZero(s.number(key, math.MaxUint16))) }
+
+// duration takes a number of milliseconds or nanoseconds, or text such as "30s".
+func (s *settings) duration(key string, unit time.Duration) *time.Duration {
+	want := `a number of milliseconds or a duration such as "30s"`
+	if unit == time.Nanosecond {
+		want = `a number of nanoseconds or a duration such as "30s"`
+	}
+	duration, _ := read(s, []string{key}, want, func(c setting) (*time.Duration, bool) {
+		if n, ok := asNumber(c.value); ok {
+			return new(time.Duration(n) * unit), n*float64(unit) < math.MaxInt64
+		}
+		text, _ := asText(c.value)
+		d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+		return &d, err == nil && d >= 0
+	})
+	return duration
+}
+
+// list takes a list of strings or one string, either with commas or spaces between items.
+func (s *settings) list(keys ...string) (items []string, set bool) {
+	return read(s, keys, "a list of strings", func(c setting) (items []string, ok bool) {
+		for _, item := range asList(c.value) {
+			text, ok := asText(item)
+			if !ok {
+				return nil, false
+			}
+			items = append(items, strings.Fields(strings.ReplaceAll(text, ",", " "))...)
+		}
+		return items, true
+	})
+}
+
+// blocks returns the nested maps under a key. The caller must call reportUnread on each.
+func (s *settings) blocks(keys ...string) []*settings {
+	blocks, _ := read(s, keys, "a block of keys", func(c setting) (blocks []*settings, ok bool) {
+		for _, item := range asList(c.value) {
+			values, ok := item.(map[string]any)
+			if !ok {
+				return nil, false
+			}
+			block := newSettings(s.problems)
+			block.addLayer(c.origin.Worded("%s in %s", c.key, c.origin), values)
+			blocks = append(blocks, block)
+		}
+		return blocks, true
+	})
+	return blocks
+}
+
+// block merges the maps under a key, as HCL gives one map for each time that a block is written. The first wins.
+func (s *settings) block(keys ...string) (merged *settings) {
+	for _, block := range s.blocks(keys...) {
+		if merged != nil {
+			maps.Copy(block.values, merged.values)
+		}
+		merged = block
+	}
+	return merged
+}
+
+// override takes a JSON object, as text or as a block.
+func (s *settings) override(key string) mesh.Override {
+	override, _ := read(s, []string{key}, "a JSON object", func(c setting) (mesh.Override, bool) {
+		text, isText := c.value.(string)
+		if list := asList(c.value); !isText && len(list) == 1 {
+			encoded, _ := json.Marshal(list[0])
+			text = string(encoded)
+		}
+		const byteOrderMark = "\uFEFF"
+		text = strings.TrimSpace(strings.TrimPrefix(text, byteOrderMark))
+		isObject := strings.HasPrefix(text, "{") && json.Valid([]byte(text))
+		return mesh.Override{JSON: text, Origin: c.subject()}, isObject
+	})
+	return override
+}
+
+func asList(value any) []any {
+	if list, ok := value.([]any); ok {
+		return list
+	}
+	return []any{value}
+}
+
+func asText(value any) (string, bool) {
+	switch v := value.(type) {
+	case string:
+		return strings.TrimSpace(v), true
+	case float64:
+		return strconv.FormatFloat(v, 'f', -1, 64), true
+	case int:
+		return strconv.Itoa(v), true
+	}
+	return "", false
+}
+
+// asNumber accepts whole numbers that are not negative.
+func asNumber(value any) (float64, bool) {
+	text, _ := asText(value)
+	n, err := strconv.ParseFloat(text, 64)
+	return n, err == nil && n >= 0 && n == math.Trunc(n)
+}

@@ -1,0 +1,116 @@
+package translate
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+// inboundInput is what the resources of a mesh.Inbound depend on. The service's name is not among that, so sidecars of
+// different services with equal intentions share them.
+type inboundInput struct {
+	name   string
+	access mesh.Access
+	routes map[string]mesh.Route
+	app    *mesh.Address
+	// override replaces the listener that enforces the intentions. Its route tables need them too.
+	override mesh.Override
+}
+
+func newInboundInput(inbound mesh.Inbound, listeners []mesh.Listener) inboundInput {
+	input := inboundInput{
+		name:   inbound.Name,
+		access: inbound.Access,
+		routes: inbound.Routes,
+		app:    inbound.App,
+	}
+	for _, listener := range listeners {
+		if listener.Override.JSON == "" {
+			continue
+		}
+		if intentions, _ := mesh.FilterOf[mesh.Intentions](listener.Chains[0]); intentions.Name == inbound.Name {
+			input.override = listener.Override
+		}
+	}
+	return input
+}
+
+// inbound returns the intentions for TCP and for HTTP whatever the protocol is now. A listener that is draining, or
+// whose replacement Envoy rejected, must still get them.
+func (translator) inbound(input inboundInput) []proto.Message {
+	resources := []proto.Message{connectionRules(input.name, input.access)}
+	if input.app != nil {
+		resources = append(resources, appEndpoints(*input.app, input.access))
+	}
+	for _, name := range sortedKeys(input.routes) {
+		table := inboundRouteTable(name, input.routes[name], input.access.StrictPaths)
+		resources = append(resources, withIntentions(table, input.access))
+	}
+	for _, table := range inlineRouteTables(input.override) {
+		resources = append(resources, withIntentions(table, input.access))
+	}
+	return resources
+}
+
+func appEndpoints(app mesh.Address, access mesh.Access) *endpointv3.ClusterLoadAssignment {
+	if app.IsZero() {
+		return &endpointv3.ClusterLoadAssignment{ClusterName: mesh.AppCluster}
+	}
+	endpoints := singleEndpoint(mesh.AppCluster, address(app))
+	addRevocation(endpoints, access)
+	return endpoints
+}
+
+func inboundRouteTable(name string, toApp mesh.Route, strictPaths bool) *routev3.RouteConfiguration {
+	routes := []*routev3.Route{route(toApp)}
+	if strictPaths {
+		// The app must see the path that the rules saw.
+		toApp.Match.PathRegex = `\C*//\C*`
+		merging := route(toApp)
+		merging.GetRoute().RegexRewrite = &matcherv3.RegexMatchAndSubstitute{Pattern: regex("//+", false), Substitution: "/"}
+		routes = slices.Insert(routes, 0, merging)
+	}
+	return &routev3.RouteConfiguration{
+		Name:         name,
+		VirtualHosts: []*routev3.VirtualHost{{Name: name, Domains: []string{"*"}, Routes: routes}},
+	}
+}
+
+// withIntentions puts the intentions on every host of a table, and takes out anything that could stand in for them.
+func withIntentions(table *routev3.RouteConfiguration, access mesh.Access) *routev3.RouteConfiguration {
+	removeRequestRules(table.GetTypedPerFilterConfig())
+	for _, host := range table.GetVirtualHosts() {
+		for _, r := range host.GetRoutes() {
+			removeRequestRules(r.GetTypedPerFilterConfig())
+			for _, split := range r.GetRoute().GetWeightedClusters().GetClusters() {
+				removeRequestRules(split.GetTypedPerFilterConfig())
+			}
+		}
+	}
+	rules := requestRules(access)
+	for _, host := range table.GetVirtualHosts() {
+		if host.TypedPerFilterConfig == nil {
+			host.TypedPerFilterConfig = map[string]*anypb.Any{}
+		}
+		maps.Copy(host.TypedPerFilterConfig, rules)
+		if access.StrictPaths {
+			host.Routes = slices.Insert(host.Routes, 0, refuseEscapedSlashes())
+		}
+	}
+	return table
+}
+
+func refuseEscapedSlashes() *routev3.Route {
+	return route(mesh.Route{
+		Match:  mesh.Match{PathRegex: `\C*%(2[fF]|5[cC])\C*`},
+		Status: http.StatusBadRequest,
+	})
+}
