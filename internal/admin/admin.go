@@ -1,4 +1,5 @@
-// Package admin is the HTTP side of the server: health, metrics, the answers of diagnosis, and the page that shows them.
+// Package admin is the HTTP side of the server: health, metrics, the answers of diagnosis, and the page that shows
+// them.
 package admin
 
 import (
@@ -18,7 +19,7 @@ import (
 )
 
 //go:embed page
-var files embed.FS
+var pageFiles embed.FS
 
 // Ready is the answer of /readyz, by which it can be told from another program's.
 const Ready = "xds is ready\n"
@@ -27,44 +28,56 @@ const Ready = "xds is ready\n"
 type Options struct {
 	Inspector *diagnose.Inspector
 	Metrics   prometheus.Gatherer
-	// Authorize judges the token of any request but those for health, metrics and the page's own files.
+	// Authorize judges a request's token. Health, metrics and the page's own files need none.
 	Authorize func(ctx context.Context, token string) error
-	Profiles  bool
+	// Profiles serves Go's profiles under /debug/pprof/.
+	Profiles bool
 }
 
 // Handler returns the admin port's routes.
-func Handler(o Options) http.Handler {
+func Handler(options Options) http.Handler {
+	page, _ := fs.Sub(pageFiles, "page") // the name is valid
+
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := o.Inspector.Server.Ready(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprint(w, Ready)
-	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(o.Metrics, promhttp.HandlerOpts{}))
-	page, _ := fs.Sub(files, "page") // the name is valid
+	mux.HandleFunc("GET /healthz", serveHealth)
+	mux.HandleFunc("GET /readyz", options.serveReadiness)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(options.Metrics, promhttp.HandlerOpts{}))
 	mux.Handle("GET /", http.FileServerFS(page))
-	mux.Handle("GET /v1/", o.guard(questions(o.Inspector)))
-	if o.Profiles {
+	mux.Handle("GET /v1/", options.requireToken(questionRoutes(options.Inspector)))
+	if options.Profiles {
 		// The command line is left out, since it may hold a token.
-		mux.Handle("GET /debug/pprof/", o.guard(http.HandlerFunc(pprof.Index)))
-		mux.Handle("GET /debug/pprof/profile", o.guard(http.HandlerFunc(pprof.Profile)))
-		mux.Handle("GET /debug/pprof/trace", o.guard(http.HandlerFunc(pprof.Trace)))
+		mux.Handle("GET /debug/pprof/", options.requireToken(http.HandlerFunc(pprof.Index)))
+		mux.Handle("GET /debug/pprof/profile", options.requireToken(http.HandlerFunc(pprof.Profile)))
+		mux.Handle("GET /debug/pprof/trace", options.requireToken(http.HandlerFunc(pprof.Trace)))
 	}
+	return withSecurityHeaders(mux)
+}
+
+func serveHealth(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") }
+
+func (o Options) serveReadiness(w http.ResponseWriter, _ *http.Request) {
+	if err := o.Inspector.Server.Ready(); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprint(w, Ready)
+}
+
+func withSecurityHeaders(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		mux.ServeHTTP(w, r)
+		next.ServeHTTP(w, r)
 	})
 }
 
-func (o Options) guard(next http.Handler) http.Handler {
+// requireToken passes on the requests whose token Authorize accepts.
+func (o Options) requireToken(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		token := cmp.Or(r.Header.Get("X-Consul-Token"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
+		bearer := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+		token := cmp.Or(r.Header.Get("X-Consul-Token"), bearer)
 		if err := o.Authorize(r.Context(), token); err != nil {
-			fail(w, err)
+			writeError(w, err)
 			return
 		}
 		next.ServeHTTP(w, r)

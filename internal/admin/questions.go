@@ -18,56 +18,77 @@ import (
 // questionTimeout bounds the wait for lookups that a question needs.
 const questionTimeout = 10 * time.Second
 
-func questions(in *diagnose.Inspector) http.Handler {
+// questionRoutes returns the routes under /v1/, one for each question that an Inspector answers.
+func questionRoutes(inspector *diagnose.Inspector) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("/v1/status", answer(func(context.Context, url.Values) (any, error) { return in.Status(), nil }))
-	mux.Handle("/v1/map", answer(func(context.Context, url.Values) (any, error) { return in.Map(), nil }))
-	mux.Handle("/v1/proxy", answer(func(ctx context.Context, q url.Values) (any, error) {
-		return in.Detail(ctx, q.Get("id"), q.Get("node"))
+	mux.Handle("/v1/status", jsonHandler(func(context.Context, url.Values) (any, error) {
+		return inspector.Status(), nil
 	}))
-	mux.Handle("/v1/config", answer(func(_ context.Context, q url.Values) (any, error) { return in.Config(q.Get("id"), q.Get("node")) }))
-	mux.Handle("/v1/explain", answer(func(ctx context.Context, q url.Values) (any, error) {
-		return in.Explain(ctx, diagnose.Call{
-			Source: q.Get("source"), Destination: q.Get("destination"), Path: q.Get("path"), Method: q.Get("method"), Headers: q["header"],
+	mux.Handle("/v1/map", jsonHandler(func(context.Context, url.Values) (any, error) {
+		return inspector.Map(), nil
+	}))
+	mux.Handle("/v1/proxy", jsonHandler(func(ctx context.Context, query url.Values) (any, error) {
+		return inspector.Detail(ctx, query.Get("id"), query.Get("node"))
+	}))
+	mux.Handle("/v1/config", jsonHandler(func(_ context.Context, query url.Values) (any, error) {
+		return inspector.Config(query.Get("id"), query.Get("node"))
+	}))
+	mux.Handle("/v1/explain", jsonHandler(func(ctx context.Context, query url.Values) (any, error) {
+		return inspector.Explain(ctx, diagnose.Call{
+			Source:      query.Get("source"),
+			Destination: query.Get("destination"),
+			Path:        query.Get("path"),
+			Method:      query.Get("method"),
+			Headers:     query["header"],
 		})
 	}))
 	return mux
 }
 
-type answer func(context.Context, url.Values) (any, error)
+// jsonHandler answers a request's query parameters with a value, which is sent as JSON.
+type jsonHandler func(context.Context, url.Values) (any, error)
 
-func (a answer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h jsonHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), questionTimeout)
 	defer cancel()
-	value, err := a(ctx, r.URL.Query())
-	var body []byte
-	if err == nil {
-		body, err = json.Marshal(value)
-	}
+	answer, err := h(ctx, r.URL.Query())
 	if err != nil {
-		fail(w, err)
+		writeError(w, err)
+		return
+	}
+	body, err := json.Marshal(answer)
+	if err != nil {
+		writeError(w, err)
 		return
 	}
 	// The page asks every two seconds, and mostly nothing has changed.
-	tag := fmt.Sprintf(`"%x"`, xxhash.Sum64(body))
-	w.Header().Set("ETag", tag)
+	etag := fmt.Sprintf(`"%x"`, xxhash.Sum64(body))
+	w.Header().Set("ETag", etag)
 	w.Header().Set("Cache-Control", "no-store")
-	if r.Header.Get("If-None-Match") == tag {
+	if r.Header.Get("If-None-Match") == etag {
 		w.WriteHeader(http.StatusNotModified)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(body) // the client has left
+	_, _ = w.Write(body) // an error means that the client has left
 }
 
-func fail(w http.ResponseWriter, err error) {
-	status := http.StatusServiceUnavailable
-	if errors.As(err, new(*diagnose.QuestionError)) {
-		status = http.StatusBadRequest
-	} else if errors.As(err, new(*identity.DeniedError)) || errors.Is(err, identity.ErrUnknownToken) {
-		status = http.StatusForbidden
-	}
+func writeError(w http.ResponseWriter, err error) {
 	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(map[string]string{"error": err.Error()}) // the client has left
+	w.WriteHeader(statusOf(err))
+	body := map[string]string{"error": err.Error()}
+	_ = json.NewEncoder(w).Encode(body) // an error means that the client has left
+}
+
+// statusOf returns the HTTP status for an error.
+func statusOf(err error) int {
+	_, isBadQuestion := errors.AsType[*diagnose.QuestionError](err)
+	_, isDenied := errors.AsType[*identity.DeniedError](err)
+	switch {
+	case isBadQuestion:
+		return http.StatusBadRequest
+	case isDenied || errors.Is(err, identity.ErrUnknownToken):
+		return http.StatusForbidden
+	}
+	return http.StatusServiceUnavailable
 }

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	udpa "github.com/cncf/xds/go/udpa/annotations"
@@ -20,70 +19,87 @@ type Config map[string][]json.RawMessage
 
 // Config returns what a proxy has been sent, without its secrets.
 func (in *Inspector) Config(id, node string) (Config, error) {
-	proxies, err := in.find(id, node)
+	proxies, err := in.findProxy(id, node)
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(proxies, func(p Proxy) bool { return p.State == ads.Serving })
-	if i < 0 {
-		return nil, &QuestionError{fmt.Sprintf("this server sends nothing to %q, which is %s; see xds status %s", proxies[0].ID, proxies[0].State, word(proxies[0].ID))}
+	serving := slices.IndexFunc(proxies, func(proxy Proxy) bool { return proxy.State == ads.Serving })
+	if serving < 0 {
+		proxy := proxies[0]
+		return nil, questionErrorf("this server sends nothing to %q, which is %s; see %s",
+			proxy.ID, proxy.State, proxy.statusCommand())
 	}
 	config := Config{}
-	for _, r := range proxies[i].stream.Holdings().Resources {
-		message, err := r.Body.UnmarshalNew()
+	for _, sent := range proxies[serving].stream.Holdings().Resources {
+		encoded, err := redactedJSON(sent.Body)
 		if err != nil {
 			return nil, err
 		}
-		redact(message.ProtoReflect(), false)
-		encoded, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(message)
-		if err != nil {
-			return nil, err
-		}
-		config[r.Type.String()+"s"] = append(config[r.Type.String()+"s"], encoded)
+		key := sent.Type.String() + "s"
+		config[key] = append(config[key], encoded)
 	}
 	return config, nil
 }
 
+func redactedJSON(body *anypb.Any) (json.RawMessage, error) {
+	message, err := body.UnmarshalNew()
+	if err != nil {
+		return nil, err
+	}
+	redact(message.ProtoReflect(), false)
+	return protojson.MarshalOptions{UseProtoNames: true}.Marshal(message)
+}
+
 // redact hides the text in every field that Envoy's API marks as sensitive, which covers users' overrides too.
-func redact(m protoreflect.Message, secret bool) {
-	if packed, ok := m.Interface().(*anypb.Any); ok {
-		inner, err := packed.UnmarshalNew()
-		if packed.Value = nil; err == nil {
-			redact(inner.ProtoReflect(), secret)
-			packed.Value, _ = proto.Marshal(inner) // on an error it stays empty
-		}
+// InSensitive is set for a message within such a field.
+func redact(message protoreflect.Message, inSensitive bool) {
+	if packed, ok := message.Interface().(*anypb.Any); ok {
+		redactAny(packed, inSensitive)
 		return
 	}
-	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		secret := secret || proto.GetExtension(field.Options(), udpa.E_Sensitive).(bool)
+	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		sensitive := inSensitive || proto.GetExtension(field.Options(), udpa.E_Sensitive).(bool)
 		switch {
 		case field.IsList():
-			for i := range value.List().Len() {
-				value.List().Set(i, redacted(value.List().Get(i), secret))
+			list := value.List()
+			for i := range list.Len() {
+				list.Set(i, redactValue(list.Get(i), sensitive))
 			}
 		case field.IsMap():
-			value.Map().Range(func(key protoreflect.MapKey, item protoreflect.Value) bool {
-				value.Map().Set(key, redacted(item, secret))
+			entries := value.Map()
+			entries.Range(func(key protoreflect.MapKey, entry protoreflect.Value) bool {
+				entries.Set(key, redactValue(entry, sensitive))
 				return true
 			})
 		default:
-			m.Set(field, redacted(value, secret))
+			message.Set(field, redactValue(value, sensitive))
 		}
 		return true
 	})
 }
 
-func redacted(value protoreflect.Value, secret bool) protoreflect.Value {
-	switch v := value.Interface().(type) {
+// redactAny empties a message that it cannot read, since that may hold a secret.
+func redactAny(packed *anypb.Any, inSensitive bool) {
+	message, err := packed.UnmarshalNew()
+	if err != nil {
+		packed.Value = nil
+		return
+	}
+	redact(message.ProtoReflect(), inSensitive)
+	packed.Value, _ = proto.Marshal(message) // on an error it is empty
+}
+
+func redactValue(value protoreflect.Value, sensitive bool) protoreflect.Value {
+	switch content := value.Interface().(type) {
 	case protoreflect.Message:
-		redact(v, secret)
+		redact(content, sensitive)
 	case string:
-		if secret {
-			return protoreflect.ValueOfString(mesh.Secret(v).String())
+		if sensitive {
+			return protoreflect.ValueOfString(mesh.Secret(content).String())
 		}
 	case []byte:
-		if secret {
-			return protoreflect.ValueOfBytes([]byte(mesh.Secret(v).String()))
+		if sensitive {
+			return protoreflect.ValueOfBytes([]byte(mesh.Secret(content).String()))
 		}
 	}
 	return value

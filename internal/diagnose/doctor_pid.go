@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/netns"
@@ -13,159 +12,230 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// CheckProcess looks at the network namespace of a process. ProxyID, if set, stands in for the one in Envoy's bootstrap.
+// CheckProcess looks at the network namespace of a process. ProxyID, if set, stands in for the one in Envoy's
+// bootstrap.
 func (d *Doctor) CheckProcess(ctx context.Context, pid int, proxyID string) error {
 	ns, err := netns.Inspect(ctx, pid)
 	if err != nil {
 		return err
 	}
-	steps := &d.report.Steps
-	sidecars := those(ns.Processes, func(p netns.Process) bool { return p.Envoy && !p.Own })
-	if ns.Redirect.Port != 0 {
-		// An app can be an Envoy too. The sidecar is the one to which the rules lead.
-		if owners := those(ns.Processes, func(p netns.Process) bool { return slices.Contains(p.Ports, ns.Redirect.Port) }); len(owners) > 0 {
-			sidecars = owners
-		}
-	}
+	sidecars := findSidecars(ns, pid, proxyID)
 	if len(sidecars) == 0 {
-		steps.add("sidecar", Broken, "start the sidecar, or name a process beside it", "no sidecar runs in the network namespace of process %d", pid)
+		step := brokenStep(stepSidecar, "no sidecar runs in the network namespace of process %d", pid)
+		d.steps.add(step.withFix("start the sidecar, or name a process beside it"))
 		return nil
 	}
-	if i := slices.IndexFunc(sidecars, func(p netns.Process) bool { return p.PID == pid || proxyID != "" && p.NodeID == proxyID }); i >= 0 {
-		sidecars = sidecars[i : i+1]
-	}
-	for i, sidecar := range sidecars {
-		sidecars[i].NodeID = cmp.Or(proxyID, sidecar.NodeID)
-		steps.add("sidecar", OK, "", "%s is the proxy %q", sidecar, sidecars[i].NodeID)
+	for i := range sidecars {
+		sidecars[i].NodeID = cmp.Or(proxyID, sidecars[i].NodeID)
+		d.steps.add(okStep(stepSidecar, "%s is the proxy %q", sidecars[i], sidecars[i].NodeID))
 	}
 	var configs []mesh.Proxy
-	d.withMirror(ctx, Unknown, func(ctx context.Context) {
-		for _, sidecar := range sidecars {
-			if config, ok := d.configOf(ctx, ns, sidecar); ok {
-				configs = append(configs, config)
-			}
-		}
-	})
-	d.checkRedirect(ns, configs)
+	d.withMirror(ctx, Unknown, func(ctx context.Context) { configs = d.resolveSidecars(ctx, ns, sidecars) })
+	d.steps.add(checkRedirect(ns, configs))
 	if ns.Redirect.Port != 0 {
-		d.checkUIDs(ns, sidecars[0], configs)
+		d.steps.add(checkUIDs(ns, sidecars[0], configs))
 	}
 	for _, config := range configs {
-		d.checkPorts(ns, config)
+		d.steps.add(checkPorts(ns, config)...)
 	}
 	return nil
 }
 
-// configOf tells proxies with one ID apart by the address that they have in the namespace.
-func (d *Doctor) configOf(ctx context.Context, ns netns.Namespace, sidecar netns.Process) (config mesh.Proxy, found bool) {
-	var known []string
-	err := d.store.Read(ctx, func(r *state.Reader) {
-		found, known = false, nil
-		for _, registration := range r.AllProxies() {
-			known = append(known, registration.Service.ID)
+// findSidecars returns the sidecars of a namespace, or only the one that pid or proxyID names.
+func findSidecars(ns netns.Namespace, pid int, proxyID string) []netns.Process {
+	sidecars := filter(ns.Processes, func(process netns.Process) bool { return process.Envoy && !process.Own })
+	if ns.Redirect.Port != 0 {
+		// An app can be an Envoy too. The sidecar is the one to which the rules lead.
+		redirectedTo := processesOnPort(ns, ns.Redirect.Port)
+		if len(redirectedTo) > 0 {
+			sidecars = redirectedTo
 		}
-		for _, registration := range r.Proxies(sidecar.NodeID) {
-			candidate, _, ok := nodes.ProxyOf(registration).Key().Resolve(r)
-			if listeners := listenersOf(candidate); ok && (!found || len(listeners) > 0 && ns.Listens(listeners[0].Address)) {
-				config, found = candidate, true
-			}
-		}
-	})
-	if err != nil || !found {
-		d.report.Steps.add("ports", Unknown, "name the proxy with --proxy-id", "the catalog has no proxy %q%s", sidecar.NodeID, suggestion(sidecar.NodeID, known))
 	}
-	return config, found && err == nil
+	for _, sidecar := range sidecars {
+		hasProxyID := proxyID != "" && sidecar.NodeID == proxyID
+		if sidecar.PID == pid || hasProxyID {
+			return []netns.Process{sidecar}
+		}
+	}
+	return sidecars
 }
 
-func (d *Doctor) checkRedirect(ns netns.Namespace, configs []mesh.Proxy) {
-	const name = "redirect"
-	steps, port := &d.report.Steps, ns.Redirect.Port
-	var transparent []mesh.Listener
-	for _, config := range configs {
-		if listener, ok := transparentListener(config); ok {
-			transparent = append(transparent, listener)
+func processesOnPort(ns netns.Namespace, port uint16) []netns.Process {
+	return filter(ns.Processes, func(process netns.Process) bool { return slices.Contains(process.Ports, port) })
+}
+
+// resolveSidecars returns the configuration of each sidecar that the catalog has, and records a step for each other.
+func (d *Doctor) resolveSidecars(ctx context.Context, ns netns.Namespace, sidecars []netns.Process) []mesh.Proxy {
+	var configs []mesh.Proxy
+	for _, sidecar := range sidecars {
+		var config mesh.Proxy
+		var found bool
+		var knownIDs []string
+		err := d.store.Read(ctx, func(r *state.Reader) {
+			knownIDs = proxyIDs(r)
+			config, found = resolveSidecar(r, ns, sidecar.NodeID)
+		})
+		if err == nil && found {
+			configs = append(configs, config)
+			continue
+		}
+		suggestion := didYouMean(sidecar.NodeID, knownIDs)
+		step := unknownStep(stepPorts, "the catalog has no proxy %q%s", sidecar.NodeID, suggestion)
+		d.steps.add(step.withFix("name the proxy with --proxy-id"))
+	}
+	return configs
+}
+
+func proxyIDs(r *state.Reader) []string {
+	var ids []string
+	for _, registration := range r.AllProxies() {
+		ids = append(ids, registration.Service.ID)
+	}
+	return ids
+}
+
+// resolveSidecar returns the configuration of the proxy with an ID. If several nodes have that ID, it prefers a proxy
+// whose first listener is open in the namespace.
+func resolveSidecar(r *state.Reader, ns netns.Namespace, id string) (config mesh.Proxy, found bool) {
+	for _, registration := range r.Proxies(id) {
+		candidate, _, ok := nodes.ProxyOf(registration).Key().Resolve(r)
+		if !ok {
+			continue
+		}
+		listeners := sortedListeners(candidate)
+		listensHere := len(listeners) > 0 && ns.Listens(listeners[0].Address)
+		if !found || listensHere {
+			config = candidate
+			found = true
 		}
 	}
+	return config, found
+}
+
+// checkRedirect judges whether the iptables rules and the proxy's mode agree.
+func checkRedirect(ns netns.Namespace, configs []mesh.Proxy) Step {
+	port := ns.Redirect.Port
+	outbound, isTransparent := firstTransparentListener(configs)
 	switch {
 	case ns.RulesErr != nil:
-		steps.add(name, Unknown, "run as root, with iptables installed", "the rules could not be read: %v", ns.RulesErr)
-	case port == 0 && len(transparent) > 0:
-		steps.add(name, Broken, "run consul connect redirect-traffic in the namespace, or give the Nomad job a transparent_proxy block",
-			"the proxy is in transparent mode, but no rule redirects the app's connections, so calls to virtual IPs hang")
+		return unknownStep(stepRedirect, "the rules could not be read: %v", ns.RulesErr).
+			withFix("run as root, with iptables installed")
+	case port == 0 && isTransparent:
+		const text = "the proxy is in transparent mode, but no rule redirects the app's connections, " +
+			"so calls to virtual IPs hang"
+		const fix = "run consul connect redirect-traffic in the namespace, " +
+			"or give the Nomad job a transparent_proxy block"
+		return brokenStep(stepRedirect, text).withFix(fix)
 	case port == 0:
-		steps.add(name, OK, "", "there are no rules, so the app reaches the mesh only through upstream ports")
-	case len(transparent) > 0 && transparent[0].Address.IP.Port() != port:
-		steps.add(name, Broken, "make OutboundListenerPort and the rules' port agree",
-			"the rules lead to the port %d, but the proxy listens on %s", port, transparent[0].Address)
-	case !slices.ContainsFunc(ns.Processes, func(p netns.Process) bool { return slices.Contains(p.Ports, port) }):
-		steps.add(name, Broken, "set the proxy's mode to transparent, and check it with xds status", "the rules lead to the port %d, on which nothing listens", port)
-	default:
-		steps.add(name, OK, "", "outbound connections go to the port %d", port)
+		return okStep(stepRedirect, "there are no rules, so the app reaches the mesh only through upstream ports")
+	case isTransparent && outbound.Address.IP.Port() != port:
+		const text = "the rules lead to the port %d, but the proxy listens on %s"
+		return brokenStep(stepRedirect, text, port, outbound.Address).
+			withFix("make OutboundListenerPort and the rules' port agree")
+	case len(processesOnPort(ns, port)) == 0:
+		return brokenStep(stepRedirect, "the rules lead to the port %d, on which nothing listens", port).
+			withFix("set the proxy's mode to transparent, and check it with xds status")
 	}
+	return okStep(stepRedirect, "outbound connections go to the port %d", port)
 }
 
-func (d *Doctor) checkUIDs(ns netns.Namespace, sidecar netns.Process, configs []mesh.Proxy) {
-	const name = "uid"
-	steps := &d.report.Steps
+func firstTransparentListener(configs []mesh.Proxy) (mesh.Listener, bool) {
+	for _, config := range configs {
+		if listener, ok := transparentListener(config); ok {
+			return listener, true
+		}
+	}
+	return mesh.Listener{}, false
+}
+
+// checkUIDs judges whether the rules exempt the sidecar's connections, and no app's.
+func checkUIDs(ns netns.Namespace, sidecar netns.Process, configs []mesh.Proxy) Step {
 	if !slices.Contains(ns.Redirect.ExemptUIDs, sidecar.UID) {
-		steps.add(name, Broken, fmt.Sprintf("write the rules with -proxy-uid %d, or in Nomad with transparent_proxy { uid = \"%[1]d\" }", sidecar.UID),
-			"the rules exempt the UIDs %v, but %s runs as %d, so its own connections are redirected back to it", ns.Redirect.ExemptUIDs, sidecar, sidecar.UID)
-		return
+		const text = "the rules exempt the UIDs %v, but %s runs as %d, so its own connections are redirected back to it"
+		const fix = `write the rules with -proxy-uid %d, or in Nomad with transparent_proxy { uid = "%[1]d" }`
+		return brokenStep(stepUID, text, ns.Redirect.ExemptUIDs, sidecar, sidecar.UID).
+			withFix(fmt.Sprintf(fix, sidecar.UID))
 	}
-	var sharing []string
-	for _, p := range ns.Processes {
-		// What started the sidecar makes no calls, and an Envoy with a stream of its own needs no redirect.
-		if p.UID == sidecar.UID && p.PID != sidecar.PID && !p.Own && !ns.IsAncestor(p, sidecar) {
-			sharing = append(sharing, p.String())
-		}
+	apps := appsSharingUID(ns, sidecar)
+	if len(apps) == 0 {
+		return okStep(stepUID, "only the sidecar has the exempt UID %d", sidecar.UID)
 	}
-	const clash = "the exempt UID %d is also that of %s, so its calls skip the sidecar and virtual IPs hang"
-	switch {
-	case len(sharing) == 0:
-		steps.add(name, OK, "", "only the sidecar has the exempt UID %d", sidecar.UID)
-	case len(configs) > 0 && slices.ContainsFunc(configs[0].Upstreams, func(u mesh.Upstream) bool { return u.Host != "" }):
-		steps.add(name, Warning, "make sure that it calls through xds_egress_port", clash, sidecar.UID, few(sharing))
-	default:
-		steps.add(name, Broken, strings.Join([]string{
-			"one of: run the app as another UID",
-			"set xds_egress_port in the proxy's config, and send the app's HTTP calls there",
-			"if the app is an Envoy, connect it to xds directly (xds bootstrap --identity)",
-		}, "; or "), clash, sidecar.UID, few(sharing))
+	const text = "the exempt UID %d is also that of %s, so its calls skip the sidecar and virtual IPs hang"
+	if len(configs) > 0 && hasEgressPort(configs[0]) {
+		return warningStep(stepUID, text, sidecar.UID, summarize(apps)).
+			withFix("make sure that it calls through xds_egress_port")
 	}
+	const fix = "one of: run the app as another UID; " +
+		"or set xds_egress_port in the proxy's config, and send the app's HTTP calls there; " +
+		"or if the app is an Envoy, connect it to xds directly (xds bootstrap --identity)"
+	return brokenStep(stepUID, text, sidecar.UID, summarize(apps)).withFix(fix)
 }
 
-func (d *Doctor) checkPorts(ns netns.Namespace, config mesh.Proxy) {
-	check := func(what string, address mesh.Address, fix string) {
-		switch {
-		case !ns.Has(address):
-			d.report.Steps.add("ports", Warning, "", "%s is at %s, outside this namespace, and was not checked", what, address)
-		case ns.Listens(address):
-			d.report.Steps.add("ports", OK, "", "%s listens on %s", what, address)
-		default:
-			d.report.Steps.add("ports", Broken, fix, "nothing listens on %s, where %s should%s", address, what, appPorts(ns))
+// appsSharingUID names the processes that have the sidecar's UID, and whose calls need the redirect.
+func appsSharingUID(ns netns.Namespace, sidecar netns.Process) []string {
+	var apps []string
+	for _, process := range ns.Processes {
+		if process.UID != sidecar.UID || process.PID == sidecar.PID {
+			continue
+		}
+		// An Envoy with a stream of its own needs no redirect, and what started the sidecar makes no calls.
+		if !process.Own && !ns.IsAncestor(process, sidecar) {
+			apps = append(apps, process.String())
 		}
 	}
-	if app := appOf(config); !app.IsZero() {
-		check("the app", app, `start the app there, or correct local_service_port; in Nomad give the service the app's port as a number`)
+	return apps
+}
+
+// hasEgressPort reports whether a sidecar has xds_egress_port, the only listener on which it picks upstreams by Host.
+func hasEgressPort(config mesh.Proxy) bool {
+	return slices.ContainsFunc(config.Upstreams, func(upstream mesh.Upstream) bool { return upstream.Host != "" })
+}
+
+// checkPorts judges whether the app and the proxy's inbound listeners are where the configuration says.
+func checkPorts(ns netns.Namespace, config mesh.Proxy) Steps {
+	var steps Steps
+	app := appAddress(config)
+	if !app.IsZero() {
+		const fix = "start the app there, or correct local_service_port; " +
+			"in Nomad give the service the app's port as a number"
+		steps.add(checkPort(ns, "the app", app, fix))
 	}
 	for _, cluster := range config.Clusters {
 		if cluster.Static != nil {
-			check("the app's exposed path", *cluster.Static, "correct local_path_port, or start the app there")
+			const fix = "correct local_path_port, or start the app there"
+			steps.add(checkPort(ns, "the app's exposed path", *cluster.Static, fix))
 		}
 	}
-	for _, l := range listenersOf(config) {
-		if l.Inbound {
-			check("the proxy's listener "+l.Name, l.Address, "see why with xds status")
+	for _, listener := range sortedListeners(config) {
+		if listener.Inbound {
+			steps.add(checkPort(ns, "the proxy's listener "+listener.Name, listener.Address, "see why with xds status"))
 		}
 	}
+	return steps
 }
 
-func appPorts(ns netns.Namespace) string {
-	var ports []string
-	for _, p := range ns.Processes {
-		if !p.Envoy && len(p.Ports) > 0 {
-			ports = append(ports, fmt.Sprintf("%s listens on %v", p, p.Ports))
+// checkPort judges whether something listens on an address. Owner names what should.
+func checkPort(ns netns.Namespace, owner string, address mesh.Address, fix string) Step {
+	switch {
+	case !ns.Has(address):
+		return warningStep(stepPorts, "%s is at %s, outside this namespace, and was not checked", owner, address)
+	case ns.Listens(address):
+		return okStep(stepPorts, "%s listens on %s", owner, address)
+	}
+	return brokenStep(stepPorts, "nothing listens on %s, where %s should%s", address, owner, describeAppPorts(ns)).
+		withFix(fix)
+}
+
+// describeAppPorts returns the end of a sentence that lists the ports of all but Envoys, or "" if there are none.
+func describeAppPorts(ns netns.Namespace) string {
+	var apps []string
+	for _, process := range ns.Processes {
+		if !process.Envoy && len(process.Ports) > 0 {
+			apps = append(apps, fmt.Sprintf("%s listens on %v", process, process.Ports))
 		}
 	}
-	return strings.TrimSuffix("; "+few(ports), "; ")
+	if len(apps) == 0 {
+		return ""
+	}
+	return "; " + summarize(apps)
 }

@@ -14,13 +14,17 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// mostWalked bounds the proxies that are looked at on each side of a call. Those that are wrong come first.
-const mostWalked = 16
+// maxProxiesChecked bounds the proxies that are looked at on each side of a call. The ones that are wrong come first.
+const maxProxiesChecked = 16
 
-// Call is a question for Explain. Source is a service or a proxy's ID, and Destination a service.
+// Call is a question for Explain.
 type Call struct {
-	Source, Destination string
-	Path, Method        string
+	// Source is a service or a proxy's ID.
+	Source string
+	// Destination is a service.
+	Destination string
+	Path        string
+	Method      string
 	// Headers are "Name: value" lines.
 	Headers []string
 }
@@ -33,135 +37,185 @@ type Explanation struct {
 	Steps       Steps  `json:"steps"`
 }
 
-// The names of an Explanation's steps.
+// The names of an Explanation's steps, in their order.
 const (
-	sourceStep    = "source"
-	upstreamStep  = "upstream"
-	routeStep     = "route"
-	instancesStep = "instances"
-	intentionStep = "intention"
-	calleeStep    = "callee"
+	stepServer    = "server"
+	stepSource    = "source"
+	stepUpstream  = "upstream"
+	stepRoute     = "route"
+	stepInstances = "instances"
+	stepIntention = "intention"
+	stepCallee    = "callee"
 )
 
-// Explain walks a call. If the source has several proxies, it describes the one that fares worst.
-func (in *Inspector) Explain(ctx context.Context, call Call) (e Explanation, err error) {
-	q, err := newRequest(call)
+// Explain follows a call. If the source has several proxies, it describes the one that fares worst.
+func (in *Inspector) Explain(ctx context.Context, call Call) (Explanation, error) {
+	req, err := newRequest(call)
 	if err != nil {
-		return e, err
+		return Explanation{}, err
 	}
-	e.Source, e.Destination = strings.TrimSpace(call.Source), strings.TrimSpace(call.Destination)
-	if e.Source == "" || e.Destination == "" {
-		return e, &QuestionError{"name a source and a destination"}
+	explanation := Explanation{
+		Source:      strings.TrimSpace(call.Source),
+		Destination: strings.TrimSpace(call.Destination),
 	}
-	if failure := in.Store.Read(ctx, func(r *state.Reader) {
-		w := walk{r: r, mesh: resolve.NewMesh(r), proxies: in.proxies(r), request: q}
-		w.destination, w.cluster = serviceOf(r, e.Destination)
-		e.Steps, err = w.from(e.Source)
-	}); failure != nil {
-		return e, fmt.Errorf("waiting for Consul: %w", failure)
+	if explanation.Source == "" || explanation.Destination == "" {
+		return explanation, questionErrorf("name a source and a destination")
 	}
+	var questionErr error
+	err = in.Store.Read(ctx, func(r *state.Reader) {
+		view := meshView{state: r, rules: resolve.NewMesh(r), proxies: in.listProxies(r)}
+		to := parseDestination(r, explanation.Destination)
+		explanation.Steps, questionErr = explainCall(view, explanation.Source, to, req)
+	})
+	if err != nil {
+		return explanation, fmt.Errorf("waiting for Consul: %w", err)
+	}
+	explanation.Steps = append(in.checkServer(), explanation.Steps...)
+	explanation.Result = explanation.Steps.Result()
+	return explanation, questionErr
+}
+
+// checkServer returns a step only if the server's copy of Consul's state may be out of date.
+func (in *Inspector) checkServer() Steps {
 	trouble := in.Store.Trouble()
-	if unready := in.Server.Ready(); unready != nil {
-		trouble = cmp.Or(trouble, unready.Error())
+	if err := in.Server.Ready(); err != nil {
+		trouble = cmp.Or(trouble, err.Error())
 	}
-	if trouble != "" {
-		e.Steps = slices.Insert(e.Steps, 0, Step{"server", Unknown, "what follows may be out of date: " + trouble, "xds doctor, with the server's settings"})
+	if trouble == "" {
+		return nil
 	}
-	e.Result = e.Steps.Result()
-	return e, err
+	step := unknownStep(stepServer, "what follows may be out of date: %s", trouble)
+	return Steps{step.withFix("xds doctor, with the server's settings")}
 }
 
-// serviceOf also reads a service's DNS names, which are clusters of a user-run Envoy.
-func serviceOf(r *state.Reader, name string) (service, cluster string) {
+// destination is what a question calls.
+type destination struct {
+	service mesh.ServiceID
+	// cluster is set if the question gave one of the service's DNS names, which are clusters of a user-run Envoy.
+	cluster string
+}
+
+func parseDestination(r *state.Reader, name string) destination {
 	if service, ok := resolve.ServiceOfCluster(name); ok {
-		return r.Service(service).Name, strings.TrimSuffix(strings.ToLower(name), ".")
+		return destination{
+			service: registeredID(r, service),
+			cluster: strings.TrimSuffix(strings.ToLower(name), "."),
+		}
 	}
-	return r.Service(name).Name, ""
+	return destination{service: registeredID(r, name)}
 }
 
-// walk is one proxy's call. Its methods are spread over the explain_*.go files by step; those that return a bool say
-// whether to go on.
-type walk struct {
-	r                    *state.Reader
-	mesh                 resolve.Mesh
-	proxies              []Proxy
-	destination, cluster string
-	request              request
-
-	steps  Steps
-	source Proxy
-	proxy  mesh.Proxy
-}
-
-func (w walk) from(source string) (Steps, error) {
-	sources := w.sourcesOf(source)
-	if len(sources) == 0 {
-		return w.withoutProxy(source)
+// explainCall follows the call from each proxy of the source, and returns the worst outcome.
+func explainCall(view meshView, source string, to destination, req request) (Steps, error) {
+	proxies := view.sourcesNamed(source)
+	if len(proxies) == 0 {
+		return explainMissingProxy(view, source, to.service)
 	}
 	var worst Steps
-	for _, p := range sources[:min(len(sources), mostWalked)] {
-		one := w
-		if err := one.run(p); err != nil || one.steps.Result() == Broken {
-			return one.steps, err
+	for _, proxy := range proxies {
+		call := proxyCall{
+			view:    view,
+			source:  proxy.resolve(view.state),
+			to:      to,
+			request: req,
 		}
-		if worst == nil || worst.Result() == OK && one.steps.Result() != OK {
-			worst = one.steps
+		steps, err := call.explain()
+		if err != nil || steps.has(Broken) {
+			return steps, err
+		}
+		isWorse := worst.Result() == OK && steps.Result() != OK
+		if worst == nil || isWorse {
+			worst = steps
 		}
 	}
 	return worst, nil
 }
 
-func (w *walk) run(source Proxy) error {
-	if source.Kind == string(api.ServiceKindTerminatingGateway) {
-		return &QuestionError{fmt.Sprintf("%q is a terminating gateway, which only passes on the calls of others; name the caller as the source", source.Service)}
+// explainMissingProxy says why a source has no proxy.
+func explainMissingProxy(view meshView, source string, to mesh.ServiceID) (Steps, error) {
+	service := view.state.Service(source)
+	switch {
+	case len(service.Providers) > 0:
+		step := unknownStep(stepSource, "%q is Connect-native: it makes its own calls, through no proxy", service.Name)
+		fix := fmt.Sprintf("consul intention check %s %s", shellQuote(service.Name), shellQuote(to.Name))
+		return Steps{step.withFix(fix)}, nil
+	case service.Registered:
+		const fix = "register it with connect { sidecar_service {} }, or give an Envoy of your own this identity"
+		const text = "%q has no sidecar, and no Envoy with that identity is connected here"
+		step := brokenStep(stepSource, text, service.Name)
+		return Steps{step.withFix(fix)}, nil
 	}
-	if !w.checkSource(source) {
-		return nil
+	known := slices.Concat(namesOf(view.proxies), view.serviceNames())
+	return nil, notFound("service or connected Envoy", source, known)
+}
+
+// proxyCall is a call as one proxy makes it. It never changes: each check, in an explain_*.go file, returns its steps.
+type proxyCall struct {
+	view    meshView
+	source  resolvedProxy
+	to      destination
+	request request
+}
+
+// caller returns the service whose certificate the source presents.
+func (c proxyCall) caller() mesh.ServiceID { return c.source.config.Identity }
+
+// explain runs the checks in order, until one is broken.
+func (c proxyCall) explain() (Steps, error) {
+	if c.source.isKind(api.ServiceKindTerminatingGateway) {
+		return nil, questionErrorf(
+			"%q is a terminating gateway, which only passes on the calls of others; name the caller as the source",
+			c.source.Service)
 	}
-	way, found := w.findWay()
+	steps := Steps{checkStream(c.view, stepSource, c.source)}
+	// A client that has not been identified has no configuration to follow.
+	if steps.has(Broken) || !c.source.isIdentified() || c.source.isLeftToConsul() {
+		return steps, nil
+	}
+
+	upstream, found := c.chooseUpstream()
 	if !found {
-		return w.noWay()
+		reasons, err := c.explainMissingUpstream()
+		steps.add(reasons...)
+		return steps, err
 	}
-	if !w.checkWay(way) {
-		return nil
+	steps.add(c.checkUpstream(upstream))
+	if steps.has(Broken) {
+		return steps, nil
 	}
-	legs := w.route(way)
-	for _, check := range []func(*leg) bool{w.checkInstances, w.checkIntention, w.checkCallees} {
-		for i := range legs {
-			if !legs[i].done && !check(&legs[i]) {
-				return nil
-			}
+
+	clusters, routeSteps := c.checkRoute(upstream)
+	steps.add(routeSteps...)
+	if steps.has(Broken) {
+		return steps, nil
+	}
+	return c.explainClusters(steps, clusters), nil
+}
+
+// explainClusters goes on from the route. It makes each check for all clusters before the next check.
+func (c proxyCall) explainClusters(steps Steps, clusters []clusterCall) Steps {
+	var inMesh []meshCall
+	for _, cluster := range clusters {
+		call, instanceSteps := c.checkInstances(cluster)
+		steps.add(instanceSteps...)
+		if steps.has(Broken) {
+			return steps
+		}
+		if call != nil {
+			inMesh = append(inMesh, *call)
 		}
 	}
-	return nil
-}
-
-func (w *walk) ok(name, format string, args ...any) bool {
-	w.steps.add(name, OK, "", format, args...)
-	return true
-}
-
-func (w *walk) unknown(name, fix, format string, args ...any) bool {
-	w.steps.add(name, Unknown, fix, format, args...)
-	return true
-}
-
-func (w *walk) broken(name, fix, format string, args ...any) bool {
-	w.steps.add(name, Broken, fix, format, args...)
-	return false
-}
-
-func (w *walk) brokenBy(name string, p mesh.Problem) bool {
-	return w.broken(name, p.Fix, "%s: %s", p.Subject, p.Cause)
-}
-
-func (w *walk) serviceNames() (names []string) {
-	for _, s := range w.r.Services() {
-		names = append(names, s.Name)
+	for _, call := range inMesh {
+		steps.add(c.checkIntentions(call)...)
+		if steps.has(Broken) {
+			return steps
+		}
 	}
-	return names
-}
-
-func (w *walk) exists(service string) bool {
-	return w.r.Service(service).Registered || w.mesh.Callable(mesh.Local(service)) || w.r.Service(service).VirtualIP.IsValid()
+	for _, call := range inMesh {
+		steps.add(c.checkCallees(call, steps)...)
+		if steps.has(Broken) {
+			return steps
+		}
+	}
+	return steps
 }

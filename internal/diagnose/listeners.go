@@ -5,34 +5,45 @@ import (
 	"slices"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
 )
 
-// listenersOf returns a proxy's listeners with the public one first, and the transparent one next.
-func listenersOf(proxy mesh.Proxy) []mesh.Listener {
-	rank := func(l mesh.Listener) int {
+// sortedListeners returns a proxy's listeners with the public one first, and the transparent one next.
+func sortedListeners(config mesh.Proxy) []mesh.Listener {
+	rank := func(listener mesh.Listener) int {
 		switch {
-		case checksCallers(l):
+		case enforcesIntentions(listener):
 			return 0
-		case l.Dispatch == mesh.ByDestination:
+		case listener.Dispatch == mesh.ByDestination:
 			return 1
 		}
 		return 2
 	}
-	listeners := slices.Clone(proxy.Listeners)
+	listeners := slices.Clone(config.Listeners)
 	slices.SortStableFunc(listeners, func(a, b mesh.Listener) int { return cmp.Compare(rank(a), rank(b)) })
 	return listeners
 }
 
-func checksCallers(l mesh.Listener) bool {
-	_, found := mesh.FilterOf[mesh.Intentions](l.Chains[0])
+func enforcesIntentions(listener mesh.Listener) bool {
+	_, found := mesh.FilterOf[mesh.Intentions](listener.Chains[0])
 	return found
 }
 
+// listenerNamed returns the zero Listener if the proxy has none of that name.
+func listenerNamed(config mesh.Proxy, name string) mesh.Listener {
+	for _, listener := range config.Listeners {
+		if listener.Name == name {
+			return listener
+		}
+	}
+	return mesh.Listener{}
+}
+
 // transparentListener returns the listener to which iptables redirects, if the proxy has one.
-func transparentListener(proxy mesh.Proxy) (mesh.Listener, bool) {
-	for _, l := range proxy.Listeners {
-		if l.Dispatch == mesh.ByDestination {
-			return l, true
+func transparentListener(config mesh.Proxy) (mesh.Listener, bool) {
+	for _, listener := range config.Listeners {
+		if listener.Dispatch == mesh.ByDestination {
+			return listener, true
 		}
 	}
 	return mesh.Listener{}, false
@@ -40,27 +51,61 @@ func transparentListener(proxy mesh.Proxy) (mesh.Listener, bool) {
 
 // mainChain returns the chain that stands for a whole listener. It is zero for one whose chains lead to different
 // services, each with its own protocol.
-func mainChain(l mesh.Listener) mesh.Chain {
-	if len(l.Chains) == 0 || l.Dispatch == mesh.ByDestination || l.Dispatch == mesh.ByServerName && checksCallers(l) {
+func mainChain(listener mesh.Listener) mesh.Chain {
+	if len(listener.Chains) == 0 {
 		return mesh.Chain{}
 	}
-	return l.Chains[0]
+	isTransparent := listener.Dispatch == mesh.ByDestination
+	isTerminating := listener.Dispatch == mesh.ByServerName && enforcesIntentions(listener)
+	if isTransparent || isTerminating {
+		return mesh.Chain{}
+	}
+	return listener.Chains[0]
 }
 
-// routerOf returns the HTTP side of a listener's main chain. If some hosts have a chain with a certificate of their own,
-// it returns that of such a chain, whose route table has all hosts.
-func routerOf(l mesh.Listener) mesh.HTTPRouter {
-	chain := mainChain(l)
-	if l.Dispatch == mesh.ByServerName {
-		chain = l.Chains[len(l.Chains)-1]
+// routerOf returns the HTTP router of a listener's main chain. If some hosts have a chain with a certificate of their
+// own, it returns that of such a chain, whose route table has all hosts.
+func routerOf(listener mesh.Listener) mesh.HTTPRouter {
+	chain := mainChain(listener)
+	if listener.Dispatch == mesh.ByServerName {
+		chain = listener.Chains[len(listener.Chains)-1]
 	}
 	router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
 	return router
 }
 
-// appOf returns where a sidecar's app listens, or the zero Address.
-func appOf(proxy mesh.Proxy) mesh.Address {
-	for _, inbound := range proxy.Inbounds {
+// servesTLS reports whether a listener speaks TLS to the clients of a host.
+func servesTLS(listener mesh.Listener, host string) bool {
+	serverName := resolve.CleanName(host)
+	return slices.ContainsFunc(listener.Chains, func(chain mesh.Chain) bool {
+		matches := chain.Match.Default || slices.Contains(chain.Match.ServerNames, serverName)
+		return matches && chain.TLS != nil
+	})
+}
+
+// inboundChain returns the intentions and the filter chain that a call to a service meets. A sidecar has one chain for
+// all calls.
+func inboundChain(config mesh.Proxy, service mesh.ServiceID) (mesh.Access, mesh.Chain, bool) {
+	for _, inbound := range config.Inbounds {
+		isSidecar := inbound.App != nil
+		if !isSidecar && inbound.Service != service {
+			continue
+		}
+		for _, listener := range config.Listeners {
+			for _, chain := range listener.Chains {
+				intentions, _ := mesh.FilterOf[mesh.Intentions](chain)
+				if intentions.Name == inbound.Name {
+					return inbound.Access, chain, true
+				}
+			}
+		}
+	}
+	return mesh.Access{}, mesh.Chain{}, false
+}
+
+// appAddress returns where a sidecar's app listens, or the zero Address.
+func appAddress(config mesh.Proxy) mesh.Address {
+	for _, inbound := range config.Inbounds {
 		if inbound.App != nil {
 			return *inbound.App
 		}

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
@@ -24,7 +26,7 @@ type MapService struct {
 	Total   int    `json:"total"`
 }
 
-// MapCall is a caller's way to a service.
+// MapCall is a caller and a service that it calls.
 type MapCall struct {
 	Source      string `json:"source"`
 	Destination string `json:"destination"`
@@ -34,79 +36,101 @@ type MapCall struct {
 	Conditional bool `json:"conditional,omitempty"`
 }
 
+// mapCache holds the last Map. Its mutex is held during a build, so that simultaneous requests share one.
+type mapCache struct {
+	mu      sync.Mutex
+	value   Map
+	builtAt time.Time
+}
+
 // Map is at most a second old, so that its cost does not grow with the number of open pages.
 func (in *Inspector) Map() Map {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if time.Since(in.mappedAt) > time.Second {
-		in.lastMap, in.mappedAt = in.drawMap(in.Store.View().Reader()), time.Now()
+	cache := &in.latestMap
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	if time.Since(cache.builtAt) > time.Second {
+		cache.value = buildMap(in.Store.View().Reader(), in.Server.Streams())
+		cache.builtAt = time.Now()
 	}
-	return in.lastMap
+	return cache.value
 }
 
-func (in *Inspector) drawMap(r *state.Reader) Map {
-	questions := resolve.NewMesh(r)
-	health := map[string]resolve.Health{}
-	service := func(name string) string {
-		name = r.Service(name).Name
-		if _, known := health[name]; !known {
-			health[name] = questions.Health(mesh.Local(name))
-		}
-		return name
-	}
-	for _, s := range r.Services() {
-		if questions.Callable(mesh.Local(s.Name)) {
-			service(s.Name)
+func buildMap(r *state.Reader, streams []ads.Status) Map {
+	rules := resolve.NewMesh(r)
+	services := map[mesh.ServiceID]bool{}
+	for _, service := range r.Services() {
+		if rules.Callable(mesh.Local(service.Name)) {
+			services[registeredID(r, service.Name)] = true
 		}
 	}
-	pairs := map[[2]string]bool{}
-	for _, call := range append(questions.DeclaredCalls(), in.ownCalls(r)...) {
-		pairs[[2]string{service(call.From.Name), service(call.To.Name)}] = true
+	calls := map[resolve.Call]bool{}
+	for _, call := range slices.Concat(rules.DeclaredCalls(), ownEnvoyCalls(r, streams)) {
+		call.From = registeredID(r, call.From.Name)
+		call.To = registeredID(r, call.To.Name)
+		calls[call] = true
+		services[call.From] = true
+		services[call.To] = true
 	}
-	m := Map{Services: []MapService{}, Calls: []MapCall{}}
-	for pair := range pairs {
-		m.Calls = append(m.Calls, mapCall(questions, pair[0], pair[1], health[pair[1]]))
+
+	result := Map{Services: []MapService{}, Calls: []MapCall{}}
+	healthOf := map[mesh.ServiceID]resolve.Health{}
+	for _, service := range slices.SortedFunc(maps.Keys(services), mesh.ServiceID.Compare) {
+		health := rules.Health(service)
+		healthOf[service] = health
+		row := MapService{Name: service.Name, Healthy: health.Healthy, Total: health.Total}
+		result.Services = append(result.Services, row)
 	}
-	slices.SortFunc(m.Calls, func(a, b MapCall) int {
-		return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.Destination, b.Destination))
-	})
-	for _, name := range slices.Sorted(maps.Keys(health)) {
-		m.Services = append(m.Services, MapService{name, health[name].Healthy, health[name].Total})
+	for _, call := range slices.SortedFunc(maps.Keys(calls), compareCalls) {
+		result.Calls = append(result.Calls, newMapCall(rules, call, healthOf[call.To]))
 	}
-	return m
+	return result
 }
 
-// mapCall judges by the services at which a call ends, since a redirect's own intentions are never consulted.
-func mapCall(questions resolve.Mesh, source, destination string, health resolve.Health) MapCall {
-	call := MapCall{Source: source, Destination: destination, State: "denied"}
-	ends := health.Services
-	if len(ends) == 0 {
-		ends = []mesh.ServiceID{mesh.Local(destination)}
+func compareCalls(a, b resolve.Call) int { return cmp.Or(a.From.Compare(b.From), a.To.Compare(b.To)) }
+
+// newMapCall judges by the services at which a call ends, since a redirect's own intentions are never consulted.
+func newMapCall(rules resolve.Mesh, call resolve.Call, health resolve.Health) MapCall {
+	callees := health.Services
+	if len(callees) == 0 {
+		callees = []mesh.ServiceID{call.To}
 	}
-	for _, end := range ends {
-		if intention := questions.Deciding(mesh.Local(source), end); intention.MayAllow {
-			call.State, call.Conditional = "allowed", call.Conditional || intention.Conditional
+	result := MapCall{Source: call.From.Name, Destination: call.To.Name}
+	allowed := false
+	for _, callee := range callees {
+		intention := rules.Deciding(call.From, callee)
+		if intention.MayAllow {
+			allowed = true
+			result.Conditional = result.Conditional || intention.Conditional
 		}
 	}
-	if call.State == "allowed" && health.Healthy == 0 && !health.Elsewhere {
-		call.State = "unhealthy"
+	switch {
+	case !allowed:
+		result.State = "denied"
+	case health.Healthy == 0 && !health.Elsewhere:
+		result.State = "unhealthy"
+	default:
+		result.State = "allowed"
 	}
-	return call
+	return result
 }
 
-func (in *Inspector) ownCalls(r *state.Reader) (calls []resolve.Call) {
-	seen := map[string]bool{"": true}
-	for _, stream := range in.Server.Streams() {
-		identity := stream.Node.Identity().Name
-		// Without types it is not being served, and its identity is only a claim.
-		if !stream.Node.IsOwn() || len(stream.Types) == 0 || seen[identity] {
+// ownEnvoyCalls returns the calls to the services that connected user-run Envoys list.
+func ownEnvoyCalls(r *state.Reader, streams []ads.Status) []resolve.Call {
+	rules := resolve.NewMesh(r)
+	var calls []resolve.Call
+	seen := map[mesh.ServiceID]bool{}
+	for _, stream := range streams {
+		caller := stream.Node.Identity()
+		// The identity of a stream that is not being served is only a claim.
+		isServed := len(stream.Types) > 0
+		if !stream.Node.IsOwn() || !isServed || caller.IsZero() || seen[caller] {
 			continue
 		}
-		seen[identity] = true
-		proxy, _, _ := stream.Node.Resolve(r)
-		for _, u := range proxy.Upstreams {
-			if !proxy.Implicit && resolve.NewMesh(r).Callable(u.Service) {
-				calls = append(calls, resolve.Call{From: proxy.Identity, To: u.Service})
+		seen[caller] = true
+		config, _, _ := stream.Node.Resolve(r)
+		for _, upstream := range config.Upstreams {
+			if !config.Implicit && rules.Callable(upstream.Service) {
+				calls = append(calls, resolve.Call{From: config.Identity, To: upstream.Service})
 			}
 		}
 	}

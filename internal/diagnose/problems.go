@@ -14,7 +14,8 @@ type problemTest func(mesh.Problem) bool
 // findProblem returns the first Problem that passes all the tests.
 func findProblem(problems []mesh.Problem, tests ...problemTest) (mesh.Problem, bool) {
 	for _, problem := range problems {
-		if !slices.ContainsFunc(tests, func(test problemTest) bool { return !test(problem) }) {
+		fails := func(test problemTest) bool { return !test(problem) }
+		if !slices.ContainsFunc(tests, fails) {
 			return problem, true
 		}
 	}
@@ -22,38 +23,44 @@ func findProblem(problems []mesh.Problem, tests ...problemTest) (mesh.Problem, b
 }
 
 func hasCode(codes ...mesh.Code) problemTest {
-	return func(p mesh.Problem) bool { return slices.Contains(codes, p.Code) }
+	return func(problem mesh.Problem) bool { return slices.Contains(codes, problem.Code) }
 }
 
 func hasReason(reasons ...mesh.Reason) problemTest {
-	return func(p mesh.Problem) bool { return slices.Contains(reasons, p.Reason) }
+	return func(problem mesh.Problem) bool { return slices.Contains(reasons, problem.Reason) }
 }
 
 func isAbout(kinds ...mesh.SubjectKind) problemTest {
-	return func(p mesh.Problem) bool { return slices.Contains(kinds, p.Subject.Kind) }
+	return func(problem mesh.Problem) bool { return slices.Contains(kinds, problem.Subject.Kind) }
 }
 
-// concerns takes a service's name in any letter case. An upstream to a prepared query goes by the query's name.
-func concerns(service string) problemTest {
-	return func(p mesh.Problem) bool {
-		if p.Subject.Kind == mesh.AboutQuery {
-			return strings.EqualFold(p.Subject.Name, service)
+// concerns matches a service's name in any letter case and any datacenter. An upstream to a prepared query goes by the
+// query's name.
+func concerns(service mesh.ServiceID) problemTest {
+	return func(problem mesh.Problem) bool {
+		if problem.Subject.Kind == mesh.AboutQuery {
+			return strings.EqualFold(problem.Subject.Name, service.Name)
 		}
-		return strings.EqualFold(p.Subject.Service.Name, service)
+		return strings.EqualFold(problem.Subject.Service.Name, service.Name)
 	}
 }
 
-// concernsCluster takes the name that Consul gives to the cluster of a service, or of one of its subsets.
+// concernsCluster matches the service of a cluster with a name in Consul's form, which may start with a subset.
 func concernsCluster(cluster string) problemTest {
-	name := shortName(cluster)
+	name := shortClusterName(cluster)
 	_, withoutSubset, hasSubset := strings.Cut(name, ".")
-	return func(p mesh.Problem) bool { return concerns(name)(p) || hasSubset && concerns(withoutSubset)(p) }
+	return func(problem mesh.Problem) bool {
+		if concerns(mesh.Local(name))(problem) {
+			return true
+		}
+		return hasSubset && concerns(mesh.Local(withoutSubset))(problem)
+	}
 }
 
 func isAboutIntention(intention resolve.Intention) problemTest {
-	return func(p mesh.Problem) bool {
-		return p.Subject.Kind == mesh.AboutIntention &&
-			p.Subject.Name == intention.Source &&
-			p.Subject.Service == mesh.Local(intention.Destination)
+	return func(problem mesh.Problem) bool {
+		return problem.Subject.Kind == mesh.AboutIntention &&
+			problem.Subject.Name == intention.Source &&
+			problem.Subject.Service == mesh.Local(intention.Destination)
 	}
 }

@@ -1,0 +1,220 @@
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/snapshot"
+)
+
+// CheckMesh checks whether xds could serve a mesh, before its proxies are moved. The fallback may be nil.
+func (d *Doctor) CheckMesh(ctx context.Context, fallback *ads.Fallback) {
+	d.withMirror(ctx, Broken, func(ctx context.Context) {
+		r := d.store.View().Reader()
+		d.steps.add(d.describeConsul(r.Cluster()))
+		d.steps.add(d.checkToken(ctx, r))
+		agent, agentErr := d.mirror.Agent(ctx)
+		d.steps.add(d.checkConnections(agent, agentErr, len(r.Services())))
+		if usesNomad(r) {
+			d.steps.add(checkNomadImage(agent))
+		}
+		registered := r.AllProxies()
+		served := registered
+		if fallback != nil {
+			var step Step
+			served, step = d.checkFallback(ctx, fallback, registered)
+			d.steps.add(step)
+		}
+		someRelayed := len(served) < len(registered)
+		d.checkProxies(ctx, served, someRelayed)
+	})
+}
+
+func (d *Doctor) describeConsul(cluster state.Cluster) Step {
+	byDefault := "denied"
+	if cluster.DefaultAllow {
+		byDefault = "allowed"
+	}
+	return okStep(stepConsul, "%s://%s answers for the datacenter %q; calls with no intention are %s",
+		d.config.Scheme, d.config.Address, cluster.Datacenter, byDefault)
+}
+
+func (d *Doctor) checkToken(ctx context.Context, r *state.Reader) Step {
+	const denialsFix = "take the denials out of its policy"
+	missing, err := d.missingPolicy(ctx)
+	switch {
+	case err != nil:
+		return unknownStep(stepToken, "Consul did not say what the token may do: %v", err)
+	case missing != "":
+		const text = "the token cannot read everything, so some services will seem to have no instances"
+		return brokenStep(stepToken, text).withFix("add to its policy: " + missing)
+	case r.IntentionsFiltered():
+		const text = "ACLs hide some intentions from the token, so every caller will be denied"
+		return brokenStep(stepToken, text).withFix(denialsFix)
+	case d.mirror.Hides(ctx):
+		const text = "ACLs hide some services or nodes from the token, so their instances will be missing"
+		return brokenStep(stepToken, text).withFix(denialsFix)
+	}
+	return okStep(stepToken, "all services, nodes and intentions can be read")
+}
+
+// missingPolicy returns the ACL rules that the server needs and its token lacks.
+func (d *Doctor) missingPolicy(ctx context.Context) (string, error) {
+	authority, err := identity.New(d.config, d.store, identity.Options{})
+	if err != nil {
+		return "", err
+	}
+	return authority.MissingPolicy(ctx)
+}
+
+// checkConnections compares the connections that the server's watches need with the agent's limit.
+func (d *Doctor) checkConnections(agent catalog.Agent, agentErr error, services int) Step {
+	needed := d.settings.Connections()
+	switch {
+	case agent.HTTP2:
+		return okStep(stepConnections, "Consul speaks HTTP/2, so few connections carry a watch for every service")
+	case agentErr != nil:
+		const text = "the agent did not show its limit; xds needs up to %d connections, and the default allows 200"
+		return warningStep(stepConnections, text, needed).
+			withFix(`to check it, use a token with agent_prefix "" { policy = "read" }`)
+	case agent.ConnectionLimit > 0 && agent.ConnectionLimit < needed:
+		const text = "the agent allows %d connections from one address, and xds needs up to %d"
+		const fix = "set limits.http_max_conns_per_client to at least %d, lower --consul-watches, or use HTTPS"
+		return brokenStep(stepConnections, text, agent.ConnectionLimit, needed).withFix(fmt.Sprintf(fix, needed))
+	case services > d.settings.Watches:
+		const text = "%d of the %d service names get a watch; changes to the rest arrive later, by a sweep"
+		return warningStep(stepConnections, text, d.settings.Watches, services).withFix("give xds Consul's HTTPS port")
+	}
+	return okStep(stepConnections, "the agent allows the %d that xds may need", needed)
+}
+
+func usesNomad(r *state.Reader) bool {
+	if r.Service("nomad-client").Registered {
+		return true
+	}
+	return slices.ContainsFunc(r.AllProxies(), func(proxy *state.Registration) bool {
+		return isFromNomad(proxy.Service)
+	})
+}
+
+// checkNomadImage judges Nomad's default image, which is the newest Envoy that the Consul agent lists.
+func checkNomadImage(agent catalog.Agent) Step {
+	fix := fmt.Sprintf(`set meta "connect.sidecar_image" and "connect.gateway_image" on the Nomad clients `+
+		`to Envoy 1.%d or later, or use --fallback`, ads.OldestEnvoy)
+	var minor int
+	_, err := fmt.Sscanf(agent.NewestEnvoy, "1.%d", &minor)
+	switch {
+	case err != nil:
+		const text = "the agent did not show which Envoy is Nomad's default image; xds needs 1.%d"
+		return warningStep(stepNomad, text, ads.OldestEnvoy).withFix(fix)
+	case minor < ads.OldestEnvoy:
+		const text = "with this Consul, Nomad's default image is Envoy %s, and xds needs 1.%d"
+		return warningStep(stepNomad, text, agent.NewestEnvoy, ads.OldestEnvoy).withFix(fix)
+	}
+	return okStep(stepNomad, "Nomad's default image is Envoy %s", agent.NewestEnvoy)
+}
+
+// checkFallback tries Consul's own xDS, and returns the proxies that would not be relayed to it.
+func (d *Doctor) checkFallback(
+	ctx context.Context, fallback *ads.Fallback, proxies []*state.Registration,
+) ([]*state.Registration, Step) {
+	if err := fallback.Check(ctx); err != nil {
+		return proxies, brokenStep(stepFallback, "Consul's xDS does not answer there: %v", err).
+			withFix("give --fallback the agent's ports.grpc, or https:// and its ports.grpc_tls")
+	}
+	var served []*state.Registration
+	var relayed []string
+	err := d.store.Read(ctx, func(r *state.Reader) { served, relayed = splitByFallback(r, fallback, proxies) })
+	if err != nil {
+		step := unknownStep(stepFallback, "Consul did not give all that the proxies need: %v", err)
+		return proxies, step.withFix(timeoutFix)
+	}
+	step := okStep(stepFallback, "Consul's xDS answers, and would be relayed %d proxies", len(relayed))
+	if len(relayed) > 0 {
+		step.Text += ": " + summarize(relayed)
+	}
+	return served, step
+}
+
+// splitByFallback returns the proxies that xds would serve, and the ID and reason of each that it would relay.
+func splitByFallback(
+	r *state.Reader, fallback *ads.Fallback, proxies []*state.Registration,
+) (served []*state.Registration, relayed []string) {
+	for _, registration := range proxies {
+		proxy := nodes.ProxyOf(registration)
+		config, _, _ := proxy.Key().Resolve(r)
+		reason := fallback.Reason(proxy, config.Problems)
+		if reason == "" {
+			served = append(served, registration)
+		} else {
+			relayed = append(relayed, fmt.Sprintf("%q, because %s", proxy.ID, reason))
+		}
+	}
+	return served, relayed
+}
+
+// checkProxies records the Problems of the proxies that xds would serve.
+func (d *Doctor) checkProxies(ctx context.Context, proxies []*state.Registration, someRelayed bool) {
+	findings, err := d.buildProxies(ctx, proxies)
+	if err != nil {
+		d.steps.add(unknownStep(stepProxies, "%v", err).withFix(timeoutFix))
+		return
+	}
+	d.problems = findings
+	count := strconv.Itoa(len(proxies))
+	if someRelayed {
+		count += " more"
+	}
+	if len(findings) > 0 {
+		d.steps.add(brokenStep(stepProxies, "%s are registered; xds would not honour what is listed below", count))
+	} else {
+		d.steps.add(okStep(stepProxies, "%s are registered, and xds would serve all in full", count))
+	}
+}
+
+// buildProxies builds every proxy and its endpoints, as if they were all connected, and returns their Problems.
+func (d *Doctor) buildProxies(ctx context.Context, proxies []*state.Registration) ([]mesh.Finding, error) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	cache := snapshot.New((*catalog.Store)(d.store), snapshot.Options{Logger: slog.New(slog.DiscardHandler)})
+	running.Go(func() { cache.Run(ctx) })
+
+	built := make(chan struct{}, len(proxies))
+	for _, registration := range proxies {
+		markBuilt := sync.OnceFunc(func() { built <- struct{}{} })
+		proxy := nodes.ProxyOf(registration)
+		if proxy.Served {
+			running.Go(func() { cache.FollowNode(ctx, proxy.Key(), func(*nodes.Snapshot) { markBuilt() }) })
+			continue
+		}
+		report := cache.Reporter(proxy.ID + " on " + proxy.ConsulNode)
+		report([]mesh.Problem{kindNotServed(proxy.Kind)})
+		markBuilt()
+	}
+	for count := range proxies {
+		select {
+		case <-built:
+		case <-ctx.Done():
+			return nil, fmt.Errorf("only %d of %d were built: %w", count, len(proxies), context.Cause(ctx))
+		}
+	}
+	return cache.Findings(), nil
+}
+
+func kindNotServed(kind string) mesh.Problem {
+	return mesh.NewProblem(mesh.KindNotServed, mesh.AboutProxy.Described("proxies of the kind "+kind),
+		"xds does not serve them",
+		"relay them to Consul with --fallback")
+}

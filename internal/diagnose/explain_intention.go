@@ -1,0 +1,129 @@
+package diagnose
+
+import (
+	"fmt"
+	"net/url"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/state"
+)
+
+// accessPolicy is how a callee decides on calls.
+type accessPolicy struct {
+	access        mesh.Access
+	normalization mesh.Normalization
+	// problems are the callee's. One of them may be why it denies a call.
+	problems []mesh.Problem
+}
+
+// checkIntentions judges the call as each callee would. With no callee to look at, it goes by Consul's config entries.
+func (c proxyCall) checkIntentions(call meshCall) Steps {
+	callees := c.view.calleesAmong(call.instances)
+	if len(callees) == 0 {
+		central := accessPolicy{
+			access:        c.view.rules.Access(call.service),
+			normalization: mesh.Normalization{Path: true},
+		}
+		return Steps{c.checkAccess(call, central)}
+	}
+	var steps Steps
+	for _, callee := range callees {
+		if callee.isUnadmitted() && !callee.stream.Unconfigured {
+			const text = "%s goes by the intentions that it last had, not by those in Consul"
+			step := unknownStep(stepIntention, text, callee)
+			steps.add(step.withFix(callee.statusCommand()))
+			continue
+		}
+		access, chain, found := inboundChain(callee.config, call.service)
+		if !found || callee.isLeftToConsul() {
+			continue
+		}
+		router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
+		policy := accessPolicy{access: access, normalization: router.Normalization, problems: callee.config.Problems}
+		steps.add(c.checkAccess(call, policy))
+		if steps.has(Broken) {
+			break
+		}
+	}
+	return steps
+}
+
+func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
+	access := policy.access
+	req, refusal := call.request.normalized(policy.normalization)
+	if refusal == "" && access.StrictPaths && escapedSlash.MatchString(req.path) {
+		refusal = "its path has an escaped slash, which could slip past a rule on a path"
+	}
+	if refusal != "" {
+		return brokenStep(stepIntention, "%s is refused: %s", call.request, refusal).withFix(normalizationFix)
+	}
+
+	verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: c.caller().Name})
+	intention := c.view.rules.Deciding(c.caller(), call.service)
+	subject := c.describeIntention(call.service)
+	editFix := "edit the Permissions in: consul config read -kind service-intentions -name " +
+		shellQuote(intention.Destination)
+	for i, rule := range verdict.Rules {
+		if !req.matchesPermission(rule, access.StrictPaths) {
+			continue
+		}
+		permission := fmt.Sprintf("permission %d (%s) of %s", i+1, describeMatch(rule.Match), subject)
+		if rule.Allow {
+			return okStep(stepIntention, "%s allows %s", permission, req)
+		}
+		return brokenStep(stepIntention, "%s denies %s", permission, req).withFix(editFix)
+	}
+	switch {
+	case len(verdict.Rules) > 0 && verdict.Allow:
+		return okStep(stepIntention, "no permission of %s matches %s, and the default allows it", subject, req)
+	case len(verdict.Rules) > 0:
+		return brokenStep(stepIntention, "no permission of %s matches %s, and the default denies it", subject, req).
+			withFix(editFix)
+	case verdict.Allow:
+		return okStep(stepIntention, "%s allows the call", subject)
+	case !intention.MayAllow:
+		return c.denied(call.service)
+	}
+	if problem, ok := enforcementProblem(policy.problems, intention); ok {
+		return brokenBy(stepIntention, problem)
+	}
+	return brokenStep(stepIntention, "%s cannot be enforced, so the call is denied", subject).withFix(editFix)
+}
+
+// enforcementProblem returns the Problem for which a callee denies what an intention would allow.
+func enforcementProblem(problems []mesh.Problem, intention resolve.Intention) (mesh.Problem, bool) {
+	if problem, ok := findProblem(problems, hasCode(mesh.Unenforceable), isAboutIntention(intention)); ok {
+		return problem, true
+	}
+	deniesEveryone := hasReason(mesh.IntentionsHidden, mesh.RestrictingExtension)
+	return findProblem(problems, deniesEveryone)
+}
+
+// describeIntention names what decides the source's calls to a service, as the subject of a sentence.
+func (c proxyCall) describeIntention(service mesh.ServiceID) string {
+	intention := c.view.rules.Deciding(c.caller(), service)
+	if intention.Source == "" {
+		return fmt.Sprintf("with no intention from %q to %q, the default", c.caller().Name, service.Name)
+	}
+	return fmt.Sprintf("the intention from %q to %q", intention.Source, intention.Destination)
+}
+
+// denied returns the step of a call that an intention or the default denies.
+func (c proxyCall) denied(service mesh.ServiceID) Step {
+	return brokenStep(stepIntention, "%s denies the call", c.describeIntention(service)).
+		withFix(allowCommand(c.view.state, c.caller(), service))
+}
+
+// allowCommand returns a shell command that allows one service to call another.
+func allowCommand(r *state.Reader, from, to mesh.ServiceID) string {
+	if r.Entry(api.ServiceIntentions, to.Name) == nil {
+		return fmt.Sprintf("consul intention create -allow -- %s %s", shellQuote(from.Name), shellQuote(to.Name))
+	}
+	// That command cannot edit a config entry.
+	const curl = `curl -X PUT -H "X-Consul-Token: $CONSUL_HTTP_TOKEN" -d '{"Action":"allow"}' ` +
+		`"${CONSUL_HTTP_ADDR:-127.0.0.1:8500}/v1/connect/intentions/exact?source=%s&destination=%s"`
+	return fmt.Sprintf(curl, url.QueryEscape(from.Name), url.QueryEscape(to.Name))
+}

@@ -1,0 +1,89 @@
+package diagnose
+
+import (
+	"fmt"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+)
+
+// explainMissingUpstream says why the source has no upstream that leads to the destination.
+func (c proxyCall) explainMissingUpstream() (Steps, error) {
+	to := c.to.service
+	if problem, ok := c.upstreamProblem(); ok {
+		return Steps{brokenBy(stepUpstream, problem)}, nil
+	}
+	sidecar := c.view.sidecarNamed(to.Name)
+	implicit := c.source.config.Implicit
+	switch {
+	case sidecar != nil:
+		return nil, questionErrorf("%q is a sidecar, and calls go to services; did you mean %q?",
+			to.Name, sidecar.Proxy.DestinationServiceName)
+	case !c.view.exists(to):
+		return nil, notFound("service", to.Name, c.view.serviceNames())
+	case implicit && !c.view.rules.Callable(to):
+		return Steps{notInMesh(stepUpstream, to)}, nil
+	case implicit && !c.view.rules.Deciding(c.caller(), to).MayAllow:
+		const text = "%q gets the services that intentions allow; a call to any other is reset or not found"
+		return Steps{okStep(stepUpstream, text, c.caller().Name), c.denied(to)}, nil
+	}
+	return Steps{c.unlistedUpstream()}, nil
+}
+
+// upstreamProblem returns the source's Problem that cost it the upstream, if there is one.
+func (c proxyCall) upstreamProblem() (mesh.Problem, bool) {
+	problems := c.source.config.Problems
+	dropsUpstream := hasCode(mesh.Conflict, mesh.NoListener, mesh.Unsupported, mesh.Unreachable)
+	problem, found := findProblem(problems, dropsUpstream, concerns(c.to.service))
+	if found || !c.source.isKind(api.ServiceKindIngressGateway) {
+		return problem, found
+	}
+	return findProblem(problems,
+		hasCode(mesh.NoListener, mesh.Conflict),
+		isAbout(mesh.AboutGateway, mesh.AboutIngressListener, mesh.AboutHost))
+}
+
+// unlistedUpstream says where this kind of source has to list the destination.
+func (c proxyCall) unlistedUpstream() Step {
+	from := c.caller().Name
+	to := c.to.service.Name
+	switch {
+	case c.source.Kind == ownKind:
+		return brokenStep(stepUpstream, "%s has no cluster for %q", c.source, to).
+			withFix(fmt.Sprintf("add %s to node.metadata.xds.services", c.clusterToAdd()))
+	case c.source.config.Implicit:
+		const text = "intentions allow %q, but xds_upstreams or the proxy's token leaves it out"
+		return brokenStep(stepUpstream, text, to).
+			withFix("add it to xds_upstreams, or let the proxy's token read it")
+	case c.source.isKind(api.ServiceKindConnectProxy):
+		return brokenStep(stepUpstream, "%q has no upstream for %q%s", from, to, c.describeMistypedUpstream()).
+			withFix(fmt.Sprintf("add to its sidecar: upstreams { destination_name = %q, local_bind_port = PORT }", to))
+	}
+	return brokenStep(stepUpstream, "no listener of %q leads to %q", from, to).
+		withFix(fmt.Sprintf("add %q to a listener in the ingress-gateway entry %q", to, from))
+}
+
+// clusterToAdd returns the cluster by which a user-run Envoy would reach the destination.
+func (c proxyCall) clusterToAdd() string {
+	if c.to.cluster != "" {
+		return c.to.cluster
+	}
+	name := c.to.service.Folded().Name
+	if !c.caller().IsZero() && c.view.rules.Callable(c.to.service) {
+		return name + ".virtual.consul"
+	}
+	return name + ".service.consul"
+}
+
+// describeMistypedUpstream returns the end of a sentence about an upstream that looks like a typo for the destination.
+func (c proxyCall) describeMistypedUpstream() string {
+	for _, upstream := range c.source.config.Upstreams {
+		isSimilar := resolve.Nearest(upstream.Service.Name, []string{c.to.service.Name}) != ""
+		if isSimilar && !c.view.exists(upstream.Service) {
+			return fmt.Sprintf(", but one for %q, which does not exist", upstream.Service.Name)
+		}
+	}
+	return ""
+}

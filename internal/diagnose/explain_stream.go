@@ -1,0 +1,107 @@
+package diagnose
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/resource"
+)
+
+// checkStream judges whether a proxy, the source or a callee, has its configuration.
+func checkStream(view meshView, name string, proxy resolvedProxy) Step {
+	switch {
+	case proxy.State == Absent:
+		return checkAbsent(view, name, proxy.Proxy)
+	case proxy.State == ads.Relayed && proxy.isLeftToConsul():
+		return unknownStep(name, "%s is configured by Consul, because %s", proxy, proxy.Reason).
+			withFix("look at Envoy's admin interface")
+	case proxy.isUnadmitted() && proxy.stream.Unconfigured:
+		return brokenStep(name, "%s has no configuration. It is %s: %s", proxy, proxy.State, proxy.Reason).
+			withFix(admissionFix(proxy.Proxy))
+	case proxy.isUnadmitted():
+		return unknownStep(name, "%s runs on its last configuration. It is %s: %s", proxy, proxy.State, proxy.Reason).
+			withFix(admissionFix(proxy.Proxy))
+	}
+	return checkSync(name, proxy.Proxy)
+}
+
+// checkSync judges whether a connected proxy has accepted each type of resource.
+func checkSync(name string, proxy Proxy) Step {
+	for _, typeName := range slices.Sorted(maps.Keys(proxy.Types)) {
+		status := proxy.Types[typeName]
+		// Our own listeners are left to rejectedListener, which knows the one that the call uses.
+		isOurListener := typeName == resource.Listener.String() && proxy.State != ads.Relayed
+		switch {
+		case status.State == ads.Pending && status.Message != "":
+			return unknownStep(name, "%s may lack its %ss: %s", proxy, typeName, status.Message).
+				withFix(proxy.statusCommand())
+		case status.State == ads.Rejected && !isOurListener:
+			return unknownStep(name, "%s rejected some %ss: %s", proxy, typeName, status.Message).
+				withFix(proxy.statusCommand())
+		}
+	}
+	if proxy.State == ads.Relayed {
+		return okStep(name, "%s is relayed to Consul, because %s", proxy, proxy.Reason)
+	}
+	return okStep(name, "%s is connected", proxy)
+}
+
+func admissionFix(proxy Proxy) string {
+	switch proxy.stream.Cause {
+	case ads.TokenUnconfirmed, ads.TokenRefused:
+		if proxy.Service == "" {
+			return "restart its Envoy with a token that Consul knows, and that may write its service"
+		}
+		return "restart its Envoy with a token from: consul acl token create -service-identity " +
+			shellQuote(proxy.Service)
+	case ads.NotRegistered, ads.InvalidNode:
+		return "register a proxy with the ID " + shellQuote(proxy.ID) + ", or correct node.id in its bootstrap"
+	default:
+		return proxy.statusCommand()
+	}
+}
+
+// checkAbsent judges a proxy that has no stream by its TCP checks. An alias check follows the app, and says nothing
+// about Envoy.
+func checkAbsent(view meshView, name string, proxy Proxy) Step {
+	const fix = "start its Envoy; if it runs, ask the xds that it is connected to"
+	checks := tcpChecksOf(view, proxy)
+	if len(checks) == 0 {
+		const text = "%s is not connected here, and has no TCP check to show that it runs"
+		return unknownStep(name, text, proxy).withFix(fix)
+	}
+	for _, check := range checks {
+		if check.Status == api.HealthCritical {
+			return brokenStep(name, "%s is not connected here, and its check %q fails", proxy, check.Name).withFix(fix)
+		}
+	}
+	return okStep(name, "%s is not connected here, but Consul finds it listening", proxy)
+}
+
+func tcpChecksOf(view meshView, proxy Proxy) api.HealthChecks {
+	registration := view.state.Registration(proxy.Node, proxy.ID)
+	var checks api.HealthChecks
+	for _, instance := range view.state.Instances(registration.Service.Service) {
+		for _, check := range instance.Checks {
+			if instance.Node.Node == proxy.Node && check.ServiceID == proxy.ID && check.Type == "tcp" {
+				checks = append(checks, check)
+			}
+		}
+	}
+	return checks
+}
+
+// rejectedListener returns a broken step if Envoy has refused a listener, as it does when the port is busy.
+func rejectedListener(name string, proxy Proxy, listener string) (Step, bool) {
+	status := proxy.Types[resource.Listener.String()]
+	namesListener := listener != "" && strings.Contains(status.Message, listener+":")
+	if status.State != ads.Rejected || !namesListener {
+		return Step{}, false
+	}
+	step := brokenStep(name, "%s rejected its listener: %s", proxy, status.Message)
+	return step.withFix("free that port or choose another, or correct the setting that Envoy names"), true
+}

@@ -1,0 +1,179 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+// upstreamCall is an upstream of the source, and what becomes of the request there.
+type upstreamCall struct {
+	mesh.Upstream
+	// indirect is set for another service's upstream, whose router or redirect leads to the destination.
+	indirect bool
+	// destinationClusters holds the source's clusters whose first target is the destination.
+	destinationClusters map[string]bool
+
+	usesTLS bool
+	// request is as the routes see it, unless there is a refusal.
+	request request
+	// refusal is why the listener refuses the request, if it does.
+	refusal string
+	// route is the one that the request takes.
+	route mesh.Route
+	// hostMismatch says where the request's Host leads, if not to this upstream.
+	hostMismatch string
+}
+
+// splitReaches reports whether the calls of a split count as calls to the destination.
+func (u upstreamCall) splitReaches(split mesh.Split) bool {
+	return !u.indirect || u.destinationClusters[split.Cluster]
+}
+
+// routeReaches reports whether any calls of a route count as calls to the destination.
+func (u upstreamCall) routeReaches(route mesh.Route) bool {
+	return !u.indirect || slices.ContainsFunc(route.Splits, u.splitReaches)
+}
+
+// chooseUpstream returns the source's best upstream for the call.
+func (c proxyCall) chooseUpstream() (upstreamCall, bool) {
+	candidates := c.candidateUpstreams()
+	if len(candidates) == 0 {
+		return upstreamCall{}, false
+	}
+	return slices.MinFunc(candidates, c.compareUpstreams), true
+}
+
+// candidateUpstreams returns the upstreams that can lead to the destination, by other services' routers and redirects
+// too.
+func (c proxyCall) candidateUpstreams() []upstreamCall {
+	isDestination := func(service mesh.ServiceID) bool { return strings.EqualFold(service.Name, c.to.service.Name) }
+	destinationClusters := map[string]bool{}
+	for _, assignment := range c.source.config.Assignments {
+		targets := assignment.Targets
+		destinationClusters[assignment.Name] = len(targets) > 0 && isDestination(targets[0].Service)
+	}
+	namesCluster := c.to.cluster != "" && c.source.Kind == ownKind
+
+	var candidates []upstreamCall
+	for _, upstream := range c.source.config.Upstreams {
+		if namesCluster && upstream.Dial != c.to.cluster {
+			continue
+		}
+		candidate := upstreamCall{
+			Upstream:            upstream,
+			indirect:            !isDestination(upstream.Service),
+			destinationClusters: destinationClusters,
+		}
+		if !slices.ContainsFunc(upstream.Routes, candidate.routeReaches) {
+			continue
+		}
+		candidate.receive(c.request, c.source.config)
+		// Where upstreams follow the intentions, a missing one says more than another's route that is not taken.
+		if c.source.config.Implicit && !candidate.routeReaches(candidate.route) {
+			continue
+		}
+		candidates = append(candidates, candidate)
+	}
+	return candidates
+}
+
+// compareUpstreams puts the better upstream first. Each flaw outweighs all that follow it.
+func (c proxyCall) compareUpstreams(a, b upstreamCall) int {
+	skipsMesh := func(u upstreamCall) bool {
+		return strings.HasSuffix(u.Dial, ".service.consul") && c.view.rules.Callable(u.Service)
+	}
+	return cmp.Or(
+		falseFirst(a.Dial == "", b.Dial == ""),
+		falseFirst(a.hostMismatch != "", b.hostMismatch != ""),
+		falseFirst(!a.routeReaches(a.route), !b.routeReaches(b.route)),
+		falseFirst(a.indirect, b.indirect),
+		falseFirst(skipsMesh(a), skipsMesh(b)),
+	)
+}
+
+func falseFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	}
+	return 1
+}
+
+// receive takes a request from the upstream's listener to its route, and records what becomes of it.
+func (u *upstreamCall) receive(req request, config mesh.Proxy) {
+	listener := listenerNamed(config, u.Listener)
+	u.usesTLS = servesTLS(listener, u.Host)
+	if !u.Protocol.IsHTTP() {
+		u.request = req
+		u.route = u.Routes[0]
+		return
+	}
+	router := routerOf(listener)
+	u.request, u.refusal = req.withProxyHeaders(router, u.usesTLS).normalized(router.Normalization)
+	u.route = u.request.selectRoute(u.Routes)
+	i := slices.IndexFunc(config.Routes, func(table mesh.RouteTable) bool { return table.Name == router.Routes })
+	if i >= 0 {
+		u.hostMismatch = u.describeHostMismatch(config.Routes[i])
+	}
+}
+
+// describeHostMismatch returns "" unless the request has a Host that leads elsewhere than the upstream's route.
+func (u upstreamCall) describeHostMismatch(table mesh.RouteTable) string {
+	host, given := u.request.header("host")
+	if !given || u.Host == "" {
+		return ""
+	}
+	virtualHost, found := u.request.selectVirtualHost(table)
+	if !found {
+		return fmt.Sprintf("no service has the Host %q there, so the answer is 404", host)
+	}
+	taken := u.request.selectRoute(virtualHost.Routes)
+	if !reflect.DeepEqual(taken.Splits, u.route.Splits) {
+		return fmt.Sprintf("the Host %q leads to %s there", host, describeClusters(taken))
+	}
+	return ""
+}
+
+func (c proxyCall) checkUpstream(upstream upstreamCall) Step {
+	if step, ok := rejectedListener(stepUpstream, c.source.Proxy, upstream.Listener); ok {
+		return step
+	}
+	service := upstream.Service.Name
+	switch {
+	case upstream.Dial == "":
+		return brokenStep(stepUpstream, "Consul has given %q no virtual IP", service).
+			withFix("register an instance with a sidecar under that name, or add an upstream with a port")
+	case upstream.hostMismatch != "":
+		return brokenStep(stepUpstream, "%q is at %s, but %s", service, upstream.Dial, upstream.hostMismatch).
+			withFix("send Host: " + upstream.Host)
+	}
+	return okStep(stepUpstream, "%s (%s)", c.describeDial(upstream), upstream.Protocol)
+}
+
+// describeDial tells the app how to call an upstream.
+func (c proxyCall) describeDial(upstream upstreamCall) string {
+	outbound, hasOutbound := transparentListener(c.source.config)
+	text := "dial " + upstream.Dial
+	switch {
+	case hasOutbound && upstream.Listener == outbound.Name:
+		text += ", its virtual IP, on any port; if that hangs, run xds doctor --pid on the app"
+	case c.source.Kind == ownKind:
+		text = "route to the cluster " + upstream.Dial
+	case upstream.usesTLS:
+		text += " over TLS"
+	}
+	if upstream.Host != "" && c.source.Kind != ownKind {
+		text += " with Host: " + upstream.Host
+	}
+	if upstream.indirect {
+		text = fmt.Sprintf("call %q: %s", upstream.Service.Name, text)
+	}
+	return text
+}

@@ -1,0 +1,179 @@
+package diagnose
+
+import (
+	"cmp"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+)
+
+// domainMatch is how well a virtual host's domain fits a Host. The zero domainMatch is no match.
+type domainMatch struct {
+	kind domainKind
+	// length is that of the text beside the wildcard.
+	length int
+}
+
+// domainKind is a form of domain. Envoy prefers the later ones.
+type domainKind int
+
+const (
+	noDomain     domainKind = iota
+	anyDomain               // *
+	prefixDomain            // prefix.*
+	suffixDomain            // *.suffix
+	exactDomain
+)
+
+func matchDomain(domain, host string) domainMatch {
+	fixed := strings.Trim(domain, "*")
+	switch {
+	case domain == host:
+		return domainMatch{kind: exactDomain}
+	case domain == "*":
+		return domainMatch{kind: anyDomain}
+	case len(host) <= len(fixed):
+		// A wildcard stands for at least one character.
+		return domainMatch{}
+	case domain == "*"+fixed && strings.HasSuffix(host, fixed):
+		return domainMatch{kind: suffixDomain, length: len(fixed)}
+	case domain == fixed+"*" && strings.HasPrefix(host, fixed):
+		return domainMatch{kind: prefixDomain, length: len(fixed)}
+	}
+	return domainMatch{}
+}
+
+func (m domainMatch) beats(other domainMatch) bool {
+	if m.kind != other.kind {
+		return m.kind > other.kind
+	}
+	return m.length > other.length
+}
+
+// selectVirtualHost prefers an exact name, then the longest *.suffix, then the longest prefix.*, then *.
+func (r request) selectVirtualHost(table mesh.RouteTable) (mesh.VirtualHost, bool) {
+	host, _ := r.header("host")
+	host = resolve.CleanName(host)
+	var selected mesh.VirtualHost
+	var best domainMatch
+	for _, virtualHost := range table.Hosts {
+		for _, domain := range virtualHost.Domains {
+			match := matchDomain(domain, host)
+			if match.beats(best) {
+				selected = virtualHost
+				best = match
+			}
+		}
+	}
+	return selected, best.kind != noDomain
+}
+
+// selectRoute returns the first route that matches. The last route must match every request.
+func (r request) selectRoute(routes []mesh.Route) mesh.Route {
+	return routes[slices.IndexFunc(routes, r.matchesRoute)]
+}
+
+func (r request) matchesRoute(route mesh.Route) bool {
+	match := route.Match
+	parameters, _ := url.ParseQuery(r.query)
+	for _, parameter := range match.Query {
+		if !parameters.Has(parameter.Name) || !matchesText(parameter, parameters.Get(parameter.Name)) {
+			return false
+		}
+	}
+	for _, header := range match.Headers {
+		if !r.matchesRouteHeader(header) {
+			return false
+		}
+	}
+	path := mesh.ValueMatch{
+		Exact:      match.PathExact,
+		Prefix:     match.PathPrefix,
+		Regex:      match.PathRegex,
+		IgnoreCase: match.IgnoreCase,
+	}
+	return r.matchesMethod(match) && matchesText(path, r.path)
+}
+
+func (r request) matchesRouteHeader(match mesh.ValueMatch) bool {
+	value, present := r.header(match.Name)
+	if !present {
+		// A missing header matches no text, inverted or not.
+		return match.Invert && testsPresence(match)
+	}
+	return matchesText(match, value) != match.Invert
+}
+
+func (r request) matchesMethod(match mesh.Match) bool {
+	return len(match.Methods) == 0 || slices.Contains(match.Methods, r.method)
+}
+
+// matchesPermission reports whether an intention's permission applies to the request.
+func (r request) matchesPermission(rule mesh.Rule, strictPaths bool) bool {
+	match := rule.Match
+	for _, header := range match.Headers {
+		value, present := r.header(header.Name)
+		matches := present && matchesText(header, value)
+		if matches == header.Invert {
+			return false
+		}
+	}
+	switch {
+	case !r.matchesMethod(match):
+		return false
+	case match.PathRegex == "":
+		path := mesh.ValueMatch{
+			Exact:  canonicalPath(match.PathExact, strictPaths),
+			Prefix: canonicalPath(match.PathPrefix, strictPaths),
+		}
+		return matchesText(path, canonicalPath(r.path, strictPaths))
+	case strictPaths && strings.Contains(r.path, "//"):
+		// Repeated slashes could slip past an expression, so they match every one that denies and none that allows.
+		return !rule.Allow
+	}
+	return matchesText(mesh.ValueMatch{Regex: match.PathRegex}, r.path)
+}
+
+// canonicalPath gives one form to all spellings of a path. An escaped slash stays escaped.
+func canonicalPath(path string, strictPaths bool) string {
+	if strictPaths {
+		path = mergeSlashes(path)
+	}
+	return percentEscape.ReplaceAllStringFunc(path, func(escape string) string {
+		return strings.ReplaceAll(unescape(escape), "/", "%2F")
+	})
+}
+
+// matchesText ignores the match's Name and Invert.
+func matchesText(match mesh.ValueMatch, text string) bool {
+	if match.Regex != "" {
+		return matchesRegex(match, text)
+	}
+	fold := func(s string) string { return s }
+	if match.IgnoreCase {
+		fold = strings.ToLower
+	}
+	text = fold(text)
+	return (match.Exact == "" || text == fold(match.Exact)) &&
+		strings.HasPrefix(text, fold(match.Prefix)) &&
+		strings.HasSuffix(text, fold(match.Suffix)) &&
+		strings.Contains(text, fold(match.Contains))
+}
+
+func matchesRegex(match mesh.ValueMatch, text string) bool {
+	// Go has no \C, which is any byte.
+	pattern := "^(?:" + strings.ReplaceAll(match.Regex, `\C`, "(?s:.)") + ")$"
+	if match.IgnoreCase {
+		pattern = "(?i)" + pattern
+	}
+	matched, _ := regexp.MatchString(pattern, text)
+	return matched
+}
+
+func testsPresence(match mesh.ValueMatch) bool {
+	return cmp.Or(match.Exact, match.Prefix, match.Suffix, match.Contains, match.Regex) == ""
+}

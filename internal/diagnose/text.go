@@ -1,0 +1,114 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+)
+
+// didYouMean returns the end of a sentence that suggests the nearest known name, or "" if none is near.
+func didYouMean(name string, known []string) string {
+	nearest := resolve.Nearest(name, known)
+	if nearest == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", nearest)
+}
+
+var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:/@-]*$`)
+
+// shellQuote quotes a name if it needs that to stay one argument of a command that people paste.
+func shellQuote(name string) string {
+	if shellSafe.MatchString(name) {
+		return name
+	}
+	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+}
+
+// summarize joins the first items of a list, and counts the rest.
+func summarize(items []string) string {
+	const shown = 3
+	if len(items) > shown {
+		return fmt.Sprintf("%s; and %d more", strings.Join(items[:shown], "; "), len(items)-shown)
+	}
+	return strings.Join(items, "; ")
+}
+
+// shortClusterName returns the SUBSET.SERVICE or SERVICE at the start of a cluster's name in Consul's form.
+func shortClusterName(cluster string) string {
+	name, _, _ := strings.Cut(cluster, ".default.")
+	return name
+}
+
+func describeRoute(route mesh.Route) string {
+	conditions := describeMatch(route.Match)
+	if conditions == "" {
+		return "the default route"
+	}
+	return "the route for " + conditions
+}
+
+func describeMatch(match mesh.Match) string {
+	parts := slices.Clone(match.Methods)
+	if match.PathExact != "" {
+		parts = append(parts, "path "+match.PathExact)
+	}
+	if match.PathPrefix != "" {
+		parts = append(parts, "prefix "+match.PathPrefix)
+	}
+	if match.PathRegex != "" {
+		parts = append(parts, "expression "+match.PathRegex)
+	}
+	for _, header := range match.Headers {
+		parts = append(parts, "header "+header.Name)
+	}
+	for _, parameter := range match.Query {
+		parts = append(parts, "parameter "+parameter.Name)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// describeClusters lists where a route sends requests.
+func describeClusters(route mesh.Route) string {
+	var clusters []string
+	for _, split := range route.Splits {
+		cluster := shortClusterName(split.Cluster)
+		if len(route.Splits) > 1 {
+			cluster += " (" + describeShare(route, split) + ")"
+		}
+		clusters = append(clusters, cluster)
+	}
+	return cmp.Or(strings.Join(clusters, " and "), "nothing")
+}
+
+// describeShare gives a split's weight as a percentage of its route.
+func describeShare(route mesh.Route, split mesh.Split) string {
+	var total uint32
+	for _, each := range route.Splits {
+		total += each.Weight
+	}
+	return fmt.Sprintf("%.4g%%", 100*float64(split.Weight)/float64(total))
+}
+
+func describeTarget(target mesh.Target) string {
+	text := strconv.Quote(cmp.Or(target.Service.Name, target.Host))
+	if target.Service.Datacenter != "" {
+		text += " in datacenter " + target.Service.Datacenter
+	}
+	if target.Tag != "" {
+		text += " with the tag " + target.Tag
+	}
+	if target.Filter != "" {
+		text += " where " + target.Filter
+	}
+	if target.Query != "" {
+		text += " from the query " + target.Query
+	}
+	return text
+}

@@ -1,0 +1,88 @@
+package diagnose
+
+import (
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/state"
+)
+
+// meshView is the catalog and the proxies at one moment.
+type meshView struct {
+	state *state.Reader
+	// rules interprets the config entries in state.
+	rules resolve.Mesh
+	// proxies has the ones that are wrong first.
+	proxies []Proxy
+}
+
+// registeredID returns the local service of a name, spelled as the catalog spells it.
+func registeredID(r *state.Reader, name string) mesh.ServiceID {
+	return mesh.Local(r.Service(name).Name)
+}
+
+func isFromNomad(service *api.AgentService) bool { return service.Meta["external-source"] == "nomad" }
+
+func (v meshView) serviceNames() []string {
+	var names []string
+	for _, service := range v.state.Services() {
+		names = append(names, service.Name)
+	}
+	return names
+}
+
+// exists reports whether the local datacenter knows a service of that name: by instances, entries or a virtual IP.
+func (v meshView) exists(id mesh.ServiceID) bool {
+	service := v.state.Service(id.Name)
+	return service.Registered || v.rules.Callable(mesh.Local(id.Name)) || service.VirtualIP.IsValid()
+}
+
+func (v meshView) isLocal(instance *api.ServiceEntry) bool {
+	return instance.Node.Datacenter == v.state.Cluster().Datacenter
+}
+
+// sidecarNamed returns the sidecar with that ID or service name, or nil.
+func (v meshView) sidecarNamed(name string) *api.AgentService {
+	for _, registration := range v.state.AllProxies() {
+		service := registration.Service
+		isSidecar := service.Kind == api.ServiceKindConnectProxy && service.Proxy != nil
+		hasName := strings.EqualFold(service.ID, name) || strings.EqualFold(service.Service, name)
+		if isSidecar && hasName {
+			return service
+		}
+	}
+	return nil
+}
+
+// sourcesNamed returns the proxies that a question's source means. It prefers the ones that are connected here, since
+// more is known about them.
+func (v meshView) sourcesNamed(name string) []Proxy {
+	sources := filter(v.proxies, func(proxy Proxy) bool {
+		claimsName := !proxy.isIdentified() && strings.EqualFold(proxy.stream.Cluster, name)
+		return proxy.hasName(name) || claimsName
+	})
+	connected := filter(sources, func(proxy Proxy) bool { return proxy.State != Absent })
+	if len(connected) > 0 {
+		sources = connected
+	}
+	return sources[:min(len(sources), maxProxiesChecked)]
+}
+
+// calleesAmong returns the sidecars and terminating gateways among some instances. It leaves out native instances, and
+// the instances of other datacenters.
+func (v meshView) calleesAmong(instances []*api.ServiceEntry) []resolvedProxy {
+	wanted := map[proxyKey]bool{}
+	for _, instance := range instances {
+		wanted[proxyKey{node: instance.Node.Node, id: instance.Service.ID}] = v.isLocal(instance)
+	}
+	var callees []resolvedProxy
+	for _, proxy := range v.proxies {
+		if wanted[proxyKey{node: proxy.Node, id: proxy.ID}] && len(callees) < maxProxiesChecked {
+			callees = append(callees, proxy.resolve(v.state))
+		}
+	}
+	return callees
+}
