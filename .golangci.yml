@@ -1,9 +1,13 @@
 version: "2"
 
 linters:
-  enable: [depguard, errorlint, exhaustive, nolintlint, revive, sloglint, unconvert]
+  enable: [depguard, errorlint, exhaustive, lll, nolintlint, revive, sloglint, unconvert]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # Tests hold configs and expected texts, which read best on one line.
+      - path: _test\.go$|^e2e/harness/
+        linters: [lll]
   settings:
     exhaustive:
       default-signifies-exhaustive: true

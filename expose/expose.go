@@ -104,5 +104,6 @@ func validate(wanted mesh.PathToExpose, servicePort int) (mesh.ExposedPath, *ref
 }
 
 func isURLPath(path string) bool {
-	return strings.HasPrefix(path, "/") && !strings.ContainsFunc(path, func(r rune) bool { return r <= ' ' || r == '#' })
+	needsEscape := func(r rune) bool { return r <= ' ' || r == '#' }
+	return strings.HasPrefix(path, "/") && !strings.ContainsFunc(path, needsEscape)
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/xds/xds/internal/resource"
 )
 
-// Follow calls update with a node's snapshot, once it is known and after each change, until ctx ends. The snapshot holds
-// the plain clusters, endpoints and route table of a user-run Envoy. The list node.metadata.xds.services selects the
-// clusters; without it, the node gets all. An identity is an error, since no token is checked here.
+// Follow calls update with a node's snapshot, once it is known and after each change, until ctx ends. The snapshot
+// holds the plain clusters, endpoints and route table of a user-run Envoy. The list node.metadata.xds.services selects
+// the clusters; without it, the node gets all. An identity is an error, since no token is checked here.
 func (c *Cache) Follow(ctx context.Context, node *corev3.Node, update func(cache.ResourceSnapshot)) error {
 	key := nodes.OwnEnvoy(node.GetMetadata().GetFields()["xds"].AsInterface())
 	if !key.Identity().IsZero() {

@@ -65,7 +65,12 @@ func (s *problemSet) add(owner *problemOwner, p mesh.Problem) {
 	if s.owners[p] == nil {
 		s.owners[p] = map[*problemOwner]struct{}{}
 		s.gauge.WithLabelValues(string(p.Code)).Inc()
-		s.log.Warn("problem", "code", p.Code, "subject", p.Subject.Text, "cause", p.Cause, "fix", p.Fix, "for", owner.label)
+		s.log.Warn("problem",
+			"code", p.Code,
+			"subject", p.Subject.Text,
+			"cause", p.Cause,
+			"fix", p.Fix,
+			"for", owner.label)
 	}
 	s.owners[p][owner] = struct{}{}
 }

@@ -22,7 +22,10 @@ func (t translator) accessLog(log *mesh.AccessLog) []*accesslogv3.AccessLog {
 	var sink proto.Message
 	switch {
 	case log.Path != "":
-		sink = &filev3.FileAccessLog{Path: log.Path, AccessLogFormat: &filev3.FileAccessLog_LogFormat{LogFormat: format}}
+		sink = &filev3.FileAccessLog{
+			Path:            log.Path,
+			AccessLogFormat: &filev3.FileAccessLog_LogFormat{LogFormat: format},
+		}
 	case log.Stderr:
 		sink = &streamv3.StderrAccessLog{AccessLogFormat: &streamv3.StderrAccessLog_LogFormat{LogFormat: format}}
 	default:
@@ -50,7 +53,9 @@ func (t translator) unmatchedLog(log *mesh.AccessLog) []*accesslogv3.AccessLog {
 func (t translator) logFormat(log *mesh.AccessLog) *corev3.SubstitutionFormatString {
 	if log.Text != "" {
 		return &corev3.SubstitutionFormatString{
-			Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: inlineText(t.logText(log.Text))},
+			Format: &corev3.SubstitutionFormatString_TextFormatSource{
+				TextFormatSource: inlineText(t.logText(log.Text)),
+			},
 		}
 	}
 	fields := log.JSON

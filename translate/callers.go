@@ -65,7 +65,7 @@ type namedCaller struct {
 	verdict mesh.Verdict
 }
 
-// namedCallers returns those of the local trust domain, by name. A namesake from another must not lend them its verdict.
+// namedCallers returns those of the local trust domain, by name. A foreign namesake must not lend its verdict.
 func namedCallers(access mesh.Access) (callers []namedCaller) {
 	byName := func(a, b mesh.Caller) int { return strings.Compare(a.Name, b.Name) }
 	for _, caller := range slices.SortedFunc(maps.Keys(access.Callers), byName) {

@@ -70,12 +70,16 @@ func setMutualTLS(cluster *clusterv3.Cluster, c mesh.Cluster) {
 }
 
 func priorityMatch(priority int) *structpb.Struct {
-	return &structpb.Struct{Fields: map[string]*structpb.Value{"failover": structpb.NewStringValue(strconv.Itoa(priority))}}
+	return &structpb.Struct{
+		Fields: map[string]*structpb.Value{"failover": structpb.NewStringValue(strconv.Itoa(priority))},
+	}
 }
 
 func http2Options(options *corev3.Http2ProtocolOptions) map[string]*anypb.Any {
 	explicit := &httpv3.HttpProtocolOptions_ExplicitHttpConfig{
-		ProtocolConfig: &httpv3.HttpProtocolOptions_ExplicitHttpConfig_Http2ProtocolOptions{Http2ProtocolOptions: options},
+		ProtocolConfig: &httpv3.HttpProtocolOptions_ExplicitHttpConfig_Http2ProtocolOptions{
+			Http2ProtocolOptions: options,
+		},
 	}
 	return map[string]*anypb.Any{
 		"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": pack(&httpv3.HttpProtocolOptions{

@@ -9,8 +9,8 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// failoverWhenNone is an overprovisioning factor so large that a priority keeps all its traffic while it has any healthy
-// endpoint. Envoy's default spills over as soon as 29% are down.
+// failoverWhenNone is an overprovisioning factor so large that a priority keeps all its traffic while it has any
+// healthy endpoint. Envoy's default spills over as soon as 29% are down.
 const failoverWhenNone = 1_000_000
 
 // Endpoints returns the EDS resource of a cluster.
@@ -31,7 +31,9 @@ func Endpoints(e mesh.Endpoints) *endpointv3.ClusterLoadAssignment {
 		addRevocation(assignment, *e.Revoke)
 	}
 	if len(e.Priorities) > 1 {
-		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{OverprovisioningFactor: wrapperspb.UInt32(failoverWhenNone)}
+		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{
+			OverprovisioningFactor: wrapperspb.UInt32(failoverWhenNone),
+		}
 	}
 	return assignment
 }
@@ -87,5 +89,7 @@ func singleEndpoint(cluster string, at *corev3.Address) *endpointv3.ClusterLoadA
 }
 
 func endpointAt(at *corev3.Address) *endpointv3.LbEndpoint {
-	return &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: at}}}
+	return &endpointv3.LbEndpoint{
+		HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: at}},
+	}
 }

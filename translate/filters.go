@@ -66,7 +66,8 @@ func (t translator) httpChainFilters(filters []mesh.Filter) (network []*listener
 		case mesh.Intentions:
 			manager.HttpFilters = append(manager.HttpFilters, requestIntentions()...)
 		case mesh.OriginalDestinationHeader:
-			manager.EarlyHeaderMutationExtensions = append(manager.EarlyHeaderMutationExtensions, setOriginalDestination())
+			manager.EarlyHeaderMutationExtensions = append(manager.EarlyHeaderMutationExtensions,
+				setOriginalDestination())
 		case mesh.OnDemandClusters:
 			manager.HttpFilters = append(manager.HttpFilters, onDemandClusters())
 		case mesh.GRPCStats:

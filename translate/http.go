@@ -30,7 +30,9 @@ func (t translator) configureManager(manager *hcmv3.HttpConnectionManager, route
 	manager.MaxRequestHeadersKb = positiveUint32(router.MaxHeadersKB)
 	manager.Http2ProtocolOptions = &corev3.Http2ProtocolOptions{AllowConnect: len(router.Upgrades) > 0}
 	for _, upgrade := range router.Upgrades {
-		manager.UpgradeConfigs = append(manager.UpgradeConfigs, &hcmv3.HttpConnectionManager_UpgradeConfig{UpgradeType: upgrade})
+		manager.UpgradeConfigs = append(manager.UpgradeConfigs, &hcmv3.HttpConnectionManager_UpgradeConfig{
+			UpgradeType: upgrade,
+		})
 	}
 	normalize(manager, router.Normalization)
 	if router.Edge {
@@ -85,7 +87,10 @@ func forwardClientCert(manager *hcmv3.HttpConnectionManager) {
 // setOriginalDestination overwrites the header before routing, so an app cannot choose its value.
 func setOriginalDestination() *corev3.TypedExtensionConfig {
 	header := &corev3.HeaderValueOption{
-		Header:       &corev3.HeaderValue{Key: originalDestinationHeader, Value: "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%"},
+		Header: &corev3.HeaderValue{
+			Key:   originalDestinationHeader,
+			Value: "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%",
+		},
 		AppendAction: corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD,
 	}
 	return extension("dialled", &earlymutationv3.HeaderMutation{

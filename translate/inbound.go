@@ -75,7 +75,10 @@ func inboundRouteTable(name string, toApp mesh.Route, strictPaths bool) *routev3
 		// The app must see the path that the rules saw.
 		toApp.Match.PathRegex = `\C*//\C*`
 		merging := route(toApp)
-		merging.GetRoute().RegexRewrite = &matcherv3.RegexMatchAndSubstitute{Pattern: regex("//+", false), Substitution: "/"}
+		merging.GetRoute().RegexRewrite = &matcherv3.RegexMatchAndSubstitute{
+			Pattern:      regex("//+", false),
+			Substitution: "/",
+		}
 		routes = slices.Insert(routes, 0, merging)
 	}
 	return &routev3.RouteConfiguration{

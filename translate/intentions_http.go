@@ -73,12 +73,16 @@ func policy(actionName string, requests ...*rbacv3.Permission) *rbacv3.Policy {
 		Path: []*matcherv3.MetadataMatcher_PathSegment{
 			{Segment: &matcherv3.MetadataMatcher_PathSegment_Key{Key: "enforced_effective_policy_id"}},
 		},
-		Value: &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_StringMatch{StringMatch: exactly(actionName)}},
+		Value: &matcherv3.ValueMatcher{
+			MatchPattern: &matcherv3.ValueMatcher_StringMatch{StringMatch: exactly(actionName)},
+		},
 	}
 	return &rbacv3.Policy{
 		Permissions: requests,
 		Principals: []*rbacv3.Principal{{
-			Identifier: &rbacv3.Principal_SourcedMetadata{SourcedMetadata: &rbacv3.SourcedMetadata{MetadataMatcher: chosen}},
+			Identifier: &rbacv3.Principal_SourcedMetadata{
+				SourcedMetadata: &rbacv3.SourcedMetadata{MetadataMatcher: chosen},
+			},
 		}},
 	}
 }

@@ -31,7 +31,10 @@ func (t translator) revocationFilter(cluster *mesh.Cluster) *listenerv3.Filter {
 	return networkFilter(t.revocationName(cluster), &networkrbacv3.RBAC{
 		StatPrefix:      "revocation",
 		EnforcementType: networkrbacv3.RBAC_CONTINUOUS,
-		Rules:           &rbacv3.RBAC{Action: rbacv3.RBAC_DENY, Policies: map[string]*rbacv3.Policy{"revoked": revoked}},
+		Rules: &rbacv3.RBAC{
+			Action:   rbacv3.RBAC_DENY,
+			Policies: map[string]*rbacv3.Policy{"revoked": revoked},
+		},
 	})
 }
 

@@ -110,7 +110,9 @@ func headersToAdd(edits mesh.HeaderEdits) []*corev3.HeaderValueOption {
 		headerOptions(edits.Set, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD)...)
 }
 
-func headerOptions(values map[string]string, how corev3.HeaderValueOption_HeaderAppendAction) []*corev3.HeaderValueOption {
+func headerOptions(
+	values map[string]string, how corev3.HeaderValueOption_HeaderAppendAction,
+) []*corev3.HeaderValueOption {
 	var options []*corev3.HeaderValueOption
 	for _, name := range sortedKeys(values) {
 		value, _ := safeFormat(values[name])

@@ -25,7 +25,9 @@ func (translator) validationContext(v mesh.ValidationContext) []proto.Message {
 		TrustedCa:                 inlineText(v.RootPEM),
 		MatchTypedSubjectAltNames: uriSANs(v.SPIFFEIDs...),
 	}
-	return []proto.Message{&tlsv3.Secret{Name: v.Name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: context}}}
+	return []proto.Message{
+		&tlsv3.Secret{Name: v.Name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: context}},
+	}
 }
 
 // serverTLS returns the transport socket of a filter chain, which is nil for a plain one.
@@ -65,7 +67,9 @@ func clientTLS(p mesh.TLSParameters, server mesh.ServerIdentity) *corev3.Transpo
 		parameters.TlsMaximumProtocolVersion = tlsv3.TlsParameters_TLSv1_3
 	}
 	validation := &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
-		DefaultValidationContext:         &tlsv3.CertificateValidationContext{MatchTypedSubjectAltNames: uriSANs(server.SPIFFEID)},
+		DefaultValidationContext: &tlsv3.CertificateValidationContext{
+			MatchTypedSubjectAltNames: uriSANs(server.SPIFFEID),
+		},
 		ValidationContextSdsSecretConfig: secret(mesh.RootsSecret),
 	}
 	return tlsSocket(&tlsv3.UpstreamTlsContext{
@@ -73,7 +77,9 @@ func clientTLS(p mesh.TLSParameters, server mesh.ServerIdentity) *corev3.Transpo
 		CommonTlsContext: &tlsv3.CommonTlsContext{
 			TlsParams:                      parameters,
 			TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{secret(mesh.LeafSecret)},
-			ValidationContextType:          &tlsv3.CommonTlsContext_CombinedValidationContext{CombinedValidationContext: validation},
+			ValidationContextType: &tlsv3.CommonTlsContext_CombinedValidationContext{
+				CombinedValidationContext: validation,
+			},
 		},
 	})
 }
@@ -104,7 +110,9 @@ func uriSANs(ids ...string) []*tlsv3.SubjectAltNameMatcher {
 	return subjectAltNames(tlsv3.SubjectAltNameMatcher_URI, ids...)
 }
 
-func subjectAltNames(kind tlsv3.SubjectAltNameMatcher_SanType, names ...string) (matchers []*tlsv3.SubjectAltNameMatcher) {
+func subjectAltNames(
+	kind tlsv3.SubjectAltNameMatcher_SanType, names ...string,
+) (matchers []*tlsv3.SubjectAltNameMatcher) {
 	for _, name := range names {
 		matchers = append(matchers, &tlsv3.SubjectAltNameMatcher{SanType: kind, Matcher: exactly(name)})
 	}
@@ -116,7 +124,10 @@ func secret(name string) *tlsv3.SdsSecretConfig {
 }
 
 func tlsSocket(context proto.Message) *corev3.TransportSocket {
-	return &corev3.TransportSocket{Name: "tls", ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: pack(context)}}
+	return &corev3.TransportSocket{
+		Name:       "tls",
+		ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: pack(context)},
+	}
 }
 
 func tlsParameters(p mesh.TLSParameters) *tlsv3.TlsParameters {

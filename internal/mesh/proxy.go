@@ -17,7 +17,7 @@ type Proxy struct {
 	Listeners []Listener
 	Routes    []RouteTable
 	Clusters  []Cluster
-	// Assignments name the endpoints of the clusters. They hold no instances, so a health change leaves a Proxy as it is.
+	// Assignments name the endpoints of the clusters. They hold no instances, so health never changes a Proxy.
 	Assignments []Assignment
 	// FetchTimeout is how long Envoy waits for endpoints and routes. Nil is its default, and zero is for ever.
 	FetchTimeout *time.Duration
@@ -38,7 +38,7 @@ type Inbound struct {
 	Access Access
 	// Routes holds the one route of each of the service's route tables, by the table's name.
 	Routes map[string]Route
-	// App is the endpoint of AppCluster. It is nil on a gateway, and points to the zero Address while that is not known.
+	// App is the endpoint of AppCluster. It is nil on a gateway, and the zero Address while it is not known.
 	App *Address
 }
 

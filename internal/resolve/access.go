@@ -126,7 +126,9 @@ func verdictOf(c *consul, i intention, to callee, problems *mesh.Problems) mesh.
 func needsJWT(i intention) bool {
 	required := func(jwt *api.IntentionJWTRequirement) bool { return jwt != nil && len(jwt.Providers) > 0 }
 	return required(i.entry.JWT) ||
-		slices.ContainsFunc(i.Permissions, func(permission *api.IntentionPermission) bool { return required(permission.JWT) })
+		slices.ContainsFunc(i.Permissions, func(permission *api.IntentionPermission) bool {
+			return required(permission.JWT)
+		})
 }
 
 func ruleOf(permission *api.IntentionPermission) (mesh.Rule, error) {

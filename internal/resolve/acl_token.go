@@ -61,8 +61,8 @@ func (t aclToken) seesInMesh(service mesh.ServiceID) bool {
 	})
 }
 
-// seesAll reports whether the token is known to read the first of some local names, and not known to miss any. A further
-// name that is still undecided must not make a known service vanish for a moment.
+// seesAll reports whether the token is known to read the first of some local names, and not known to miss any. A
+// further name that is still undecided must not make a known service vanish for a moment.
 func (t aclToken) seesAll(names []string) bool {
 	if len(names) == 0 {
 		return false

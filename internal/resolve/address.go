@@ -51,7 +51,9 @@ type hostPort struct {
 
 // lookUp returns the addresses that it stands for, and reports why there are none. Pending is set while the lookup of a
 // hostname has yet to answer.
-func (h hostPort) lookUp(r *state.Reader, subject mesh.Subject, problems *mesh.Problems) (_ []netip.AddrPort, pending bool) {
+func (h hostPort) lookUp(
+	r *state.Reader, subject mesh.Subject, problems *mesh.Problems,
+) (_ []netip.AddrPort, pending bool) {
 	if !mesh.IsPort(h.port) {
 		problems.Report(mesh.InvalidPort, subject,
 			fmt.Sprintf("its port is %d", h.port),

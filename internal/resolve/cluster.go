@@ -34,7 +34,9 @@ func (b clusterBuilder) routesTo(service mesh.ServiceID, config upstreamConfig) 
 }
 
 // routesWithNames is routesTo with other names for the clusters than Consul's.
-func (b clusterBuilder) routesWithNames(service mesh.ServiceID, config upstreamConfig, name func(subsetID) string) []mesh.Route {
+func (b clusterBuilder) routesWithNames(
+	service mesh.ServiceID, config upstreamConfig, name func(subsetID) string,
+) []mesh.Route {
 	var compiled []chainRoute
 	if chain := b.discoveryChain(); config.protocol.IsHTTP() {
 		// The service's own resolver is checked even if no route ends there.
@@ -50,7 +52,11 @@ func (b clusterBuilder) routesWithNames(service mesh.ServiceID, config upstreamC
 			// A split with no weight keeps its cluster, so that it is warm when traffic shifts to it.
 			cluster := b.addMeshCluster(name(share.to.subsetID), share.to, config)
 			if weight := uint32(math.Round(share.weight)); weight > 0 {
-				route.Splits = append(route.Splits, mesh.Split{Cluster: cluster, Weight: weight, Headers: share.headers})
+				route.Splits = append(route.Splits, mesh.Split{
+					Cluster: cluster,
+					Weight:  weight,
+					Headers: share.headers,
+				})
 			}
 		}
 		if len(route.Splits) == 0 {

@@ -84,7 +84,9 @@ func parseClusterName(text string) (n clusterName, ok bool) {
 func isSRVLabel(label string) bool { return len(label) > 1 && label[0] == '_' }
 
 // readClusterName is parseClusterName for a client with an identity or none. It reports a name that cannot be served.
-func readClusterName(text string, identity mesh.ServiceID, subject mesh.Subject, problems *mesh.Problems) (clusterName, bool) {
+func readClusterName(
+	text string, identity mesh.ServiceID, subject mesh.Subject, problems *mesh.Problems,
+) (clusterName, bool) {
 	n, ok := parseClusterName(text)
 	if !ok {
 		problems.Report(mesh.InvalidClusterName, subject,

@@ -80,7 +80,9 @@ func (c *consul) protocolOf(service mesh.ServiceID) mesh.Protocol {
 
 // hasChain reports whether a router, splitter or resolver steers the calls to a service.
 func (c *consul) hasChain(service mesh.ServiceID) bool {
-	return slices.ContainsFunc(state.ChainKinds(), func(kind string) bool { return c.state.Entry(kind, service.Name) != nil })
+	return slices.ContainsFunc(state.ChainKinds(), func(kind string) bool {
+		return c.state.Entry(kind, service.Name) != nil
+	})
 }
 
 // inMesh reports whether anything takes mTLS calls for a local service.

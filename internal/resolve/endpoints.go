@@ -108,7 +108,9 @@ func (b *endpointsBuilder) endpoints(instances []*api.ServiceEntry, target mesh.
 }
 
 // endpoint returns false for an instance with no usable address.
-func (b *endpointsBuilder) endpoint(instance *api.ServiceEntry, app *api.AgentService, target mesh.Target) (mesh.Endpoint, bool) {
+func (b *endpointsBuilder) endpoint(
+	instance *api.ServiceEntry, app *api.AgentService, target mesh.Target,
+) (mesh.Endpoint, bool) {
 	service := instance.Service
 	subject := mesh.Subject{
 		Kind: mesh.AboutInstance,
@@ -178,7 +180,9 @@ func weigh(checks api.HealthChecks, weights api.AgentWeights, onlyPassing bool) 
 }
 
 func isInGrace(instance *api.ServiceEntry) bool {
-	return slices.ContainsFunc(instance.Checks, func(check *api.HealthCheck) bool { return check.Status == state.StatusGrace })
+	return slices.ContainsFunc(instance.Checks, func(check *api.HealthCheck) bool {
+		return check.Status == state.StatusGrace
+	})
 }
 
 func hasTag(service *api.AgentService, tag string) bool {

@@ -61,7 +61,9 @@ func externalAddresses(defaults *api.ServiceConfigEntry, problems *mesh.Problems
 
 // externalChains sends a transparent proxy's calls to Destinations through their gateways. An IP address is known by
 // itself, and a hostname by the port and the Host header or TLS server name. The mesh's own addresses come first.
-func externalChains(p *registered, reserved *reservations, meshAddresses []netip.Addr) (chains []mesh.Chain, out additions) {
+func externalChains(
+	p *registered, reserved *reservations, meshAddresses []netip.Addr,
+) (chains []mesh.Chain, out additions) {
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	hostsByPort := map[uint16][]mesh.VirtualHost{}
 	owners := map[string]mesh.ServiceID{}
@@ -87,7 +89,11 @@ func externalChains(p *registered, reserved *reservations, meshAddresses []netip
 			Routes:   routes,
 		})
 		if config.protocol.IsHTTP() && !literal {
-			host := mesh.VirtualHost{Name: address.host, Domains: []string{address.host, address.host + "."}, Routes: routes}
+			host := mesh.VirtualHost{
+				Name:    address.host,
+				Domains: []string{address.host, address.host + "."},
+				Routes:  routes,
+			}
 			hostsByPort[address.port] = append(hostsByPort[address.port], host)
 			continue
 		}

@@ -12,7 +12,9 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-func headerChanges(request, response *api.HTTPHeaderModifiers, subject mesh.Subject, problems *mesh.Problems) mesh.HeaderChanges {
+func headerChanges(
+	request, response *api.HTTPHeaderModifiers, subject mesh.Subject, problems *mesh.Problems,
+) mesh.HeaderChanges {
 	return mesh.HeaderChanges{
 		Request:  headerEdits(orZero(request), subject, problems),
 		Response: headerEdits(orZero(response), subject, problems),

@@ -23,7 +23,9 @@ type hostClaim struct {
 }
 
 // add claims a service's hosts. The first service to claim a host keeps it.
-func (c *hostClaims) add(service api.IngressService, routes []mesh.Route, listener mesh.Subject, problems *mesh.Problems) {
+func (c *hostClaims) add(
+	service api.IngressService, routes []mesh.Route, listener mesh.Subject, problems *mesh.Problems,
+) {
 	hosts := service.Hosts
 	if len(hosts) == 0 {
 		hosts = []string{service.Name + ".ingress.*"}
@@ -37,7 +39,9 @@ func (c *hostClaims) add(service api.IngressService, routes []mesh.Route, listen
 		}
 		subject := mesh.AboutHost.Named(text)
 		subject = subject.Worded("%s on %s", subject, listener)
-		taken := slices.IndexFunc(*c, func(other hostClaim) bool { return other.host == claim.host && other.port == claim.port })
+		taken := slices.IndexFunc(*c, func(other hostClaim) bool {
+			return other.host == claim.host && other.port == claim.port
+		})
 		switch {
 		case !isHostPattern(claim.host):
 			problems.Report(mesh.InvalidHost, subject,
@@ -47,7 +51,8 @@ func (c *hostClaims) add(service api.IngressService, routes []mesh.Route, listen
 			*c = append(*c, claim)
 		case (*c)[taken].service != claim.service:
 			problems.Report(mesh.HostTaken, subject,
-				fmt.Sprintf("service %q has it already, so it does not lead to %q", (*c)[taken].service.Name, service.Name),
+				fmt.Sprintf("service %q has it already, so it does not lead to %q",
+					(*c)[taken].service.Name, service.Name),
 				"give each service hosts of its own")
 		}
 	}
@@ -74,7 +79,9 @@ func (c hostClaims) hostsOf(service mesh.ServiceID) (hosts []string) {
 
 // without leaves out the claims of some services.
 func (c hostClaims) without(services []mesh.ServiceID) hostClaims {
-	return slices.DeleteFunc(slices.Clone(c), func(claim hostClaim) bool { return slices.Contains(services, claim.service) })
+	return slices.DeleteFunc(slices.Clone(c), func(claim hostClaim) bool {
+		return slices.Contains(services, claim.service)
+	})
 }
 
 // routeTable matches hosts on any port, since a load balancer in front has its own.
@@ -89,7 +96,11 @@ func (c hostClaims) routeTable(name string) mesh.RouteTable {
 	}
 	table := mesh.RouteTable{Name: name, IgnorePort: true}
 	for _, host := range hosts {
-		table.Hosts = append(table.Hosts, mesh.VirtualHost{Name: host, Domains: []string{host}, Routes: byHost[host].routesByPort()})
+		table.Hosts = append(table.Hosts, mesh.VirtualHost{
+			Name:    host,
+			Domains: []string{host},
+			Routes:  byHost[host].routesByPort(),
+		})
 	}
 	return table
 }

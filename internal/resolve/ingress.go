@@ -109,7 +109,9 @@ func ingressServices(
 	}
 	for _, found := range meshServices(c.consul).sorted() {
 		id := mesh.Local(found.Name)
-		named := slices.ContainsFunc(listed, func(s api.IngressService) bool { return strings.EqualFold(s.Name, found.Name) })
+		named := slices.ContainsFunc(listed, func(s api.IngressService) bool {
+			return strings.EqualFold(s.Name, found.Name)
+		})
 		// As in Consul, * publishes only what runs in the mesh: a config entry alone does not make a service public.
 		if !named && c.consul.inMesh(found) && c.consul.protocolOf(id) == protocol && c.token.seesInMesh(id) {
 			service := ingressService{IngressService: *everything, byWildcard: true}
@@ -141,7 +143,11 @@ func (l ingressListener) open(p *registered, reserved *reservations, ips []netip
 	if l.protocol.IsHTTP() {
 		hosts = l.claimHosts(p, clusters)
 		for _, claim := range hosts {
-			upstreams = append(upstreams, mesh.Upstream{Service: claim.service, Host: claim.host + claim.port, Routes: claim.routes})
+			upstreams = append(upstreams, mesh.Upstream{
+				Service: claim.service,
+				Host:    claim.host + claim.port,
+				Routes:  claim.routes,
+			})
 		}
 		spec.onDemand = true
 		spec.http.Routes = strconv.Itoa(int(l.port))
@@ -164,7 +170,9 @@ func (l ingressListener) open(p *registered, reserved *reservations, ips []netip
 	listener.AccessLog = p.accessLog
 	for i, ip := range ips {
 		address := ipAddress(ip, l.port)
-		covered := slices.ContainsFunc(ips[:i], func(earlier netip.Addr) bool { return overlap(ipAddress(earlier, l.port), address) })
+		covered := slices.ContainsFunc(ips[:i], func(earlier netip.Addr) bool {
+			return overlap(ipAddress(earlier, l.port), address)
+		})
 		if covered || !reserved.bind(address, l.subject, &out.Problems) {
 			continue
 		}

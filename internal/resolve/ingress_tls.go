@@ -65,7 +65,9 @@ func (t ingressTLS) forService(sds api.GatewayTLSSDSConfig) *mesh.ServerTLS {
 
 // withTLS returns a listener that has only its chains, one for each certificate, and their route tables. It reports
 // false when TLS is asked for and cannot be had: such a listener must not open in the clear.
-func (l ingressListener) withTLS(spec chainSpec, hosts hostClaims, problems *mesh.Problems) (mesh.Listener, []mesh.RouteTable, bool) {
+func (l ingressListener) withTLS(
+	spec chainSpec, hosts hostClaims, problems *mesh.Problems,
+) (mesh.Listener, []mesh.RouteTable, bool) {
 	defaultTLS := l.tls.forListener()
 	var byName []mesh.Chain
 	var withOwnCertificate []mesh.ServiceID
@@ -83,7 +85,8 @@ func (l ingressListener) withTLS(spec chainSpec, hosts hostClaims, problems *mes
 			byName = addCertificateChain(byName, spec, tls, serverNames)
 		}
 	}
-	if !isComplete(defaultTLS) || slices.ContainsFunc(byName, func(chain mesh.Chain) bool { return !isComplete(chain.TLS) }) {
+	incomplete := func(chain mesh.Chain) bool { return !isComplete(chain.TLS) }
+	if !isComplete(defaultTLS) || slices.ContainsFunc(byName, incomplete) {
 		problems.Report(mesh.IncompleteSDS, l.subject,
 			"its SDS settings lack a ClusterName or a CertResource",
 			"set both, on the service, the listener or the gateway")

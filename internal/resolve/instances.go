@@ -40,7 +40,7 @@ func findInstances(r *state.Reader, target mesh.Target, problems *mesh.Problems)
 	return found
 }
 
-// queryInstances leaves out other services, since the query may have moved on to one that the target was not cleared for.
+// queryInstances leaves out other services, since the query may now lead to one that the token may not read.
 func queryInstances(r *state.Reader, target mesh.Target) instanceLookup {
 	found := r.Query(target.QueryDatacenter, target.Query)
 	found.Value = slices.DeleteFunc(slices.Clone(found.Value), func(instance *api.ServiceEntry) bool {

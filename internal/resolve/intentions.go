@@ -107,7 +107,8 @@ func entryProblems(c *consul, destination string) (problems mesh.Problems) {
 	}
 	for _, source := range e.Sources {
 		if !isLocalSource(source) {
-			problems.Add(unsupported(aboutSource(source), "callers from peers, sameness groups, namespaces and partitions"))
+			problems.Add(unsupported(aboutSource(source),
+				"callers from peers, sameness groups, namespaces and partitions"))
 			continue
 		}
 		if source.Name == wildcard {

@@ -42,7 +42,8 @@ func loadBalancer(resolver *api.ServiceResolverConfigEntry, problems *mesh.Probl
 		lb.MaxRing = 0
 		problems.Report(mesh.InvalidRingSize, subject,
 			"the ring sizes are out of order or too large, so the defaults are used",
-			fmt.Sprintf("keep the minimum (%d by default) at most the maximum, and that at most %d", defaultMinRing, largestRing))
+			fmt.Sprintf("keep the minimum (%d by default) at most the maximum, and that at most %d",
+				defaultMinRing, largestRing))
 	}
 	return lb
 }

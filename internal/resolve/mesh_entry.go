@@ -24,7 +24,9 @@ func incomingTLS(e *api.MeshConfigEntry, leaf string, problems *mesh.Problems) *
 	}
 }
 
-func tlsParameters(config api.MeshDirectionalTLSConfig, subject mesh.Subject, problems *mesh.Problems) mesh.TLSParameters {
+func tlsParameters(
+	config api.MeshDirectionalTLSConfig, subject mesh.Subject, problems *mesh.Problems,
+) mesh.TLSParameters {
 	versions := []string{"TLS_AUTO", "TLSv1_0", "TLSv1_1", "TLSv1_2", "TLSv1_3"}
 	parameters := mesh.TLSParameters{
 		MinVersion: oneOf(config.TLSMinVersion, versions, subject, problems),
@@ -75,7 +77,8 @@ func normalizationConfig(e *api.MeshConfigEntry) *api.RequestNormalizationMeshCo
 func normalization(e *api.MeshConfigEntry, problems *mesh.Problems) mesh.Normalization {
 	subject := aboutMeshEntry("HTTP.Incoming.RequestNormalization")
 	slashActions := []string{
-		"IMPLEMENTATION_SPECIFIC_DEFAULT", "KEEP_UNCHANGED", "REJECT_REQUEST", "UNESCAPE_AND_REDIRECT", "UNESCAPE_AND_FORWARD",
+		"IMPLEMENTATION_SPECIFIC_DEFAULT", "KEEP_UNCHANGED", "REJECT_REQUEST",
+		"UNESCAPE_AND_REDIRECT", "UNESCAPE_AND_FORWARD",
 	}
 	underscoreActions := []string{"ALLOW", "REJECT_REQUEST", "DROP_HEADER"}
 	config := orZero(normalizationConfig(e))

@@ -27,7 +27,9 @@ func Own(r *state.Reader, own OwnEnvoy, asked []string, scope string) mesh.Proxy
 func selectedClusters(c *client, reserved *reservations, own OwnEnvoy) (out additions) {
 	clusters := newClusterBuilder(c, reserved, &out)
 	patterns := readPatterns(c, own, &out.Problems)
-	out.Implicit = slices.ContainsFunc(patterns, func(pattern clusterName) bool { return pattern.glob && pattern.virtual })
+	out.Implicit = slices.ContainsFunc(patterns, func(pattern clusterName) bool {
+		return pattern.glob && pattern.virtual
+	})
 	table := mesh.RouteTable{Name: mesh.OwnRoutes, IgnorePort: true}
 	hasShortHost := map[string]bool{}
 	for _, n := range expandPatterns(c, patterns) {
@@ -110,7 +112,8 @@ func askedCluster(c *client, reserved *reservations, text string) (out additions
 	if isConsulName || text == mesh.LeafSecret || text == mesh.RootsSecret {
 		return out
 	}
-	n, ok := readClusterName(text, c.identity, mesh.AboutCluster.Named(text).Worded("the requested name %q", text), &out.Problems)
+	subject := mesh.AboutCluster.Named(text).Worded("the requested name %q", text)
+	n, ok := readClusterName(text, c.identity, subject, &out.Problems)
 	if !ok {
 		return out
 	}

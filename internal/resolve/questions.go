@@ -55,7 +55,8 @@ type Health struct {
 func (m Mesh) Health(service mesh.ServiceID) (health Health) {
 	c := m.client.consul
 	var out additions
-	newClusterBuilder(m.client, newReservations(), &out).routesTo(service, upstreamConfig{protocol: c.protocolOf(service)})
+	clusters := newClusterBuilder(m.client, newReservations(), &out)
+	clusters.routesTo(service, upstreamConfig{protocol: c.protocolOf(service)})
 	var local mesh.Assignment
 	for _, assignment := range distinctAssignments(out.Assignments) {
 		for _, target := range assignment.Targets {
@@ -104,7 +105,8 @@ func (m Mesh) DeclaredCalls() (calls []Call) {
 	for _, gateway := range entries[api.IngressGatewayConfigEntry](c.state, api.IngressGateway) {
 		for _, listener := range gateway.Listeners {
 			protocol := mesh.Protocol(strings.ToLower(listener.Protocol))
-			for _, service := range ingressServices(m.client, listener.Services, protocol, mesh.Subject{}, new(mesh.Problems)) {
+			services := ingressServices(m.client, listener.Services, protocol, mesh.Subject{}, new(mesh.Problems))
+			for _, service := range services {
 				calls = append(calls, Call{From: mesh.Local(gateway.Name), To: service.id()})
 			}
 		}

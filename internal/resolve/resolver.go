@@ -73,7 +73,9 @@ func (d discoveryChain) destination(from subsetID) destination {
 
 // localityProblems stays quiet about the modes that only spell out the default.
 func localityProblems(
-	subject mesh.Subject, failover *api.ServiceResolverFailoverPolicy, priority *api.ServiceResolverPrioritizeByLocality,
+	subject mesh.Subject,
+	failover *api.ServiceResolverFailoverPolicy,
+	priority *api.ServiceResolverPrioritizeByLocality,
 ) (problems []mesh.Problem) {
 	if policy := orZero(failover); policy.Mode != "" && policy.Mode != "sequential" || len(policy.Regions) > 0 {
 		problems = append(problems, unsupported(subject, "failover by locality"))
@@ -129,7 +131,9 @@ func (d discoveryChain) followRedirects(at subsetID) chainTarget {
 }
 
 // chooseSubset applies a resolver's default subset, and checks that the subset can be used.
-func (d discoveryChain) chooseSubset(at subsetID, resolver *api.ServiceResolverConfigEntry, subject mesh.Subject) chainTarget {
+func (d discoveryChain) chooseSubset(
+	at subsetID, resolver *api.ServiceResolverConfigEntry, subject mesh.Subject,
+) chainTarget {
 	at.subset = cmp.Or(at.subset, resolver.DefaultSubset)
 	d.problems.Add(localityProblems(subject, nil, resolver.PrioritizeByLocality)...)
 	subset, defined := resolver.Subsets[at.subset]

@@ -52,7 +52,8 @@ func (s *settings) ip(key string) netip.Addr {
 }
 
 func (s *settings) number(key string, most uint32) *uint32 {
-	number, _ := read(s, []string{key}, fmt.Sprintf("a whole number from 0 to %d", most), func(c setting) (*uint32, bool) {
+	want := fmt.Sprintf("a whole number from 0 to %d", most)
+	number, _ := read(s, []string{key}, want, func(c setting) (*uint32, bool) {
 		n, ok := asNumber(c.value)
 		return new(uint32(n)), ok && n <= float64(most)
 	})

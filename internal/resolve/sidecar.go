@@ -38,7 +38,8 @@ func inbound(p *registered, reserved *reservations) (out additions) {
 	}
 	out.Clusters = []mesh.Cluster{cluster}
 
-	access := accessTo(p.consul, callee{service: p.identity, protocol: protocol, extensions: p.extensions}, &out.Problems)
+	service := callee{service: p.identity, protocol: protocol, extensions: p.extensions}
+	access := accessTo(p.consul, service, &out.Problems)
 	app := appAddress(p, &out.Problems)
 	route := mesh.RouteTo(mesh.AppCluster)
 	route.IdleTimeout = p.config.streamIdleTimeout

@@ -94,7 +94,8 @@ func compileMatch(m *grammar.MatchExpression) (subsetFilter, error) {
 		return nil, fmt.Errorf("the operator %s is not one of Consul's", m.Operator)
 	}
 	return func(instance *api.ServiceEntry) bool {
-		return slices.ContainsFunc(selectValues(reflect.ValueOf(instance), m.Selector.Path), func(v reflect.Value) bool {
+		values := selectValues(reflect.ValueOf(instance), m.Selector.Path)
+		return slices.ContainsFunc(values, func(v reflect.Value) bool {
 			if !v.IsValid() {
 				// Consul finds that a missing key matches every expression, and also that it does not.
 				return negated || m.Operator == grammar.MatchMatches

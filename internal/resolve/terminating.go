@@ -178,7 +178,11 @@ func linkedTargets(c *consul, service mesh.ServiceID, problems *mesh.Problems) m
 			continue
 		}
 		subset := resolver.Subsets[name]
-		targets[c.sni(id)] = mesh.Target{Service: service.Folded(), Filter: subset.Filter, OnlyPassing: subset.OnlyPassing}
+		targets[c.sni(id)] = mesh.Target{
+			Service:     service.Folded(),
+			Filter:      subset.Filter,
+			OnlyPassing: subset.OnlyPassing,
+		}
 	}
 	return targets
 }
@@ -188,11 +192,12 @@ func linkedCluster(
 	p *registered, service linkedService, name string, target mesh.Target, problems *mesh.Problems,
 ) (mesh.Cluster, mesh.Assignment) {
 	resolver := p.consul.serviceResolver(service.id)
+	timeout := cmp.Or(max(resolver.ConnectTimeout, 0), p.config.gateway.connectTimeout, defaultConnectTimeout)
 	cluster := mesh.Cluster{
 		Name:             name,
 		Lazy:             service.lazy,
 		Protocol:         p.consul.protocolOf(service.id),
-		ConnectTimeout:   cmp.Or(max(resolver.ConnectTimeout, 0), p.config.gateway.connectTimeout, defaultConnectTimeout),
+		ConnectTimeout:   timeout,
 		Limits:           p.config.localLimits,
 		OutlierDetection: &mesh.OutlierDetection{},
 		LoadBalancer:     loadBalancer(resolver, problems),

@@ -49,7 +49,8 @@ func inboundTimeout(p *registered, service mesh.ServiceID, problems *mesh.Proble
 	if own == nil {
 		return longest
 	}
-	problems.Report(mesh.ShorterLocalTimeout, mesh.AboutProxy.Named(p.Service.ID).Worded("the hop from sidecar %q to its app", p.Service.ID),
+	hop := mesh.AboutProxy.Named(p.Service.ID).Worded("the hop from sidecar %q to its app", p.Service.ID)
+	problems.Report(mesh.ShorterLocalTimeout, hop,
 		fmt.Sprintf("local_request_timeout_ms ends requests after %s, but %s allows them longer", own, origin),
 		"raise local_request_timeout_ms, or remove it to follow the routes")
 	return own
@@ -57,7 +58,9 @@ func inboundTimeout(p *registered, service mesh.ServiceID, problems *mesh.Proble
 
 // longerTimeoutTo returns the longest route timeout for calls that end at a service, and the entry that sets it. It
 // returns nil unless that exceeds limit. Zero is no limit.
-func longerTimeoutTo(c *consul, service mesh.ServiceID, limit time.Duration) (longest *time.Duration, origin mesh.Subject) {
+func longerTimeoutTo(
+	c *consul, service mesh.ServiceID, limit time.Duration,
+) (longest *time.Duration, origin mesh.Subject) {
 	exceeds := func(d *time.Duration) bool { return d != nil && limit != 0 && (*d == 0 || *d > limit) }
 	isService := func(end mesh.ServiceID) bool { return strings.EqualFold(end.Name, service.Name) }
 	for _, e := range slices.Concat(c.state.Entries(api.ServiceRouter), c.state.Entries(api.ServiceResolver)) {

@@ -23,7 +23,9 @@ func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
 		case hasBind(u):
 			address, err := upstreamAddress(u)
 			if err != nil {
-				out.Problems.Report(mesh.InvalidBindAddress, subject, err.Error(), "correct the upstream's local bind settings")
+				out.Problems.Report(mesh.InvalidBindAddress, subject,
+					err.Error(),
+					"correct the upstream's local bind settings")
 			} else if reserved.bind(address, subject, &out.Problems) {
 				out.add(upstreamListener(p, reserved, u, address))
 			}
@@ -44,7 +46,9 @@ func upstreamService(c *consul, u api.Upstream) mesh.ServiceID {
 }
 
 func isForeign(u api.Upstream) bool {
-	return u.DestinationPeer != "" || u.DestinationPort != "" || !isDefault(u.DestinationNamespace, u.DestinationPartition)
+	return u.DestinationPeer != "" ||
+		u.DestinationPort != "" ||
+		!isDefault(u.DestinationNamespace, u.DestinationPartition)
 }
 
 func isQuery(u api.Upstream) bool { return u.DestinationType == api.UpstreamDestTypePreparedQuery }
@@ -60,7 +64,8 @@ func upstreamAddress(u api.Upstream) (mesh.Address, error) {
 	if u.LocalBindPort != 0 {
 		ip, ok := parseIP(cmp.Or(u.LocalBindAddress, "127.0.0.1"))
 		if !ok || !mesh.IsPort(u.LocalBindPort) {
-			return mesh.Address{}, fmt.Errorf("%q and %d are not an IP address and a port", u.LocalBindAddress, u.LocalBindPort)
+			err := fmt.Errorf("%q and %d are not an IP address and a port", u.LocalBindAddress, u.LocalBindPort)
+			return mesh.Address{}, err
 		}
 		return ipAddress(ip, uint16(u.LocalBindPort)), nil
 	}
