@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	"github.com/hashicorp/consul/api"
+	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
 	"github.com/xds/xds/internal/mesh"
@@ -59,6 +61,46 @@ func checkIntentions(t *rapid.T, p policy, kind api.ServiceKind) {
 			for _, c.uriSAN = range impostors(name) {
 				if envoy.admits(c) {
 					t.Fatalf("Envoy admits %+v", c)
+				}
+			}
+		}
+	}
+}
+
+// When a service changes from TCP to HTTP, its TCP listener drains and still has connections. It cannot see requests, so
+// it must let through only the callers that need no permission.
+func TestADrainingTCPListenerDeniesCallersWithPermissions(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		reader, before := policy{protocol: mesh.TCP}.resolve(api.ServiceKindConnectProxy)
+		oldListener := find(sentTo(t, reader, before), func(*listenerv3.Listener) bool { return true })
+		now := drawPolicy(t, mesh.HTTP)
+		reader, after := now.resolve(api.ServiceKindConnectProxy)
+		envoy := sentTo(t, reader, after)
+		envoy.resources = slices.Insert(envoy.resources, 0, proto.Message(oldListener))
+
+		now.protocol = mesh.TCP
+		for _, name := range append(callerNames(), "stranger") {
+			c := call{uriSAN: mesh.SPIFFEID(trustDomain, "dc1", name)}
+			if want := now.allows(name, c, false); envoy.admits(c) != want || envoy.keeps(c) != want {
+				t.Fatalf("for %q, admits is %t and keeps is %t", name, envoy.admits(c), envoy.keeps(c))
+			}
+		}
+	})
+}
+
+func TestACallerOfAnotherTrustDomainSharesNoRightsWithItsNamesake(t *testing.T) {
+	local := mesh.Caller{TrustDomain: trustDomain, Name: "web"}
+	foreign := mesh.Caller{TrustDomain: "other.consul", Name: "web"}
+	for _, protocol := range []mesh.Protocol{mesh.TCP, mesh.HTTP} {
+		for _, defaultAllow := range []bool{false, true} {
+			reader, proxy := policy{protocol: protocol, defaultAllow: defaultAllow}.resolve(api.ServiceKindConnectProxy)
+			access := &proxy.Inbounds[0].Access
+			access.Callers = map[mesh.Caller]mesh.Verdict{foreign: {Allow: !defaultAllow}}
+			envoy := sentTo(t, reader, proxy)
+			for caller, want := range map[mesh.Caller]bool{local: defaultAllow, foreign: false} {
+				c := call{uriSAN: mesh.SPIFFEID(caller.TrustDomain, "dc1", caller.Name), method: "GET", path: "/"}
+				if envoy.admits(c) != want || access.VerdictFor(caller).Allow != want {
+					t.Errorf("%s, default allow %t: %v does not get %t", protocol, defaultAllow, caller, want)
 				}
 			}
 		}

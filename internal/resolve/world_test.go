@@ -29,6 +29,10 @@ type world struct {
 	Entries      []map[string]any
 	DefaultAllow bool
 	NoMesh       bool
+	// IntentionsHidden says that ACLs hide some intentions from the server.
+	IntentionsHidden bool
+	// Refused names the services behind a gateway that the token may not write.
+	Refused []mesh.ServiceID
 	// Rights says what the token may read. Without it, that is everything.
 	Rights state.Rights
 
@@ -80,6 +84,7 @@ func (w *world) reader() *state.Reader {
 		kinds[e.GetKind()] = append(kinds[e.GetKind()], e)
 	}
 	store.SetEntries(kinds)
+	store.SetIntentions(kinds[api.ServiceIntentions], w.IntentionsHidden)
 	byName := map[string][]*api.ServiceEntry{}
 	for _, instance := range w.Instances {
 		instance.Service.ID = cmp.Or(instance.Service.ID, instance.Service.Service)
@@ -105,7 +110,7 @@ func (w *world) resolve() mesh.Proxy {
 	if w.Metadata != nil {
 		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope)
 	}
-	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, scope)
+	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, scope, w.Refused...)
 }
 
 // translated fails the test for what Envoy would reject, and returns the Problems of the translation.
