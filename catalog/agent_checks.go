@@ -78,13 +78,13 @@ func (p *agentPoller) readChecks(ctx context.Context) (checks []*api.HealthCheck
 	return checks, nil
 }
 
-// markMissingOutput sets Mute on the probes that should have shown a URL by now.
+// markMissingOutput sets NoOutput on the probes that should have shown a URL by now.
 func (p *agentPoller) markMissingOutput(now time.Time) {
 	since := map[string]time.Time{}
 	for i, probe := range p.probes {
-		if probe.Dialled == "" {
+		if probe.LastTarget == "" {
 			since[probe.ID] = cmp.Or(p.noOutputSince[probe.ID], now)
-			p.probes[i].Mute = now.Sub(since[probe.ID]) > firstOutputWithin
+			p.probes[i].NoOutput = now.Sub(since[probe.ID]) > firstOutputWithin
 		}
 	}
 	p.noOutputSince = since

@@ -10,11 +10,11 @@ import (
 )
 
 // connect waits until Consul answers, and checks that it can be mirrored.
-func (m *Mirror) connect(ctx context.Context) (state.Cluster, error) {
+func (m *Mirror) connect(ctx context.Context) (state.ConsulCluster, error) {
 	retry := newRetry()
-	// These describe the current run of failures that have the same fix.
+	// These describe the current run of failures of one kind.
 	var (
-		fix    string
+		kind   setupErrorKind
 		since  time.Time
 		warned bool
 	)
@@ -24,9 +24,9 @@ func (m *Mirror) connect(ctx context.Context) (state.Cluster, error) {
 			return cluster, err
 		}
 		failure := explainError(m.config, err)
-		if failure.fix != fix {
+		if failure.kind != kind {
 			// No warning yet: this may be a port of another protocol that hung up before it could be recognised.
-			fix = failure.fix
+			kind = failure.kind
 			since = time.Now()
 			warned = false
 		} else if failure.retryFor == forever && !warned {
@@ -34,14 +34,14 @@ func (m *Mirror) connect(ctx context.Context) (state.Cluster, error) {
 			warned = true
 		}
 		if failure.retryFor != forever && time.Since(since) >= failure.retryFor {
-			return state.Cluster{}, failure
+			return state.ConsulCluster{}, failure
 		}
 		sleep(ctx, retry.NextBackOff())
 	}
 }
 
 // pollCluster follows the default intention and the version, which change with a restart of Consul and wake no query.
-func (m *Mirror) pollCluster(ctx context.Context, cluster state.Cluster) {
+func (m *Mirror) pollCluster(ctx context.Context, cluster state.ConsulCluster) {
 	for sleep(ctx, globalWait) {
 		current, err := m.describeCluster(ctx)
 		// The watches report an outage. Here the last confirmed value stays.
@@ -57,15 +57,16 @@ func (m *Mirror) pollCluster(ctx context.Context, cluster state.Cluster) {
 }
 
 // describeCluster reads the datacenter and the default intention, and records the servers' versions.
-func (m *Mirror) describeCluster(ctx context.Context) (state.Cluster, error) {
+func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	servers, meta, err := m.servers(ctx)
 	if err != nil {
-		return state.Cluster{}, err
+		return state.ConsulCluster{}, err
 	}
 	if m.settings.RequireACLs && meta.DefaultACLPolicy != "deny" {
-		return state.Cluster{}, &setupError{
+		return state.ConsulCluster{}, &setupError{
+			kind: noDefaultDeny,
 			cause: "Consul has no default-deny ACLs, so anyone who reaches the xDS port " +
 				"could obtain any service's private key",
 			fix: "listen on loopback or a unix socket, turn on ACLs, or pass --insecure",
@@ -73,7 +74,7 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.Cluster, error) {
 	}
 	m.versions.record(servers)
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
-	return state.Cluster{
+	return state.ConsulCluster{
 		Datacenter:   servers[0].Node.Datacenter,
 		DefaultAllow: allow,
 		ChainIPs:     newestMinor(servers) >= 16,
@@ -104,6 +105,7 @@ func (m *Mirror) missingRights(ctx context.Context) error {
 		policy = `node_prefix "" { policy = "read" }`
 	}
 	return &setupError{
+		kind:     missingRights,
 		cause:    "the token for Consul cannot read " + unreadable,
 		fix:      "set CONSUL_HTTP_TOKEN or --consul-token-file to a token with the policy: " + policy,
 		retryFor: tokenDelay,

@@ -86,6 +86,7 @@ func unconfirmed(err error, grant string) error {
 		return err
 	}
 	return &setupError{
+		kind:     defaultUnconfirmed,
 		cause:    "the token may not confirm whether calls with no intention are allowed",
 		fix:      "pass --default-intention allow or deny, or " + grant,
 		retryFor: tokenDelay,

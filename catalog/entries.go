@@ -16,21 +16,21 @@ const readTries = 3
 // entriesByKind is what Store.SetEntries commits. A kind with no entries is emptied.
 type entriesByKind = map[string][]api.ConfigEntry
 
-// entryWatchers returns a watcher for each kind of config entry that is committed alone, and one for all the rest.
+// entryLoops returns a loop for each kind of config entry that is committed alone, and one for all the rest.
 // Each starts again when the servers' versions add or remove a kind.
-func (m *Mirror) entryWatchers() []watcher {
-	var watchers []watcher
+func (m *Mirror) entryLoops() []watchLoop {
+	var loops []watchLoop
 	var together []state.EntryKind
 	for _, kind := range state.EntryKinds() {
 		if !kind.Alone {
 			together = append(together, kind)
 			continue
 		}
-		watchers = append(watchers, func(ctx context.Context, loaded func()) {
+		loops = append(loops, func(ctx context.Context, loaded func()) {
 			m.versions.kindWatches.repeat(ctx, func(ctx context.Context) { m.watchAlone(ctx, kind, loaded) })
 		})
 	}
-	return append(watchers, func(ctx context.Context, loaded func()) {
+	return append(loops, func(ctx context.Context, loaded func()) {
 		m.versions.kindWatches.repeat(ctx, func(ctx context.Context) { m.watchTogether(ctx, together, loaded) })
 	})
 }

@@ -26,11 +26,28 @@ const readPolicy = `service_prefix "" { policy = "read" } node_prefix "" { polic
 
 // setupError is why Consul cannot be used, and what to do about it.
 type setupError struct {
+	kind  setupErrorKind
 	cause string
 	fix   string
 	// retryFor is how long to keep trying at the start.
 	retryFor time.Duration
 }
+
+type setupErrorKind int
+
+const (
+	noAnswer setupErrorKind = iota + 1
+	notReady
+	notConsul
+	speaksHTTP
+	speaksHTTPS
+	untrustedCertificate
+	needsClientCertificate
+	tokenRefused
+	missingRights
+	noDefaultDeny
+	defaultUnconfirmed
+)
 
 func (e *setupError) Error() string { return e.cause + "; " + e.fix }
 
@@ -53,26 +70,31 @@ func explainError(config *api.Config, err error) *setupError {
 	switch {
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return &setupError{
+			kind:  speaksHTTP,
 			cause: consul + " speaks plain HTTP",
 			fix:   "use http:// in " + addressSetting + " and unset CONSUL_HTTP_SSL",
 		}
 	case strings.Contains(status.Body, "HTTP request to an HTTPS server"):
 		return &setupError{
+			kind:  speaksHTTPS,
 			cause: consul + " speaks HTTPS",
 			fix:   "use https:// in " + addressSetting,
 		}
 	case untrusted:
 		return &setupError{
+			kind:  untrustedCertificate,
 			cause: "the certificate of " + consul + " is not trusted: " + text,
 			fix:   "set CONSUL_CACERT to its CA, and CONSUL_TLS_SERVER_NAME to a name in it",
 		}
 	case strings.Contains(text, "tls: certificate required"), strings.Contains(text, "tls: bad certificate"):
 		return &setupError{
+			kind:  needsClientCertificate,
 			cause: consul + " wants a client certificate",
 			fix:   "set CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY",
 		}
 	case status.Code == http.StatusForbidden:
 		return &setupError{
+			kind:  tokenRefused,
 			cause: consul + " refuses the token: " + text,
 			fix: "set CONSUL_HTTP_TOKEN or --consul-token-file to the SecretID of a token with the policy: " +
 				readPolicy,
@@ -80,18 +102,21 @@ func explainError(config *api.Config, err error) *setupError {
 		}
 	case status.Code >= http.StatusInternalServerError, status.Code == http.StatusTooManyRequests:
 		return &setupError{
+			kind:     notReady,
 			cause:    consul + " is not ready: " + text,
 			fix:      "if this lasts, check that the servers have a leader",
 			retryFor: forever,
 		}
 	case unanswered && !notHTTP, errors.Is(err, context.DeadlineExceeded):
 		return &setupError{
+			kind:     noAnswer,
 			cause:    consul + " does not answer: " + text,
 			fix:      "start Consul, or correct " + addressSetting,
 			retryFor: forever,
 		}
 	}
 	return &setupError{
+		kind:  notConsul,
 		cause: "the server at " + config.Address + " is not Consul's HTTP API: " + text,
 		fix:   "correct " + addressSetting + "; the usual ports are 8500 for HTTP and 8501 for HTTPS",
 	}

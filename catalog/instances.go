@@ -79,7 +79,7 @@ func (f *instanceFollower) commit() {
 		}
 	}
 	f.service.index.Store(f.query.index)
-	staleNames := f.mirror.store.ReplaceInstances(f.service.name, f.instances)
+	staleNames := f.mirror.store.SetInstances(f.service.name, f.instances)
 	// Consul does not wake the old name's query when an instance is registered again under a new one.
 	f.set.refetch(staleNames...)
 }

@@ -30,7 +30,7 @@ func NewStore() *Store { return (*Store)(state.NewStore()) }
 
 // Mirror keeps a Store equal to Consul.
 type Mirror struct {
-	// The released Mirror can be compared, so no field here may be a map, a slice or a function.
+	// Programs may compare Mirrors, and apidiff holds us to that. So no field may be a map, a slice or a function.
 
 	store     *state.Store
 	settings  *Settings
@@ -94,9 +94,9 @@ func newClient(config *api.Config, settings *Settings) (*api.Client, *transport,
 	return client, t, err
 }
 
-// watcher keeps one part of the Store current until ctx ends. It calls loaded once that part is filled, and may call
+// watchLoop keeps one part of the Store current until ctx ends. It calls loaded once that part is filled, and may call
 // it again.
-type watcher func(ctx context.Context, loaded func())
+type watchLoop func(ctx context.Context, loaded func())
 
 // Run mirrors Consul until ctx ends. It waits for a Consul that is not up, and returns an error for a mistake that
 // waiting cannot cure.
@@ -112,8 +112,8 @@ func (m *Mirror) Run(ctx context.Context) error {
 
 	var running, loading sync.WaitGroup
 	defer running.Wait()
-	watchers := append(m.entryWatchers(), m.watchRoots, m.services.run)
-	for _, watch := range watchers {
+	loops := append(m.entryLoops(), m.watchRoots, m.services.run)
+	for _, watch := range loops {
 		loading.Add(1)
 		loaded := sync.OnceFunc(loading.Done)
 		running.Go(func() {

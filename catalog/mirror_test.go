@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"go.uber.org/goleak"
 
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -127,9 +128,9 @@ func TestTheMirrorReadsANewerDefaultIntentionAndLeavesNoGoroutine(t *testing.T) 
 		server := httptest.NewServer(consul)
 		store, stop := startMirror(t, &api.Config{Address: server.URL})
 		reader := store.View().Reader()
-		reader.Remote("dc2", "a", true)
+		reader.Remote(mesh.ServiceID{Datacenter: "dc2", Name: "a"}, true)
 		store.Want(map[state.Key]int{reader.Keys()[0]: 1})
-		for !store.View().Reader().Remote("dc2", "a", true).Answered {
+		for !store.View().Reader().Remote(mesh.ServiceID{Datacenter: "dc2", Name: "a"}, true).Answered {
 			<-store.Changed()
 		}
 		got := reader.Cluster().DefaultAllow

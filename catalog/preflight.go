@@ -40,8 +40,8 @@ func (m *Mirror) Agent(ctx context.Context) (Agent, error) {
 	return agent, err
 }
 
-// Hides reports whether ACLs leave any service or node out of what the token is shown.
-func (m *Mirror) Hides(ctx context.Context) bool {
+// HiddenByACLs reports whether ACLs leave any service or node out of what the token is shown.
+func (m *Mirror) HiddenByACLs(ctx context.Context) bool {
 	options := new(api.QueryOptions).WithContext(ctx)
 	// An error counts as nothing hidden: if Consul does not answer, Run says so.
 	_, services, err := m.client.Catalog().Services(options)

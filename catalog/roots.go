@@ -11,7 +11,7 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// watchRoots is the watcher of the mesh's certificate authority.
+// watchRoots is the watchLoop of the mesh's certificate authority.
 func (m *Mirror) watchRoots(ctx context.Context, loaded func()) {
 	var roots state.Roots
 	fetch := func(options *api.QueryOptions) (*api.QueryMeta, error) {

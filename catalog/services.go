@@ -80,7 +80,7 @@ func newServiceSet(m *Mirror) *serviceSet {
 	}
 }
 
-// run is the watcher of all local services.
+// run is the watchLoop of all local services.
 func (s *serviceSet) run(ctx context.Context, loaded func()) {
 	defer s.running.Wait()
 	s.running.Go(func() { s.coverUnwatched(ctx) })

@@ -147,6 +147,9 @@ func TestSharing(t *testing.T) {
 		if watches[0].Get().Resource(resource.Cluster, dbCluster) == watches[2].Get().Resource(resource.Cluster, dbCluster) {
 			w.Error("two profiles share a cluster")
 		}
+		if watches[0].Get().Assignments[dbCluster].Digest == watches[2].Get().Assignments[dbCluster].Digest {
+			w.Error("two profiles share endpoints")
+		}
 	})
 	run(t, "scopes do not share what only one may read", func(w *world) {
 		w.store.SetInstances("db", []*api.ServiceEntry{{Node: &api.Node{Node: "n", Address: "10.0.0.1"}, Service: &api.AgentService{ID: "db", Service: "db", Port: 80}}})

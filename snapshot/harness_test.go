@@ -41,7 +41,7 @@ func run(t *testing.T, name string, test func(*world)) {
 
 func newWorld(t *testing.T) *world {
 	w := &world{T: t, store: state.NewStore(), metrics: prometheus.NewRegistry()}
-	w.store.SetCluster(state.Cluster{Datacenter: "dc1"})
+	w.store.SetCluster(state.ConsulCluster{Datacenter: "dc1"})
 	w.store.SetRoots(state.Roots{TrustDomain: trustDomain, PEM: "root", ActivePEM: "root"})
 	w.register("db", sidecars("db", 1))
 	w.store.MarkSynced()

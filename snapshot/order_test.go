@@ -400,7 +400,7 @@ func (m *consulModel) changeHealth(t *rapid.T) {
 }
 
 func (m *consulModel) changeCluster(t *rapid.T) {
-	cluster := state.Cluster{Datacenter: "dc1", DefaultAllow: oneOf(t, "default allow", true, false)}
+	cluster := state.ConsulCluster{Datacenter: "dc1", DefaultAllow: oneOf(t, "default allow", true, false)}
 	m.publish("cluster", func(s *state.Store) { s.SetCluster(cluster) })
 }
 

@@ -30,7 +30,7 @@ func survivePanics(t *testing.T, kind buildKind) {
 	const fatalPort = 666
 	var log strings.Builder
 	store := state.NewStore()
-	store.SetCluster(state.Cluster{Datacenter: "dc1"})
+	store.SetCluster(state.ConsulCluster{Datacenter: "dc1"})
 	store.SetRoots(state.Roots{TrustDomain: "test.consul", PEM: "root", ActivePEM: "root"})
 	c := New((*catalog.Store)(store), Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	go c.Run(t.Context())
@@ -45,9 +45,10 @@ func survivePanics(t *testing.T, kind buildKind) {
 		return &port, nil
 	})
 	proxy := nodes.Proxy{ConsulNode: "node", ID: "db-proxy", Identity: mesh.Local("db"), Kind: string(api.ServiceKindConnectProxy), Served: true}
+	db := mesh.Assignment{Name: "db", Targets: []mesh.Target{{Service: mesh.Local("db"), Mesh: true}}}
 	var others [3]atomic.Int64
 	node := c.WatchNode(proxy.Key(), func() { others[0].Add(1) })
-	endpoints := c.WatchEndpoints(newAssignment(mesh.Assignment{Name: "db", Targets: []mesh.Target{{Service: mesh.Local("db"), Mesh: true}}}), func() { others[1].Add(1) })
+	endpoints := c.WatchEndpoints(withDigest(nodes.Assignment{Assignment: db}), func() { others[1].Add(1) })
 	lookup := c.WatchProxies(proxy.ID, func() { others[2].Add(1) })
 
 	problems := func() (list []mesh.Problem) {

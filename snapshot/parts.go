@@ -35,8 +35,9 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 		Problems:     proxy.Problems,
 	}
 	for _, assignment := range proxy.Assignments {
-		s.Assignments[assignment.Name] = t.assignments.get(assignment, func() *nodes.Assignment {
-			return newAssignment(assignment)
+		wanted := nodes.Assignment{Assignment: assignment, Profile: node.Profile}
+		s.Assignments[assignment.Name] = t.assignments.get(wanted, func() *nodes.Assignment {
+			return withDigest(wanted)
 		})
 	}
 	for _, part := range translate.Parts(proxy, node.Profile) {
@@ -56,8 +57,9 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 	return s
 }
 
-func newAssignment(assignment mesh.Assignment) *nodes.Assignment {
-	return &nodes.Assignment{Assignment: assignment, Digest: digestText(assignment)}
+func withDigest(assignment nodes.Assignment) *nodes.Assignment {
+	assignment.Digest = digestText(assignment)
+	return &assignment
 }
 
 func (t *partTable) get(part translate.Part) *nodes.Part {

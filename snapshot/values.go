@@ -61,19 +61,19 @@ func (c *Cache) buildSnapshot(r *state.Reader, node nodes.Key) *nodes.Snapshot {
 	return s
 }
 
-// WatchNeed follows the first of a proxy's Problems that Consul's own xDS would not have. It is zero if there is none.
-// Nothing is translated or reported.
-func (c *Cache) WatchNeed(node nodes.Key, notify func()) *Watch[mesh.Problem] {
+// WatchRelayCause follows the first of a proxy's Problems that Consul's own xDS would not have. It is zero if there is
+// none. Nothing is translated or reported.
+func (c *Cache) WatchRelayCause(node nodes.Key, notify func()) *Watch[mesh.Problem] {
 	compute := func(r *state.Reader, last *mesh.Problem) (*mesh.Problem, []mesh.Problem) {
-		var need mesh.Problem
+		var cause mesh.Problem
 		proxy, _, registered := node.Resolve(r)
 		if i := slices.IndexFunc(proxy.Problems, func(p mesh.Problem) bool { return p.NeedsConsul }); i >= 0 {
-			need = proxy.Problems[i]
+			cause = proxy.Problems[i]
 		}
-		if last != nil && (*last == need || !registered) {
+		if last != nil && (*last == cause || !registered) {
 			return last, nil
 		}
-		return &need, nil
+		return &cause, nil
 	}
 	return watch(c.scheduler, nodeKey(lookupBuild, node), "", notify, compute)
 }
@@ -82,7 +82,7 @@ func (c *Cache) WatchNeed(node nodes.Key, notify func()) *Watch[mesh.Problem] {
 func (c *Cache) WatchEndpoints(assignment *nodes.Assignment, notify func()) *Watch[resource.Resource] {
 	compute := func(r *state.Reader, last *resource.Resource) (*resource.Resource, []mesh.Problem) {
 		endpoints := resolve.Endpoints(r, assignment.Assignment)
-		built, err := c.parts.marshal(translate.Endpoints(endpoints))
+		built, err := c.parts.marshal(translate.Endpoints(endpoints, assignment.Profile))
 		if err != nil {
 			return last, append(endpoints.Problems, invalidResource(err))
 		}

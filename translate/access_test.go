@@ -148,7 +148,7 @@ func sentTo(t failer, reader *state.Reader, proxy mesh.Proxy) envoyModel {
 		envoy.resources = append(envoy.resources, resources...)
 	}
 	for _, assignment := range proxy.Assignments {
-		envoy.resources = append(envoy.resources, translate.Endpoints(resolve.Endpoints(reader, assignment)))
+		envoy.resources = append(envoy.resources, translate.Endpoints(resolve.Endpoints(reader, assignment), mesh.CurrentEnvoy))
 	}
 	return envoy
 }
@@ -163,7 +163,7 @@ type policy struct {
 
 func (p policy) resolve(kind api.ServiceKind) (*state.Reader, mesh.Proxy) {
 	store := state.NewStore()
-	store.SetCluster(state.Cluster{Datacenter: "dc1", DefaultAllow: p.defaultAllow})
+	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: p.defaultAllow})
 	store.SetRoots(state.Roots{TrustDomain: trustDomain, PEM: "roots"})
 	store.SetInstances(callee, []*api.ServiceEntry{{
 		Node:    &api.Node{Node: "node", Address: "10.0.0.1"},

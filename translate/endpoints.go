@@ -13,8 +13,8 @@ import (
 // healthy endpoint. Envoy's default spills over as soon as 29% are down.
 const failoverWhenNone = 1_000_000
 
-// Endpoints returns the EDS resource of a cluster.
-func Endpoints(e mesh.Endpoints) *endpointv3.ClusterLoadAssignment {
+// Endpoints returns the EDS resource of a cluster, for clients of one Profile.
+func Endpoints(e mesh.Endpoints, _ mesh.Profile) *endpointv3.ClusterLoadAssignment {
 	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: e.Name}
 	for priority, endpoints := range e.Priorities {
 		group := &endpointv3.LocalityLbEndpoints{

@@ -90,13 +90,15 @@ func TestEveryChainOfAPublicListenerKeepsMTLSAndIntentions(t *testing.T) {
 }
 
 func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
-	const off = `"typed_per_filter_config": {"xds:callers": {"@type": "type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBACPerRoute"}}`
+	const noRules = `{"@type": "type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBACPerRoute"}`
+	const off = `"typed_per_filter_config": {"xds:callers": ` + noRules + `, "xds:permissions": ` + noRules + `}`
 	proxy := overriddenSidecar(`{"filter_chains": [{"filters": [{"name": "http", "typed_config": {
 		"@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
 		"stat_prefix": "mine", "http_filters": [{"name": "router"}],
 		"upgrade_configs": [{"upgrade_type": "websocket", "filters": [{"name": "router"}]}],
 		"route_config": {"virtual_hosts": [{"name": "mine", "domains": ["*"], ` + off + `,
-			"routes": [{"match": {"prefix": "/"}, "route": {"cluster": "local_app"}, ` + off + `}]}]}}}]}]}`)
+			"routes": [{"match": {"prefix": "/"}, ` + off + `,
+				"route": {"weighted_clusters": {"clusters": [{"name": "local_app", "weight": 1, ` + off + `}]}}}]}]}}}]}]}`)
 	listeners, problems := built[*listenerv3.Listener](t, proxy)
 	manager := &hcmv3.HttpConnectionManager{}
 	if err := listeners["public"].GetFilterChains()[0].GetFilters()[0].GetTypedConfig().UnmarshalTo(manager); err != nil {
@@ -116,20 +118,23 @@ func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
 	if kept := host.GetRoutes()[0].GetTypedPerFilterConfig(); len(kept) > 0 {
 		t.Errorf("the route kept %v", kept)
 	}
+	if kept := host.GetRoutes()[0].GetRoute().GetWeightedClusters().GetClusters()[0].GetTypedPerFilterConfig(); len(kept) > 0 {
+		t.Errorf("the split kept %v", kept)
+	}
 }
 
 func TestAClusterOverrideKeepsMTLSUnderBothNames(t *testing.T) {
 	clusters, problems := built[*clusterv3.Cluster](t, mesh.Proxy{Clusters: []mesh.Cluster{{
 		Name: "api", Servers: []mesh.ServerIdentity{{SNI: "api.sni", SPIFFEID: "spiffe://api"}},
 		Override: mesh.Override{JSON: `{"name": "mine", "type": "EDS", "connect_timeout": "7s", "transport_socket": {"name": "raw_buffer"},
-			"transport_socket_matches": [{"name": "all", "transport_socket": {"name": "raw_buffer"}}]}`},
+			"transport_socket_matcher": {}, "transport_socket_matches": [{"name": "all", "transport_socket": {"name": "raw_buffer"}}]}`},
 	}}})
 	for _, name := range []string{"api", "mine"} {
 		cluster, tls := clusters[name], &tlsv3.UpstreamTlsContext{}
 		if err := cluster.GetTransportSocket().GetTypedConfig().UnmarshalTo(tls); err != nil {
 			t.Fatal(name, err, problems)
 		}
-		if tls.GetSni() != "api.sni" || len(cluster.GetTransportSocketMatches()) > 0 {
+		if tls.GetSni() != "api.sni" || len(cluster.GetTransportSocketMatches()) > 0 || cluster.GetTransportSocketMatcher() != nil {
 			t.Errorf("%s can be dialled without our mTLS: %v", name, cluster)
 		}
 		if cluster.GetConnectTimeout().GetSeconds() != 7 || cluster.GetEdsClusterConfig().GetServiceName() != "api" {

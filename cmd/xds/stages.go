@@ -92,7 +92,7 @@ func (s stages) warnOfMissingRights(ctx context.Context, log *slog.Logger) {
 	if missing != "" {
 		log.Warn("the token for Consul cannot read everything, so some services will seem to have no instances",
 			"missing_policy", missing)
-	} else if s.mirror.Hides(ctx) {
+	} else if s.mirror.HiddenByACLs(ctx) {
 		log.Warn("ACLs hide some services or nodes from the token for Consul, so their instances will be missing",
 			"fix", "take the denials out of its policy")
 	}

@@ -87,7 +87,7 @@ func newUnsyncedServer(t *testing.T) *server {
 	all := []string{"*"}
 	s.consul.SetToken("operator", consultest.Token{Accessor: "operator-id", Policy: "all", Reads: all, Writes: all})
 	s.consul.SetToken("reader", consultest.Token{Accessor: "reader-id", Policy: "read", Reads: all})
-	s.store.SetCluster(state.Cluster{Datacenter: "dc1", DefaultAllow: true})
+	s.store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: true})
 	s.store.SetRoots(state.Roots{TrustDomain: "td.consul", PEM: s.consul.Root(), ActivePEM: s.consul.Root()})
 	agent := httptest.NewServer(s.consul)
 	t.Cleanup(agent.Close)

@@ -217,7 +217,7 @@ func (ad *admitter) chooseRelay(ctx context.Context, a *admission) (reason strin
 		return reason, nil
 	}
 
-	a.relayNeed = ad.cache.WatchNeed(a.node, a.changed.notify)
+	a.relayNeed = ad.cache.WatchRelayCause(a.node, a.changed.notify)
 	for a.relayNeed.Get() == nil {
 		select {
 		case <-ctx.Done():

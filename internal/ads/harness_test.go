@@ -106,7 +106,7 @@ func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
 		Reads:    everything,
 		Writes:   everything,
 	})
-	w.store.SetCluster(state.Cluster{Datacenter: "dc1"})
+	w.store.SetCluster(state.ConsulCluster{Datacenter: "dc1"})
 	w.store.SetRoots(state.Roots{TrustDomain: trustDomain, PEM: w.consul.Root(), ActivePEM: w.consul.Root()})
 	w.scale("api", 1)
 	w.scale("db", 1)

@@ -41,7 +41,7 @@ func (p *pendingChanges) endpointsChanged(name string, urgent bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.urgent = p.urgent || urgent
-	// After the first, the sender has either yet to wake or chosen to wait.
+	// Only the first change wakes the sender. With others pending, it is about to wake, or is waiting for an ACK.
 	if urgent || len(p.endpoints) == 0 {
 		p.wake.notify()
 	}

@@ -1,7 +1,6 @@
 package ads
 
 import (
-	"fmt"
 	"sync"
 	"time"
 
@@ -53,7 +52,7 @@ func (s *staleProxies) refused(c client, wasServed, holdsResources bool, cause e
 }
 
 func staleProblem(c client, cause error) mesh.Problem {
-	return mesh.NewProblem(mesh.TokenRefused, mesh.AboutProxy.Named(fmt.Sprintf("%.256s", c.id)),
+	return mesh.NewProblem(mesh.TokenRefused, mesh.AboutProxy.Named(shorten(c.id)),
 		"it keeps its last intentions and endpoints until its certificate expires, because "+cause.Error(),
 		"stop its Envoy, or restart it with a valid token")
 }

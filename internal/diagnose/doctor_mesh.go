@@ -40,7 +40,7 @@ func (d *Doctor) CheckMesh(ctx context.Context, fallback *ads.Fallback) {
 	})
 }
 
-func (d *Doctor) describeConsul(cluster state.Cluster) Step {
+func (d *Doctor) describeConsul(cluster state.ConsulCluster) Step {
 	byDefault := "denied"
 	if cluster.DefaultAllow {
 		byDefault = "allowed"
@@ -61,7 +61,7 @@ func (d *Doctor) checkToken(ctx context.Context, r *state.Reader) Step {
 	case r.IntentionsFiltered():
 		const text = "ACLs hide some intentions from the token, so every caller will be denied"
 		return brokenStep(stepToken, text).withFix(denialsFix)
-	case d.mirror.Hides(ctx):
+	case d.mirror.HiddenByACLs(ctx):
 		const text = "ACLs hide some services or nodes from the token, so their instances will be missing"
 		return brokenStep(stepToken, text).withFix(denialsFix)
 	}

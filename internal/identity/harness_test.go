@@ -165,7 +165,7 @@ func (w *world) leafOf(h holder, service string) mesh.Leaf {
 func (w *world) expectReads(h holder, want map[string]bool) {
 	w.Helper()
 	for service, want := range want {
-		allowed, known := w.store.View().Reader().MayRead(h.Scope(), "", service)
+		allowed, known := w.store.View().Reader().MayRead(h.Scope(), mesh.Local(service))
 		if !known || allowed != want {
 			w.Errorf("reading %s: allowed %t and known %t, want allowed %t", service, allowed, known, want)
 		}

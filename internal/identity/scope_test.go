@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xds/xds/internal/identity/consultest"
+	"github.com/xds/xds/internal/mesh"
 )
 
 func TestScopes(t *testing.T) {
@@ -74,7 +75,7 @@ func TestScopes(t *testing.T) {
 		w.consul.SetToken("t", consultest.Token{Accessor: "t", Policy: "wide", Reads: everything})
 		w.register("new")
 		w.pass(0)
-		allowed, _ := w.store.View().Reader().MayRead(h.Scope(), "", "new")
+		allowed, _ := w.store.View().Reader().MayRead(h.Scope(), mesh.Local("new"))
 		if allowed || !errors.Is(h.ended(), ErrRightsChanged) {
 			w.Errorf("allowed is %t, and the session ended with %v", allowed, h.ended())
 		}
@@ -100,7 +101,7 @@ func TestScopes(t *testing.T) {
 		first.Close()
 		w.expectReads(second, map[string]bool{"web": true})
 		second.Close()
-		_, known := w.store.View().Reader().MayRead(second.Scope(), "", "web")
+		_, known := w.store.View().Reader().MayRead(second.Scope(), mesh.Local("web"))
 		if known {
 			w.Error("the catalog still has its rights")
 		}

@@ -7,7 +7,7 @@ import (
 
 // Subject is the thing that a Problem is about. In JSON it is its Text alone.
 //
-// The other fields must tell no more than Text does, or people would see one Problem twice.
+// Problems are compared whole, to list each once. So two Subjects with one Text must be equal in the other fields too.
 type Subject struct {
 	Kind SubjectKind
 	// Service is the service that the thing is or belongs to, spelled as the user wrote it. It may be zero.

@@ -41,7 +41,9 @@ type Part struct {
 // Assignment names the endpoints of a cluster. Snapshots share equal ones, so pointers can be compared.
 type Assignment struct {
 	mesh.Assignment
-	// Digest is equal for equal Assignments.
+	// Profile is that of the clients which get the endpoints.
+	Profile mesh.Profile
+	// Digest is equal for equal Assignments of one Profile.
 	Digest string
 }
 

@@ -24,7 +24,7 @@ func (t aclToken) restrict(target mesh.Target, problems *mesh.Problems) (readabl
 		return target, true
 	}
 	names := t.namesBehind(target)
-	hidden, decided := t.firstHidden(target.Service.Datacenter, names)
+	hidden, decided := t.firstHidden(target.Service, names)
 	if hidden != "" {
 		problems.Report(mesh.TokenMayNotRead, mesh.AboutService.Of(mesh.Local(target.Service.Name)),
 			fmt.Sprintf("the proxy's token may not read %q, so the cluster is empty", hidden),
@@ -67,10 +67,10 @@ func (t aclToken) seesAll(names []string) bool {
 	if len(names) == 0 {
 		return false
 	}
-	if allowed, _ := t.consul.state.MayRead(t.scope, "", names[0]); !allowed {
+	if allowed, _ := t.consul.state.MayRead(t.scope, mesh.Local(names[0])); !allowed {
 		return false
 	}
-	hidden, _ := t.firstHidden("", names)
+	hidden, _ := t.firstHidden(mesh.ServiceID{}, names)
 	return hidden == ""
 }
 
@@ -89,11 +89,13 @@ func (t aclToken) namesBehind(target mesh.Target) (names []string) {
 	return names
 }
 
-// firstHidden returns the first name that the token may not read, if any, and whether that answer is final.
-func (t aclToken) firstHidden(datacenter string, names []string) (hidden string, decided bool) {
+// firstHidden returns the first name that the token may not read, if any, and whether that answer is final. The
+// names are in the peer and datacenter of where.
+func (t aclToken) firstHidden(where mesh.ServiceID, names []string) (hidden string, decided bool) {
 	decided = true
 	for _, name := range names {
-		allowed, known := t.consul.state.MayRead(t.scope, datacenter, name)
+		where.Name = name
+		allowed, known := t.consul.state.MayRead(t.scope, where)
 		if known && !allowed {
 			return name, true
 		}

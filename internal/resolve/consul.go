@@ -17,7 +17,7 @@ const wildcard = "*"
 // consul answers questions about Consul's state that concern no one proxy. It reports and changes nothing.
 type consul struct {
 	state   *state.Reader
-	cluster state.Cluster
+	cluster state.ConsulCluster
 	// roots is zero for a client with no identity, which must not depend on the certificate authority.
 	roots state.Roots
 	// proxyDefaults and meshEntry are empty, not nil, when Consul has no such entry.

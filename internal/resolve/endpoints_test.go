@@ -158,3 +158,16 @@ func TestHealthDoesNotChangeAProxy(t *testing.T) {
 		t.Error("the proxy has no upstream, or depends on its health")
 	}
 }
+
+func TestAPeersServiceGetsNothingOfItsLocalNamesake(t *testing.T) {
+	r := parseWorld(t, `{DefaultAllow: true, Sidecars: [api], Rights: {"": {api: true}}}`).reader()
+	local, peered := mesh.Local("api"), mesh.ServiceID{Peer: "other", Name: "api"}
+	for service, want := range map[mesh.ServiceID]bool{local: true, peered: false} {
+		endpoints := Endpoints(r, mesh.Assignment{Targets: []mesh.Target{{Service: service, Mesh: true}}})
+		readable, _ := r.MayRead("token", service)
+		mayCall := NewMesh(r).Deciding(service, mesh.Local("db")).MayAllow
+		if found := len(endpoints.Priorities[0]) > 0; found != want || readable != want || mayCall != want {
+			t.Errorf("%+v: has instances %t, readable %t, may call %t", service, found, readable, mayCall)
+		}
+	}
+}

@@ -76,9 +76,9 @@ func checksToExpose(p *registered, problems *mesh.Problems) (checks []mesh.Check
 			Name:          probe.Name,
 			GRPC:          probe.GRPC,
 			ExposedPort:   probe.ExposedPort,
-			LastTarget:    probe.Dialled,
-			DefinedTarget: probe.Defined,
-			NoOutput:      probe.Mute,
+			LastTarget:    probe.LastTarget,
+			DefinedTarget: probe.DefinedTarget,
+			NoOutput:      probe.NoOutput,
 		})
 	}
 	return checks

@@ -28,7 +28,7 @@ func findInstances(r *state.Reader, target mesh.Target, problems *mesh.Problems)
 			problems.Report(mesh.NoAnswer, mesh.AboutQuery.Named(target.Query), found.Err, fix)
 		}
 	case !service.IsLocal():
-		found = r.Remote(service.Datacenter, service.Name, target.Mesh)
+		found = r.Remote(service, target.Mesh)
 		if found.Err != "" {
 			problems.Report(mesh.NoAnswer, mesh.AboutDatacenter.Named(service.Datacenter), found.Err, fix)
 		}

@@ -76,6 +76,10 @@ type Intention struct {
 }
 
 func decidingIntention(c *consul, caller, service mesh.ServiceID) Intention {
+	if caller.Peer != "" {
+		// Only local intentions are read, and those must not let in a peer's service of the same name.
+		return Intention{}
+	}
 	for _, i := range intentionsTo(c, service) {
 		if i.Name == caller.Name || i.Name == wildcard {
 			conditional := len(i.Permissions) > 0

@@ -73,7 +73,7 @@ func testNode() *api.Node { return &api.Node{Node: "node", Address: "10.0.0.9", 
 
 func (w *world) reader() *state.Reader {
 	store := state.NewStore()
-	store.SetCluster(state.Cluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow})
+	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow})
 	store.SetRoots(state.Roots{})
 	if !w.NoMesh {
 		store.SetRoots(state.Roots{TrustDomain: "td.consul", PEM: "roots"})

@@ -9,14 +9,9 @@ import (
 	"github.com/hashicorp/go-memdb"
 )
 
-// SetInstances replaces the instances of one service name. It takes ownership of the list.
-func (s *Store) SetInstances(name string, list []*api.ServiceEntry) {
-	s.ReplaceInstances(name, list)
-}
-
-// ReplaceInstances is SetInstances, and also returns the other names under which one of these instances is still
-// stored.
-func (s *Store) ReplaceInstances(name string, list []*api.ServiceEntry) (staleNames []string) {
+// SetInstances replaces the instances of one service name, and takes ownership of the list. It returns the other names
+// under which one of these instances is still stored.
+func (s *Store) SetInstances(name string, list []*api.ServiceEntry) (staleNames []string) {
 	name = Fold(name)
 	s.write(func(txn *memdb.Txn) {
 		staleNames = putRegistrations(txn, name, list)

@@ -18,14 +18,14 @@ type Probe struct {
 	GRPC      bool
 	// ExposedPort is where the agent sends the check once Expose.Checks has taken it over.
 	ExposedPort int
-	// Dialled is the URL, or for gRPC the host:port, that the check last called. Consul shows it only in the
+	// LastTarget is the URL, or for gRPC the host:port, that the check last called. Consul shows it only in the
 	// check's output, so it is empty until the check has run.
-	Dialled string
-	// Defined is the URL or host:port as registered. Consul keeps it only for checks that no agent runs.
-	Defined string
-	// Mute is set when the agent has shown no Dialled for so long that it probably discards check output.
-	Mute bool
-	// fromError marks a Dialled that was taken from an error message, which may name the target of a redirect
+	LastTarget string
+	// DefinedTarget is the URL or host:port as registered. Consul keeps it only for checks that no agent runs.
+	DefinedTarget string
+	// NoOutput is set when the agent has shown no LastTarget for so long that it probably discards check output.
+	NoOutput bool
+	// fromError marks a LastTarget that was taken from an error message, which may name the target of a redirect
 	// rather than the check's own URL.
 	fromError bool
 }
@@ -51,14 +51,14 @@ func ProbesOf(checks []*api.HealthCheck) []Probe {
 // newProbe returns false for a node's check, and for one that is neither HTTP nor gRPC.
 func newProbe(check *api.HealthCheck) (Probe, bool) {
 	probe := Probe{
-		ID:          check.CheckID,
-		Name:        check.Name,
-		ServiceID:   check.ServiceID,
-		GRPC:        check.Type == "grpc" || check.Definition.GRPC != "",
-		ExposedPort: check.ExposedPort,
-		Defined:     cmp.Or(check.Definition.HTTP, check.Definition.GRPC),
+		ID:            check.CheckID,
+		Name:          check.Name,
+		ServiceID:     check.ServiceID,
+		GRPC:          check.Type == "grpc" || check.Definition.GRPC != "",
+		ExposedPort:   check.ExposedPort,
+		DefinedTarget: cmp.Or(check.Definition.HTTP, check.Definition.GRPC),
 	}
-	isHTTPOrGRPC := probe.GRPC || check.Type == "http" || probe.Defined != ""
+	isHTTPOrGRPC := probe.GRPC || check.Type == "http" || probe.DefinedTarget != ""
 	if check.ServiceID == "" || !isHTTPOrGRPC {
 		return Probe{}, false
 	}
@@ -76,23 +76,23 @@ func newProbe(check *api.HealthCheck) (Probe, bool) {
 		// An exposed check calls its exposed port, so this URL is the target of a redirect.
 		return probe, true
 	}
-	probe.Dialled = cmp.Or(inAnswer, inError)
+	probe.LastTarget = cmp.Or(inAnswer, inError)
 	probe.fromError = fromError
 	return probe, true
 }
 
-// KeepKnownURLs copies Dialled from the previous probes where the new output has no URL, as after the agent's restart,
+// KeepKnownURLs copies LastTarget from the previous probes where the new output has no URL, as after the agent's restart,
 // or may name the target of a redirect. It changes probes in place.
 func KeepKnownURLs(probes, previous []Probe) []Probe {
 	for i, probe := range probes {
-		j := slices.IndexFunc(previous, func(p Probe) bool { return p.ID == probe.ID && p.Dialled != "" })
+		j := slices.IndexFunc(previous, func(p Probe) bool { return p.ID == probe.ID && p.LastTarget != "" })
 		if j < 0 {
 			continue
 		}
-		known := previous[j].Dialled
-		redirected := probe.fromError && parseURL(probe.Dialled).Path != parseURL(known).Path
-		if probe.Dialled == "" || redirected {
-			probes[i].Dialled = known
+		known := previous[j].LastTarget
+		redirected := probe.fromError && parseURL(probe.LastTarget).Path != parseURL(known).Path
+		if probe.LastTarget == "" || redirected {
+			probes[i].LastTarget = known
 		}
 	}
 	return probes

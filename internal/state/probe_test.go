@@ -30,8 +30,8 @@ func TestACheckOutputShowsWhatWasDialled(t *testing.T) {
 		},
 	} {
 		probe, ok := newProbe(&api.HealthCheck{ServiceID: "web", Type: c.kind, Output: c.output})
-		if !ok || probe.Dialled != c.want {
-			t.Errorf("%q: got %q (%t), want %q", c.output, probe.Dialled, ok, c.want)
+		if !ok || probe.LastTarget != c.want {
+			t.Errorf("%q: got %q (%t), want %q", c.output, probe.LastTarget, ok, c.want)
 		}
 	}
 }
@@ -42,7 +42,7 @@ func TestOnlyAServicesHTTPAndGRPCChecksAreProbes(t *testing.T) {
 		{CheckID: "ttl", ServiceID: "web", Type: "ttl", Output: "HTTP GET http://h:1/a: 200 OK"},
 		{CheckID: "external", ServiceID: "web", Definition: api.HealthCheckDefinition{GRPC: "h:1"}},
 	})
-	if len(found) != 1 || found[0] != (Probe{ID: "external", ServiceID: "web", GRPC: true, Defined: "h:1"}) {
+	if len(found) != 1 || found[0] != (Probe{ID: "external", ServiceID: "web", GRPC: true, DefinedTarget: "h:1"}) {
 		t.Errorf("got %+v", found)
 	}
 }
@@ -58,7 +58,7 @@ func TestARedirectDoesNotChooseTheExposedPath(t *testing.T) {
 	} {
 		check := &api.HealthCheck{CheckID: "c", ServiceID: "a", Type: "http", ExposedPort: 21500, Output: step[0]}
 		last = KeepKnownURLs(ProbesOf([]*api.HealthCheck{check}), last)
-		got := strings.TrimPrefix(last[0].Dialled, "http://:21500")
+		got := strings.TrimPrefix(last[0].LastTarget, "http://:21500")
 		if got != step[1] {
 			t.Errorf("after %q the path is %q, want %q", step[0], got, step[1])
 		}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-memdb"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 // View is the state at one moment. What it returns is shared and must not be changed.
@@ -90,7 +92,7 @@ func required[T any](r *Reader, key Key) T {
 }
 
 // Cluster returns the local datacenter and the default intention.
-func (r *Reader) Cluster() Cluster { return required[Cluster](r, Key{topic: topicCluster}) }
+func (r *Reader) Cluster() ConsulCluster { return required[ConsulCluster](r, Key{topic: topicCluster}) }
 
 // Roots returns the certificate authority. It is zero when the service mesh is off.
 func (r *Reader) Roots() Roots { return required[Roots](r, Key{topic: topicRoots}) }
@@ -195,20 +197,23 @@ func (r *Reader) AllProxies() []*Registration {
 }
 
 // MayRead reports whether the tokens of a scope may read a service, and whether Consul has been asked yet.
-// The empty scope reads everything.
-func (r *Reader) MayRead(scope, datacenter, service string) (allowed, known bool) {
+// The empty scope reads everything. Rights cover no peer's service, so no other scope reads one.
+func (r *Reader) MayRead(scope string, service mesh.ServiceID) (allowed, known bool) {
 	if scope == "" {
 		return true, true
 	}
-	r.record(rightsKey(scope, datacenter, service))
-	if datacenter != "" {
-		r.record(Key{topic: topicRemoteName, scope: datacenter, name: Fold(service)})
+	if service.Peer != "" {
+		return false, true
+	}
+	r.record(rightsKey(scope, service.Datacenter, service.Name))
+	if !service.IsLocal() {
+		r.record(Key{topic: topicRemoteName, scope: service.Datacenter, name: Fold(service.Name)})
 	}
 	found := first[valueRow](r.txn, tableValues, Key{topic: topicRights, scope: scope}.id())
 	if found == nil {
 		return false, false
 	}
-	allowed, known = found.Value.(Rights)[datacenter][Fold(service)]
+	allowed, known = found.Value.(Rights)[service.Datacenter][Fold(service.Name)]
 	return allowed, known
 }
 
@@ -218,8 +223,12 @@ func (r *Reader) Host(name string) Lookup[[]netip.Addr] {
 }
 
 // Remote returns the instances of a service in another datacenter, or with inMesh those that take its mTLS calls.
-func (r *Reader) Remote(datacenter, service string, inMesh bool) Lookup[[]*api.ServiceEntry] {
-	key := Key{topic: TopicRemote, scope: datacenter, name: Fold(service)}
+// Peers are not mirrored, so their services have none.
+func (r *Reader) Remote(service mesh.ServiceID, inMesh bool) Lookup[[]*api.ServiceEntry] {
+	if service.Peer != "" {
+		return Lookup[[]*api.ServiceEntry]{Answered: true}
+	}
+	key := Key{topic: TopicRemote, scope: service.Datacenter, name: Fold(service.Name)}
 	if inMesh {
 		key.topic = TopicRemoteMesh
 	}

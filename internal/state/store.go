@@ -77,7 +77,7 @@ func (s *Store) TakeChanges() (View, []Key) {
 }
 
 // SetCluster records the local datacenter and the default intention.
-func (s *Store) SetCluster(c Cluster) { s.setValue(Key{topic: topicCluster}, c) }
+func (s *Store) SetCluster(c ConsulCluster) { s.setValue(Key{topic: topicCluster}, c) }
 
 // SetRoots records the certificate authority.
 func (s *Store) SetRoots(r Roots) { s.setValue(Key{topic: topicRoots}, r) }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"pgregory.net/rapid"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 // sidecarRows returns a new list each time, since the store takes ownership.
@@ -33,7 +35,7 @@ func TestAChangeConcernsOnlyItsReaders(t *testing.T) {
 		"proxies":      func(r *Reader) { r.Proxies("api-proxy") },
 		"entry":        func(r *Reader) { r.Entry(api.ServiceDefaults, "API") },
 		"entries":      func(r *Reader) { r.Entries(api.ServiceDefaults) },
-		"right":        func(r *Reader) { r.MayRead("token", "", "API") },
+		"right":        func(r *Reader) { r.MayRead("token", mesh.Local("API")) },
 	}
 	instances := func(name string, list []*api.ServiceEntry) func(*Store) {
 		return func(s *Store) { s.SetInstances(name, list) }

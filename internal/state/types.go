@@ -41,8 +41,8 @@ type Registration struct {
 	Probes []Probe
 }
 
-// Cluster describes the Consul cluster itself.
-type Cluster struct {
+// ConsulCluster describes the Consul cluster itself.
+type ConsulCluster struct {
 	Datacenter   string
 	DefaultAllow bool
 	// ChainIPs is set from Consul 1.16 on, which gives virtual IPs to services that are only config entries.
