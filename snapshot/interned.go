@@ -8,13 +8,14 @@ import (
 
 // interned makes one value for each distinct input, and forgets it when nothing else holds it.
 type interned[T any] struct {
+	digester digester
 	byDigest map[[sha256.Size]byte]weak.Pointer[T]
 	// sweepAt is the size at which the entries of collected values are next removed.
 	sweepAt int
 }
 
 func (s *interned[T]) get(input any, build func() *T) *T {
-	key := digest(input)
+	key := s.digester.digest(input)
 	if value := s.byDigest[key].Value(); value != nil {
 		return value
 	}

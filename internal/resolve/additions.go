@@ -35,9 +35,9 @@ func (a *additions) add(other additions) {
 	a.Problems.Add(other.Problems...)
 }
 
-// join is append that saves the copy when there is nothing to append to.
+// join is append that saves the copy when there is nothing to append to, not even room.
 func join[T any](first, second []T) []T {
-	if len(first) == 0 {
+	if cap(first) == 0 {
 		return second
 	}
 	return append(first, second...)

@@ -13,6 +13,11 @@ import (
 
 // explicitUpstreams opens a listener for each upstream in a sidecar's registration.
 func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
+	// These lists have large items, and growing them step by step would be much of a build's cost.
+	count := len(p.spec.Upstreams)
+	out.Listeners = make([]mesh.Listener, 0, count)
+	out.Clusters = make([]mesh.Cluster, 0, count)
+	out.Upstreams = make([]mesh.Upstream, 0, count)
 	for _, u := range p.spec.Upstreams {
 		subject := aboutUpstream(u.DestinationName)
 		switch {
