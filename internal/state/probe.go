@@ -81,8 +81,8 @@ func newProbe(check *api.HealthCheck) (Probe, bool) {
 	return probe, true
 }
 
-// KeepKnownURLs copies LastTarget from the previous probes where the new output has no URL, as after the agent's restart,
-// or may name the target of a redirect. It changes probes in place.
+// KeepKnownURLs copies LastTarget from the previous probes where the new output has no URL, as after the agent's
+// restart, or may name the target of a redirect. It changes probes in place.
 func KeepKnownURLs(probes, previous []Probe) []Probe {
 	for i, probe := range probes {
 		j := slices.IndexFunc(previous, func(p Probe) bool { return p.ID == probe.ID && p.LastTarget != "" })
