@@ -47,10 +47,7 @@ func NewConsul(t T, options ConsulOptions) *Consul {
 	for _, name := range []string{"http", "grpc", "serf_lan", "serf_wan", "server"} {
 		ports[name] = FreePort(t)
 	}
-	ports["expose_min_port"] = FreePort(t)
-	for range 5 {
-		ports["expose_max_port"] = FreePort(t)
-	}
+	ports["expose_min_port"], ports["expose_max_port"] = freePortRange(t, 6)
 	config := map[string]any{
 		"node_name": "node-1", "server": true, "bootstrap": true, "data_dir": t.TempDir(), "bind_addr": ip, "client_addr": ip,
 		"disable_update_check": true, "log_level": "warn", "performance": map[string]any{"raft_multiplier": 1},

@@ -84,6 +84,21 @@ func FreePort(t T) int {
 	return 0
 }
 
+// freePortRange returns the first and last of at least count ports in a row.
+func freePortRange(t T, count int) (first, last int) {
+	t.Helper()
+	for {
+		first = FreePort(t)
+		for range count - 1 {
+			last = FreePort(t)
+		}
+		// Otherwise the numbers have wrapped around in between.
+		if first < last {
+			return first, last
+		}
+	}
+}
+
 // Local returns a loopback address.
 func Local(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 

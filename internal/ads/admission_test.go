@@ -30,7 +30,6 @@ func (w *world) asksForClusters(changes ...func(*load.Config)) *script {
 }
 
 func TestFindingTheProxy(t *testing.T) {
-	t.Parallel()
 	onBoth(t, "an unknown ID is held in silence until it is registered", func(_ *testing.T, w *world) {
 		s := w.asksForClusters(withID("late-sidecar-proxy"))
 		w.awaitStreams("waiting", 1)
@@ -98,7 +97,6 @@ func impostor(node, address string) *api.ServiceEntry {
 }
 
 func TestRights(t *testing.T) {
-	t.Parallel()
 	quickRecheck := func(s *settings) { s.recheck = 20 * time.Millisecond }
 	onBoth(t, "a token that may not write the service is refused", func(_ *testing.T, w *world) {
 		w.grant("db", "db")

@@ -39,7 +39,6 @@ func garbledAfter(intact int) func(*load.Config) {
 }
 
 func TestClientsThatBreakTheProtocol(t *testing.T) {
-	t.Parallel()
 	onBoth(t, "one that never ACKs", func(t *testing.T, w *world) {
 		s := w.open()
 		healthy := w.proxy()

@@ -2,12 +2,9 @@ package ads
 
 import (
 	"context"
-	"flag"
 	"log/slog"
 	"net"
 	"net/http/httptest"
-	"runtime"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -26,15 +23,8 @@ import (
 	"github.com/xds/xds/snapshot"
 )
 
-// testsAtOnce is the least default of -parallel. Many tests mostly wait, as for the second that endpoints wait for an
-// ACK, and a fake clock cannot skip that since they use sockets.
-const testsAtOnce = 8
-
+// The tests run one at a time: side by side, the heavy ones starve each other under the race detector.
 func TestMain(m *testing.M) {
-	// The command line is parsed later, and overrides this.
-	if err := flag.Set("test.parallel", strconv.Itoa(max(testsAtOnce, runtime.GOMAXPROCS(0)))); err != nil {
-		panic(err)
-	}
 	goleak.VerifyTestMain(m)
 }
 
@@ -150,7 +140,6 @@ func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
 // onBoth runs a subtest on each variant.
 func onBoth(t *testing.T, name string, test func(*testing.T, *world), tune ...func(*settings)) {
 	t.Run(name, func(t *testing.T) {
-		t.Parallel()
 		on(t, true, "delta", test, tune...)
 		on(t, false, "state of the world", test, tune...)
 	})
@@ -158,7 +147,6 @@ func onBoth(t *testing.T, name string, test func(*testing.T, *world), tune ...fu
 
 func on(t *testing.T, delta bool, name string, test func(*testing.T, *world), tune ...func(*settings)) {
 	t.Run(name, func(t *testing.T) {
-		t.Parallel()
 		test(t, newWorld(t, delta, tune...))
 	})
 }

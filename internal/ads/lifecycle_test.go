@@ -13,7 +13,6 @@ import (
 )
 
 func TestDrain(t *testing.T) {
-	t.Parallel()
 	const message = "shutting down"
 	onBoth(t, "streams end one after another, and new ones are refused", func(t *testing.T, w *world) {
 		ended := make([]time.Duration, 8)

@@ -31,7 +31,6 @@ func manyNames(n, length int) []string {
 }
 
 func TestLimitsOnStreams(t *testing.T) {
-	t.Parallel()
 	for message, limits := range map[string]Limits{
 		"2 streams (--max-streams)":             {Streams: 2},
 		"2 streams (--max-streams-per-address)": {StreamsPerAddress: 2},
@@ -105,7 +104,6 @@ func cutOff(client func(*world)) func(*testing.T, *world) {
 var twoSlots = limited(Limits{Streams: 2})
 
 func TestLimitsOnRequests(t *testing.T) {
-	t.Parallel()
 	tooLarge := func(s *script) {
 		s.send(load.Request{Type: load.Cluster, Reject: strings.Repeat("x", maxRequestBytes)})
 		s.expectEnd(codes.ResourceExhausted, fmt.Sprint(maxRequestBytes))

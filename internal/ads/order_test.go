@@ -20,7 +20,6 @@ func (w *world) warm() *script {
 }
 
 func TestOrder(t *testing.T) {
-	t.Parallel()
 	onBoth(t, "clusters go first, then endpoints, listeners and at last removals", func(_ *testing.T, w *world) {
 		s := w.warm()
 		w.upstreams("api", "cache")

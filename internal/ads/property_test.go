@@ -32,7 +32,6 @@ var (
 // TestClientConverges interleaves requests, reconnects and catalog changes. The client reads only now and then, so many
 // of its requests cross a response. It must end with what a server that saw only the last catalog holds.
 func TestClientConverges(t *testing.T) {
-	t.Parallel()
 	seed := flag.Lookup("rapid.seed")
 	if seed.Value.String() == "0" {
 		check(t, seed.Value.Set("1"))

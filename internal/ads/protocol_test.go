@@ -21,7 +21,6 @@ var (
 
 // In all of these, load.Stream also fails on a missing or repeated nonce and on a name that a response has twice.
 func TestBothVariants(t *testing.T) {
-	t.Parallel()
 	onBoth(t, "only the first request needs the node", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.fetchAll(load.Cluster, webClusters...)
@@ -132,7 +131,6 @@ func TestBothVariants(t *testing.T) {
 }
 
 func TestStateOfTheWorld(t *testing.T) {
-	t.Parallel()
 	on(t, false, "clusters and listeners are complete, and omission deletes", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.fetchAll(load.Cluster, webClusters...)
@@ -201,7 +199,6 @@ func TestStateOfTheWorld(t *testing.T) {
 }
 
 func TestDelta(t *testing.T) {
-	t.Parallel()
 	on(t, true, "subscriptions change even when the nonce is stale or empty", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.fetch(load.Endpoint, mesh.AppCluster)
@@ -280,7 +277,6 @@ func TestDelta(t *testing.T) {
 }
 
 func TestSingleServices(t *testing.T) {
-	t.Parallel()
 	only := func(t load.Type) func(*load.Config) { return func(c *load.Config) { c.Only = t } }
 	onBoth(t, "EDS follows a service, and needs no type in requests", func(t *testing.T, w *world) {
 		s := w.open(ownEnvoy(), only(load.Endpoint))

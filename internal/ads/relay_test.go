@@ -65,7 +65,6 @@ func relayingAllBut(t *testing.T, served string) func(*settings) {
 }
 
 func TestRelay(t *testing.T) {
-	t.Parallel()
 	relayingWeb := relayingAllBut(t, "api")
 	on(t, true, "Consul is told the node, and the client's answers show in its status", func(_ *testing.T, w *world) {
 		s := w.asksForClusters()

@@ -21,7 +21,6 @@ func (w *world) awaitSync(t resource.Type, want SyncState) {
 }
 
 func TestStatus(t *testing.T) {
-	t.Parallel()
 	onBoth(t, "a rejection stands until what was rejected is replaced", func(_ *testing.T, w *world) {
 		s := w.served()
 		s.fetch(load.Endpoint, apiCluster)
@@ -56,7 +55,6 @@ func TestStatus(t *testing.T) {
 }
 
 func TestCauses(t *testing.T) {
-	t.Parallel()
 	expect := func(name string, state State, cause Cause, client func(*world), tune ...func(*settings)) {
 		on(t, true, name, func(_ *testing.T, w *world) {
 			client(w)
@@ -94,7 +92,6 @@ func (w *world) theStream() *stream {
 }
 
 func TestEndpointsWaitForTheLastACKButIntentionsDoNot(t *testing.T) {
-	t.Parallel()
 	w := newWorld(t, true)
 	s := w.served()
 	s.fetch(load.Endpoint, mesh.AppCluster)

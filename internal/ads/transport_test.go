@@ -15,7 +15,6 @@ import (
 )
 
 func TestBadClients(t *testing.T) {
-	t.Parallel()
 	onBoth(t, "one that never reads delays no other, and later gets the latest state", func(t *testing.T, w *world) {
 		const base, changes = 300, 40
 		stuck := w.open(func(c *load.Config) {
@@ -61,7 +60,6 @@ func TestBadClients(t *testing.T) {
 }
 
 func TestTransport(t *testing.T) {
-	t.Parallel()
 	on(t, true, "a reconnect may be larger than gRPC's default limit", func(_ *testing.T, w *world) {
 		held := map[string]string{}
 		want := slices.Clone(webClusters)
