@@ -14,6 +14,11 @@ linters:
     # The import table of docs/architecture.md. In lax mode an allowed package wins over a shorter denied prefix.
     depguard:
       rules:
+        await:
+          list-mode: lax
+          files: ["${base-path}/internal/await/**", "!$test"]
+          deny:
+            - pkg: github.com/xds/xds
         mesh:
           list-mode: lax
           files: ["${base-path}/internal/mesh/**", "!$test"]
@@ -25,6 +30,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/state/**", "!$test"]
           allow:
+            - github.com/xds/xds/internal/await
             - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
@@ -35,6 +41,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/catalog/**", "!$test"]
           allow:
+            - github.com/xds/xds/internal/await
             - github.com/xds/xds/internal/mesh
             - github.com/xds/xds/internal/state
           deny:
@@ -90,6 +97,7 @@ linters:
           allow:
             - github.com/xds/xds/catalog
             - github.com/xds/xds/translate
+            - github.com/xds/xds/internal/await
             - github.com/xds/xds/internal/mesh
             - github.com/xds/xds/internal/nodes
             - github.com/xds/xds/internal/resolve
@@ -101,6 +109,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/identity/**", "!$test"]
           allow:
+            - github.com/xds/xds/internal/await
             - github.com/xds/xds/internal/mesh
           deny:
             - pkg: github.com/xds/xds
@@ -111,6 +120,7 @@ linters:
           allow:
             - github.com/xds/xds/snapshot
             - github.com/xds/xds/translate
+            - github.com/xds/xds/internal/await
             - github.com/xds/xds/internal/identity
             - github.com/xds/xds/internal/mesh
             - github.com/xds/xds/internal/nodes
@@ -150,6 +160,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/loadtest/**", "!$test"]
           allow:
+            - github.com/xds/xds/internal/await
             - github.com/xds/xds/internal/load
           deny:
             - pkg: github.com/xds/xds

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -36,13 +37,13 @@ func (m *Mirror) connect(ctx context.Context) (state.ConsulCluster, error) {
 		if failure.retryFor != forever && time.Since(since) >= failure.retryFor {
 			return state.ConsulCluster{}, failure
 		}
-		sleep(ctx, retry.NextBackOff())
+		await.Sleep(ctx, retry.NextBackOff())
 	}
 }
 
 // pollCluster follows the default intention and the version, which change with a restart of Consul and wake no query.
 func (m *Mirror) pollCluster(ctx context.Context, cluster state.ConsulCluster) {
-	for sleep(ctx, globalWait) {
+	for await.Sleep(ctx, globalWait) {
 		current, err := m.describeCluster(ctx)
 		// The watches report an outage. Here the last confirmed value stays.
 		if err != nil || current == cluster {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -64,7 +65,7 @@ func (m *Mirror) watchAlone(ctx context.Context, kind state.EntryKind, loaded fu
 func (m *Mirror) watchTogether(ctx context.Context, kinds []state.EntryKind, loaded func()) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	changed := make(chan struct{}, 1)
+	changed := await.NewSignal()
 	for _, kind := range kinds {
 		if m.versions.has(kind) {
 			running.Go(func() { m.signalChanges(ctx, kind.Name, changed) })
@@ -84,7 +85,7 @@ func (m *Mirror) watchTogether(ctx context.Context, kinds []state.EntryKind, loa
 }
 
 // signalChanges signals whenever the entries of a kind change, and after each consistent read.
-func (m *Mirror) signalChanges(ctx context.Context, kind string, changed chan struct{}) {
+func (m *Mirror) signalChanges(ctx context.Context, kind string, changed await.Signal) {
 	var entries []api.ConfigEntry
 	var lastIndexes []uint64
 	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
@@ -101,7 +102,7 @@ func (m *Mirror) signalChanges(ctx context.Context, kind string, changed chan st
 			indexes = append(indexes, entry.GetModifyIndex())
 		}
 		if lastIndexes == nil || !slices.Equal(lastIndexes, indexes) {
-			signal(changed)
+			changed.Notify()
 		}
 		lastIndexes = indexes
 	})

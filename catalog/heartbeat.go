@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/await"
 )
 
 const (
@@ -21,7 +23,7 @@ func (m *Mirror) heartbeat(ctx context.Context) {
 	const global = true
 	answeredAt := time.Now()
 	lost := false
-	for sleep(ctx, heartbeatEvery) {
+	for await.Sleep(ctx, heartbeatEvery) {
 		err := m.pingLeader(ctx)
 		switch {
 		case err == nil:

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/await"
 )
 
 // instanceFollower copies the instances of one service into the Store. It belongs to that service's goroutine.
@@ -102,7 +104,7 @@ func (f *instanceFollower) readHealth(options *api.QueryOptions) ([]*api.Service
 			f.mirror.log.Warn("Consul cannot list the instances of a service; rename it",
 				"service", name, "status", status)
 		}
-		sleep(options.Context(), options.WaitTime)
+		await.Sleep(options.Context(), options.WaitTime)
 		return nil, &api.QueryMeta{LastIndex: 1}, nil
 	}
 	return instances, meta, err

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
 )
@@ -57,7 +58,7 @@ func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) looku
 			options.WaitIndex = index
 			options.WaitTime = m.settings.Wait
 		default:
-			sleep(ctx, lookupPollEvery)
+			await.Sleep(ctx, lookupPollEvery)
 		}
 		// That datacenter's version is not known.
 		m.avoidStreaming(options)

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -47,7 +48,7 @@ func (m *Mirror) serveLookups(ctx context.Context) {
 	watches := semaphore.NewWeighted(remoteWatches)
 	tick := time.NewTicker(lookupLinger / 2)
 	defer tick.Stop()
-	for sleep(ctx, time.Millisecond) {
+	for await.Sleep(ctx, time.Millisecond) {
 		select {
 		case <-ctx.Done():
 		case <-m.store.LookupsChanged():
@@ -127,7 +128,7 @@ func poll[T any](ctx context.Context, store *state.Store, key state.Key, every t
 			lookup = state.Lookup[T]{Value: value, Answered: true}
 		}
 		state.SetLookup(store, key, lookup)
-		if !sleep(ctx, pause) {
+		if !await.Sleep(ctx, pause) {
 			return
 		}
 		value, err = fetch(ctx)

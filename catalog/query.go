@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/await"
 )
 
 const (
@@ -65,7 +67,7 @@ func (q *query) run(ctx context.Context, block bool, fetch fetchFunc) bool {
 				failing = true
 				q.mirror.outage.enter(q.name, err, q.global)
 			}
-			sleep(ctx, retry.NextBackOff())
+			await.Sleep(ctx, retry.NextBackOff())
 		case meta.LastIndex >= q.index || consistent:
 			q.accept(ctx, max(meta.LastIndex, 1), block, started)
 			return true
@@ -81,7 +83,7 @@ func (q *query) accept(ctx context.Context, index uint64, blocked bool, started 
 	}
 	if index == q.index && blocked {
 		// Something that does not honour the wait must not make us spin.
-		sleep(ctx, minBlock-time.Since(started))
+		await.Sleep(ctx, minBlock-time.Since(started))
 	}
 	q.index = index
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -18,7 +19,7 @@ func (m *Mirror) watchRoots(ctx context.Context, loaded func()) {
 		list, meta, err := m.client.Connect().CARoots(options)
 		if strings.Contains(statusOf(err).Body, "Connect must be enabled") {
 			// Plain clusters need no mesh, so this counts as an answer with no roots.
-			sleep(options.Context(), options.WaitTime)
+			await.Sleep(options.Context(), options.WaitTime)
 			roots = state.Roots{}
 			return &api.QueryMeta{LastIndex: 1}, nil
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -85,7 +86,7 @@ func (s *serviceSet) run(ctx context.Context, loaded func()) {
 	defer s.running.Wait()
 	s.running.Go(func() { s.coverUnwatched(ctx) })
 	s.running.Go(func() {
-		for sleep(ctx, refetchEvery) {
+		for await.Sleep(ctx, refetchEvery) {
 			s.refetchAll()
 		}
 	})
@@ -102,7 +103,7 @@ func (s *serviceSet) run(ctx context.Context, loaded func()) {
 			loading.Wait()
 			loaded()
 		}
-		sleep(ctx, time.Duration(len(list))*listPausePerName)
+		await.Sleep(ctx, time.Duration(len(list))*listPausePerName)
 	})
 }
 

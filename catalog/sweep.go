@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -38,7 +39,7 @@ func (s *serviceSet) coverUnwatched(ctx context.Context) {
 	s.running.Go(func() { s.watchFailingChecks(ctx) })
 	s.running.Go(func() { s.watchNodes(ctx) })
 	s.running.Go(func() {
-		for sleep(ctx, rebalanceEvery) {
+		for await.Sleep(ctx, rebalanceEvery) {
 			s.rebalance(m.store.WantedInstances())
 		}
 	})
@@ -55,7 +56,7 @@ func (s *serviceSet) coverUnwatched(ctx context.Context) {
 		pause := took / 4
 		// The names keep their order, so each is looked at once in a sweep and its pause.
 		s.sweepDelay.Set((took + pause).Seconds())
-		sleep(ctx, pause)
+		await.Sleep(ctx, pause)
 	}
 }
 

@@ -59,22 +59,3 @@ func newRetry() *backoff.ExponentialBackOff {
 		RandomizationFactor: 0.33,
 	}
 }
-
-// sleep waits for d or the end of ctx, and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(d):
-		}
-	}
-	return ctx.Err() == nil
-}
-
-// signal wakes the receiver of a channel with room for one, and never blocks.
-func signal(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}

@@ -8,6 +8,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resource"
 )
@@ -26,13 +27,12 @@ func (c *Cache) Follow(ctx context.Context, node *corev3.Node, update func(cache
 
 // FollowNode is Follow for any node. Unlike WatchNode, it gives snapshots with their endpoints filled in.
 func (c *Cache) FollowNode(ctx context.Context, node nodes.Key, update func(*nodes.Snapshot)) {
-	changed := make(chan struct{}, 1)
-	notify := func() { signal(changed) }
-	snapshots := c.WatchNode(node, notify)
+	changed := await.NewSignal()
+	snapshots := c.WatchNode(node, changed.Notify)
 	defer snapshots.Close()
 	endpoints := endpointWatches{
 		cache:   c,
-		notify:  notify,
+		notify:  changed.Notify,
 		watches: map[*nodes.Assignment]*Watch[resource.Resource]{},
 	}
 	defer endpoints.keepOnly(nil)

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
 )
@@ -31,7 +32,7 @@ type scheduler struct {
 	log      *slog.Logger
 	built    *prometheus.CounterVec
 	// wake receives when a build is queued or the demand changes.
-	wake chan struct{}
+	wake await.Signal
 
 	mu      sync.Mutex
 	builds  map[buildKey]*build
@@ -52,7 +53,7 @@ func newScheduler(store *state.Store, problems *problemSet, log *slog.Logger, me
 		problems: problems,
 		log:      log,
 		built:    built,
-		wake:     make(chan struct{}, 1),
+		wake:     await.NewSignal(),
 		builds:   map[buildKey]*build{},
 		readers:  newReaderIndex(),
 	}
@@ -70,7 +71,7 @@ func (s *scheduler) subscribe(key buildKey, notify *func(), newBuild func() *bui
 	}
 	b.watchers[notify] = struct{}{}
 	s.readers.addDemand(b, 1)
-	signal(s.wake)
+	s.wake.Notify()
 	return b
 }
 
@@ -88,7 +89,7 @@ func (s *scheduler) unsubscribe(b *build, notify *func()) {
 		s.problems.replace(&b.problemOwner, nil)
 		delete(s.builds, b.key)
 	}
-	signal(s.wake)
+	s.wake.Notify()
 }
 
 func (s *scheduler) run(ctx context.Context) {
@@ -158,7 +159,7 @@ func (s *scheduler) markDirty(b *build) {
 
 func (s *scheduler) enqueue(b *build) {
 	s.queue.push(b)
-	signal(s.wake)
+	s.wake.Notify()
 }
 
 // execute computes a build's value, and notifies its watchers if that is new.
@@ -211,12 +212,4 @@ func (s *scheduler) sendDemand() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.readers.flushDemand(s.store)
-}
-
-// signal wakes the receiver of a channel with room for one, and never blocks.
-func signal(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
@@ -30,7 +31,7 @@ type admission struct {
 	relayNeed *snapshot.Watch[mesh.Problem]
 
 	// changed wakes for both watches.
-	changed signal
+	changed await.Signal
 }
 
 func (a *admission) isRelayed() bool { return a.relayReason != "" }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
@@ -94,7 +95,7 @@ func (ad *admitter) resume() (*admission, bool) {
 
 // admit checks the token before anything else, then finds the client's proxy, and then asks for its leaf.
 func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
-	a = &admission{changed: newSignal()}
+	a = &admission{changed: await.NewSignal()}
 	if ad.client.id == "" && ad.client.own == nil {
 		return a, errNoNodeID
 	}
@@ -141,7 +142,7 @@ func (ad *admitter) awaitConsul(ctx context.Context) error {
 
 // findProxy sets the admission's proxy and node. It holds the stream in silence while its registration is not there.
 func (ad *admitter) findProxy(ctx context.Context, a *admission) (err error) {
-	a.registrations = ad.cache.WatchProxies(ad.client.id, a.changed.notify)
+	a.registrations = ad.cache.WatchProxies(ad.client.id, a.changed.Notify)
 	advise := time.NewTimer(adviseAfter)
 	defer advise.Stop()
 	reason := "no proxy in the catalog has its node.id as service ID"
@@ -217,7 +218,7 @@ func (ad *admitter) chooseRelay(ctx context.Context, a *admission) (reason strin
 		return reason, nil
 	}
 
-	a.relayNeed = ad.cache.WatchRelayCause(a.node, a.changed.notify)
+	a.relayNeed = ad.cache.WatchRelayCause(a.node, a.changed.Notify)
 	for a.relayNeed.Get() == nil {
 		select {
 		case <-ctx.Done():

@@ -3,20 +3,9 @@ package ads
 import (
 	"slices"
 	"sync"
+
+	"github.com/xds/xds/internal/await"
 )
-
-// signal wakes one goroutine. Notifications that arrive before it wakes count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-// notify never blocks.
-func (s signal) notify() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
 
 // compactFrom is the length from which a list of changed endpoints loses its repeats before it grows.
 const compactFrom = 64
@@ -25,7 +14,7 @@ const compactFrom = 64
 // notifications come from the cache while that holds its lock.
 type pendingChanges struct {
 	// wake wakes the stream's sender.
-	wake signal
+	wake await.Signal
 
 	mu sync.Mutex
 	// endpoints names the endpoints that changed, perhaps more than once. A list is far cheaper than a set to add to,
@@ -43,7 +32,7 @@ func (p *pendingChanges) endpointsChanged(name string, urgent bool) {
 	p.urgent = p.urgent || urgent
 	// Only the first change wakes the sender. With others pending, it is about to wake, or is waiting for an ACK.
 	if urgent || len(p.endpoints) == 0 {
-		p.wake.notify()
+		p.wake.Notify()
 	}
 	if len(p.endpoints) == cap(p.endpoints) && len(p.endpoints) >= compactFrom {
 		// A stream that is blocked must not make the list grow without end.
@@ -58,7 +47,7 @@ func (p *pendingChanges) leafChanged() {
 	p.mu.Lock()
 	p.leaves = true
 	p.mu.Unlock()
-	p.wake.notify()
+	p.wake.Notify()
 }
 
 // drain moves the changed endpoints into dirty, and reports whether any leaf has changed. With mayWait, and none that

@@ -91,7 +91,7 @@ func (p *protocol) apply(r request) error {
 	p.namesChanged = p.namesChanged || changed
 	// Most requests are ACKs that nothing waits for.
 	if changed || r.rejected || p.planner.isWaiting() {
-		p.pending.wake.notify()
+		p.pending.wake.Notify()
 	}
 	return nil
 }

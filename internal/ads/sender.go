@@ -4,6 +4,8 @@ import (
 	"context"
 	"runtime"
 	"time"
+
+	"github.com/xds/xds/internal/await"
 )
 
 // sender writes a stream's responses as they become due.
@@ -11,7 +13,7 @@ type sender struct {
 	wire     *wire
 	protocol *protocol
 	// wake receives when something may have become due.
-	wake    signal
+	wake    await.Signal
 	slots   planningSlots
 	metrics *metrics
 }

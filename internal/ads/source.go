@@ -64,7 +64,7 @@ func (s *source) isLoading() bool { return s.next != nil }
 // loadNext starts to load the snapshot of node, in place of any that is still loading.
 func (s *source) loadNext() {
 	abandoned := s.next
-	s.next = s.cache.WatchNode(s.key(), s.pending.wake.notify)
+	s.next = s.cache.WatchNode(s.key(), s.pending.wake.Notify)
 	abandoned.Close()
 }
 
@@ -93,7 +93,7 @@ func (s *source) reject(r *resource.Resource, reason string) {
 	kept := slices.Clip(lastOf(s.node.Rejected, maxRejections-1))
 	s.node.Rejected = append(kept, nodes.Rejection{Version: r.Version, Reason: reason})
 	s.loadNext()
-	s.pending.wake.notify()
+	s.pending.wake.Notify()
 }
 
 // refresh moves to the latest snapshot, and reports whether anything must be compared again.
@@ -120,7 +120,7 @@ func (s *source) refresh(leavesChanged bool) bool {
 		s.node.Refused = refused
 		s.loadNext()
 		// Another stream may have had that snapshot built already, and then no notification comes.
-		s.pending.wake.notify()
+		s.pending.wake.Notify()
 	}
 	if s.isLoading() && !s.node.IsOwn() {
 		return false

@@ -9,6 +9,8 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/xds/xds/internal/await"
 )
 
 // stream owns the parts of one xDS stream, and starts their goroutines. One goroutine receives and one sends, so that
@@ -36,7 +38,7 @@ func newStream(server *Server, w wire, end context.CancelCauseFunc) *stream {
 		wire:    w,
 		log:     server.log.With("peer", peer),
 		end:     end,
-		pending: pendingChanges{wake: newSignal()},
+		pending: pendingChanges{wake: await.NewSignal()},
 		client:  client{peer: peer},
 	}
 	st.record = statusRecord{mu: &st.mu, gauge: server.metrics.streams}

@@ -129,7 +129,7 @@ func (a *Authority) wakeScopes() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, s := range a.scopes {
-		signal(s.namesChanged)
+		s.namesChanged.Notify()
 	}
 }
 
@@ -137,7 +137,7 @@ func (a *Authority) wakeLeaves() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, l := range a.leaves {
-		signal(l.rootChanged)
+		l.rootChanged.Notify()
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/identity/consultest"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
@@ -146,8 +147,8 @@ func (w *world) open(secret string) holder {
 // actAs also returns a channel that receives for each new leaf.
 func (w *world) actAs(h holder, service string) (*Lease, <-chan struct{}) {
 	w.Helper()
-	renewed := make(chan struct{}, 1)
-	lease, err := h.ActAs(h.ctx, service, func() { signal(renewed) })
+	renewed := await.NewSignal()
+	lease, err := h.ActAs(h.ctx, service, renewed.Notify)
 	w.check(err)
 	select {
 	case <-renewed:

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -36,7 +37,7 @@ type leaf struct {
 	// outcome points to the error of the last attempt, which may be nil. It is nil itself before the first.
 	outcome atomic.Pointer[error]
 	// rootChanged receives when the CA has another active root.
-	rootChanged chan struct{}
+	rootChanged await.Signal
 	// tried is closed after the first attempt that Consul did not refuse.
 	tried chan struct{}
 	// stop ends the goroutine that keeps the leaf.
@@ -49,7 +50,7 @@ type leaf struct {
 
 func newLeaf() *leaf {
 	return &leaf{
-		rootChanged: make(chan struct{}, 1),
+		rootChanged: await.NewSignal(),
 		tried:       make(chan struct{}),
 		leases:      map[*Lease]struct{}{},
 	}
@@ -79,9 +80,9 @@ func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
 			retry.Reset()
 			live = a.awaitRenewal(ctx, l, chain)
 		case refused || chain != nil:
-			live = sleep(ctx, min(a.options.RecheckEvery, slowRetry), nil)
+			live = await.Sleep(ctx, min(a.options.RecheckEvery, slowRetry))
 		default:
-			live = sleep(ctx, retry.NextBackOff(), nil)
+			live = await.Sleep(ctx, retry.NextBackOff())
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/xds/xds/internal/await"
 )
 
 const (
@@ -44,26 +46,8 @@ func untilAnswered(ctx context.Context, attempt func() error) error {
 				return err
 			}
 		}
-		if !sleep(ctx, retry.NextBackOff(), nil) {
+		if !await.Sleep(ctx, retry.NextBackOff()) {
 			return context.Cause(ctx)
 		}
-	}
-}
-
-// sleep waits for a time, or until wake receives, and reports whether ctx is still live. Wake may be nil.
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	select {
-	case <-ctx.Done():
-	case <-wake:
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}
-
-// signal wakes the receiver of a channel with room for one, and never blocks.
-func signal(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/xds/xds/internal/await"
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 // misconfigured into saying yes.
 type scope struct {
 	// namesChanged receives when the catalog has other names to judge.
-	namesChanged chan struct{}
+	namesChanged await.Signal
 	// listed is closed once the rights in the local datacenter are known.
 	listed chan struct{}
 	// stop ends the goroutine.
@@ -36,7 +38,7 @@ func (a *Authority) joinScopeLocked(t *token) <-chan struct{} {
 	s := a.scopes[t.scope]
 	if s == nil {
 		s = &scope{
-			namesChanged: make(chan struct{}, 1),
+			namesChanged: await.NewSignal(),
 			listed:       make(chan struct{}),
 			stop:         func() {},
 			tokens:       map[*token]struct{}{},
@@ -92,7 +94,7 @@ func (a *Authority) keepRights(ctx context.Context, id string, s *scope) {
 			retry.Reset()
 			wait = time.Until(refreshAt)
 		}
-		if !sleep(ctx, wait, s.namesChanged) {
+		if !s.namesChanged.Wait(ctx, wait) {
 			return
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/xds/xds/internal/await"
 )
 
 // freshFor is how long an answer about a token is reused, so that the streams that open together with it share one.
@@ -137,7 +139,7 @@ func (a *Authority) keepChecking(ctx context.Context, t *token) {
 	every := a.options.RecheckEvery
 	// A random start spreads the tokens that arrived together.
 	wait := every/2 + rand.N(every/2+1)
-	for sleep(ctx, alignToBatch(wait, every), nil) {
+	for await.Sleep(ctx, alignToBatch(wait, every)) {
 		err := a.checkUnchanged(ctx, t)
 		if err != nil {
 			a.enforce(t, "", err)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/load"
 )
 
@@ -97,7 +98,7 @@ func (f *Fleet) MakeChanges() error {
 	}
 	for f.made < len(f.changes) {
 		// A pause lets the ACKs of one change pass before the next is timed.
-		if !f.sleep(200 * time.Millisecond) {
+		if !await.Sleep(f.ctx, 200*time.Millisecond) {
 			return context.Cause(f.ctx)
 		}
 		if _, err := f.Change(); err != nil {
@@ -108,15 +109,6 @@ func (f *Fleet) MakeChanges() error {
 		}
 	}
 	return f.AwaitChanges()
-}
-
-// sleep waits for d or the end of the Fleet, and reports whether it still runs.
-func (f *Fleet) sleep(d time.Duration) bool {
-	select {
-	case <-f.ctx.Done():
-	case <-time.After(d):
-	}
-	return f.ctx.Err() == nil
 }
 
 // churn writes the remaining changes at the Rate. It writes in parallel lanes, so that Consul's latency does not set
@@ -134,7 +126,7 @@ func (f *Fleet) churn() {
 					continue
 				}
 				due := started.Add(time.Duration(float64(n-first) / f.mesh.Rate * float64(time.Second)))
-				if !f.sleep(time.Until(due)) {
+				if !await.Sleep(f.ctx, time.Until(due)) {
 					continue
 				}
 				if _, err := f.write(n); err != nil {

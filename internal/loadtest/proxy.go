@@ -12,6 +12,7 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/load"
 )
 
@@ -90,7 +91,7 @@ func (m *Mesh) clientConfig(proxy int) load.Config {
 
 // reconnect tries again with Envoy's back-off. It fails only when the Fleet ends.
 func (f *Fleet) reconnect(envoy *load.Proxy) error {
-	for backoff := firstBackoff; f.sleep(rand.N(backoff)); backoff = min(2*backoff, longestBackoff) {
+	for backoff := firstBackoff; await.Sleep(f.ctx, rand.N(backoff)); backoff = min(2*backoff, longestBackoff) {
 		if envoy.Reconnect(f.ctx, f.mesh.Client.Address) == nil {
 			return nil
 		}

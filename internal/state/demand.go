@@ -24,9 +24,9 @@ func (s *Store) Want(deltas map[Key]int) {
 		}
 		switch {
 		case key.isLookup():
-			signal(s.lookupsChanged)
+			s.lookupsChanged.Notify()
 		case key.topic == topicRemoteName:
-			signal(s.namesChanged)
+			s.namesChanged.Notify()
 		case key.topic == topicProxyID && newlyWanted && len(s.View().Reader().Proxies(key.name)) == 0:
 			// The proxy may be registered under a name that has no watch.
 			s.RequestSweep()
@@ -73,7 +73,7 @@ func (s *Store) WantedInstances() map[string]int { return s.wantedNames(topicIns
 func (s *Store) WantedProxyIDs() map[string]int { return s.wantedNames(topicProxyID) }
 
 // RequestSweep asks the mirror to look for changes to the service names that have no watch.
-func (s *Store) RequestSweep() { signal(s.sweepRequested) }
+func (s *Store) RequestSweep() { s.sweepRequested.Notify() }
 
 // SweepRequested receives after RequestSweep. It has one receiver.
 func (s *Store) SweepRequested() <-chan struct{} { return s.sweepRequested }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-memdb"
+
+	"github.com/xds/xds/internal/await"
 )
 
 // Store holds the mirrored state. It has one consumer of changes, and any number of readers.
@@ -19,11 +21,10 @@ type Store struct {
 	synced     chan struct{}
 	markSynced func()
 
-	// Each of these has room for one signal, and one receiver.
-	changed        chan struct{}
-	namesChanged   chan struct{}
-	lookupsChanged chan struct{}
-	sweepRequested chan struct{}
+	changed        await.Signal
+	namesChanged   await.Signal
+	lookupsChanged await.Signal
+	sweepRequested await.Signal
 
 	mu sync.Mutex
 	// pending holds the keys that changed since the last TakeChanges.
@@ -41,10 +42,10 @@ func NewStore() *Store {
 		db:             db,
 		synced:         synced,
 		markSynced:     sync.OnceFunc(func() { close(synced) }),
-		changed:        make(chan struct{}, 1),
-		namesChanged:   make(chan struct{}, 1),
-		lookupsChanged: make(chan struct{}, 1),
-		sweepRequested: make(chan struct{}, 1),
+		changed:        await.NewSignal(),
+		namesChanged:   await.NewSignal(),
+		lookupsChanged: await.NewSignal(),
+		sweepRequested: await.NewSignal(),
 		pending:        map[Key]struct{}{},
 		demand:         map[Key]int{},
 	}
@@ -154,10 +155,10 @@ func (s *Store) write(change func(*memdb.Txn)) {
 			s.pending[key.everyName()] = struct{}{}
 		}
 		if key.topic == topicService {
-			signal(s.namesChanged)
+			s.namesChanged.Notify()
 		}
 	}
-	signal(s.changed)
+	s.changed.Notify()
 }
 
 // changedKeys returns the keys that the change of one row concerns.
@@ -176,12 +177,4 @@ func changedKeys(c memdb.Change) []Key {
 		keys = append(keys, rightsDifference(scope, after, before)...)
 	}
 	return keys
-}
-
-// signal wakes the receiver of a channel with room for one, and never blocks.
-func signal(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resource"
 )
@@ -97,8 +98,8 @@ func (f *floor) subscribe(stream *floorStream, held *nodes.Snapshot, last *resou
 	if !watched || len(f.topics[last.Name]) > 1 {
 		return
 	}
-	changed := make(chan struct{}, 1)
-	watch := f.WatchEndpoints(assignment, func() { signal(changed) })
+	changed := await.NewSignal()
+	watch := f.WatchEndpoints(assignment, changed.Notify)
 	go func() {
 		for range changed {
 			r := watch.Get()

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/xds/xds/catalog"
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resource"
@@ -74,18 +75,11 @@ func must[T any](value T, err error) T {
 
 // nodeOf finds a registered proxy.
 func (s source) nodeOf(id string) nodes.Key {
-	changed := make(chan struct{}, 1)
-	watch := s.WatchProxies(id, func() { signal(changed) })
+	changed := await.NewSignal()
+	watch := s.WatchProxies(id, changed.Notify)
 	defer watch.Close()
 	for watch.Get() == nil || len(*watch.Get()) == 0 {
 		<-changed
 	}
 	return (*watch.Get())[0].Key()
-}
-
-func signal(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }
