@@ -99,14 +99,16 @@ func (m *Mirror) missingRights(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	kind := servicesUnreadable
 	unreadable := "services and nodes"
 	policy := readPolicy
 	if _, ok := services["consul"]; ok {
+		kind = nodesUnreadable
 		unreadable = "nodes"
 		policy = `node_prefix "" { policy = "read" }`
 	}
 	return &setupError{
-		kind:     missingRights,
+		kind:     kind,
 		cause:    "the token for Consul cannot read " + unreadable,
 		fix:      "set CONSUL_HTTP_TOKEN or --consul-token-file to a token with the policy: " + policy,
 		retryFor: tokenDelay,

@@ -22,7 +22,7 @@ func (m *Mirror) defaultIntention(ctx context.Context, servers []*api.ServiceEnt
 			DebugConfig struct{ DefaultIntentionPolicy string }
 		}
 		if _, err := m.client.Raw().Query("/v1/agent/self", &self, options); err != nil {
-			return false, unconfirmed(err, `add agent_prefix "" { policy = "read" } to the token's policy`)
+			return false, unconfirmed(err, agentUnreadable, `add agent_prefix "" { policy = "read" } to the token's policy`)
 		}
 		policy := self.DebugConfig.DefaultIntentionPolicy
 		if policy != "" {
@@ -34,7 +34,7 @@ func (m *Mirror) defaultIntention(ctx context.Context, servers []*api.ServiceEnt
 	}
 	// A client agent whose own config lacks the ACL policy reports "allow" whatever the servers do, so ask them.
 	allow, err := m.serversAllow(options)
-	return allow, unconfirmed(err, "give the token the policy: "+readPolicy)
+	return allow, unconfirmed(err, intentionsUnreadable, "give the token the policy: "+readPolicy)
 }
 
 // serversAllow asks the servers for their verdict on a call between services that do not exist.
@@ -81,12 +81,12 @@ func (m *Mirror) wildcardIntention(nobody string, options *api.QueryOptions) (in
 }
 
 // unconfirmed turns a 403 into a setupError whose fix includes grant. It returns any other err as it is.
-func unconfirmed(err error, grant string) error {
+func unconfirmed(err error, kind setupErrorKind, grant string) error {
 	if statusOf(err).Code != http.StatusForbidden {
 		return err
 	}
 	return &setupError{
-		kind:     defaultUnconfirmed,
+		kind:     kind,
 		cause:    "the token may not confirm whether calls with no intention are allowed",
 		fix:      "pass --default-intention allow or deny, or " + grant,
 		retryFor: tokenDelay,

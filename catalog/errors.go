@@ -33,6 +33,7 @@ type setupError struct {
 	retryFor time.Duration
 }
 
+// setupErrorKind tells apart the errors that have different fixes. Each gets its full retryFor.
 type setupErrorKind int
 
 const (
@@ -44,9 +45,11 @@ const (
 	untrustedCertificate
 	needsClientCertificate
 	tokenRefused
-	missingRights
+	servicesUnreadable
+	nodesUnreadable
 	noDefaultDeny
-	defaultUnconfirmed
+	agentUnreadable
+	intentionsUnreadable
 )
 
 func (e *setupError) Error() string { return e.cause + "; " + e.fix }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
@@ -217,6 +218,26 @@ func TestRegistrationsComeAndGo(t *testing.T) {
 		w.register("web", list)
 		if f := w.follow("web")[0]; f.Snapshot != nil {
 			w.Errorf("got the endpoints %v", f.GetResources(resource.Endpoint.URL()))
+		}
+	})
+}
+
+func TestAnOverrideCannotTakeTheTransparentListenersName(t *testing.T) {
+	run(t, "by an upstream's envoy_listener_json", func(w *world) {
+		const name = "outbound_listener:127.0.0.1:15001"
+		web := sidecars("web", 1, "api")
+		web[0].Service.Proxy.Mode = api.ProxyModeTransparent
+		web[0].Service.Proxy.Upstreams[0].Config = map[string]any{"envoy_listener_json": `{"name": "` + name + `"}`}
+		w.register("web", web)
+
+		served := w.follow("web")[0]
+		listener := served.GetResources(resource.Listener.URL())[name].(*listenerv3.Listener)
+		if port := listener.GetAddress().GetSocketAddress().GetPortValue(); port != 15001 {
+			w.Errorf("%s listens on port %d", name, port)
+		}
+		nameTaken := func(p mesh.Problem) bool { return p.Reason == mesh.ResourceNameTaken }
+		if !slices.ContainsFunc(served.Problems, nameTaken) {
+			w.Errorf("the clash is not among the Problems: %v", served.Problems)
 		}
 	})
 }

@@ -46,12 +46,12 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 			s.Problems.Add(problem)
 			// The rejected part stays referenced, so that it is not built again for each change.
 			s.Parts = append(s.Parts, built)
-			built = t.get(*part.Fallback)
+			built = t.get(*part.Substitute)
 		}
 		addPart(s, built)
-		if built.Unsafe && part.Fallback != nil {
+		if built.Unsafe && part.Substitute != nil {
 			// Sending nothing would leave the last intentions in force, which may allow too much.
-			addPart(s, t.get(*part.Fallback))
+			addPart(s, t.get(*part.Substitute))
 		}
 	}
 	return s
@@ -78,7 +78,7 @@ func (t *partTable) build(part translate.Part) *nodes.Part {
 		}
 		r.Lazy = part.Lazy
 		r.Urgent = part.Urgent
-		r.HasFallback = part.Fallback != nil
+		r.HasSubstitute = part.Substitute != nil
 		built.Resources = append(built.Resources, r)
 	}
 	return built
@@ -114,11 +114,11 @@ func addPart(s *nodes.Snapshot, part *nodes.Part) {
 	}
 }
 
-// rejectionOf returns a Problem if Envoy has rejected a part that has a fallback.
+// rejectionOf returns a Problem if Envoy has rejected a part that has a substitute.
 func rejectionOf(part *nodes.Part, rejections []nodes.Rejection) (mesh.Problem, bool) {
 	for _, rejection := range rejections {
 		for _, r := range part.Resources {
-			if r.HasFallback && r.Version == rejection.Version {
+			if r.HasSubstitute && r.Version == rejection.Version {
 				return rejectedResource(r, rejection.Reason), true
 			}
 		}

@@ -52,7 +52,8 @@ func (c *Cache) buildSnapshot(r *state.Reader, node nodes.Key) *nodes.Snapshot {
 	}
 	s := c.parts.assemble(proxy, node)
 	s.Registration = registration
-	if p := node.Proxy(); !node.IsOwn() && r.Registration(p.ConsulNode, p.ID) == nil {
+	p := node.Proxy()
+	if !node.IsOwn() && r.Registration(p.ConsulNode, p.ID) == nil {
 		subject := mesh.AboutProxy.Named(p.ID)
 		s.Problems.Report(mesh.RegistrationGone, subject.Worded("%s on node %q", subject, p.ConsulNode),
 			"it is connected but no longer in the catalog, so it keeps its last registration",

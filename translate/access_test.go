@@ -118,24 +118,24 @@ func impostors(name string) []string {
 	}
 }
 
-// A part that Envoy rejects, or that is invalid, is replaced by its fallback.
-func TestTheFallbackOfIntentionsDeniesEveryone(t *testing.T) {
+// A part that Envoy rejects, or that is invalid, is replaced by its substitute.
+func TestTheSubstituteOfIntentionsDeniesEveryone(t *testing.T) {
 	for _, kind := range []api.ServiceKind{api.ServiceKindConnectProxy, api.ServiceKindTerminatingGateway} {
 		for _, protocol := range []mesh.Protocol{mesh.TCP, mesh.HTTP} {
 			reader, proxy := policy{protocol: protocol, defaultAllow: true}.resolve(kind)
 			envoy := sentTo(t, reader, proxy)
 			c := call{uriSAN: mesh.SPIFFEID(trustDomain, "dc1", "web"), method: "GET", path: "/"}
 			if !envoy.admits(c) {
-				t.Fatalf("%s, %s: the call is denied before the fallback", kind, protocol)
+				t.Fatalf("%s, %s: the call is denied before the substitute", kind, protocol)
 			}
 			for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
 				if part.Urgent {
-					replacements, _ := part.Fallback.Build()
+					replacements, _ := part.Substitute.Build()
 					envoy.resources = append(replacements, envoy.resources...)
 				}
 			}
 			if envoy.admits(c) {
-				t.Errorf("%s, %s: the fallback admits a call", kind, protocol)
+				t.Errorf("%s, %s: the substitute admits a call", kind, protocol)
 			}
 		}
 	}

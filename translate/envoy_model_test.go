@@ -145,7 +145,8 @@ func (e envoyModel) admitsRequest(manager *hcmv3.HttpConnectionManager, c call) 
 			config = e.unpack(override).(*httprbacv3.RBACPerRoute).GetRbac()
 		}
 		var allowed bool
-		if allowed, context.lastPolicy = e.decide(config.GetMatcher(), config.GetRules(), c, context); !allowed {
+		allowed, context.lastPolicy = e.decide(config.GetMatcher(), config.GetRules(), c, context)
+		if !allowed {
 			return false
 		}
 	}

@@ -38,8 +38,8 @@ func (t translator) revocationFilter(cluster *mesh.Cluster) *listenerv3.Filter {
 	})
 }
 
-// revocationName changes with the cluster. Envoy replaces a cluster that is edited, and the connections through the old
-// one would be out of every later deny's reach. So they are drained.
+// revocationName names the filter after a hash of the cluster. When a cluster is edited, open connections keep its old
+// endpoints, whose metadata no later deny would reach. The new name changes the chain, so Envoy drains them.
 func (t translator) revocationName(cluster *mesh.Cluster) string {
 	// The cluster's own part reports its Problems.
 	t.problems = new(mesh.Problems)

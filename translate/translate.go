@@ -21,9 +21,9 @@ type Part struct {
 	Lazy bool
 	// Urgent resources enforce intentions. They must wait for nothing, and share no response with others.
 	Urgent bool
-	// Fallback, if set, stands in for a part that is invalid or that Envoy rejects: intentions that deny everyone, or
-	// the same thing without what the user wrote in Envoy's own terms.
-	Fallback *Part
+	// Substitute, if set, stands in for a part that is invalid or that Envoy rejects: intentions that deny everyone,
+	// or the same thing without what the user wrote in Envoy's own terms.
+	Substitute *Part
 }
 
 // Parts splits a proxy into its parts, for clients of one Profile. The endpoints of its Assignments and its leaves are
@@ -34,7 +34,7 @@ func Parts(proxy mesh.Proxy, profile mesh.Profile) []Part {
 	for _, inbound := range proxy.Inbounds {
 		parts = append(parts, t.inboundPart(inbound, proxy.Listeners))
 	}
-	for _, listener := range proxy.Listeners {
+	for _, listener := range transparentFirst(proxy.Listeners) {
 		parts = append(parts, t.listenerPart(listener))
 	}
 	for _, table := range proxy.Routes {
@@ -47,6 +47,16 @@ func Parts(proxy mesh.Proxy, profile mesh.Profile) []Part {
 		parts = append(parts, t.clusterPart(cluster))
 	}
 	return parts
+}
+
+// transparentFirst moves the listener that takes all of an app's calls to the front. Of two listeners with one name
+// the first is served, and an override may give itself any name.
+func transparentFirst(listeners []mesh.Listener) []mesh.Listener {
+	i := slices.IndexFunc(listeners, func(l mesh.Listener) bool { return l.Dispatch == mesh.ByDestination })
+	if i <= 0 {
+		return listeners
+	}
+	return slices.Concat(listeners[i:i+1], listeners[:i], listeners[i+1:])
 }
 
 // translator holds what applies to all parts of a proxy, and collects the Problems of one.
@@ -78,14 +88,14 @@ func (t translator) inboundPart(inbound mesh.Inbound, listeners []mesh.Listener)
 	input.access = mesh.Access{}
 	denyAll := newPart(t, input, translator.inbound)
 	denyAll.Urgent = true
-	part.Fallback = &denyAll
+	part.Substitute = &denyAll
 	return part
 }
 
 func (t translator) listenerPart(listener mesh.Listener) Part {
 	part := newPart(t, listener, translator.listener)
 	if hasUserConfig(listener) {
-		part.Fallback = new(newPart(t, withoutUserConfig(listener), translator.listener))
+		part.Substitute = new(newPart(t, withoutUserConfig(listener), translator.listener))
 	}
 	return part
 }
@@ -95,7 +105,7 @@ func (t translator) clusterPart(cluster mesh.Cluster) Part {
 	part.Lazy = cluster.Lazy
 	if cluster.Override.JSON != "" {
 		cluster.Override = mesh.Override{}
-		part.Fallback = new(t.clusterPart(cluster))
+		part.Substitute = new(t.clusterPart(cluster))
 	}
 	return part
 }

@@ -17,11 +17,11 @@ const (
 )
 
 // Further changes of endpoints wait for the ACK of the last ones, up to maxAnswerWait, and then for a multiple of the
-// time that it took, up to maxRest.
+// time that it took, up to maxPause.
 const (
-	maxAnswerWait    = time.Second
-	restPerRoundTrip = 4
-	maxRest          = 100 * time.Millisecond
+	maxAnswerWait     = time.Second
+	pausePerRoundTrip = 4
+	maxPause          = 100 * time.Millisecond
 )
 
 // rejection is a NACK. It stands until the client takes one of its resources after all, or is sent others in their
@@ -33,18 +33,18 @@ type rejection struct {
 
 // holdSent records that the response with a nonce gives the client these resources.
 func (s *subscription) holdSent(resources []*resource.Resource, nonce string) {
-	maps.DeleteFunc(s.withFallback, func(name, _ string) bool { return s.held[name] == nil })
+	maps.DeleteFunc(s.withSubstitute, func(name, _ string) bool { return s.held[name] == nil })
 	for _, r := range resources {
 		s.hold(r)
 		s.settle(r.Name)
-		if !r.HasFallback {
-			delete(s.withFallback, r.Name)
+		if !r.HasSubstitute {
+			delete(s.withSubstitute, r.Name)
 			continue
 		}
-		if s.withFallback == nil {
-			s.withFallback = map[string]string{}
+		if s.withSubstitute == nil {
+			s.withSubstitute = map[string]string{}
 		}
-		s.withFallback[r.Name] = nonce
+		s.withSubstitute[r.Name] = nonce
 	}
 }
 
@@ -71,7 +71,7 @@ func (s *subscription) busyUntil() time.Time {
 	case s.awaitsAnswer():
 		return s.inFlight[len(s.inFlight)-1].queuedAt.Add(maxAnswerWait)
 	}
-	return s.restUntil
+	return s.pausedUntil
 }
 
 // answered takes an ACK or a NACK, which also stands for the responses before it. For the ACK of a change in Consul, it
@@ -95,7 +95,7 @@ func (s *subscription) answered(r request) (propagation time.Duration, measured 
 	}
 	now := time.Now()
 	roundTrip := now.Sub(sent.queuedAt)
-	s.restUntil = now.Add(min(restPerRoundTrip*roundTrip, maxRest))
+	s.pausedUntil = now.Add(min(pausePerRoundTrip*roundTrip, maxPause))
 	return now.Sub(sent.changedAt), true
 }
 
@@ -114,15 +114,18 @@ func (s *subscription) addRejection(sent []*resource.Resource, reason string) {
 	s.rejections = append(kept, rejection{resources: rejected, reason: shortReason(reason)})
 }
 
-// needingFallback returns the resources with a fallback that a NACK concerns.
-func (s *subscription) needingFallback(nack request) (resources []*resource.Resource) {
-	for name, nonce := range s.withFallback {
+// needingSubstitute returns the resources with a substitute that a NACK concerns.
+func (s *subscription) needingSubstitute(nack request) (resources []*resource.Resource) {
+	for name, nonce := range s.withSubstitute {
 		held := s.held[name]
 		if held == nil || nonce != nack.nonce {
 			continue
 		}
-		// Intentions travel alone, so they need not be named. Leaving out an override does not free a port.
-		if held.Urgent || (nackNames(nack.reason, name) && !nackSaysCannotBind(nack.reason)) {
+		// Intentions have a response to themselves, so any NACK of it concerns them.
+		concerned := held.Urgent || nackNames(nack.reason, name)
+		// A listener's substitute has the same port, so it is no cure for one that cannot be bound.
+		curable := held.Urgent || !nackSaysCannotBind(nack.reason)
+		if concerned && curable {
 			resources = append(resources, held)
 		}
 	}

@@ -228,7 +228,7 @@ func (ad *admitter) chooseRelay(ctx context.Context, a *admission) (reason strin
 	}
 	reason = ad.fallback.Reason(a.proxy, []mesh.Problem{*a.relayNeed.Get()})
 	if reason == "" {
-		// From here on the stream's own snapshots tell.
+		// We serve it. Should it come to need Consul, its snapshots will say so.
 		a.relayNeed.Close()
 	}
 	return reason, nil

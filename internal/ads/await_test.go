@@ -57,7 +57,7 @@ func (w *world) remembered(t resource.Type) (most int) {
 		st.mu.Lock()
 		sub := &st.protocol.subs[t]
 		names := len(sub.names) + len(sub.held) + len(sub.dirty) + len(sub.asked) + len(sub.resend)
-		most = max(most, names+len(sub.withFallback)+len(st.protocol.planner.responses.built))
+		most = max(most, names+len(sub.withSubstitute)+len(st.protocol.planner.responses.built))
 		st.mu.Unlock()
 	}
 	return most

@@ -10,6 +10,11 @@ import (
 // nackNames reports whether the message names a listener or cluster as refused.
 func nackNames(reason, name string) bool { return strings.Contains(reason, name+":") }
 
+// Refuses reports whether the client has rejected one listener or cluster by name.
+func (s Sync) Refuses(name string) bool {
+	return s.State == Rejected && name != "" && nackNames(s.Message, name)
+}
+
 // nackSaysCannotBind reports whether Envoy could not bind a listener's address.
 func nackSaysCannotBind(reason string) bool { return strings.Contains(reason, "cannot bind") }
 

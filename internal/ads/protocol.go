@@ -106,12 +106,12 @@ func (p *protocol) warnOfType(typeURL string) {
 		"fix", "point that part of its bootstrap at another server")
 }
 
-// handleRejection counts and logs a NACK, and asks for the fallbacks of the resources that it concerns.
+// handleRejection counts and logs a NACK, and asks for the substitutes of the resources that it concerns.
 func (p *protocol) handleRejection(t resource.Type, r request) {
 	p.metrics.rejections[t].Inc()
 	reason := shortReason(r.reason)
 	if p.source != nil {
-		for _, rejected := range p.subs[t].needingFallback(r) {
+		for _, rejected := range p.subs[t].needingSubstitute(r) {
 			p.source.reject(rejected, reason)
 		}
 	}
@@ -160,7 +160,8 @@ func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
 	needsConsul, denies := current.NeedsConsul()
 	if needsConsul && p.mayRelay {
 		err = errRelayChoiceChanged
-		// What would only break calls is not sent. A denial is, in case Consul cannot be reached.
+		// The stream ends, so that the proxy reconnects and is relayed. A snapshot that denies callers is sent first,
+		// since the relay may fail. Any other would only break calls that Consul is about to serve.
 		if !denies {
 			return nil, time.Time{}, err
 		}

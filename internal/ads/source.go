@@ -85,7 +85,7 @@ func (s *source) coverNames(subs *subscriptions) {
 	}
 }
 
-// reject asks for a snapshot in which a resource has given way to its fallback.
+// reject asks for a snapshot in which a resource has given way to its substitute.
 func (s *source) reject(r *resource.Resource, reason string) {
 	if slices.ContainsFunc(s.node.Rejected, func(known nodes.Rejection) bool { return known.Version == r.Version }) {
 		return

@@ -61,11 +61,11 @@ type subscription struct {
 	// inFlight holds the responses that the client has yet to answer, oldest first.
 	inFlight   []response
 	rejections []rejection
-	// restUntil is when the pause after the client's last ACK ends.
-	restUntil time.Time
-	// withFallback maps the name of each held resource that has a fallback to the nonce of the last response that
+	// pausedUntil is when the pause after the client's last ACK ends.
+	pausedUntil time.Time
+	// withSubstitute maps the name of each held resource that has a substitute to the nonce of the last response that
 	// changed it.
-	withFallback map[string]string
+	withSubstitute map[string]string
 }
 
 // applyDelta takes the changes in any request, whatever its nonce. It reports whether the names changed.
@@ -115,8 +115,9 @@ func (s *subscription) unsubscribeDelta(name string) {
 
 // applyStateOfTheWorld takes the whole list of names. It reports whether they changed.
 func (s *subscription) applyStateOfTheWorld(r request, keepWildcard bool) (changed bool) {
-	// A client that has yet to see our last response will repeat its names when it has, so what it adds can wait. What
-	// it drops cannot: it may have listed that again by then, and would never be sent it.
+	// A request with an old nonce crossed our last response. The client will list its names again when it answers
+	// that, so new names can wait. Dropped names are taken at once: the client has forgotten those resources, and if
+	// its next request lists one again, we must send it again.
 	mayAdd := s.nonce == "" || r.nonce == s.nonce
 	if !s.active {
 		s.active = true

@@ -63,7 +63,7 @@ func (in *Inspector) Explain(ctx context.Context, call Call) (Explanation, error
 	}
 	var questionErr error
 	err = in.Store.Read(ctx, func(r *state.Reader) {
-		view := meshView{state: r, rules: resolve.NewMesh(r), proxies: in.listProxies(r)}
+		view := meshView{state: r, resolved: resolve.NewMesh(r), proxies: in.listProxies(r)}
 		to := parseDestination(r, explanation.Destination)
 		explanation.Steps, questionErr = explainCall(view, explanation.Source, to, req)
 	})

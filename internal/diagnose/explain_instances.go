@@ -126,7 +126,7 @@ func (c proxyCall) explainEmptyCluster(name string, config mesh.Proxy, call clus
 		suggestion := didYouMean(service.Name, others)
 		return brokenStep(name, "%sConsul has no instance of %q%s", call.textPrefix, service.Name, suggestion).
 			withFix("start it, or correct the name")
-	case inLocalCatalog && target.Mesh && !c.view.rules.InMesh(mesh.Local(service.Name)):
+	case inLocalCatalog && target.Mesh && !c.view.resolved.InMesh(mesh.Local(service.Name)):
 		return notInMesh(name, mesh.Local(service.Name))
 	}
 	return brokenStep(name, "%sthere is no instance of %s", call.textPrefix, describeTarget(target)).

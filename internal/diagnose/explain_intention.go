@@ -24,7 +24,7 @@ func (c proxyCall) checkIntentions(call meshCall) Steps {
 	callees := c.view.calleesAmong(call.instances)
 	if len(callees) == 0 {
 		central := accessPolicy{
-			access:        c.view.rules.Access(call.service),
+			access:        c.view.resolved.Access(call.service),
 			normalization: mesh.Normalization{Path: true},
 		}
 		return Steps{c.checkAccess(call, central)}
@@ -62,7 +62,7 @@ func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 	}
 
 	verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: c.caller().Name})
-	intention := c.view.rules.Deciding(c.caller(), call.service)
+	intention := c.view.resolved.Deciding(c.caller(), call.service)
 	subject := c.describeIntention(call.service)
 	editFix := "edit the Permissions in: consul config read -kind service-intentions -name " +
 		shellQuote(intention.Destination)
@@ -104,7 +104,7 @@ func enforcementProblem(problems []mesh.Problem, intention resolve.Intention) (m
 
 // describeIntention names what decides the source's calls to a service, as the subject of a sentence.
 func (c proxyCall) describeIntention(service mesh.ServiceID) string {
-	intention := c.view.rules.Deciding(c.caller(), service)
+	intention := c.view.resolved.Deciding(c.caller(), service)
 	if intention.Source == "" {
 		return fmt.Sprintf("with no intention from %q to %q, the default", c.caller().Name, service.Name)
 	}

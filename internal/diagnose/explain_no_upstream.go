@@ -23,9 +23,9 @@ func (c proxyCall) explainMissingUpstream() (Steps, error) {
 			to.Name, sidecar.Proxy.DestinationServiceName)
 	case !c.view.exists(to):
 		return nil, notFound("service", to.Name, c.view.serviceNames())
-	case implicit && !c.view.rules.Callable(to):
+	case implicit && !c.view.resolved.Callable(to):
 		return Steps{notInMesh(stepUpstream, to)}, nil
-	case implicit && !c.view.rules.Deciding(c.caller(), to).MayAllow:
+	case implicit && !c.view.resolved.Deciding(c.caller(), to).MayAllow:
 		const text = "%q gets the services that intentions allow; a call to any other is reset or not found"
 		return Steps{okStep(stepUpstream, text, c.caller().Name), c.denied(to)}, nil
 	}
@@ -71,7 +71,7 @@ func (c proxyCall) clusterToAdd() string {
 		return c.to.cluster
 	}
 	name := c.to.service.Folded().Name
-	if !c.caller().IsZero() && c.view.rules.Callable(c.to.service) {
+	if !c.caller().IsZero() && c.view.resolved.Callable(c.to.service) {
 		return name + ".virtual.consul"
 	}
 	return name + ".service.consul"

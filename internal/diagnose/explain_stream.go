@@ -3,7 +3,6 @@ package diagnose
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -98,8 +97,7 @@ func tcpChecksOf(view meshView, proxy Proxy) api.HealthChecks {
 // rejectedListener returns a broken step if Envoy has refused a listener, as it does when the port is busy.
 func rejectedListener(name string, proxy Proxy, listener string) (Step, bool) {
 	status := proxy.Types[resource.Listener.String()]
-	namesListener := listener != "" && strings.Contains(status.Message, listener+":")
-	if status.State != ads.Rejected || !namesListener {
+	if !status.Refuses(listener) {
 		return Step{}, false
 	}
 	step := brokenStep(name, "%s rejected its listener: %s", proxy, status.Message)

@@ -85,7 +85,7 @@ func (c proxyCall) candidateUpstreams() []upstreamCall {
 // compareUpstreams puts the better upstream first. Each flaw outweighs all that follow it.
 func (c proxyCall) compareUpstreams(a, b upstreamCall) int {
 	skipsMesh := func(u upstreamCall) bool {
-		return strings.HasSuffix(u.Dial, ".service.consul") && c.view.rules.Callable(u.Service)
+		return strings.HasSuffix(u.Dial, ".service.consul") && c.view.resolved.Callable(u.Service)
 	}
 	return cmp.Or(
 		falseFirst(a.Dial == "", b.Dial == ""),

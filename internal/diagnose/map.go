@@ -56,15 +56,15 @@ func (in *Inspector) Map() Map {
 }
 
 func buildMap(r *state.Reader, streams []ads.Status) Map {
-	rules := resolve.NewMesh(r)
+	resolved := resolve.NewMesh(r)
 	services := map[mesh.ServiceID]bool{}
 	for _, service := range r.Services() {
-		if rules.Callable(mesh.Local(service.Name)) {
+		if resolved.Callable(mesh.Local(service.Name)) {
 			services[registeredID(r, service.Name)] = true
 		}
 	}
 	calls := map[resolve.Call]bool{}
-	for _, call := range slices.Concat(rules.DeclaredCalls(), ownEnvoyCalls(r, streams)) {
+	for _, call := range slices.Concat(resolved.DeclaredCalls(), ownEnvoyCalls(r, streams)) {
 		call.From = registeredID(r, call.From.Name)
 		call.To = registeredID(r, call.To.Name)
 		calls[call] = true
@@ -75,13 +75,13 @@ func buildMap(r *state.Reader, streams []ads.Status) Map {
 	result := Map{Services: []MapService{}, Calls: []MapCall{}}
 	healthOf := map[mesh.ServiceID]resolve.Health{}
 	for _, service := range slices.SortedFunc(maps.Keys(services), mesh.ServiceID.Compare) {
-		health := rules.Health(service)
+		health := resolved.Health(service)
 		healthOf[service] = health
 		row := MapService{Name: service.Name, Healthy: health.Healthy, Total: health.Total}
 		result.Services = append(result.Services, row)
 	}
 	for _, call := range slices.SortedFunc(maps.Keys(calls), compareCalls) {
-		result.Calls = append(result.Calls, newMapCall(rules, call, healthOf[call.To]))
+		result.Calls = append(result.Calls, newMapCall(resolved, call, healthOf[call.To]))
 	}
 	return result
 }
@@ -89,7 +89,7 @@ func buildMap(r *state.Reader, streams []ads.Status) Map {
 func compareCalls(a, b resolve.Call) int { return cmp.Or(a.From.Compare(b.From), a.To.Compare(b.To)) }
 
 // newMapCall judges by the services at which a call ends, since a redirect's own intentions are never consulted.
-func newMapCall(rules resolve.Mesh, call resolve.Call, health resolve.Health) MapCall {
+func newMapCall(resolved resolve.Mesh, call resolve.Call, health resolve.Health) MapCall {
 	callees := health.Services
 	if len(callees) == 0 {
 		callees = []mesh.ServiceID{call.To}
@@ -97,7 +97,7 @@ func newMapCall(rules resolve.Mesh, call resolve.Call, health resolve.Health) Ma
 	result := MapCall{Source: call.From.Name, Destination: call.To.Name}
 	allowed := false
 	for _, callee := range callees {
-		intention := rules.Deciding(call.From, callee)
+		intention := resolved.Deciding(call.From, callee)
 		if intention.MayAllow {
 			allowed = true
 			result.Conditional = result.Conditional || intention.Conditional
@@ -116,7 +116,7 @@ func newMapCall(rules resolve.Mesh, call resolve.Call, health resolve.Health) Ma
 
 // ownEnvoyCalls returns the calls to the services that connected user-run Envoys list.
 func ownEnvoyCalls(r *state.Reader, streams []ads.Status) []resolve.Call {
-	rules := resolve.NewMesh(r)
+	resolved := resolve.NewMesh(r)
 	var calls []resolve.Call
 	seen := map[mesh.ServiceID]bool{}
 	for _, stream := range streams {
@@ -129,7 +129,7 @@ func ownEnvoyCalls(r *state.Reader, streams []ads.Status) []resolve.Call {
 		seen[caller] = true
 		config, _, _ := stream.Node.Resolve(r)
 		for _, upstream := range config.Upstreams {
-			if !config.Implicit && rules.Callable(upstream.Service) {
+			if !config.Implicit && resolved.Callable(upstream.Service) {
 				calls = append(calls, resolve.Call{From: config.Identity, To: upstream.Service})
 			}
 		}

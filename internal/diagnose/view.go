@@ -13,8 +13,8 @@ import (
 // meshView is the catalog and the proxies at one moment.
 type meshView struct {
 	state *state.Reader
-	// rules interprets the config entries in state.
-	rules resolve.Mesh
+	// resolved is what the config entries in state amount to.
+	resolved resolve.Mesh
 	// proxies has the ones that are wrong first.
 	proxies []Proxy
 }
@@ -37,7 +37,7 @@ func (v meshView) serviceNames() []string {
 // exists reports whether the local datacenter knows a service of that name: by instances, entries or a virtual IP.
 func (v meshView) exists(id mesh.ServiceID) bool {
 	service := v.state.Service(id.Name)
-	return service.Registered || v.rules.Callable(mesh.Local(id.Name)) || service.VirtualIP.IsValid()
+	return service.Registered || v.resolved.Callable(mesh.Local(id.Name)) || service.VirtualIP.IsValid()
 }
 
 func (v meshView) isLocal(instance *api.ServiceEntry) bool {

@@ -16,7 +16,8 @@ type Assignment struct {
 	ForOwnEnvoy bool
 	// Undecided is set while it is not yet known whether the proxy may read a target. That target is left empty.
 	Undecided bool
-	// Revoke, if set, travels with the endpoints and closes the open connections of the callers that it denies.
+	// Revoke is the intentions of the TCP service behind these endpoints, or nil. Envoy gets them as the endpoints'
+	// metadata, and closes the open connections of the callers that they deny.
 	Revoke *Access
 }
 

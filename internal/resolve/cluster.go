@@ -38,7 +38,8 @@ func (b clusterBuilder) routesWithNames(
 	service mesh.ServiceID, config upstreamConfig, name func(subsetID) string,
 ) []mesh.Route {
 	var compiled []chainRoute
-	if chain := b.discoveryChain(); config.protocol.IsHTTP() {
+	chain := b.discoveryChain()
+	if config.protocol.IsHTTP() {
 		// The service's own resolver is checked even if no route ends there.
 		chain.destination(subsetID{service: service})
 		compiled = chain.compile(service)

@@ -79,7 +79,8 @@ func (l ingressListener) withTLS(
 		withOwnCertificate = append(withOwnCertificate, service.id())
 		tls := l.tls.forService(*sds)
 		serverNames := hosts.hostsOf(service.id())
-		if takesAll := !l.protocol.IsHTTP() || slices.Contains(serverNames, wildcard); takesAll {
+		takesAll := !l.protocol.IsHTTP() || slices.Contains(serverNames, wildcard)
+		if takesAll {
 			defaultTLS = tls
 		} else if len(serverNames) > 0 {
 			byName = addCertificateChain(byName, spec, tls, serverNames)

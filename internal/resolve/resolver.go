@@ -77,7 +77,9 @@ func localityProblems(
 	failover *api.ServiceResolverFailoverPolicy,
 	priority *api.ServiceResolverPrioritizeByLocality,
 ) (problems []mesh.Problem) {
-	if policy := orZero(failover); policy.Mode != "" && policy.Mode != "sequential" || len(policy.Regions) > 0 {
+	policy := orZero(failover)
+	isSequential := policy.Mode == "" || policy.Mode == "sequential"
+	if !isSequential || len(policy.Regions) > 0 {
 		problems = append(problems, unsupported(subject, "failover by locality"))
 	}
 	if mode := orZero(priority).Mode; mode != "" && mode != "none" {

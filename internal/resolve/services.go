@@ -48,7 +48,8 @@ func (x serviceIndex) addLinked(c *consul) {
 			if !onlyBehindGateway || c.serviceDefaults(mesh.Local(link.Name)).Destination != nil {
 				continue
 			}
-			if ip := linkedVirtualIP(c.state, gateway.Name, link.Name); x.freeVirtualIP(ip, service.Name) {
+			ip := linkedVirtualIP(c.state, gateway.Name, link.Name)
+			if x.freeVirtualIP(ip, service.Name) {
 				service.VirtualIP = ip
 			}
 			x.put(service)
@@ -75,7 +76,8 @@ func (x serviceIndex) addChainIPs(c *consul) {
 		if c.inMesh(service) {
 			continue
 		}
-		if ip := c.state.ChainIP(service.Name); x.freeVirtualIP(ip, service.Name) {
+		ip := c.state.ChainIP(service.Name)
+		if x.freeVirtualIP(ip, service.Name) {
 			service.VirtualIP = ip
 			x.put(service)
 		}

@@ -53,7 +53,8 @@ func (s *settings) addLayer(origin mesh.Subject, values map[string]any) {
 		folded := foldKey(key)
 		candidates := s.values[folded]
 		// The agent copies central values into the registration. The place to fix them is still the central one.
-		if last := len(candidates) - 1; last >= 0 && fmt.Sprint(candidates[last].value) == fmt.Sprint(value) {
+		last := len(candidates) - 1
+		if last >= 0 && fmt.Sprint(candidates[last].value) == fmt.Sprint(value) {
 			candidates = candidates[:last]
 		}
 		s.values[folded] = append(candidates, setting{key: key, value: value, origin: origin})

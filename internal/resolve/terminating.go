@@ -146,7 +146,8 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 		spec.intentions = mesh.Intentions{Name: inbound.Name, Cluster: &cluster}
 		spec.onDemand = true
 		spec.tcp.Cluster = cluster.Name
-		// Consul's table is named by the SNI. In a move, it would take the intentions from under our draining listener.
+		// Consul names its table by the SNI alone. With that name, a proxy that moves to Consul would give our draining
+		// listener Consul's table, which holds no intentions.
 		spec.http.Routes = "xds:guarded:" + sni
 		if protocol.IsHTTP() {
 			spec.http.Normalization = normalization(meshEntry, problems)

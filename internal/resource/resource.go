@@ -41,8 +41,8 @@ type Resource struct {
 	Urgent bool
 	// Partial endpoints may still grow by a slow lookup. They must not replace what a proxy holds.
 	Partial bool
-	// HasFallback is set when a safer resource stands in for this one if Envoy rejects it.
-	HasFallback bool
+	// HasSubstitute is set when a safer resource stands in for this one if Envoy rejects it.
+	HasSubstitute bool
 
 	decode  sync.Once
 	message proto.Message

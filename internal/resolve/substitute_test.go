@@ -14,7 +14,7 @@ import (
 
 // If Envoy rejects a listener, it gets the one that it would have had without the user's Envoy settings: with all of its
 // TLS and intentions.
-func TestEveryListenerFallsBackToItsPlainForm(t *testing.T) {
+func TestTheSubstituteOfEveryListenerIsItsPlainForm(t *testing.T) {
 	const services = `
 DefaultAllow: true
 Sidecars: [api, db]
@@ -30,28 +30,28 @@ Entries:
 		`Proxy: {Kind: ingress-gateway, Service: edge}`,
 		`Proxy: {Kind: terminating-gateway, Service: egress}`,
 	} {
-		plain, none := listenersAndFallbacks(parseWorld(t, proxy+services).resolve())
-		_, fallbacks := listenersAndFallbacks(parseWorld(t, proxy+services+userSettings).resolve())
+		plain, none := listenersAndSubstitutes(parseWorld(t, proxy+services).resolve())
+		_, substitutes := listenersAndSubstitutes(parseWorld(t, proxy+services+userSettings).resolve())
 		if len(plain) == 0 || len(none) > 0 {
-			t.Fatalf("%s has %d listeners and %d needless fallbacks", proxy, len(plain), len(none))
+			t.Fatalf("%s has %d listeners and %d needless substitutes", proxy, len(plain), len(none))
 		}
-		if diff := cmp.Diff(plain, fallbacks, protocmp.Transform()); diff != "" {
-			t.Errorf("%s (-plain +fallback):\n%s", proxy, diff)
+		if diff := cmp.Diff(plain, substitutes, protocmp.Transform()); diff != "" {
+			t.Errorf("%s (-plain +substitute):\n%s", proxy, diff)
 		}
 	}
 }
 
-func listenersAndFallbacks(proxy mesh.Proxy) (listeners, fallbacks []proto.Message) {
+func listenersAndSubstitutes(proxy mesh.Proxy) (listeners, substitutes []proto.Message) {
 	for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
 		built, _ := part.Build()
 		if _, isListener := built[0].(*listenerv3.Listener); !isListener {
 			continue
 		}
 		listeners = append(listeners, built...)
-		if part.Fallback != nil {
-			built, _ = part.Fallback.Build()
-			fallbacks = append(fallbacks, built...)
+		if part.Substitute != nil {
+			built, _ = part.Substitute.Build()
+			substitutes = append(substitutes, built...)
 		}
 	}
-	return listeners, fallbacks
+	return listeners, substitutes
 }
