@@ -1,7 +1,6 @@
 package translate_test
 
 import (
-	"maps"
 	"net/url"
 	"regexp"
 	"slices"
@@ -67,6 +66,47 @@ func checkIntentions(t *rapid.T, p policy, kind api.ServiceKind) {
 	}
 }
 
+// Generated cases may miss the one request that tells two matchers apart. So each test that a permission can make also
+// meets each request, on its own.
+func TestEachPermissionOnEachRequest(t *testing.T) {
+	permissions := pathPermissions()
+	for _, methods := range [][]string{{"GET", "PUT"}, {"P.T"}} {
+		permissions = append(permissions, api.IntentionHTTPPermission{Methods: methods})
+	}
+	for _, header := range headerPermissions() {
+		permissions = append(permissions, api.IntentionHTTPPermission{Header: []api.IntentionHTTPHeaderPermission{header}})
+	}
+	var calls []call
+	for _, method := range requestMethods() {
+		calls = append(calls, call{method: method, path: "/"})
+	}
+	for _, path := range requestPaths() {
+		calls = append(calls, call{method: "GET", path: path})
+	}
+	for _, headers := range requestHeaders() {
+		calls = append(calls, call{method: "GET", path: "/", headers: headers})
+	}
+	for _, http := range permissions {
+		for _, action := range []api.IntentionAction{api.IntentionActionAllow, api.IntentionActionDeny} {
+			source := &api.SourceIntention{Name: "web", Permissions: []*api.IntentionPermission{{Action: action, HTTP: &http}}}
+			p := policy{
+				protocol:     mesh.HTTP,
+				defaultAllow: action == api.IntentionActionDeny,
+				toCallee:     []*api.SourceIntention{source},
+			}
+			reader, proxy := p.resolve(api.ServiceKindConnectProxy)
+			envoy := sentTo(t, reader, proxy)
+			namesPath := http.PathExact+http.PathPrefix+http.PathRegex != ""
+			for _, c := range calls {
+				c.uriSAN = mesh.SPIFFEID(trustDomain, "dc1", "web")
+				if got := envoy.admits(c); got != p.allows("web", c, namesPath) {
+					t.Errorf("with %s %+v, Envoy says %t for %+v", action, http, got, c)
+				}
+			}
+		}
+	}
+}
+
 // When a service changes from TCP to HTTP, its TCP listener drains and still has connections. It cannot see requests, so
 // it must let through only the callers that need no permission.
 func TestADrainingTCPListenerDeniesCallersWithPermissions(t *testing.T) {
@@ -121,7 +161,7 @@ func impostors(name string) []string {
 // A part that Envoy rejects, or that is invalid, is replaced by its substitute.
 func TestTheSubstituteOfIntentionsDeniesEveryone(t *testing.T) {
 	for _, kind := range []api.ServiceKind{api.ServiceKindConnectProxy, api.ServiceKindTerminatingGateway} {
-		for _, protocol := range []mesh.Protocol{mesh.TCP, mesh.HTTP} {
+		for _, protocol := range []mesh.Protocol{mesh.TCP, mesh.HTTP, mesh.HTTP2, mesh.GRPC} {
 			reader, proxy := policy{protocol: protocol, defaultAllow: true}.resolve(kind)
 			envoy := sentTo(t, reader, proxy)
 			c := call{uriSAN: mesh.SPIFFEID(trustDomain, "dc1", "web"), method: "GET", path: "/"}
@@ -301,29 +341,59 @@ func drawSources(t *rapid.T, mayHavePermissions bool) (sources []*api.SourceInte
 	return sources
 }
 
+func pathPermissions() []api.IntentionHTTPPermission {
+	return []api.IntentionHTTPPermission{
+		{},
+		{PathExact: "/a.b"},
+		{PathExact: "/admin"},
+		{PathPrefix: "/admin/"},
+		{PathPrefix: "/"},
+		{PathRegex: "/admin/.*"},
+	}
+}
+
+func headerPermissions() (all []api.IntentionHTTPHeaderPermission) {
+	tests := []api.IntentionHTTPHeaderPermission{
+		{Present: true},
+		{Exact: "ab"},
+		{Prefix: "a"},
+		{Suffix: "b"},
+		{Contains: "b"},
+		{Regex: "a."},
+	}
+	for _, header := range tests {
+		header.Name = "x-role"
+		for _, header.Invert = range []bool{false, true} {
+			for _, header.IgnoreCase = range []bool{false, true} {
+				all = append(all, header)
+			}
+		}
+	}
+	return all
+}
+
+func requestMethods() []string { return []string{"GET", "PUT", "POST", "GETS"} }
+
+func requestPaths() []string {
+	return []string{
+		"/", "/admin", "/admins", "/admin/x", "//admin", "//admin/x", "/admin//x", "/%61d%6Din", "/ad%6din/x",
+		"/admin%2Fx", "/admin%5cx", "/a.b", "/axb", "/x/admin/",
+	}
+}
+
+func requestHeaders() []map[string]string {
+	all := []map[string]string{{}}
+	for _, role := range []string{"ab", "AB", "abc", "cab", "x"} {
+		all = append(all, map[string]string{"x-role": role})
+	}
+	return all
+}
+
 func drawPermission(t *rapid.T) *api.IntentionPermission {
-	http := oneOf(t, "path",
-		api.IntentionHTTPPermission{},
-		api.IntentionHTTPPermission{PathExact: "/a.b"},
-		api.IntentionHTTPPermission{PathExact: "/admin"},
-		api.IntentionHTTPPermission{PathPrefix: "/admin/"},
-		api.IntentionHTTPPermission{PathPrefix: "/"},
-		api.IntentionHTTPPermission{PathRegex: "/admin/.*"},
-	)
+	http := oneOf(t, "path", pathPermissions()...)
 	http.Methods = oneOf(t, "methods", nil, nil, []string{"GET"}, []string{"GET", "PUT"})
 	if rapid.Bool().Draw(t, "has header") {
-		header := oneOf(t, "header",
-			api.IntentionHTTPHeaderPermission{Present: true},
-			api.IntentionHTTPHeaderPermission{Exact: "ab"},
-			api.IntentionHTTPHeaderPermission{Prefix: "a"},
-			api.IntentionHTTPHeaderPermission{Suffix: "b"},
-			api.IntentionHTTPHeaderPermission{Contains: "b"},
-			api.IntentionHTTPHeaderPermission{Regex: "a."},
-		)
-		header.Name = "x-role"
-		header.Invert = rapid.Bool().Draw(t, "invert")
-		header.IgnoreCase = rapid.Bool().Draw(t, "ignore case")
-		http.Header = []api.IntentionHTTPHeaderPermission{header}
+		http.Header = append(http.Header, oneOf(t, "header", headerPermissions()...))
 	}
 	return &api.IntentionPermission{Action: drawAction(t), HTTP: &http}
 }
@@ -333,13 +403,10 @@ func drawCalls(t *rapid.T, protocol mesh.Protocol) []call {
 		return []call{{}}
 	}
 	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) call {
-		c := call{
-			method: oneOf(t, "method", "GET", "PUT", "POST", "GETS"),
-			path: oneOf(t, "path", "/", "/admin", "/admins", "/admin/x", "//admin", "/admin//x", "/%61d%6Din", "/ad%6din/x",
-				"/admin%2Fx", "/admin%5cx", "/a.b", "/axb", "/x/admin/"),
-			headers: map[string]string{"x-role": oneOf(t, "role", "", "ab", "AB", "abc", "cab", "x")},
+		return call{
+			method:  oneOf(t, "method", requestMethods()...),
+			path:    oneOf(t, "path", requestPaths()...),
+			headers: oneOf(t, "headers", requestHeaders()...),
 		}
-		maps.DeleteFunc(c.headers, func(_, value string) bool { return value == "" })
-		return c
 	}), 4, 4).Draw(t, "calls")
 }

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"net/netip"
 	"testing"
 
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
@@ -30,5 +31,14 @@ func TestABootstrapWithACAVerifiesTheServersName(t *testing.T) {
 		if len(sans) != 1 || sans[0].GetSanType() != want.sanType || sans[0].GetMatcher().GetExact() != name {
 			t.Errorf("%s is matched by %v", name, sans)
 		}
+	}
+}
+
+// Without that, /public/../admin would take the route of /public.
+func TestABootstrapsGatewayNormalizesPaths(t *testing.T) {
+	bootstrap := Bootstrap(mesh.Bootstrap{Own: true, GatewayAddress: netip.MustParseAddrPort("127.0.0.1:8080")})
+	manager := httpManagerOf(bootstrap.GetStaticResources().GetListeners()[0].GetFilterChains()[0])
+	if !manager.GetNormalizePath().GetValue() {
+		t.Errorf("paths are not normalized: %v", manager)
 	}
 }

@@ -96,7 +96,7 @@ func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
 		"@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
 		"stat_prefix": "mine", "http_filters": [{"name": "router"}],
 		"upgrade_configs": [{"upgrade_type": "websocket", "filters": [{"name": "router"}]}],
-		"route_config": {"virtual_hosts": [{"name": "mine", "domains": ["*"], ` + off + `,
+		"route_config": {` + off + `, "virtual_hosts": [{"name": "mine", "domains": ["*"], ` + off + `,
 			"routes": [{"match": {"prefix": "/"}, ` + off + `,
 				"route": {"weighted_clusters": {"clusters": [{"name": "local_app", "weight": 1, ` + off + `}]}}}]}]}}}]}]}`)
 	listeners, problems := built[*listenerv3.Listener](t, proxy)
@@ -111,7 +111,11 @@ func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
 	}
 	tables, _ := built[*routev3.RouteConfiguration](t, proxy)
 	ours := tables[mesh.PublicRoutes].GetVirtualHosts()[0].GetTypedPerFilterConfig()[callersFilter]
-	host := tables[manager.GetRds().GetRouteConfigName()].GetVirtualHosts()[0]
+	table := tables[manager.GetRds().GetRouteConfigName()]
+	if kept := table.GetTypedPerFilterConfig(); len(kept) > 0 {
+		t.Errorf("the table kept %v", kept)
+	}
+	host := table.GetVirtualHosts()[0]
 	if host.GetName() != "mine" || ours == nil || !proto.Equal(host.GetTypedPerFilterConfig()[callersFilter], ours) {
 		t.Errorf("the user's host lacks the intentions: %v", host)
 	}
@@ -140,5 +144,16 @@ func TestAClusterOverrideKeepsMTLSUnderBothNames(t *testing.T) {
 		if cluster.GetConnectTimeout().GetSeconds() != 7 || cluster.GetEdsClusterConfig().GetServiceName() != "api" {
 			t.Errorf("%s lacks the user's timeout or our endpoints: %v", name, cluster)
 		}
+	}
+}
+
+func TestTheSubstituteOfAClusterOverrideIsThePlainCluster(t *testing.T) {
+	cluster := mesh.Cluster{Name: "db", Servers: []mesh.ServerIdentity{{SNI: "db", SPIFFEID: "spiffe://td.consul/db"}}}
+	plain, _ := built[*clusterv3.Cluster](t, mesh.Proxy{Clusters: []mesh.Cluster{cluster}})
+
+	cluster.Override = mesh.Override{JSON: `{"connect_timeout": "1s"}`}
+	substitute, _ := Parts(mesh.Proxy{Clusters: []mesh.Cluster{cluster}}, mesh.CurrentEnvoy)[0].Substitute.Build()
+	if plain["db"].GetTransportSocket() == nil || !proto.Equal(substitute[0], plain["db"]) {
+		t.Errorf("the substitute is %v, and the plain cluster %v", substitute, plain)
 	}
 }

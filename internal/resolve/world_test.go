@@ -35,6 +35,8 @@ type world struct {
 	Refused []mesh.ServiceID
 	// Rights says what the token may read. Without it, that is everything.
 	Rights state.Rights
+	// AgentProbes is what the agent of the proxy's node answers. Without it, the agent has yet to answer.
+	AgentProbes []state.Probe
 
 	entries []api.ConfigEntry
 }
@@ -98,6 +100,11 @@ func (w *world) reader() *state.Reader {
 	}
 	for name, list := range byName {
 		store.SetInstances(name, list)
+	}
+	if w.AgentProbes != nil {
+		asking := store.View().Reader()
+		asking.AgentProbes(testNode().Node, testNode().Address)
+		state.SetLookup(store, asking.Keys()[0], state.Lookup[[]state.Probe]{Value: w.AgentProbes, Answered: true})
 	}
 	return store.View().Reader()
 }
