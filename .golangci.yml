@@ -19,6 +19,11 @@ linters:
           files: ["${base-path}/internal/await/**", "!$test"]
           deny:
             - pkg: github.com/xds/xds
+        acl:
+          list-mode: lax
+          files: ["${base-path}/internal/acl/**", "!$test"]
+          deny:
+            - pkg: github.com/xds/xds
         mesh:
           list-mode: lax
           files: ["${base-path}/internal/mesh/**", "!$test"]
@@ -41,6 +46,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/catalog/**", "!$test"]
           allow:
+            - github.com/xds/xds/internal/acl
             - github.com/xds/xds/internal/await
             - github.com/xds/xds/internal/mesh
             - github.com/xds/xds/internal/state
@@ -109,6 +115,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/identity/**", "!$test"]
           allow:
+            - github.com/xds/xds/internal/acl
             - github.com/xds/xds/internal/await
             - github.com/xds/xds/internal/mesh
           deny:

@@ -3,10 +3,11 @@ package catalog
 import (
 	"context"
 	"crypto/rand"
-	"net/http"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/acl"
 )
 
 // defaultIntention reports whether calls with no intention are allowed. It never guesses, since a wrong "allow" opens
@@ -63,7 +64,7 @@ func (m *Mirror) serversAllow(options *api.QueryOptions) (bool, error) {
 	anonymous := *options
 	anonymous.Token = "anonymous"
 	_, _, err = m.client.KV().Get(nobody, &anonymous)
-	if statusOf(err).Code == http.StatusForbidden {
+	if acl.IsDenied(err) {
 		return false, nil
 	}
 	return err == nil, err
@@ -80,9 +81,9 @@ func (m *Mirror) wildcardIntention(nobody string, options *api.QueryOptions) (in
 	return meta.LastIndex, slices.ContainsFunc(matches[nobody], fromAnyone), nil
 }
 
-// unconfirmed turns a 403 into a setupError whose fix includes grant. It returns any other err as it is.
+// unconfirmed turns a denial into a setupError whose fix includes grant. It returns any other err as it is.
 func unconfirmed(err error, kind setupErrorKind, grant string) error {
-	if statusOf(err).Code != http.StatusForbidden {
+	if !acl.IsDenied(err) {
 		return err
 	}
 	return &setupError{

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/acl"
 )
 
 const (
@@ -45,6 +47,7 @@ const (
 	untrustedCertificate
 	needsClientCertificate
 	tokenRefused
+	forbiddenOnTheWay
 	servicesUnreadable
 	nodesUnreadable
 	noDefaultDeny
@@ -61,7 +64,7 @@ func explainError(config *api.Config, err error) *setupError {
 	}
 	const addressSetting = "CONSUL_HTTP_ADDR or --consul-addr"
 	consul := "Consul at " + config.Scheme + "://" + config.Address
-	status := statusOf(err)
+	status := acl.StatusOf(err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	urlErr, unanswered := errors.AsType[*url.Error](err)
 	if unanswered {
@@ -95,13 +98,20 @@ func explainError(config *api.Config, err error) *setupError {
 			cause: consul + " wants a client certificate",
 			fix:   "set CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY",
 		}
-	case status.Code == http.StatusForbidden:
+	case acl.IsRefusal(err):
 		return &setupError{
 			kind:  tokenRefused,
 			cause: consul + " refuses the token: " + text,
 			fix: "set CONSUL_HTTP_TOKEN or --consul-token-file to the SecretID of a token with the policy: " +
 				readPolicy,
 			retryFor: tokenDelay,
+		}
+	case status.Code == http.StatusForbidden:
+		return &setupError{
+			kind:     forbiddenOnTheWay,
+			cause:    "something other than the ACLs of " + consul + " forbids the request: " + text,
+			fix:      "check any proxy in between, and the agent's http_config.block_endpoints",
+			retryFor: forever,
 		}
 	case status.Code >= http.StatusInternalServerError, status.Code == http.StatusTooManyRequests:
 		return &setupError{
@@ -123,10 +133,4 @@ func explainError(config *api.Config, err error) *setupError {
 		cause: "the server at " + config.Address + " is not Consul's HTTP API: " + text,
 		fix:   "correct " + addressSetting + "; the usual ports are 8500 for HTTP and 8501 for HTTPS",
 	}
-}
-
-// statusOf returns the HTTP status and body behind an error of the Consul client, or zero.
-func statusOf(err error) api.StatusError {
-	status, _ := errors.AsType[api.StatusError](err)
-	return status
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"math"
 	"net/http"
+	"net/url"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/await"
 )
 
@@ -97,8 +100,8 @@ func (f *instanceFollower) readHealth(options *api.QueryOptions) ([]*api.Service
 		defer f.set.fetches.Release(1)
 	}
 	instances, meta, err := f.mirror.client.Health().Service(name, "", false, options)
-	status := statusOf(err).Code
-	if status >= http.StatusMultipleChoices && status <= http.StatusBadRequest {
+	status := acl.StatusOf(err).Code
+	if status >= http.StatusMultipleChoices && status <= http.StatusBadRequest && !fitsInURL(name) {
 		// Consul registers names, such as "a//b", that its own URLs cannot hold. They must not hold up the rest.
 		if !blocks {
 			f.mirror.log.Warn("Consul cannot list the instances of a service; rename it",
@@ -108,6 +111,11 @@ func (f *instanceFollower) readHealth(options *api.QueryOptions) ([]*api.Service
 		return nil, &api.QueryMeta{LastIndex: 1}, nil
 	}
 	return instances, meta, err
+}
+
+// fitsInURL reports whether a name stands for itself in a path. For such a name, a redirect or a 400 is an outage.
+func fitsInURL(name string) bool {
+	return url.PathEscape(name) == name && strings.Trim(name, ".") != ""
 }
 
 // confirmGone reads the instances again, unless our token has lost its rights: that too gives an empty list, with no

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"sync"
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -36,7 +36,7 @@ func (o *outage) enter(queryName string, err error, global bool) {
 		return
 	}
 	_, lacksRights := errors.AsType[*setupError](err)
-	if lacksRights || statusOf(err).Code == http.StatusForbidden {
+	if lacksRights || acl.IsRefusal(err) {
 		refusal := explainError(o.config, err)
 		o.store.SetTrouble(refusal.Error())
 		o.log.Warn("Consul refuses our reads; serving the last known state and retrying",

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
@@ -17,7 +18,7 @@ func (m *Mirror) watchRoots(ctx context.Context, loaded func()) {
 	var roots state.Roots
 	fetch := func(options *api.QueryOptions) (*api.QueryMeta, error) {
 		list, meta, err := m.client.Connect().CARoots(options)
-		if strings.Contains(statusOf(err).Body, "Connect must be enabled") {
+		if strings.Contains(acl.StatusOf(err).Body, "Connect must be enabled") {
 			// Plain clusters need no mesh, so this counts as an answer with no roots.
 			await.Sleep(options.Context(), options.WaitTime)
 			roots = state.Roots{}

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -146,4 +148,40 @@ func TestTheDefaultIntentionComesFromTheServers(t *testing.T) {
 	client.WithXDS(binary, "--default-intention", "ALLOW").XDS.AwaitOutput(t, "default_allow=true")
 	// Such an agent also says yes to any token; only the servers' signing says no.
 	m.Bootstrapped("--proxy-id", db.ID, "--token", m.ServiceToken("web")).AwaitOutput(t, "closed", `lacks service:write on "db"`)
+}
+
+func TestTheServersGuardTheAdminPortWhateverTheAgentsACLConfig(t *testing.T) {
+	need(t)
+	t.Parallel()
+	server := h.StartConsul(t, h.ConsulOptions{ACL: true})
+	statuses := map[string]int{"": 403, "wrong": 403, server.ServiceToken("web"): 403, server.NewToken(`operator = "read"`).SecretID: 200}
+	for name, acl := range map[string]map[string]any{"off": {"enabled": false}, "no-policy": {"enabled": true}} {
+		client := h.StartConsul(t, h.ConsulOptions{ACL: true, Config: map[string]any{
+			"node_name": name, "server": false, "bootstrap": false, "retry_join": []string{server.LAN}, "acl": acl,
+		}})
+		m := server.WithXDS(binary, "--consul-addr", client.HTTP)
+		for token, status := range statuses {
+			h.Check(t, h.Get(m.XDS.Admin, "/v1/status", "X-Consul-Token: "+token).Is(status))
+		}
+	}
+}
+
+func TestA403FromSomethingBeforeConsulEndsNoStream(t *testing.T) {
+	f := startFront(t, h.ConsulOptions{ACL: true})
+	f.XDS.Restart("--token-recheck", "1s")
+	tr := startTraffic(t, f.Mesh, h.EnvoyOptions{})
+	tr.during(func() {
+		f.status.Store(http.StatusForbidden)
+		arrived := tr.change(f.Consul)
+		h.Eventually(t, "the tokens to be checked again", func() error {
+			if n := f.refusedTokenChecks.Load(); n < 6 {
+				return fmt.Errorf("there were %d checks", n)
+			}
+			return nil
+		})
+		f.status.Store(0)
+		arrived("the last 403")
+	})
+	equal(t, "refused streams", f.XDS.Metric("xds_streams_refused_total"), 0)
+	equal(t, "a stream was closed", strings.Contains(tr.db.Output()+tr.web.Output(), "stream to local_agent closed"), false)
 }

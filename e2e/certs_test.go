@@ -1,11 +1,17 @@
 package e2e
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"testing"
 	"time"
+
+	"github.com/hashicorp/consul/api"
 
 	h "github.com/xds/xds/e2e/harness"
 )
@@ -22,6 +28,20 @@ func activeRoot(t *testing.T, consul *h.Consul) *x509.CertPool {
 		}
 	}
 	return pool
+}
+
+// rotateRoot makes a new root sign the leaves. Unless it is forced, the old root cross-signs it.
+func rotateRoot(t *testing.T, consul *h.Consul, forced bool) {
+	t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	h.Check(t, err)
+	der, err := x509.MarshalECPrivateKey(key)
+	h.Check(t, err)
+	_, err = consul.Client.Connect().CASetConfig(&api.CAConfig{
+		Provider: "consul", ForceWithoutCrossSigning: forced,
+		Config: map[string]any{"PrivateKey": string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}))},
+	}, nil)
+	h.Check(t, err)
 }
 
 // dialTLS verifies the server as a browser would.

@@ -34,6 +34,8 @@ type front struct {
 	remote atomic.Int64
 	// status, if set, is the answer to every new request.
 	status atomic.Int32
+	// refusedTokenChecks counts the questions about a token that got that status.
+	refusedTokenChecks atomic.Int64
 }
 
 func newFront(t *testing.T, consul *h.Consul) *front {
@@ -43,6 +45,9 @@ func newFront(t *testing.T, consul *h.Consul) *front {
 	proxy.ModifyResponse, proxy.ErrorLog = f.amend, log.New(io.Discard, "", 0)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if status := f.status.Load(); status != 0 {
+			if r.URL.Path == "/v1/acl/token/self" {
+				f.refusedTokenChecks.Add(1)
+			}
 			http.Error(w, "a fault", int(status))
 			return
 		}

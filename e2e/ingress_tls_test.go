@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"strconv"
@@ -105,6 +106,16 @@ func TestAnUnreachableSigningPortIsAProblemUntilItAnswers(t *testing.T) {
 	h.Check(t, err)
 	defer conn.Close()
 	h.Check(t, conn.Do(h.Request{Authority: "api.ingress.consul"}).From("api"))
+
+	// A test cannot wait for the shortest life of a leaf, an hour. A new root makes the agent renew it too.
+	rotateRoot(t, m.Consul, false)
+	h.Eventually(t, "a new stand-in", func() error {
+		conn, cert, err := dialMesh(https)
+		h.Check(t, err)
+		defer conn.Close()
+		_, err = cert.Verify(x509.VerifyOptions{Roots: activeRoot(t, m.Consul)})
+		return err
+	})
 
 	relay(t, local.Listen(t, signing), m.GRPC)
 	awaitTLS(t, https, "api.ingress.consul", activeRoot(t, m.Consul), "api")

@@ -81,6 +81,15 @@ func TestAWrongSettingGivesOneLineWithCauseAndFix(t *testing.T) {
 		"(ACL not found); set CONSUL_HTTP_TOKEN":          {"--consul-addr", m.HTTP, "--consul-token", "wrong"},
 		"cannot read services and nodes; set CONSUL_HTTP": {"--consul-addr", m.HTTP},
 		"cannot read the token file":                      {"--consul-addr", m.HTTP, "--consul-token-file", filepath.Join(t.TempDir(), "none")},
+		"/dev/zero is longer than 1024 bytes":             {"--consul-addr", m.HTTP, "--consul-token-file", "/dev/zero"},
+		"/dev/zero is a device":                           {"--consul-addr", https.URL, "--consul-ca-file", "/dev/zero"},
+		"/dev/urandom is a device":                        {"--listen", "tls://127.0.0.1:0", "--tls-cert", "/dev/urandom", "--tls-key", "/dev/zero"},
+		"--consul-addr has the port 99999":                {"--consul-addr", "127.0.0.1:99999"},
+		"--fallback has the port 99999":                   {"--consul-addr", m.HTTP, "--fallback", "http://127.0.0.1:99999/"},
+		"--consul-grpc-addr has the port 99999":           {"--consul-addr", m.HTTP, "--consul-grpc-addr", "127.0.0.1:99999"},
+		"--dns-server has the port 99999":                 {"--consul-addr", m.HTTP, "--dns-server", "127.0.0.1:99999"},
+		"99999: invalid port; give --admin":               {"--consul-addr", m.HTTP, "--admin", "127.0.0.1:99999"},
+		"--listen has no address":                         {"--consul-addr", m.HTTP, "--listen", "tls://"},
 		"is in use; stop what listens there":              {"--consul-addr", m.HTTP, "--listen", m.XDS.GRPC},
 	}
 	servers := map[string]*h.Process{}
@@ -92,6 +101,41 @@ func TestAWrongSettingGivesOneLineWithCauseAndFix(t *testing.T) {
 			t.Errorf("got exit code %d and %q, want 1 and one line with %q", code, output, want)
 		}
 	}
+}
+
+func TestInputPastALimitIsRefusedWithItsCause(t *testing.T) {
+	m := startPlain(t)
+	long := strings.Repeat("a", 20<<10)
+	for want, args := range map[string][]string{
+		"--identity has 20480 bytes":          {"bootstrap", "--identity", long},
+		"--server has the port 99999":         {"bootstrap", "--server", "127.0.0.1:99999"},
+		"/dev/zero is longer than 1024 bytes": {"bootstrap", "--token-file", "/dev/zero"},
+		"--admin has the port 99999":          {"ready", "--admin", "127.0.0.1:99999"},
+		"--server has the port 0":             {"loadtest", "--server", "127.0.0.1:0", "--consul-addr", m.HTTP},
+	} {
+		h.Check(t, command(t, args...).is(1, want))
+	}
+	const refusal = "the name of the service that a proxy acts as may hold at most 1024 bytes"
+	_, admin := port(t)
+	own := command(t, "bootstrap", "--server", m.XDS.GRPC, "--envoy-admin", admin, "--node-id", "own", "--identity", "NAME").stdout
+	own = strings.Replace(own, "identity: NAME", "identity: "+long, 1)
+	h.StartEnvoy(t, "own Envoy", h.WriteFile(t, "envoy.yaml", own), admin, h.EnvoyOptions{}).AwaitOutput(t, "closed", refusal)
+	m.Catalog(`{Node: far, Address: 127.0.0.1, Service: {Kind: connect-proxy, ID: long, Service: long, Port: 1, Proxy: {DestinationServiceName: %s}}}`, long)
+	m.Bootstrapped("--proxy-id", "long").AwaitOutput(t, "closed", refusal)
+}
+
+func TestAnEmptyAdminAddressOpensNoPort(t *testing.T) {
+	need(t)
+	t.Parallel()
+	consul := h.StartConsul(t, h.ConsulOptions{})
+	m := &h.Mesh{Consul: consul, XDS: h.NewXDS(t, binary, consul, "--admin", "")}
+	m.XDS.Launch()
+	m.XDS.AwaitOutput(t, "listening", "admin=off")
+	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	h.Check(t, pingAs(h.Local(db.Port), "db", leafOf(t, consul, "web")))
+	h.Check(t, h.NobodyListens(h.Get(m.XDS.Admin, "/healthz").Err))
+	m.XDS.Signal(syscall.SIGTERM)
+	equal(t, "the exit code", m.XDS.ExitCode(t), 0)
 }
 
 func TestBootstrapStartsSidecarsAndGatewaysAndNamesWhatItLeavesOut(t *testing.T) {

@@ -3,7 +3,11 @@ package main
 import (
 	"fmt"
 	"net/url"
+	"regexp"
+	"strconv"
 	"strings"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 // cutScheme is strings.CutPrefix for a scheme in any letter case.
@@ -16,6 +20,20 @@ func cutScheme(address, scheme string) (string, bool) {
 
 // socketPath returns the path of a unix://PATH address.
 func socketPath(address string) (string, bool) { return cutScheme(address, "unix://") }
+
+var portInAddress = regexp.MustCompile(`^(?:[a-zA-Z]+://)?[^/]*:(\d+)(?:/|$)`)
+
+// checkPort refuses an address to dial whose port is out of range. Dialling it would fail as if nobody listened yet.
+func checkPort(setting, address string) error {
+	match := portInAddress.FindStringSubmatch(strings.TrimSpace(address))
+	if match == nil {
+		return nil
+	}
+	if port, err := strconv.Atoi(match[1]); err != nil || !mesh.IsPort(port) {
+		return fmt.Errorf("%s has the port %.20s; a port is from 1 to 65535", setting, match[1])
+	}
+	return nil
+}
 
 // consulAddress returns an address in the form that Consul's client takes.
 func consulAddress(text string) (string, error) {

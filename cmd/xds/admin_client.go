@@ -73,6 +73,9 @@ func notAdminPort(address string, status int) error {
 
 // getAdmin makes one request to the admin port at an address.
 func getAdmin(ctx context.Context, address, path, token string) (status int, body []byte, err error) {
+	if err := checkPort("--admin", address); err != nil {
+		return 0, nil, err
+	}
 	transport := &http.Transport{DisableKeepAlives: true}
 	base := strings.TrimRight(strings.TrimSpace(address), "/")
 	if socket, ok := socketPath(base); ok {

@@ -134,6 +134,8 @@ func (f *bootstrapFlags) check(b mesh.Bootstrap) error {
 		return errors.New("--node-name needs --proxy-id")
 	case f.gateway != "" && len(b.Services) == 0:
 		return errors.New("--gateway publishes only what --services names; add --services")
+	case len(b.Identity) > mesh.MaxNameBytes:
+		return fmt.Errorf("--identity has %d bytes; a service's name may have %d", len(b.Identity), mesh.MaxNameBytes)
 	case lacksCA || halfAKeyPair:
 		return errors.New("TLS needs --ca-file, and a client certificate needs both --client-cert and --client-key")
 	}
@@ -151,6 +153,9 @@ func setServer(b *mesh.Bootstrap, address string) error {
 	if isSocket && path != "" {
 		b.ServerPath = path
 		return nil
+	}
+	if err := checkPort("--server", address); err != nil {
+		return err
 	}
 	host, port, _ := net.SplitHostPort(address)
 	n, err := strconv.ParseUint(port, 10, 16)
@@ -171,7 +176,8 @@ func parseListenAddress(flag, text string) (netip.AddrPort, error) {
 	}
 	address, err := netip.ParseAddrPort(strings.Replace(strings.ToLower(text), "localhost:", "127.0.0.1:", 1))
 	if err != nil {
-		return netip.AddrPort{}, fmt.Errorf("--%s %q is not IP:PORT, such as 127.0.0.1:8080", flag, text)
+		return netip.AddrPort{}, fmt.Errorf("--%s %q is not IP:PORT with a port up to 65535, such as 127.0.0.1:8080",
+			flag, text)
 	}
 	return address, nil
 }

@@ -41,6 +41,9 @@ func (f *consulFlags) config() (config *api.Config, err error) {
 		strings.TrimSpace(os.Getenv(api.HTTPAddrEnvName)),
 		"127.0.0.1:8500",
 	)
+	if err := checkPort("CONSUL_HTTP_ADDR or --consul-addr", address); err != nil {
+		return nil, err
+	}
 	config.Address, err = consulAddress(address)
 	if err != nil {
 		return nil, err
@@ -56,7 +59,7 @@ func (f *consulFlags) config() (config *api.Config, err error) {
 	tls.Address = cmp.Or(f.tlsServerName, tls.Address)
 	tls.CertFile = cmp.Or(f.certFile, tls.CertFile)
 	tls.KeyFile = cmp.Or(f.keyFile, tls.KeyFile)
-	return config, nil
+	return config, checkPEMFiles(tls.CAFile, tls.CertFile, tls.KeyFile)
 }
 
 // setToken gives config the token of the flags, or else that of Consul's variables, in its clean form.

@@ -47,6 +47,9 @@ func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads
 	case text == "":
 		return nil, nil
 	}
+	if err := cmp.Or(checkPort("--fallback", text), checkPEMFiles(f.caFile)); err != nil {
+		return nil, err
+	}
 	fallback := &ads.Fallback{Credentials: insecure.NewCredentials()}
 	if len(only) > 0 {
 		fallback.Only = func(service string) bool { return matchesAny(only, service) }

@@ -54,6 +54,10 @@ func listen(ctx context.Context, flag, address string) (net.Listener, error) {
 		address = path
 		removeStaleSocket(ctx, path)
 	}
+	if address == "" {
+		// The system would choose one, on every interface.
+		return nil, fmt.Errorf("--%s has no address; give it a local HOST:PORT or unix://PATH", flag)
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, network, address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):

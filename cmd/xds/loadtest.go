@@ -85,6 +85,9 @@ func (f *loadtestFlags) run(cmd *cobra.Command) error {
 
 // completeOptions fills in the Options that no flag sets directly.
 func (f *loadtestFlags) completeOptions() error {
+	if err := cmp.Or(checkPort("--server", f.Client.Address), checkPEMFiles(f.tls.CAFile)); err != nil {
+		return err
+	}
 	config, err := f.consul.config()
 	if err != nil {
 		return err

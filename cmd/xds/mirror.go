@@ -81,6 +81,9 @@ func newResolver(server string) (*net.Resolver, error) {
 	if err == nil {
 		server = net.JoinHostPort(server, "53")
 	}
+	if err := checkPort("--dns-server", server); err != nil {
+		return nil, err
+	}
 	if _, err := netip.ParseAddrPort(server); err != nil {
 		return nil, fmt.Errorf("--dns-server %q is not IP or IP:PORT", server)
 	}

@@ -59,7 +59,8 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringSliceVar(&f.listen, "listen", []string{defaultListen},
 		"address for xDS: HOST:PORT, tls://HOST:PORT or unix://PATH; may repeat")
-	flags.StringVar(&f.admin, "admin", defaultAdmin, "address for the web page, diagnosis, health and metrics")
+	flags.StringVar(&f.admin, "admin", defaultAdmin,
+		"address for the web page, diagnosis, health and metrics; empty for none")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/ on the admin port")
 	f.tls.register(flags)
 	flags.BoolVar(&f.insecure, "insecure", false, "allow xDS beyond loopback without TLS, or without default-deny ACLs")
@@ -100,6 +101,9 @@ func (f *serveFlags) check() (err error) {
 	text := strings.TrimSpace(f.signingAddress)
 	if text == "" {
 		return nil
+	}
+	if err := checkPort("--consul-grpc-addr", text); err != nil {
+		return err
 	}
 	f.signingAddress, err = consulAddress(text)
 	if err != nil || strings.HasPrefix(f.signingAddress, "unix:") {

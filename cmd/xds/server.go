@@ -21,9 +21,10 @@ import (
 // server is xds serve, with its ports open.
 type server struct {
 	stages
-	flags     *serveFlags
-	log       *slog.Logger
-	xdsPorts  []xdsPort
+	flags    *serveFlags
+	log      *slog.Logger
+	xdsPorts []xdsPort
+	// adminPort is nil if it is turned off.
 	adminPort net.Listener
 	// tlsConfig is nil unless one of xdsPorts is secure.
 	tlsConfig *tls.Config
@@ -49,14 +50,18 @@ func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	s.adminPort, err = listen(ctx, "admin", f.admin)
-	if err != nil {
-		return err
+	adminAddress := "off"
+	if strings.TrimSpace(f.admin) != "" {
+		s.adminPort, err = listen(ctx, "admin", f.admin)
+		if err != nil {
+			return err
+		}
+		adminAddress = s.adminPort.Addr().String()
 	}
 	log.Info("listening",
 		"version", currentVersion(),
 		"xds", strings.Join(addresses, ","),
-		"admin", s.adminPort.Addr().String())
+		"admin", adminAddress)
 	return s.run(ctx)
 }
 
@@ -67,7 +72,9 @@ func (s *server) run(ctx context.Context) error {
 	var running sync.WaitGroup
 
 	adminServer := s.newAdminServer()
-	running.Go(func() { stop(adminServer.Serve(s.adminPort)) })
+	if s.adminPort != nil {
+		running.Go(func() { stop(adminServer.Serve(s.adminPort)) })
+	}
 
 	plainServer := s.ads.GRPC(grpc.Creds(ads.Credentials(nil, s.log)))
 	var tlsServer *grpc.Server

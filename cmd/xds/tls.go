@@ -47,6 +47,9 @@ func (f *tlsFlags) configFor(ports []xdsPort, log *slog.Logger) (*tls.Config, er
 }
 
 func (f *tlsFlags) load() (*tls.Config, error) {
+	if err := checkPEMFiles(f.cert, f.key, f.clientCA); err != nil {
+		return nil, err
+	}
 	pair, err := tls.LoadX509KeyPair(f.cert, f.key)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use --tls-cert and --tls-key: %w", err)
@@ -66,4 +69,19 @@ func (f *tlsFlags) load() (*tls.Config, error) {
 		return nil, fmt.Errorf("--tls-client-ca %s holds no certificate in PEM", f.clientCA)
 	}
 	return config, nil
+}
+
+// maxPEMBytes holds a system's whole bundle of CAs many times over.
+const maxPEMBytes = 16 << 20
+
+// checkPEMFiles refuses the files that a library would read until memory runs out. Other faults are left to it.
+func checkPEMFiles(paths ...string) error {
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err == nil && (info.Mode()&os.ModeDevice != 0 || info.Size() > maxPEMBytes) {
+			return fmt.Errorf("%s is a device or holds over %d MiB; name a file with a certificate or key in PEM",
+				path, maxPEMBytes>>20)
+		}
+	}
+	return nil
 }

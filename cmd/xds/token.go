@@ -3,15 +3,18 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"strings"
+
+	"github.com/xds/xds/internal/identity"
 )
 
 // readToken returns the ACL token in a file, or else the one given. Consul's commands also prefer the file.
 func readToken(token, file string) (string, error) {
 	file = strings.TrimSpace(file)
 	if file != "" {
-		content, err := os.ReadFile(file)
+		content, err := readTokenFile(file)
 		if err != nil {
 			return "", fmt.Errorf("cannot read the token file: %w", err)
 		}
@@ -22,9 +25,23 @@ func readToken(token, file string) (string, error) {
 	if token == "" && file != "" {
 		return "", fmt.Errorf("the token file %s is empty; write the token's SecretID to it", file)
 	}
+	if len(token) > identity.MaxSecretBytes {
+		return "", fmt.Errorf("the token in %s is longer than %d bytes; give the SecretID alone",
+			cmp.Or(file, "the flag or variable"), identity.MaxSecretBytes)
+	}
 	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return "", fmt.Errorf("the token in %s holds spaces, several lines or other characters that no token has; "+
 			"give the SecretID alone, as plain UTF-8", cmp.Or(file, "the flag or variable"))
 	}
 	return token, nil
+}
+
+// readTokenFile stops well past the longest token, since a file such as /dev/zero has no end.
+func readTokenFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, 64*identity.MaxSecretBytes))
 }

@@ -99,6 +99,9 @@ func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
 	if ad.client.id == "" && ad.client.own == nil {
 		return a, errNoNodeID
 	}
+	if ad.client.own != nil && len(ad.client.own.Identity().Name) > mesh.MaxNameBytes {
+		return a, errIdentityTooLong
+	}
 	if err := ad.awaitConsul(ctx); err != nil {
 		return a, err
 	}
@@ -177,6 +180,10 @@ func chooseProxy(ctx context.Context, session *identity.Session, c *client, foun
 	var writable []nodes.Proxy
 	verdicts := map[mesh.ServiceID]error{}
 	for _, p := range found {
+		if len(p.Identity.Name) > mesh.MaxNameBytes {
+			verdicts[p.Identity] = errIdentityTooLong
+			continue
+		}
 		err, asked := verdicts[p.Identity]
 		if !asked {
 			err = session.MayWrite(ctx, p.Identity.Name)

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/mesh"
 )
 
 var errClientGone = errors.New("the client went away")
@@ -28,6 +29,9 @@ var (
 var (
 	errNoNodeID     = status.Error(codes.InvalidArgument, "the first request has neither node.id nor node.metadata.xds")
 	errNodeTooLarge = exhausted("node.id and node.metadata may hold at most %d bytes", maxMetadataBytes)
+
+	errIdentityTooLong = exhausted("the name of the service that a proxy acts as may hold at most %d bytes",
+		mesh.MaxNameBytes)
 )
 
 // exhausted returns the error for a client that is over a limit.
@@ -85,7 +89,7 @@ func causeOf(err error) Cause {
 	switch {
 	case isTokenRefusal(codeOf(err)):
 		return TokenRefused
-	case errors.Is(err, errNoNodeID), errors.Is(err, errNodeTooLarge):
+	case errors.Is(err, errNoNodeID), errors.Is(err, errNodeTooLarge), errors.Is(err, errIdentityTooLong):
 		return InvalidNode
 	}
 	return OtherCause

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -17,6 +16,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -31,7 +31,8 @@ type consul struct {
 	config *api.Config
 	client *api.Client
 	// slots bounds the questions about tokens.
-	slots *semaphore.Weighted
+	slots   *semaphore.Weighted
+	servers serverACLs
 }
 
 // ask runs one request with a token, after waiting for one of the slots.
@@ -44,27 +45,11 @@ func ask(ctx context.Context, slots *semaphore.Weighted, secret string, request 
 	defer cancel()
 	options := &api.QueryOptions{Token: secret}
 	err := request(options.WithContext(ctx))
-	if saysTokenUnknown(err) {
+	if acl.IsUnknownToken(err) {
 		return ErrUnknownToken
 	}
 	return err
 }
-
-// statusOf returns the HTTP answer in an error, or zero if there is none.
-func statusOf(err error) api.StatusError {
-	status, _ := errors.AsType[api.StatusError](err)
-	return status
-}
-
-// saysTokenUnknown reports whether Consul does not know a token. It answers 403 for a missing permission too, and only
-// the text tells them apart.
-func saysTokenUnknown(err error) bool {
-	status := statusOf(err)
-	return status.Code == http.StatusForbidden && !strings.Contains(status.Body, "Permission denied")
-}
-
-// saysACLsOff reports whether the agent refused a request about a token because it has ACLs off.
-func saysACLsOff(err error) bool { return strings.Contains(statusOf(err).Body, "ACL support disabled") }
 
 // description is what Consul says about a token.
 type description struct {
@@ -74,7 +59,11 @@ type description struct {
 	scope string
 }
 
-func (d description) aclsOff() bool { return d.accessor == "" }
+// agentJudges reports whether the agent can say what the token may do.
+func (d description) agentJudges() bool { return d.accessor != "" }
+
+// aclsOff reports whether not even the servers have ACLs on.
+func (d description) aclsOff() bool { return d.scope == unrestrictedScope }
 
 func (c *consul) describe(ctx context.Context, secret string) (description, error) {
 	var token *api.ACLToken
@@ -85,12 +74,14 @@ func (c *consul) describe(ctx context.Context, secret string) (description, erro
 	switch {
 	case err == nil:
 		return description{accessor: token.AccessorID, scope: scopeOf(token)}, nil
-	case !saysACLsOff(err):
+	case !acl.IsOff(err):
 		return description{}, err
-	case c.config.Token == "":
-		return description{}, nil
 	}
-	// An agent can have ACLs off while its servers enforce them, and then our own token sees more than this one.
+	// An agent can have ACLs off while its servers enforce them.
+	enforced, err := c.serversEnforceACLs(ctx)
+	if err != nil || !enforced {
+		return description{}, err
+	}
 	return description{scope: digest(secret)}, nil
 }
 
@@ -199,7 +190,7 @@ func (c *consul) agentLeaf(ctx context.Context, slots *semaphore.Weighted, key l
 		}
 		return err
 	})
-	if statusOf(err).Code == http.StatusForbidden {
+	if acl.IsDenied(err) {
 		err = key.token.lacksWrite(key.service)
 	}
 	return leaf, err

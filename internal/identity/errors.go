@@ -17,13 +17,17 @@ const anonymousAccessor = "00000000-0000-0000-0000-000000000002"
 
 // DeniedError is a token that lacks a permission.
 type DeniedError struct {
+	// Accessor is empty when the agent has ACLs off, and only its servers judge.
 	Accessor   string
 	Permission string
 }
 
 func (e *DeniedError) Error() string {
-	if e.Accessor == anonymousAccessor {
+	switch e.Accessor {
+	case anonymousAccessor:
 		return "no token was sent in x-consul-token, and the anonymous token lacks " + e.Permission
+	case "":
+		return "the token lacks " + e.Permission
 	}
 	return fmt.Sprintf("the token with accessor %q lacks %s", e.Accessor, e.Permission)
 }

@@ -61,11 +61,10 @@ func newLeaf() *leaf {
 func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
 	markTried := sync.OnceFunc(func() { close(l.tried) })
 	retry := newBackOff()
-	// chain is that of the current leaf.
-	var chain []*x509.Certificate
+	var inUse leafInUse
 	for live := true; live; {
 		var err error
-		chain, err = a.refreshLeaf(ctx, key, l, chain)
+		inUse, err = a.refreshLeaf(ctx, key, l, inUse)
 		refused := a.enforce(key.token, key.service, err)
 		if !refused {
 			markTried()
@@ -78,8 +77,8 @@ func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
 		switch {
 		case err == nil:
 			retry.Reset()
-			live = a.awaitRenewal(ctx, l, chain)
-		case refused || chain != nil:
+			live = a.awaitRenewal(ctx, l, inUse.chain)
+		case refused || inUse.chain != nil:
 			live = await.Sleep(ctx, min(a.options.RecheckEvery, slowRetry))
 		default:
 			live = await.Sleep(ctx, retry.NextBackOff())
@@ -87,32 +86,41 @@ func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
 	}
 }
 
-// refreshLeaf makes one attempt at a new leaf. It takes the chain in use, and returns the one in use afterwards.
-func (a *Authority) refreshLeaf(
-	ctx context.Context, key leafKey, l *leaf, chain []*x509.Certificate,
-) ([]*x509.Certificate, error) {
-	first := chain == nil
-	issued, err := a.fetchLeaf(ctx, key, first)
-	// A leaf without its hosts is better than none.
-	usable := err == nil || (first && issued.CertPEM != "")
-	if !usable {
-		return chain, err
+// leafInUse is what keepLeaf knows of the current leaf.
+type leafInUse struct {
+	// chain is nil until there is a leaf.
+	chain []*x509.Certificate
+	// standIn is set for a leaf that lacks the hosts of its key.
+	standIn bool
+}
+
+// takesStandIn reports whether a new leaf without the hosts is better than this one.
+func (u leafInUse) takesStandIn() bool {
+	return u.chain == nil || u.standIn || isAboutToExpire(u.chain[0], time.Now())
+}
+
+// refreshLeaf makes one attempt at a new leaf. It takes the one in use, and returns the one in use afterwards.
+func (a *Authority) refreshLeaf(ctx context.Context, key leafKey, l *leaf, inUse leafInUse) (leafInUse, error) {
+	issued, err := a.fetchLeaf(ctx, key, inUse)
+	if err != nil && issued.CertPEM == "" {
+		return inUse, err
 	}
 	current := l.current.Load()
 	if current != nil && *current == issued {
-		return chain, err
+		return inUse, err
 	}
-	parsed := parseCertificates(issued.CertPEM)
-	if len(parsed) == 0 {
-		return chain, cmp.Or(err, errors.New("its answer holds no certificate"))
+	chain := parseCertificates(issued.CertPEM)
+	if len(chain) == 0 {
+		return inUse, cmp.Or(err, errors.New("its answer holds no certificate"))
 	}
-	a.install(l, &issued, parsed[0].NotAfter)
-	return parsed, err
+	a.install(l, &issued, chain[0].NotAfter)
+	return leafInUse{chain: chain, standIn: err != nil}, err
 }
 
-// fetchLeaf asks Consul for a leaf. It can return both a leaf and an error: a first one without the hosts, when only
-// the servers' signing failed.
-func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, first bool) (mesh.Leaf, error) {
+// fetchLeaf asks Consul for a leaf. It can return both a leaf and an error: a stand-in without the hosts, when only the
+// servers' signing failed.
+func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, inUse leafInUse) (mesh.Leaf, error) {
+	first := inUse.chain == nil
 	slots := a.renewalSlots
 	if first {
 		slots = a.firstLeafSlots
@@ -127,7 +135,7 @@ func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, first bool) (mes
 		return a.consul.agentLeaf(ctx, slots, key)
 	}
 	issued, signErr := a.signer.leafWithHosts(ctx, slots, key)
-	if signErr == nil || !first {
+	if signErr == nil || !inUse.takesStandIn() {
 		return issued, signErr
 	}
 	issued, err := a.consul.agentLeaf(ctx, slots, key)

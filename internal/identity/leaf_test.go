@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xds/xds/internal/identity/consultest"
+	"github.com/xds/xds/internal/mesh"
 )
 
 // failLeaves answers the next n requests for a leaf with an error.
@@ -116,6 +117,39 @@ func TestLeaves(t *testing.T) {
 		w.pass(time.Second)
 		if *lease.Leaf() == old {
 			w.Error("the leaf was not renewed after the outage")
+		}
+	})
+	run(t, "a stand-in for a leaf with hosts is renewed", func(w *world) {
+		w.grant("edge", "edge")
+		lease := w.open("edge").Hold(mesh.Certificate{Service: mesh.Local("edge"), Hosts: []string{"example.com"}}, func() {})
+		w.pass(2 * consultest.LeafLife)
+		_, err := lease.Outcome()
+		if expires := parseCertificates(lease.Leaf().CertPEM)[0].NotAfter; err == nil || !expires.After(time.Now()) {
+			w.Errorf("signing gave %v, and the stand-in expires at %s", err, expires)
+		}
+	})
+	run(t, "a leaf with hosts gives way to a stand-in only when it is about to expire", func(w *world) {
+		w.grant("edge", "edge")
+		inUse := leafInUse{chain: parseCertificates(w.leafOf(w.open("edge"), "edge").CertPEM)}
+		w.pass(consultest.LeafLife * 90 / 100)
+		early := inUse.takesStandIn()
+		w.pass(consultest.LeafLife * 6 / 100)
+		if early || !inUse.takesStandIn() {
+			w.Errorf("it gives way early: %t, and in the end: %t", early, inUse.takesStandIn())
+		}
+	})
+	run(t, "a 403 that is not Consul's ends nothing", func(w *world) {
+		w.grant("web", "web")
+		h := w.open("web")
+		lease, _ := w.actAs(h, "web")
+		w.consul.FailWith(http.StatusForbidden)
+		w.pass(consultest.LeafLife)
+		w.consul.FailWith(0)
+		w.failLeaves(3, http.StatusForbidden, "Forbidden")
+		w.pass(time.Minute)
+		w.check(h.ended())
+		if !h.Expires(lease).After(time.Now()) {
+			w.Error("the leaf was not renewed")
 		}
 	})
 	run(t, "nothing is asked after the last session closes", func(w *world) {

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/xds/xds/internal/acl"
 )
 
 // operatorMemory is how long a verdict stands in while Consul gives none. Diagnosis is needed most in an outage.
@@ -49,8 +51,8 @@ func (c *consul) checkOperator(ctx context.Context, secret string) (aclsOff bool
 	if described.aclsOff() {
 		return true, nil
 	}
-	allowed, err := c.allows(ctx, secret, permission{Resource: "operator", Access: "read"})
-	if err == nil && !allowed {
+	err = c.readAsOperator(ctx, secret)
+	if acl.IsDenied(err) {
 		err = &DeniedError{Accessor: described.accessor, Permission: "operator:read"}
 	}
 	return false, err

@@ -13,11 +13,10 @@ func (a *Authority) MissingPolicy(ctx context.Context) (string, error) {
 	secret := a.consul.config.Token
 	described, err := a.consul.describe(ctx, secret)
 	if err != nil {
-		a.operators.setACLsOff(false)
 		return "", err
 	}
-	if described.aclsOff() {
-		a.operators.setACLsOff(true)
+	a.operators.setACLsOff(described.aclsOff())
+	if !described.agentJudges() {
 		return "", nil
 	}
 	var missing []string

@@ -30,6 +30,11 @@ func renewalDelay(chain []*x509.Certificate, activeRoot string, now time.Time) t
 	return max(remaining/20, minRenewalDelay)
 }
 
+// isAboutToExpire reports whether less than a twentieth of a certificate's life is left.
+func isAboutToExpire(cert *x509.Certificate, now time.Time) bool {
+	return cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/20
+}
+
 // signedBy is false only for a chain from another root, which is the one reason to ask early. The leaf's own times
 // cover the rest.
 func signedBy(chain []*x509.Certificate, rootPEM string) bool {

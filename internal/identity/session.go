@@ -3,10 +3,14 @@ package identity
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
 )
+
+// MaxSecretBytes is far above the 36 of a SecretID.
+const MaxSecretBytes = 1024
 
 // Session is one stream's use of a token.
 type Session struct {
@@ -51,6 +55,9 @@ func (a *Authority) Open(ctx context.Context, secret string, end func(error)) (*
 func cleanSecret(secret string) (string, error) {
 	// With an empty token Consul would use ours, or the agent's default.
 	secret = cmp.Or(strings.TrimSpace(secret), "anonymous")
+	if len(secret) > MaxSecretBytes {
+		return "", fmt.Errorf("%w: it is longer than %d bytes", ErrUnknownToken, MaxSecretBytes)
+	}
 	if !httpguts.ValidHeaderFieldValue(secret) {
 		return "", ErrUnknownToken
 	}

@@ -75,14 +75,16 @@ func TestOpening(t *testing.T) {
 			w.Errorf("got the scope %q, or no key", h.Scope())
 		}
 	}, func(c *api.Config) { c.Token = "" })
-	run(t, "an agent without ACLs is not believed while we have a token", func(w *world) {
-		w.consul.DisableACLs()
+	run(t, "an agent without ACLs is not believed while its servers have them", func(w *world) {
+		w.consul.DisableAgentACLs()
+		w.grant("one")
+		w.grant("two")
 		one := w.open("one").Scope()
 		two := w.open("two").Scope()
 		if one == "" || one == two {
 			w.Errorf("got the scopes %q and %q", one, two)
 		}
-	})
+	}, func(c *api.Config) { c.Token = "" })
 	run(t, "closing twice harms no other session", func(w *world) {
 		w.grant("web")
 		first := w.open("web")

@@ -107,7 +107,7 @@ func (a *Authority) recentlyWritable(t *token, service string) bool {
 
 // checkWrite asks Consul once, and returns a *DeniedError if the token may not write a service.
 func (a *Authority) checkWrite(ctx context.Context, t *token, service string) error {
-	if t.aclsOff() {
+	if !t.agentJudges() {
 		return nil
 	}
 	allowed, err := a.consul.allows(ctx, t.secret, permission{Resource: "service", Segment: service, Access: "write"})

@@ -5,6 +5,9 @@ import (
 	"strings"
 )
 
+// MaxNameBytes bounds the name of a service that a proxy acts as, which goes into URLs, certificates and logs.
+const MaxNameBytes = 1024
+
 // ServiceID names a service. Two services with one name are still two if they differ in peer or datacenter, and must
 // never get each other's rights or endpoints. The zero ServiceID names none.
 type ServiceID struct {

@@ -21,7 +21,8 @@ import (
 // LeafLife is how long a leaf is valid.
 const LeafLife = time.Hour
 
-// Token is an ACL token with what its policy grants. In Reads and Writes, * is every service.
+// Token is an ACL token with what its policy grants. In Reads and Writes, * is every service. One that writes
+// every service is an operator too.
 type Token struct {
 	Accessor string
 	Policy   string
@@ -41,13 +42,15 @@ type Call struct {
 type Consul struct {
 	services func() []string
 
-	mu      sync.Mutex
-	tokens  map[string]Token
-	calls   []Call
-	outage  int
-	aclsOff bool
-	root    *x509.Certificate
-	rootKey ed25519.PrivateKey
+	mu     sync.Mutex
+	tokens map[string]Token
+	calls  []Call
+	outage int
+	// aclsOff concerns the servers, and agentACLsOff the agent.
+	aclsOff      bool
+	agentACLsOff bool
+	root         *x509.Certificate
+	rootKey      ed25519.PrivateKey
 }
 
 // New returns a Consul with ACLs on and no tokens. Services returns the names in its catalog.
@@ -71,6 +74,9 @@ func (c *Consul) DeleteToken(secret string) { c.locked(func() { delete(c.tokens,
 
 // DisableACLs lets any token do anything.
 func (c *Consul) DisableACLs() { c.locked(func() { c.aclsOff = true }) }
+
+// DisableAgentACLs makes the agent know no token, while its servers still enforce them.
+func (c *Consul) DisableAgentACLs() { c.locked(func() { c.agentACLsOff = true }) }
 
 // FailWith answers every request with an HTTP status, until it is called with 0.
 func (c *Consul) FailWith(status int) { c.locked(func() { c.outage = status }) }
@@ -120,10 +126,14 @@ func (c *Consul) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case c.outage != 0:
 		http.Error(w, "No cluster leader", c.outage)
+	case r.URL.Path == "/v1/acl/token/self" && (c.aclsOff || c.agentACLsOff):
+		http.Error(w, "ACL support disabled", http.StatusUnauthorized)
 	case !known:
 		http.Error(w, "ACL not found", http.StatusForbidden)
-	case r.URL.Path == "/v1/acl/token/self" && c.aclsOff:
-		http.Error(w, "ACL support disabled", http.StatusUnauthorized)
+	case r.URL.Path == "/v1/operator/raft/configuration" && grants(token.Writes, "*"):
+		reply(api.RaftConfiguration{})
+	case r.URL.Path == "/v1/operator/raft/configuration":
+		http.Error(w, "Permission denied", http.StatusForbidden)
 	case r.URL.Path == "/v1/acl/token/self":
 		reply(token.describe())
 	case r.URL.Path == "/v1/catalog/services":
@@ -170,8 +180,8 @@ func (t Token) authorize(r *http.Request) (answers []map[string]bool) {
 		return nil
 	}
 	for _, q := range questions {
-		followsWrites := q.Resource == "operator" || (q.Resource == "service" && q.Access == "write")
-		answers = append(answers, map[string]bool{"Allow": followsWrites && grants(t.Writes, q.Segment)})
+		isWrite := q.Resource == "service" && q.Access == "write"
+		answers = append(answers, map[string]bool{"Allow": isWrite && grants(t.Writes, q.Segment)})
 	}
 	return answers
 }
