@@ -35,6 +35,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/state/**", "!$test"]
           allow:
+            - github.com/xds/xds/internal/state
             - github.com/xds/xds/internal/await
             - github.com/xds/xds/internal/mesh
           deny:

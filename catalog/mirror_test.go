@@ -129,9 +129,10 @@ func TestTheMirrorReadsANewerDefaultIntentionAndLeavesNoGoroutine(t *testing.T) 
 		store, stop := startMirror(t, &api.Config{Address: server.URL})
 		reader := store.View().Reader()
 		reader.Remote(mesh.ServiceID{Datacenter: "dc2", Name: "a"}, true)
+		feed := store.NewFeed()
 		store.Want(map[state.Key]int{reader.Keys()[0]: 1})
 		for !store.View().Reader().Remote(mesh.ServiceID{Datacenter: "dc2", Name: "a"}, true).Answered {
-			<-store.Changed()
+			<-feed.Changed()
 		}
 		got := reader.Cluster().DefaultAllow
 		if got != c.want {

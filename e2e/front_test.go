@@ -34,6 +34,9 @@ type front struct {
 	remote atomic.Int64
 	// status, if set, is the answer to every new request.
 	status atomic.Int32
+	// slowLeaf names a service whose leaf is never signed, and slowLeafRequests counts the requests for it.
+	slowLeaf         atomic.Value
+	slowLeafRequests atomic.Int64
 	// refusedTokenChecks counts the questions about a token that got that status.
 	refusedTokenChecks atomic.Int64
 }
@@ -49,6 +52,11 @@ func newFront(t *testing.T, consul *h.Consul) *front {
 				f.refusedTokenChecks.Add(1)
 			}
 			http.Error(w, "a fault", int(status))
+			return
+		}
+		if name, ok := f.slowLeaf.Load().(string); ok && r.URL.Path == "/v1/agent/connect/ca/leaf/"+name {
+			f.slowLeafRequests.Add(1)
+			<-r.Context().Done()
 			return
 		}
 		if ip := f.chainIP.Load(); ip != nil && r.URL.Path == "/v1/discovery-chain/alias" {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -149,4 +150,31 @@ func TestIntentionsChangeWhileConnectionsAreBusy(t *testing.T) {
 	if !stop.Load() {
 		db.AwaitAdmin("/config_dump?resource=ecds_filters", fmt.Sprint("/svc/other-", changes-1), true)
 	}
+}
+
+func TestEditsThatConcernOthersRebuildNoProxy(t *testing.T) {
+	m := start(t, h.ConsulOptions{ACL: true})
+	m.Write(`{Kind: proxy-defaults, Name: global, Config: {protocol: http}}`)
+	m.Intend("api", "web allow")
+	m.RegisterService(h.Service{Name: "stock"}, h.FreePort(t))
+	m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
+	p, egress := port(t)
+	m.Sidecar(h.Service{Name: "web", Proxy: fmt.Sprintf("Config: {xds_egress_port: %d}", p)})
+	cron := h.Request{Address: caller(t, m, "cron", "api")}
+	awaitApp(t, h.Request{Address: egress, Authority: "api"}, "api")
+	awaitStatus(t, cron, 403)
+
+	const proxies, rechecks = `xds_builds_total{kind="proxy"}`, `xds_builds_total{kind="recheck"}`
+	built, rechecked := m.XDS.Metric(proxies), m.XDS.Metric(rechecks)
+	m.Intend("stock", "shop allow")
+	m.Write(`{Kind: service-resolver, Name: stock, ConnectTimeout: 1s}`)
+	h.Eventually(t, "the resolver to be looked at", func() error {
+		if m.XDS.Metric(rechecks) == rechecked {
+			return errors.New("it was not")
+		}
+		return nil
+	})
+	m.Intend("api", "web allow", "cron allow")
+	awaitApp(t, cron, "api")
+	equal(t, "builds of proxies", m.XDS.Metric(proxies), built)
 }

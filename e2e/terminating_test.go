@@ -113,6 +113,42 @@ func TestATerminatingGatewayServesOnlyWhatItsTokenMayWrite(t *testing.T) {
 	})
 }
 
+func TestADenyOnAGatewayWaitsForNoOtherServicesLeaf(t *testing.T) {
+	f := startFront(t, h.ConsulOptions{})
+	f.Register(`{Name: db, Port: %d}`, h.TCPApp(t, "db").Port)
+	f.Write(`{Kind: terminating-gateway, Name: egress, Services: [{Name: db}]}`)
+	terminating(t, f.Mesh, "egress", h.EnvoyOptions{})
+	callers := map[string]string{"web": caller(t, f.Mesh, "web", "db"), "cron": caller(t, f.Mesh, "cron", "db")}
+	held := map[string]*h.Conn{}
+	for name, address := range callers {
+		awaitPing(t, local, address, "db")
+		held[name] = hold(t, local, address)
+		h.Check(t, held[name].Ping("db"))
+	}
+	var denials []string
+	// The leaf is asked for again only once the first request has timed out, and the gateway has stopped waiting.
+	denyWhileSigning := func(request int64, name string) {
+		t.Helper()
+		h.Eventually(t, "the request for the leaf", func() error {
+			if f.slowLeafRequests.Load() < request {
+				return errors.New("there is none")
+			}
+			return nil
+		})
+		denials = append(denials, name+" deny")
+		f.Intend("db", denials...)
+		awaitClosed(t, local, callers[name], "db")
+		h.Eventually(t, "the open connection to end", func() error { return h.Closed(held[name].Ping("db")) })
+		equal(t, "requests for the leaf", f.slowLeafRequests.Load(), request)
+	}
+	f.slowLeaf.Store("slow")
+	f.Write(`{Kind: terminating-gateway, Name: egress, Services: [{Name: db}, {Name: slow}]}`)
+	denyWhileSigning(1, "web")
+	// A gateway that reconnects has no snapshot until that leaf has been tried.
+	f.XDS.Restart()
+	denyWhileSigning(2, "cron")
+}
+
 func TestGatewaysAndSidecarsMixWithConsulsOwn(t *testing.T) {
 	onBothServers(t, func(t *testing.T, gateways, sidecars func(*h.Mesh) string) {
 		m := startPlain(t)

@@ -15,6 +15,9 @@ const (
 	proxyBuild     buildKind = "proxy"
 	endpointsBuild buildKind = "endpoints"
 	lookupBuild    buildKind = "lookup"
+	accessBuild    buildKind = "access"
+	// recheck is no build. It counts the times that a change turned out to leave a build as it is.
+	recheck buildKind = "recheck"
 )
 
 // buildKey identifies a build. Watches with equal keys share it.
@@ -29,7 +32,9 @@ type build struct {
 	key buildKey
 	// compute makes the value. It returns last itself when nothing changed.
 	compute func(r *state.Reader, last any) (any, []mesh.Problem)
-	value   atomic.Value
+	// afterPanic, if set, gives the value when compute panics. Otherwise the last one stays.
+	afterPanic func(last any) any
+	value      atomic.Value
 	// changedAt is when the change that caused the value was noticed, in Unix nanoseconds.
 	changedAt atomic.Int64
 
@@ -39,8 +44,10 @@ type build struct {
 	watchers map[*func()]struct{}
 	// reads are the keys that the last computation read, in its order.
 	reads []*keyReaders
-	// dirty is set from dirtyAt until the build leaves its queue.
-	dirty   bool
+	// detail judges the changes of those keys.
+	detail *state.Reads
+	// effect is the strongest of the changes from dirtyAt until the build leaves its queue.
+	effect  state.Effect
 	dirtyAt time.Time
 	// restUntil is the earliest time for the next computation.
 	restUntil time.Time
@@ -55,7 +62,7 @@ type buildQueue struct {
 	quickStreak int
 }
 
-// maxQuickStreak is how many quick builds may go before a waiting proxy, which may carry a deny.
+// maxQuickStreak is how many quick builds may go before a waiting proxy.
 const maxQuickStreak = 32
 
 func (q *buildQueue) push(b *build) {

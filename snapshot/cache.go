@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -25,11 +26,14 @@ type Options struct {
 	Metrics prometheus.Registerer
 }
 
-// Cache builds and holds what is being watched. It is the one consumer of its Store's changes.
+// Cache builds and holds what is being watched.
 type Cache struct {
 	scheduler *scheduler
 	parts     *partTable
-	problems  *problemSet
+	// Access rules have a goroutine of their own, so that a deny waits for no other build.
+	accessScheduler *scheduler
+	accessParts     *partTable
+	problems        *problemSet
 }
 
 // New returns a Cache. It builds nothing until Run is called and the Store has been filled.
@@ -37,15 +41,24 @@ func New(store *catalog.Store, options Options) *Cache {
 	log := cmp.Or(options.Logger, slog.Default())
 	metrics := promauto.With(options.Metrics)
 	problems := newProblemSet(log, metrics)
+	built := newBuildCounter(metrics)
+	marshalled := newMarshalledCounter(metrics)
 	return &Cache{
-		scheduler: newScheduler((*state.Store)(store), problems, log, metrics),
-		parts:     newPartTable(metrics),
-		problems:  problems,
+		scheduler:       newScheduler((*state.Store)(store), problems, log, built),
+		parts:           &partTable{marshalled: marshalled},
+		accessScheduler: newScheduler((*state.Store)(store), problems, log, built),
+		accessParts:     &partTable{marshalled: marshalled},
+		problems:        problems,
 	}
 }
 
 // Run keeps the snapshots current until ctx ends.
-func (c *Cache) Run(ctx context.Context) { c.scheduler.run(ctx) }
+func (c *Cache) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	running.Go(func() { c.accessScheduler.run(ctx) })
+	c.scheduler.run(ctx)
+	running.Wait()
+}
 
 // Findings returns the Problems of everything that is being watched, in a stable order.
 func (c *Cache) Findings() []mesh.Finding { return c.problems.findings() }

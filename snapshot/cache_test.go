@@ -14,6 +14,7 @@ import (
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resource"
 	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/internal/state/statetest"
 	"github.com/xds/xds/snapshot"
 )
 
@@ -38,12 +39,12 @@ func TestWorkFollowsTheChange(t *testing.T) {
 			}
 		})
 	}
-	run(t, "an intention rebuilds only the proxies that it guards, and none of their listeners", func(w *world) {
+	run(t, "an intention rebuilds no proxy, and the access rules once for all that it guards", func(w *world) {
 		w.register("web", sidecars("web", 3, "db"))
 		w.register("api", sidecars("api", 5, "web"))
 		web, bystanders := w.follow("web"), slices.Concat(w.follow("api"), w.follow("db"))
 		old := *web[0]
-		if got := w.workFor(func() { w.allow("api", "web") }); got.proxies != len(web) || got.endpoints != 0 {
+		if got := w.workFor(func() { w.allow("api", "web") }); got.proxies != 0 || got.access != 1 || got.endpoints != 0 {
 			w.Errorf("the work was %+v", got)
 		}
 		for _, f := range web {
@@ -68,7 +69,8 @@ func TestWorkFollowsTheChange(t *testing.T) {
 		}
 	})
 	run(t, "nothing is built after the last watch closes", func(w *world) {
-		node := nodes.OwnEnvoy(true)
+		node := nodes.OwnEnvoy(map[string]any{"identity": "edge"})
+		w.store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: true})
 		first, second := w.cache.WatchNode(node, func() {}), w.cache.WatchNode(node, func() {})
 		first.Close()
 		first.Close()
@@ -158,7 +160,7 @@ func TestSharing(t *testing.T) {
 		for _, allowed := range []bool{true, false} {
 			node := nodes.OwnEnvoy(true)
 			node.Scope = fmt.Sprint(allowed)
-			w.store.SetRights(node.Scope, state.Rights{"": {"db": allowed, "db-proxy": allowed}})
+			w.store.SetRights(node.Scope, statetest.Verdicts{"": {"db": allowed, "db-proxy": allowed}}.Rights())
 			followers[allowed] = w.followNode(node)
 		}
 		w.settle()

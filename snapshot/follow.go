@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
@@ -25,7 +26,8 @@ func (c *Cache) Follow(ctx context.Context, node *corev3.Node, update func(cache
 	return nil
 }
 
-// FollowNode is Follow for any node. Unlike WatchNode, it gives snapshots with their endpoints filled in.
+// FollowNode is Follow for any node. Unlike WatchNode, it gives snapshots with their endpoints and intentions
+// filled in.
 func (c *Cache) FollowNode(ctx context.Context, node nodes.Key, update func(*nodes.Snapshot)) {
 	changed := await.NewSignal()
 	snapshots := c.WatchNode(node, changed.Notify)
@@ -36,9 +38,11 @@ func (c *Cache) FollowNode(ctx context.Context, node nodes.Key, update func(*nod
 		watches: map[*nodes.Assignment]*Watch[resource.Resource]{},
 	}
 	defer endpoints.keepOnly(nil)
+	access := c.WatchAccess(node.String(), changed.Notify)
+	defer access.Close()
 	for ctx.Err() == nil {
 		if s := snapshots.Get(); s != nil {
-			if filled, loaded := endpoints.fill(s); loaded {
+			if filled, loaded := endpoints.fill(s); loaded && fillAccess(filled, access) {
 				update(filled)
 			}
 		}
@@ -47,6 +51,26 @@ func (c *Cache) FollowNode(ctx context.Context, node nodes.Key, update func(*nod
 		case <-changed:
 		}
 	}
+}
+
+// fillAccess adds the intentions to a copy of a snapshot, and reports whether all of those are loaded.
+func fillAccess(s *nodes.Snapshot, access *AccessWatch) bool {
+	access.KeepOnly(s.Inbounds)
+	for _, inbound := range s.Inbounds {
+		access.Follow(inbound)
+	}
+	access.Refresh(func(resource.ID) {})
+	s.Problems = slices.Concat(s.Problems, access.Problems())
+	var added [resource.NumTypes]map[string]*resource.Resource
+	for id := range access.IDs() {
+		if added[id.Type] == nil {
+			added[id.Type] = map[string]*resource.Resource{}
+			maps.Copy(added[id.Type], s.Resources[id.Type])
+			s.Resources[id.Type] = added[id.Type]
+		}
+		added[id.Type][id.Name] = access.Resource(id)
+	}
+	return !access.IsLoading()
 }
 
 // endpointWatches follows the endpoints of one node's clusters.

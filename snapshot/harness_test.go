@@ -117,18 +117,18 @@ func (w *world) followNode(node nodes.Key) *follower {
 }
 
 // work is what the Prometheus counters say that the Cache did.
-type work struct{ proxies, endpoints, marshalled int }
+type work struct{ proxies, access, endpoints, marshalled int }
 
 func (w *world) workFor(change func()) work {
 	before := w.counters()
 	change()
 	w.settle()
 	after := w.counters()
-	return work{after.proxies - before.proxies, after.endpoints - before.endpoints, after.marshalled - before.marshalled}
+	return work{after.proxies - before.proxies, after.access - before.access, after.endpoints - before.endpoints, after.marshalled - before.marshalled}
 }
 
 func (w *world) counters() work {
-	return work{w.metric("xds_builds_total", "proxy"), w.metric("xds_builds_total", "endpoints"), w.metric("xds_resources_marshalled_total", "")}
+	return work{w.metric("xds_builds_total", "proxy"), w.metric("xds_builds_total", "access"), w.metric("xds_builds_total", "endpoints"), w.metric("xds_resources_marshalled_total", "")}
 }
 
 func (w *world) metric(name, label string) int {

@@ -21,6 +21,7 @@ import (
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resource"
 	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/internal/state/statetest"
 	"github.com/xds/xds/snapshot"
 )
 
@@ -46,8 +47,8 @@ func TestHistoryLeavesNoTrace(t *testing.T) {
 					m.deliver(t, store)
 				}
 				freshStore := state.NewStore()
-				m.copyRememberedIPs(t, store, freshStore)
 				m.writeAll(freshStore)
+				m.copyRememberedIPs(t, store, freshStore)
 				fresh, stop := startReplica(freshStore, keys)
 				defer stop()
 				for _, name := range slices.Sorted(maps.Keys(keys)) {
@@ -264,8 +265,9 @@ func (m *consulModel) copyRememberedIPs(t *rapid.T, from, to *state.Store) {
 		}
 		gone := sidecars(service.Name, 1)
 		gone[0].Service.TaggedAddresses = map[string]api.ServiceAddress{"consul-virtual": {Address: service.VirtualIP.String()}}
-		to.SetInstances(service.Name+"-proxy", gone)
-		to.SetInstances(service.Name+"-proxy", nil)
+		gone[0].Service.ID = "gone"
+		to.SetInstances("gone", gone)
+		to.SetInstances("gone", nil)
 	}
 }
 
@@ -419,7 +421,7 @@ func (m *consulModel) changeRights(t *rapid.T) {
 			m.rights[service+suffix] = !m.rights[service+suffix]
 		}
 	}
-	rights := state.Rights{"": maps.Clone(m.rights)}
+	rights := statetest.Verdicts{"": m.rights}.Rights()
 	m.publish("rights", func(s *state.Store) { s.SetRights(modelScope, rights) })
 }
 

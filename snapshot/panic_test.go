@@ -37,13 +37,14 @@ func survivePanics(t *testing.T, kind buildKind) {
 
 	// The faulty build is first in its queue, and reads the same instances as the others.
 	var notified atomic.Int64
-	faulty := watch(c.scheduler, buildKey{kind, "faulty"}, "the faulty one", func() { notified.Add(1) }, func(r *state.Reader, _ *int) (*int, []mesh.Problem) {
+	compute := func(r *state.Reader, _ *int) (*int, []mesh.Problem) {
 		port := r.Instances("db-proxy")[0].Service.Port
 		if port == fatalPort {
 			panic("a bug")
 		}
 		return &port, nil
-	})
+	}
+	faulty := watch(c.scheduler, buildSpec[int]{key: buildKey{kind, "faulty"}, label: "the faulty one", compute: compute}, func() { notified.Add(1) })
 	proxy := nodes.Proxy{ConsulNode: "node", ID: "db-proxy", Identity: mesh.Local("db"), Kind: string(api.ServiceKindConnectProxy), Served: true}
 	db := mesh.Assignment{Name: "db", Targets: []mesh.Target{{Service: mesh.Local("db"), Mesh: true}}}
 	var others [3]atomic.Int64

@@ -13,19 +13,20 @@ import (
 	"github.com/xds/xds/translate"
 )
 
-// partTable assembles snapshots from parts, and builds the parts that proxies have in common only once. Only the
+// partTable assembles snapshots from parts, and builds the parts that proxies have in common only once. Only one
 // scheduler's goroutine uses it.
 type partTable struct {
 	parts       interned[nodes.Part]
 	assignments interned[nodes.Assignment]
+	inbounds    interned[nodes.Inbound]
 	marshalled  prometheus.Counter
 }
 
-func newPartTable(metrics promauto.Factory) *partTable {
-	return &partTable{marshalled: metrics.NewCounter(prometheus.CounterOpts{
+func newMarshalledCounter(metrics promauto.Factory) prometheus.Counter {
+	return metrics.NewCounter(prometheus.CounterOpts{
 		Name: "xds_resources_marshalled_total",
 		Help: "Envoy resources that were validated and marshalled.",
-	})}
+	})
 }
 
 func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
@@ -40,6 +41,13 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 			return withDigest(wanted)
 		})
 	}
+	for _, inbound := range proxy.Inbounds {
+		wanted := nodes.Inbound{Inbound: inbound, Profile: node.Profile}
+		s.Inbounds = append(s.Inbounds, t.inbounds.get(wanted, func() *nodes.Inbound {
+			wanted.Digest = digestText(wanted)
+			return &wanted
+		}))
+	}
 	for _, part := range translate.Parts(proxy, node.Profile) {
 		built := t.get(part)
 		if problem, rejected := rejectionOf(built, node.Rejected); rejected {
@@ -49,10 +57,6 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 			built = t.get(*part.Substitute)
 		}
 		addPart(s, built)
-		if built.Unsafe && part.Substitute != nil {
-			// Sending nothing would leave the last intentions in force, which may allow too much.
-			addPart(s, t.get(*part.Substitute))
-		}
 	}
 	return s
 }
@@ -73,7 +77,7 @@ func (t *partTable) build(part translate.Part) *nodes.Part {
 		r, err := t.marshal(message)
 		if err != nil {
 			built.Problems = append(built.Problems, invalidResource(err))
-			built.Unsafe = part.Urgent
+			built.Invalid = true
 			continue
 		}
 		r.Lazy = part.Lazy
@@ -96,9 +100,6 @@ func (t *partTable) marshal(message proto.Message) (*resource.Resource, error) {
 func addPart(s *nodes.Snapshot, part *nodes.Part) {
 	s.Parts = append(s.Parts, part)
 	s.Problems.Add(part.Problems...)
-	if part.Unsafe {
-		return
-	}
 	for _, r := range part.Resources {
 		if s.Resources[r.Type] == nil {
 			s.Resources[r.Type] = map[string]*resource.Resource{}

@@ -28,6 +28,7 @@ const (
 // scheduler decides which builds to redo and when, and runs them one at a time.
 type scheduler struct {
 	store    *state.Store
+	feed     *state.Feed
 	problems *problemSet
 	log      *slog.Logger
 	built    *prometheus.CounterVec
@@ -40,16 +41,22 @@ type scheduler struct {
 	queue   buildQueue
 }
 
-func newScheduler(store *state.Store, problems *problemSet, log *slog.Logger, metrics promauto.Factory) *scheduler {
+func newBuildCounter(metrics promauto.Factory) *prometheus.CounterVec {
 	built := metrics.NewCounterVec(prometheus.CounterOpts{
 		Name: "xds_builds_total",
-		Help: "Times that a proxy, a set of endpoints or a lookup of a proxy ID was built.",
+		Help: "Times that a proxy, a service's access rules, a set of endpoints or a lookup of a proxy ID was built, " +
+			"or that a recheck found no need to.",
 	}, []string{"kind"})
-	for _, kind := range []buildKind{proxyBuild, endpointsBuild, lookupBuild} {
+	for _, kind := range []buildKind{proxyBuild, accessBuild, endpointsBuild, lookupBuild, recheck} {
 		built.WithLabelValues(string(kind))
 	}
+	return built
+}
+
+func newScheduler(store *state.Store, problems *problemSet, log *slog.Logger, built *prometheus.CounterVec) *scheduler {
 	return &scheduler{
 		store:    store,
+		feed:     store.NewFeed(),
 		problems: problems,
 		log:      log,
 		built:    built,
@@ -67,7 +74,7 @@ func (s *scheduler) subscribe(key buildKey, notify *func(), newBuild func() *bui
 	if b == nil {
 		b = newBuild()
 		s.builds[key] = b
-		s.markDirty(b)
+		s.markDirty(b, state.Outdated)
 	}
 	b.watchers[notify] = struct{}{}
 	s.readers.addDemand(b, 1)
@@ -100,9 +107,9 @@ func (s *scheduler) run(ctx context.Context) {
 	var demandSentAt time.Time
 	for ctx.Err() == nil {
 		// Each build runs on the view that came with the latest changes, so none is missed.
-		view, changed := s.store.TakeChanges()
-		b := s.next(changed)
-		if b != nil {
+		view, changed := s.feed.Take()
+		b, effect := s.next(changed)
+		if b != nil && (effect == state.Outdated || !s.stillHolds(b, view)) {
 			s.execute(b, view)
 		}
 		if b == nil || time.Since(demandSentAt) > demandEvery {
@@ -113,37 +120,49 @@ func (s *scheduler) run(ctx context.Context) {
 			select {
 			case <-ctx.Done():
 			case <-s.wake:
-			case <-s.store.Changed():
+			case <-s.feed.Changed():
 			}
 		}
 	}
 }
 
-// next marks the readers of the changed keys, and returns a build that is due, or nil.
-func (s *scheduler) next(changed []state.Key) *build {
+// next marks the readers of the changed keys. It returns a build that is due and why, or nil.
+func (s *scheduler) next(changed []state.Key) (*build, state.Effect) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, key := range changed {
-		for b := range s.readers.readersOf(key) {
-			s.markDirty(b)
+		s.markReaders(key, key)
+		if list, ok := key.List(); ok {
+			s.markReaders(list, key)
 		}
 	}
 	for b := s.queue.pop(); b != nil; b = s.queue.pop() {
-		b.dirty = false
+		effect := b.effect
+		b.effect = state.Unaffected
 		if len(b.watchers) > 0 {
-			return b
+			return b, effect
 		}
 	}
-	return nil
+	return nil, state.Unaffected
+}
+
+// markReaders tells the builds that watch a key of a change.
+func (s *scheduler) markReaders(watched, changed state.Key) {
+	for b := range s.readers.readersOf(watched) {
+		if b.effect != state.Outdated {
+			s.markDirty(b, b.detail.Effect(changed))
+		}
+	}
 }
 
 // markDirty queues a build. There is no fixed delay: a first change goes at once, and only a build that has just run
 // waits.
-func (s *scheduler) markDirty(b *build) {
-	if b.dirty {
+func (s *scheduler) markDirty(b *build, effect state.Effect) {
+	wasDirty := b.effect != state.Unaffected
+	b.effect = max(b.effect, effect)
+	if wasDirty || effect == state.Unaffected {
 		return
 	}
-	b.dirty = true
 	b.dirtyAt = time.Now()
 	rest := b.restUntil.Sub(b.dirtyAt)
 	if rest <= 0 {
@@ -162,13 +181,31 @@ func (s *scheduler) enqueue(b *build) {
 	s.wake.Notify()
 }
 
+// stillHolds reports whether the changes to a build that may be outdated have left it as it is.
+func (s *scheduler) stillHolds(b *build, view state.View) (unchanged bool) {
+	// After a panic the build runs, and reports it.
+	defer func() { _ = recover() }()
+	keys, detail, unchanged := b.detail.Recheck(view)
+	if !unchanged {
+		return false
+	}
+	s.built.WithLabelValues(string(recheck)).Inc()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(b.watchers) > 0 {
+		s.readers.setReads(b, keys)
+		b.detail = detail
+	}
+	return true
+}
+
 // execute computes a build's value, and notifies its watchers if that is new.
 func (s *scheduler) execute(b *build, view state.View) {
 	started := time.Now()
 	reader := view.Reader()
 	last := b.value.Load()
 	value, problems := s.computeSafely(b, reader, last)
-	reads := reader.Keys()
+	reads, detail := reader.Reads()
 	s.built.WithLabelValues(string(b.key.kind)).Inc()
 
 	s.mu.Lock()
@@ -177,7 +214,10 @@ func (s *scheduler) execute(b *build, view state.View) {
 		return
 	}
 	s.readers.setReads(b, reads)
+	b.detail = detail
 	if reader.Waiting() {
+		// There is no value for a recheck to confirm.
+		b.detail = nil
 		// "Not loaded" must not be sent as "empty". The missing key is among the reads, so its arrival comes back here.
 		return
 	}
@@ -202,6 +242,9 @@ func (s *scheduler) computeSafely(b *build, reader *state.Reader, last any) (val
 		if cause := recover(); cause != nil {
 			s.log.Error("a build panicked", "for", b.label, "panic", cause, "stack", string(debug.Stack()))
 			value = last
+			if b.afterPanic != nil {
+				value = b.afterPanic(last)
+			}
 			problems = []mesh.Problem{invalidResource(fmt.Errorf("building %q failed: %v", b.label, cause))}
 		}
 	}()

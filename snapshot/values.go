@@ -26,7 +26,7 @@ func (c *Cache) WatchProxies(id string, notify func()) *Watch[[]nodes.Proxy] {
 		}
 		return &proxies, nil
 	}
-	return watch(c.scheduler, buildKey{lookupBuild, id}, "", notify, compute)
+	return watch(c.scheduler, buildSpec[[]nodes.Proxy]{key: buildKey{lookupBuild, id}, compute: compute}, notify)
 }
 
 // WatchNode follows a node's snapshot.
@@ -38,7 +38,8 @@ func (c *Cache) WatchNode(node nodes.Key, notify func()) *Watch[nodes.Snapshot] 
 		}
 		return s, s.Problems
 	}
-	return watch(c.scheduler, nodeKey(proxyBuild, node), node.String(), notify, compute)
+	spec := buildSpec[nodes.Snapshot]{key: nodeKey(proxyBuild, node), label: node.String(), compute: compute}
+	return watch(c.scheduler, spec, notify)
 }
 
 func nodeKey(kind buildKind, node nodes.Key) buildKey {
@@ -46,7 +47,7 @@ func nodeKey(kind buildKind, node nodes.Key) buildKey {
 }
 
 func (c *Cache) buildSnapshot(r *state.Reader, node nodes.Key) *nodes.Snapshot {
-	proxy, registration, ok := node.Resolve(r)
+	proxy, registration, ok := node.ResolveWithoutAccess(r)
 	if !ok {
 		return &nodes.Snapshot{Replaced: true}
 	}
@@ -76,7 +77,7 @@ func (c *Cache) WatchRelayCause(node nodes.Key, notify func()) *Watch[mesh.Probl
 		}
 		return &cause, nil
 	}
-	return watch(c.scheduler, nodeKey(lookupBuild, node), "", notify, compute)
+	return watch(c.scheduler, buildSpec[mesh.Problem]{key: nodeKey(lookupBuild, node), compute: compute}, notify)
 }
 
 // WatchEndpoints follows the endpoints of a cluster. All watchers of equal assignments share one resource.
@@ -87,6 +88,7 @@ func (c *Cache) WatchEndpoints(assignment *nodes.Assignment, notify func()) *Wat
 		if err != nil {
 			return last, append(endpoints.Problems, invalidResource(err))
 		}
+		built.Urgent = assignment.Revoke != nil
 		// After one complete answer, a slow lookup concerns only an instance that no proxy has yet.
 		built.Partial = endpoints.Partial && (last == nil || last.Partial)
 		if last != nil && last.Hash == built.Hash && last.Partial == built.Partial {
@@ -94,5 +96,13 @@ func (c *Cache) WatchEndpoints(assignment *nodes.Assignment, notify func()) *Wat
 		}
 		return built, endpoints.Problems
 	}
-	return watch(c.scheduler, buildKey{endpointsBuild, assignment.Digest}, assignment.Name, notify, compute)
+	spec := buildSpec[resource.Resource]{
+		key:     buildKey{endpointsBuild, assignment.Digest},
+		label:   assignment.Name,
+		compute: compute,
+	}
+	if assignment.Revoke != nil {
+		return watch(c.accessScheduler, spec, notify)
+	}
+	return watch(c.scheduler, spec, notify)
 }

@@ -17,14 +17,25 @@ type Watch[T any] struct {
 // computeFunc makes a value from Consul's state. It returns last itself, or nil, to keep that.
 type computeFunc[T any] func(r *state.Reader, last *T) (*T, []mesh.Problem)
 
-// watch follows the value with a key. The label names it in Findings.
-func watch[T any](s *scheduler, key buildKey, label string, notify func(), compute computeFunc[T]) *Watch[T] {
+// buildSpec describes a value that can be watched.
+type buildSpec[T any] struct {
+	key buildKey
+	// label names it in Findings.
+	label   string
+	compute computeFunc[T]
+	// afterPanic may be nil. See build.
+	afterPanic func(last any) any
+}
+
+// watch follows a value. All watches with one key share the build of the first.
+func watch[T any](s *scheduler, spec buildSpec[T], notify func()) *Watch[T] {
 	w := &Watch[T]{scheduler: s, notify: notify}
-	w.build = s.subscribe(key, &w.notify, func() *build {
+	w.build = s.subscribe(spec.key, &w.notify, func() *build {
 		return &build{
-			problemOwner: problemOwner{label: label},
-			key:          key,
-			compute:      compute.untyped,
+			problemOwner: problemOwner{label: spec.label},
+			key:          spec.key,
+			compute:      spec.compute.untyped,
+			afterPanic:   spec.afterPanic,
 			watchers:     map[*func()]struct{}{},
 		}
 	})

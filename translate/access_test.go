@@ -134,9 +134,11 @@ func TestACallerOfAnotherTrustDomainSharesNoRightsWithItsNamesake(t *testing.T) 
 	for _, protocol := range []mesh.Protocol{mesh.TCP, mesh.HTTP} {
 		for _, defaultAllow := range []bool{false, true} {
 			reader, proxy := policy{protocol: protocol, defaultAllow: defaultAllow}.resolve(api.ServiceKindConnectProxy)
-			access := &proxy.Inbounds[0].Access
+			access, _ := resolve.Access(reader, proxy.Inbounds[0].Callee)
 			access.Callers = map[mesh.Caller]mesh.Verdict{foreign: {Allow: !defaultAllow}}
 			envoy := sentTo(t, reader, proxy)
+			edited, _ := translate.Intentions(proxy.Inbounds[0], access, mesh.CurrentEnvoy).Build()
+			envoy.resources = append(edited, envoy.resources...)
 			for caller, want := range map[mesh.Caller]bool{local: defaultAllow, foreign: false} {
 				c := call{uriSAN: mesh.SPIFFEID(caller.TrustDomain, "dc1", caller.Name), method: "GET", path: "/"}
 				if envoy.admits(c) != want || access.VerdictFor(caller).Allow != want {
@@ -168,11 +170,9 @@ func TestTheSubstituteOfIntentionsDeniesEveryone(t *testing.T) {
 			if !envoy.admits(c) {
 				t.Fatalf("%s, %s: the call is denied before the substitute", kind, protocol)
 			}
-			for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
-				if part.Urgent {
-					replacements, _ := part.Substitute.Build()
-					envoy.resources = append(replacements, envoy.resources...)
-				}
+			for _, part := range intentionsOf(reader, proxy) {
+				replacements, _ := part.Substitute.Build()
+				envoy.resources = append(replacements, envoy.resources...)
 			}
 			if envoy.admits(c) {
 				t.Errorf("%s, %s: the substitute admits a call", kind, protocol)
@@ -181,9 +181,17 @@ func TestTheSubstituteOfIntentionsDeniesEveryone(t *testing.T) {
 	}
 }
 
+func intentionsOf(reader *state.Reader, proxy mesh.Proxy) (parts []translate.Part) {
+	for _, inbound := range proxy.Inbounds {
+		access, _ := resolve.Access(reader, inbound.Callee)
+		parts = append(parts, translate.Intentions(inbound, access, mesh.CurrentEnvoy))
+	}
+	return parts
+}
+
 func sentTo(t failer, reader *state.Reader, proxy mesh.Proxy) envoyModel {
 	envoy := envoyModel{t: t}
-	for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
+	for _, part := range append(intentionsOf(reader, proxy), translate.Parts(proxy, mesh.CurrentEnvoy)...) {
 		resources, _ := part.Build()
 		envoy.resources = append(envoy.resources, resources...)
 	}

@@ -34,7 +34,6 @@ func callerMatcher(access mesh.Access, nameOf func(mesh.Verdict) string) *xdsmat
 		return firstOf(nil, deny)
 	}
 	localPrefix := localIDPrefix(access)
-	anyDatacenterPrefix := localPrefix[:strings.LastIndex(localPrefix, "/dc/")+len("/dc/")]
 
 	// A named caller is found by its whole ID if it is local, and by the end of that in another datacenter.
 	namedLocal := outcomes{}
@@ -53,7 +52,7 @@ func callerMatcher(access mesh.Access, nameOf func(mesh.Verdict) string) *xdsmat
 	others := rbacAction(nameOf(access.Others))
 	rest := firstOf([]*matchCase{
 		when(hasPrefix(uriSAN(), localPrefix), others),
-		when(hasPrefix(uriSAN(), anyDatacenterPrefix), nested(firstOf(namedRemote, others))),
+		when(hasPrefix(uriSAN(), anyDatacenterPrefix(access)), nested(firstOf(namedRemote, others))),
 	}, deny)
 	return lookUp(uriSAN(), namedLocal, nested(rest))
 }
@@ -82,6 +81,12 @@ func namedCallers(access mesh.Access) (callers []namedCaller) {
 // localIDPrefix is a local SPIFFE ID up to the service's name.
 func localIDPrefix(access mesh.Access) string {
 	return mesh.SPIFFEID(access.TrustDomain, access.Datacenter, "")
+}
+
+// anyDatacenterPrefix is a SPIFFE ID of the trust domain up to the datacenter's name.
+func anyDatacenterPrefix(access mesh.Access) string {
+	local := localIDPrefix(access)
+	return local[:strings.LastIndex(local, "/dc/")+len("/dc/")]
 }
 
 // rbacAction allows, unless it is denyAction. Either way, Envoy leaves its name in the request's metadata.

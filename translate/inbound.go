@@ -17,36 +17,43 @@ import (
 // inboundInput is what the resources of a mesh.Inbound depend on. The service's name is not among that, so sidecars of
 // different services with equal intentions share them.
 type inboundInput struct {
-	name   string
-	access mesh.Access
-	routes map[string]mesh.Route
-	app    *mesh.Address
-	// override replaces the listener that enforces the intentions. Its route tables need them too.
-	override mesh.Override
+	name            string
+	access          mesh.Access
+	routes          map[string]mesh.Route
+	app             *mesh.Address
+	override        mesh.Override
+	handshakeSecret string
 }
 
-func newInboundInput(inbound mesh.Inbound, listeners []mesh.Listener) inboundInput {
+// Intentions returns the part that enforces an Inbound's Access, for clients of one Profile. Its Substitute denies
+// everyone.
+func Intentions(inbound mesh.Inbound, access mesh.Access, profile mesh.Profile) Part {
+	t := translator{profile: profile}
 	input := inboundInput{
-		name:   inbound.Name,
-		access: inbound.Access,
-		routes: inbound.Routes,
-		app:    inbound.App,
+		name:            inbound.Name,
+		access:          access,
+		routes:          inbound.Routes,
+		app:             inbound.App,
+		override:        inbound.Override,
+		handshakeSecret: inbound.HandshakeSecret,
 	}
-	for _, listener := range listeners {
-		if listener.Override.JSON == "" {
-			continue
-		}
-		if intentions, _ := mesh.FilterOf[mesh.Intentions](listener.Chains[0]); intentions.Name == inbound.Name {
-			input.override = listener.Override
-		}
-	}
-	return input
+	part := newPart(t, input, translator.inbound)
+	part.Urgent = true
+
+	input.access = mesh.Access{Handshake: access.Handshake}
+	denyAll := newPart(t, input, translator.inbound)
+	denyAll.Urgent = true
+	part.Substitute = &denyAll
+	return part
 }
 
 // inbound returns the intentions for TCP and for HTTP whatever the protocol is now. A listener that is draining, or
 // whose replacement Envoy rejected, must still get them.
 func (translator) inbound(input inboundInput) []proto.Message {
 	resources := []proto.Message{connectionRules(input.name, input.access)}
+	if input.access.Handshake != nil {
+		resources = append(resources, handshakeRules(input.handshakeSecret, input.access))
+	}
 	if input.app != nil {
 		resources = append(resources, appEndpoints(*input.app, input.access))
 	}

@@ -20,7 +20,11 @@ func built[R interface{ GetName() string }](t *testing.T, p mesh.Proxy) (map[str
 	t.Helper()
 	byName := map[string]R{}
 	var problems []mesh.Problem
-	for _, part := range Parts(p, mesh.CurrentEnvoy) {
+	parts := Parts(p, mesh.CurrentEnvoy)
+	for _, inbound := range p.Inbounds {
+		parts = append(parts, Intentions(inbound, mesh.Access{TrustDomain: "td.consul"}, mesh.CurrentEnvoy))
+	}
+	for _, part := range parts {
 		resources, found := part.Build()
 		problems = append(problems, found...)
 		for _, message := range resources {
@@ -40,9 +44,9 @@ const publicIntentions = "xds:intentions"
 func overriddenSidecar(listener string) mesh.Proxy {
 	return mesh.Proxy{
 		Inbounds: []mesh.Inbound{{
-			Name:   publicIntentions,
-			Access: mesh.Access{TrustDomain: "td.consul"},
-			Routes: map[string]mesh.Route{mesh.PublicRoutes: mesh.RouteTo(mesh.AppCluster)},
+			Name:     publicIntentions,
+			Override: mesh.Override{JSON: listener},
+			Routes:   map[string]mesh.Route{mesh.PublicRoutes: mesh.RouteTo(mesh.AppCluster)},
 		}},
 		Listeners: []mesh.Listener{{
 			Name:    "public",

@@ -68,10 +68,8 @@ func addRevocation(assignment *endpointv3.ClusterLoadAssignment, access mesh.Acc
 func revocationMetadata(access mesh.Access) *corev3.Metadata {
 	defaultAllow := access.Others.AllowsConnection()
 	exceptions := map[string]*structpb.Value{}
-	for _, caller := range namedCallers(access) {
-		if caller.verdict.AllowsConnection() != defaultAllow {
-			exceptions[caller.localID] = structpb.NewBoolValue(true)
-		}
+	for _, name := range access.Exceptions() {
+		exceptions[mesh.SPIFFEID(access.TrustDomain, access.Datacenter, name)] = structpb.NewBoolValue(true)
 	}
 	fields := map[string]*structpb.Value{
 		"default_allow": structpb.NewBoolValue(defaultAllow),

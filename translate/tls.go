@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"net/netip"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -53,7 +54,7 @@ func serverTLS(tls *mesh.ServerTLS, protocol mesh.Protocol) *corev3.TransportSoc
 	if tls.Mutual {
 		context.RequireClientCertificate = wrapperspb.Bool(true)
 		context.CommonTlsContext.ValidationContextType = &tlsv3.CommonTlsContext_ValidationContextSdsSecretConfig{
-			ValidationContextSdsSecretConfig: secret(mesh.RootsSecret),
+			ValidationContextSdsSecretConfig: secret(cmp.Or(tls.Clients, mesh.RootsSecret)),
 		}
 	}
 	return tlsSocket(context)

@@ -26,14 +26,11 @@ type Part struct {
 	Substitute *Part
 }
 
-// Parts splits a proxy into its parts, for clients of one Profile. The endpoints of its Assignments and its leaves are
-// not among them.
+// Parts splits a proxy into its parts, for clients of one Profile. The Intentions of its Inbounds, the Endpoints of
+// its Assignments and its leaves are not among them.
 func Parts(proxy mesh.Proxy, profile mesh.Profile) []Part {
 	t := translator{profile: profile, fetchTimeout: proxy.FetchTimeout}
 	parts := make([]Part, 0, len(proxy.Listeners)+len(proxy.Routes)+len(proxy.Clusters)+2)
-	for _, inbound := range proxy.Inbounds {
-		parts = append(parts, t.inboundPart(inbound, proxy.Listeners))
-	}
 	for _, listener := range transparentFirst(proxy.Listeners) {
 		parts = append(parts, t.listenerPart(listener))
 	}
@@ -78,18 +75,6 @@ func newPart[T any](t translator, input T, build func(translator, T) []proto.Mes
 			return messages, *building.problems
 		},
 	}
-}
-
-func (t translator) inboundPart(inbound mesh.Inbound, listeners []mesh.Listener) Part {
-	input := newInboundInput(inbound, listeners)
-	part := newPart(t, input, translator.inbound)
-	part.Urgent = true
-
-	input.access = mesh.Access{}
-	denyAll := newPart(t, input, translator.inbound)
-	denyAll.Urgent = true
-	part.Substitute = &denyAll
-	return part
 }
 
 func (t translator) listenerPart(listener mesh.Listener) Part {

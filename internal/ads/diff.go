@@ -26,7 +26,7 @@ func diff(t resource.Type, sub *subscription, src *source) (c changes) {
 	for name := range sub.dirty {
 		var r *resource.Resource
 		known := true
-		if sub.names.has(name) || (sub.wildcard && src.current.InWildcard(t, name)) {
+		if sub.names.has(name) || (sub.wildcard && src.inWildcard(t, name)) {
 			r, known = src.lookUp(t, name)
 		} else {
 			src.release(t, name)
@@ -48,9 +48,7 @@ func markAllDirty(t resource.Type, sub *subscription, src *source) {
 		sub.dirty.add(name)
 	}
 	if sub.wildcard {
-		for name := range src.current.Wildcard(t) {
-			sub.dirty.add(name)
-		}
+		src.markWildcard(t, &sub.dirty)
 	}
 }
 

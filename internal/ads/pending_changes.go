@@ -3,6 +3,7 @@ package ads
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/xds/xds/internal/await"
 )
@@ -15,6 +16,10 @@ const compactFrom = 64
 type pendingChanges struct {
 	// wake wakes the stream's sender.
 	wake await.Signal
+	// expedite lets the sender go ahead of other streams, since it may have a deny to send.
+	expedite await.Signal
+	// served is set once the stream has had a snapshot. Until then, its intentions are no change.
+	served atomic.Bool
 
 	mu sync.Mutex
 	// endpoints names the endpoints that changed, perhaps more than once. A list is far cheaper than a set to add to,
@@ -22,8 +27,15 @@ type pendingChanges struct {
 	endpoints []string
 	// urgent is set when some of those endpoints carry intentions.
 	urgent bool
+	flags  changeFlags
+}
+
+// changeFlags says what has changed besides endpoints and the snapshot.
+type changeFlags struct {
 	// leaves is set when a leaf certificate, or the outcome of asking for one, has changed.
 	leaves bool
+	// access is set when intentions have.
+	access bool
 }
 
 func (p *pendingChanges) endpointsChanged(name string, urgent bool) {
@@ -31,7 +43,9 @@ func (p *pendingChanges) endpointsChanged(name string, urgent bool) {
 	defer p.mu.Unlock()
 	p.urgent = p.urgent || urgent
 	// Only the first change wakes the sender. With others pending, it is about to wake, or is waiting for an ACK.
-	if urgent || len(p.endpoints) == 0 {
+	if urgent {
+		p.wakeUrgently()
+	} else if len(p.endpoints) == 0 {
 		p.wake.Notify()
 	}
 	if len(p.endpoints) == cap(p.endpoints) && len(p.endpoints) >= compactFrom {
@@ -45,14 +59,28 @@ func (p *pendingChanges) endpointsChanged(name string, urgent bool) {
 
 func (p *pendingChanges) leafChanged() {
 	p.mu.Lock()
-	p.leaves = true
+	p.flags.leaves = true
 	p.mu.Unlock()
 	p.wake.Notify()
 }
 
-// drain moves the changed endpoints into dirty, and reports whether any leaf has changed. With mayWait, and none that
-// is urgent, it leaves the endpoints for a later call and reports whether there are any.
-func (p *pendingChanges) drain(dirty *set, mayWait bool) (leavesChanged, endpointsLeft bool) {
+func (p *pendingChanges) accessChanged() {
+	p.mu.Lock()
+	p.flags.access = true
+	p.mu.Unlock()
+	p.wakeUrgently()
+}
+
+func (p *pendingChanges) wakeUrgently() {
+	if p.served.Load() {
+		p.expedite.Notify()
+	}
+	p.wake.Notify()
+}
+
+// drain moves the changed endpoints into dirty, and returns what else has changed. With mayWait, and none that is
+// urgent, it leaves the endpoints for a later call and reports whether there are any.
+func (p *pendingChanges) drain(dirty *set, mayWait bool) (changed changeFlags, endpointsLeft bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !mayWait || p.urgent {
@@ -61,8 +89,8 @@ func (p *pendingChanges) drain(dirty *set, mayWait bool) (leavesChanged, endpoin
 		}
 		p.endpoints = p.endpoints[:0]
 	}
-	leavesChanged = p.leaves
-	p.leaves = false
+	changed = p.flags
+	p.flags = changeFlags{}
 	p.urgent = false
-	return leavesChanged, len(p.endpoints) > 0
+	return changed, len(p.endpoints) > 0
 }

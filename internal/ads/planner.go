@@ -84,6 +84,19 @@ func (p *planner) plan(subs *subscriptions, src *source, now, replanBy time.Time
 	return out.built, p.retryAt
 }
 
+// planIntentions returns the responses that are due before there is a snapshot to send. A gateway that has reconnected
+// must get a deny for one service while the leaf of another is still being signed.
+func (p *planner) planIntentions(subs *subscriptions, src *source, now time.Time) []response {
+	p.responses.reset(now)
+	for t := range resource.Type(resource.NumTypes) {
+		// A client that holds nothing has no rules to correct.
+		if len(subs[t].held) > 0 || subs[t].resumed {
+			p.responses.addAlone(t, subs, src, diff(t, &subs[t], src).urgent)
+		}
+	}
+	return p.responses.built
+}
+
 // isWaiting reports whether the last plan left something for later.
 func (p *planner) isWaiting() bool { return !p.retryAt.IsZero() }
 
@@ -127,7 +140,7 @@ func (p *planner) mayUseOldRouting(subs *subscriptions, src *source, now time.Ti
 	// A new listener is ACKed at once, but the old one serves until the new one has its routes.
 	for _, listener := range listeners.held {
 		for _, name := range listener.Needs {
-			if routes.held[name] == nil && src.current.Resource(resource.Route, name) != nil {
+			if table, _ := src.lookUp(resource.Route, name); table != nil && routes.held[name] == nil {
 				return true
 			}
 		}

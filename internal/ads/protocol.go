@@ -151,13 +151,16 @@ func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
 	now := time.Now()
 	endpointsDueAt := p.takeChanges(now)
 	current := p.source.current
-	if current == nil {
+	if p.source.latest == nil {
 		return nil, time.Time{}, nil
+	}
+	if current == nil {
+		return p.planner.planIntentions(&p.subs, p.source, now), endpointsDueAt, nil
 	}
 	if current.Replaced {
 		return nil, time.Time{}, errReplaced
 	}
-	needsConsul, denies := current.NeedsConsul()
+	needsConsul, denies := p.source.needsConsul()
 	if needsConsul && p.mayRelay {
 		err = errRelayChoiceChanged
 		// The stream ends, so that the proxy reconnects and is relayed. A snapshot that denies callers is sent first,
@@ -179,15 +182,11 @@ func (p *protocol) takeChanges(now time.Time) (endpointsDueAt time.Time) {
 	}
 	endpoints := &p.subs[resource.Endpoint]
 	busyUntil := endpoints.busyUntil()
-	leavesChanged, endpointsLeft := p.pending.drain(&endpoints.dirty, now.Before(busyUntil))
-	if leavesChanged {
+	changed, endpointsLeft := p.pending.drain(&endpoints.dirty, now.Before(busyUntil))
+	if changed.leaves {
 		p.subs[resource.Secret].allDirty = true
 	}
-	if p.source.refresh(leavesChanged) {
-		for t := range p.subs {
-			p.subs[t].allDirty = true
-		}
-	}
+	p.source.refresh(&p.subs, changed)
 	if endpointsLeft {
 		return busyUntil
 	}

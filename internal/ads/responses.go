@@ -41,10 +41,7 @@ func (b *responseBuilder) add(t resource.Type, subs *subscriptions, src *source,
 		// Leaving out a name that is still loading would say that it does not exist.
 		return false
 	}
-	for _, r := range c.urgent {
-		// Each goes alone, since Envoy may give up on a response at its first invalid resource.
-		b.build(subs, src, response{typ: t, resources: []*resource.Resource{r}}, false)
-	}
+	b.addAlone(t, subs, src, c.urgent)
 	gone := c.absent
 	if mayRemove {
 		gone = append(gone, c.removed...)
@@ -59,6 +56,13 @@ func (b *responseBuilder) add(t resource.Type, subs *subscriptions, src *source,
 		b.build(subs, src, response{typ: t, resources: c.updated, removed: gone}, complete)
 	}
 	return len(c.updated) > 0
+}
+
+// addAlone gives each resource a response of its own, since Envoy may give up on one at its first invalid resource.
+func (b *responseBuilder) addAlone(t resource.Type, subs *subscriptions, src *source, resources []*resource.Resource) {
+	for _, r := range resources {
+		b.build(subs, src, response{typ: t, resources: []*resource.Resource{r}}, false)
+	}
 }
 
 // build finishes a response that has its type and its changes. A complete one also gets the unchanged resources.

@@ -22,6 +22,10 @@ type streamSecrets struct {
 	// leaves is by secret name.
 	leaves   map[string]*leafSecret
 	problems []mesh.Problem
+	// refused holds the services that the token may not write, and undecided those that Consul has yet to be asked
+	// about. Both are sorted.
+	refused   []mesh.ServiceID
+	undecided []mesh.ServiceID
 }
 
 // leafSecret is one leaf certificate as an SDS resource.
@@ -50,19 +54,20 @@ func newStreamSecrets(
 	return s
 }
 
-// obtain holds the certificates that a snapshot wants, and releases the others. It returns the services that the token
-// may not write, and whether Consul has been asked for each certificate yet.
-func (s *streamSecrets) obtain(wanted []mesh.Certificate) (refused []mesh.ServiceID, decided bool) {
+// obtain holds the certificates that a snapshot wants, and releases the others.
+func (s *streamSecrets) obtain(wanted []mesh.Certificate) {
 	kept := set{mesh.LeafSecret: {}}
 	s.problems = nil
-	decided = true
+	s.refused = nil
+	s.undecided = nil
 	for _, certificate := range wanted {
 		kept.add(certificate.Secret)
 		asked, err := s.hold(certificate).Outcome()
-		decided = decided && asked
 		switch {
+		case !asked:
+			s.undecided = append(s.undecided, certificate.Service)
 		case identity.IsDenied(err):
-			refused = append(refused, certificate.Service)
+			s.refused = append(s.refused, certificate.Service)
 		case err != nil && len(certificate.Hosts) > 0:
 			s.problems = append(s.problems, unsignedHosts(certificate.Service, err))
 		}
@@ -74,8 +79,15 @@ func (s *streamSecrets) obtain(wanted []mesh.Certificate) (refused []mesh.Servic
 		}
 	}
 	s.report(s.problems)
-	slices.SortFunc(refused, mesh.ServiceID.Compare)
-	return refused, decided
+	slices.SortFunc(s.refused, mesh.ServiceID.Compare)
+	slices.SortFunc(s.undecided, mesh.ServiceID.Compare)
+}
+
+// mayActAs reports whether the stream may be sent what concerns one of the services that its snapshot names.
+func (s *streamSecrets) mayActAs(service mesh.ServiceID) bool {
+	_, refused := slices.BinarySearchFunc(s.refused, service, mesh.ServiceID.Compare)
+	_, undecided := slices.BinarySearchFunc(s.undecided, service, mesh.ServiceID.Compare)
+	return !refused && !undecided
 }
 
 func unsignedHosts(gateway mesh.ServiceID, err error) mesh.Problem {

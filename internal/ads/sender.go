@@ -13,9 +13,11 @@ type sender struct {
 	wire     *wire
 	protocol *protocol
 	// wake receives when something may have become due.
-	wake    await.Signal
-	slots   planningSlots
-	metrics *metrics
+	wake await.Signal
+	// expedite receives when that may be a deny.
+	expedite await.Signal
+	slots    planningSlots
+	metrics  *metrics
 }
 
 // run returns why the stream must end, or nil once ctx has ended.
@@ -29,9 +31,11 @@ func (s *sender) run(ctx context.Context) error {
 		case <-s.wake:
 		case <-retry.C:
 		}
-		s.slots.acquire()
+		hasSlot := s.slots.acquire(s.expedite)
 		responses, retryAt, endAfter := s.protocol.due()
-		s.slots.release()
+		if hasSlot {
+			s.slots.release()
+		}
 		for _, r := range responses {
 			if ctx.Err() != nil {
 				return nil
@@ -59,9 +63,15 @@ type planningSlots chan struct{}
 
 func newPlanningSlots() planningSlots { return make(planningSlots, 4*runtime.GOMAXPROCS(0)) }
 
-func (s planningSlots) acquire() {
-	s <- struct{}{}
-	runtime.Gosched()
+// acquire returns false, with no slot, if expedite receives first.
+func (s planningSlots) acquire(expedite await.Signal) bool {
+	select {
+	case s <- struct{}{}:
+		runtime.Gosched()
+		return true
+	case <-expedite:
+		return false
+	}
 }
 
 func (s planningSlots) release() { <-s }

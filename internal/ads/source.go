@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -14,19 +15,25 @@ import (
 // maxRejections bounds what a client that rejects everything can make a source remember.
 const maxRejections = 64
 
-// source is everything that one stream may be sent: its node's snapshot, the endpoints that it has asked for, and its
-// own leaves. It belongs to a protocol, whose lock guards it. Its watches report to pending, without that lock.
+// source is everything that one stream may be sent: its node's snapshot, the intentions that it enforces, the
+// endpoints that it has asked for, and its own leaves. It belongs to a protocol, whose lock guards it. Its watches
+// report to pending, without that lock.
 type source struct {
 	cache   *snapshot.Cache
 	pending *pendingChanges
 
 	// node is the key of the snapshot that the stream should have.
 	node nodes.Key
-	// watch follows the snapshot in use, and current is the value of it that is being sent. Both are nil at first.
+	// watch follows the snapshot in use, and latest is its last value. Current is the one that is being sent, which
+	// lags while latest waits for leaves or intentions. All are nil at first.
 	watch   *snapshot.Watch[nodes.Snapshot]
+	latest  *nodes.Snapshot
 	current *nodes.Snapshot
+	// lagging is set until latest has become current.
+	lagging bool
 	// next is the watch that takes over once it is loaded, after node has changed.
 	next      *snapshot.Watch[nodes.Snapshot]
+	access    *snapshot.AccessWatch
 	endpoints map[string]endpointsWatch
 	secrets   *streamSecrets
 }
@@ -42,6 +49,7 @@ func newSource(cache *snapshot.Cache, pending *pendingChanges, clientID string, 
 		cache:     cache,
 		pending:   pending,
 		node:      a.node,
+		access:    cache.WatchAccess(a.node.String(), pending.accessChanged),
 		endpoints: map[string]endpointsWatch{},
 		secrets:   newStreamSecrets(a.session, a.lease, pending.leafChanged, cache.Reporter(clientID)),
 	}
@@ -87,6 +95,11 @@ func (s *source) coverNames(subs *subscriptions) {
 
 // reject asks for a snapshot in which a resource has given way to its substitute.
 func (s *source) reject(r *resource.Resource, reason string) {
+	if r.Urgent {
+		s.access.Reject(r, reason)
+		s.pending.accessChanged()
+		return
+	}
 	if slices.ContainsFunc(s.node.Rejected, func(known nodes.Rejection) bool { return known.Version == r.Version }) {
 		return
 	}
@@ -96,8 +109,8 @@ func (s *source) reject(r *resource.Resource, reason string) {
 	s.pending.wake.Notify()
 }
 
-// refresh moves to the latest snapshot, and reports whether anything must be compared again.
-func (s *source) refresh(leavesChanged bool) bool {
+// refresh moves to the latest snapshot and intentions, and marks what may differ as dirty.
+func (s *source) refresh(subs *subscriptions, changed changeFlags) {
 	switched := s.isLoading() && s.next.Get() != nil
 	if switched {
 		s.watch.Close()
@@ -105,34 +118,61 @@ func (s *source) refresh(leavesChanged bool) bool {
 		s.next = nil
 	}
 	if s.watch == nil {
-		return false
+		return
 	}
-	latest := s.watch.Get()
-	if latest == s.current && !switched && !leavesChanged {
-		return false
+	isNew := switched || changed.leaves || s.watch.Get() != s.latest
+	if isNew {
+		s.takeIn(s.watch.Get())
+	}
+	if isNew || changed.access {
+		s.access.Refresh(subs.markDirty)
+	}
+	if isNew && s.current == nil {
+		// What carries intentions need not wait for the first snapshot.
+		subs[resource.Endpoint].allDirty = true
 	}
 	// A gateway is sent only the services that its token may write, so its snapshot waits until that is known.
-	refused, decided := s.secrets.obtain(latest.Certificates)
-	if !decided {
-		return false
+	waits := len(s.secrets.undecided) > 0 || s.access.IsLoading() || s.isLoading() && !s.node.IsOwn()
+	if !s.lagging || waits {
+		return
 	}
-	if !slices.Equal(refused, s.node.Refused) {
-		s.node.Refused = refused
+	s.current = s.latest
+	s.lagging = false
+	s.pending.served.Store(true)
+	if s.access.KeepOnly(s.current.Inbounds) {
+		s.access.Refresh(subs.markDirty)
+	}
+	for t := range subs {
+		subs[t].allDirty = true
+	}
+}
+
+// takeIn asks for the leaves and the intentions that a snapshot names. A service's intentions wait only for its own
+// leaf.
+func (s *source) takeIn(latest *nodes.Snapshot) {
+	s.latest = latest
+	s.lagging = true
+	s.secrets.obtain(latest.Certificates)
+	for _, inbound := range latest.Inbounds {
+		if s.secrets.mayActAs(inbound.Service) {
+			s.access.Follow(inbound)
+		}
+	}
+	if len(s.secrets.undecided) == 0 && !slices.Equal(s.secrets.refused, s.node.Refused) {
+		s.node.Refused = s.secrets.refused
 		s.loadNext()
 		// Another stream may have had that snapshot built already, and then no notification comes.
 		s.pending.wake.Notify()
 	}
-	if s.isLoading() && !s.node.IsOwn() {
-		return false
-	}
-	s.current = latest
-	return true
 }
 
 // lookUp returns a resource, and starts to watch it if it is endpoints. It returns nil with known set when there is no
 // such resource, and with known clear while that is still loading.
 func (s *source) lookUp(t resource.Type, name string) (r *resource.Resource, known bool) {
-	r = s.current.Resource(t, name)
+	if s.current == nil {
+		return s.lookUpIntentions(t, name)
+	}
+	r = cmp.Or(s.access.Resource(resource.ID{Type: t, Name: name}), s.current.Resource(t, name))
 	if r != nil {
 		return r, true
 	}
@@ -146,6 +186,37 @@ func (s *source) lookUp(t resource.Type, name string) (r *resource.Resource, kno
 	}
 	s.release(t, name)
 	return nil, !s.isLoading()
+}
+
+// lookUpIntentions is lookUp before there is a current snapshot. Only what enforces intentions is known then.
+func (s *source) lookUpIntentions(t resource.Type, name string) (r *resource.Resource, known bool) {
+	r = s.access.Resource(resource.ID{Type: t, Name: name})
+	if r == nil && t == resource.Endpoint {
+		assignment := s.latest.Assignments[name]
+		if assignment != nil && assignment.Revoke != nil && s.secrets.mayActAs(assignment.Revoke.Service) {
+			r = s.watchEndpoints(assignment).Get()
+		}
+	}
+	return r, r != nil
+}
+
+// inWildcard reports whether a wildcard subscription covers a name.
+func (s *source) inWildcard(t resource.Type, name string) bool {
+	return s.current == nil || s.current.InWildcard(t, name) || s.access.Resource(resource.ID{Type: t, Name: name}) != nil
+}
+
+// markWildcard marks the names that a wildcard subscription covers as dirty.
+func (s *source) markWildcard(t resource.Type, dirty *set) {
+	for id := range s.access.IDs() {
+		if id.Type == t {
+			dirty.add(id.Name)
+		}
+	}
+	if s.current != nil {
+		for name := range s.current.Wildcard(t) {
+			dirty.add(name)
+		}
+	}
 }
 
 func (s *source) watchEndpoints(assignment *nodes.Assignment) endpointsWatch {
@@ -174,21 +245,32 @@ func (s *source) changedAt(t resource.Type, name string) time.Time {
 	if w, ok := s.endpoints[name]; ok && t == resource.Endpoint {
 		return w.Changed()
 	}
+	if id := (resource.ID{Type: t, Name: name}); s.access.Resource(id) != nil {
+		return s.access.Changed(id)
+	}
 	return s.watch.Changed()
 }
 
-// problems returns those of the current snapshot, the leaves and the watched endpoints.
+// problems returns those of the current snapshot, the intentions, the leaves and the watched endpoints.
 func (s *source) problems() []mesh.Problem {
-	problems := slices.Concat(s.current.Problems, s.secrets.problems)
+	problems := slices.Concat(s.current.Problems, s.access.Problems(), s.secrets.problems)
 	for _, name := range slices.Sorted(maps.Keys(s.endpoints)) {
 		problems = append(problems, s.endpoints[name].Problems()...)
 	}
 	return problems
 }
 
+// needsConsul is mesh.Problems.NeedsConsul for the current snapshot and intentions.
+func (s *source) needsConsul() (needed, denies bool) {
+	neededByProxy, deniedByProxy := s.current.Problems.NeedsConsul()
+	neededByAccess, deniedByAccess := s.access.Problems().NeedsConsul()
+	return neededByProxy || neededByAccess, deniedByProxy || deniedByAccess
+}
+
 func (s *source) close() {
 	s.watch.Close()
 	s.next.Close()
+	s.access.Close()
 	s.secrets.report(nil)
 	for _, w := range s.endpoints {
 		w.Close()

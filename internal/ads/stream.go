@@ -38,7 +38,7 @@ func newStream(server *Server, w wire, end context.CancelCauseFunc) *stream {
 		wire:    w,
 		log:     server.log.With("peer", peer),
 		end:     end,
-		pending: pendingChanges{wake: await.NewSignal()},
+		pending: pendingChanges{wake: await.NewSignal(), expedite: await.NewSignal()},
 		client:  client{peer: peer},
 	}
 	st.record = statusRecord{mu: &st.mu, gauge: server.metrics.streams}
@@ -149,6 +149,7 @@ func (st *stream) serve(ctx context.Context, a *admission) error {
 			wire:     &st.wire,
 			protocol: &st.protocol,
 			wake:     st.pending.wake,
+			expedite: st.pending.expedite,
 			slots:    st.server.planningSlots,
 			metrics:  &st.server.metrics,
 		}

@@ -17,6 +17,13 @@ const (
 // subscriptions holds a stream's subscription to each type.
 type subscriptions [resource.NumTypes]subscription
 
+// markDirty records that a resource may differ from what the client holds.
+func (s *subscriptions) markDirty(id resource.ID) {
+	if s[id.Type].active {
+		s[id.Type].dirty.add(id.Name)
+	}
+}
+
 // subscription is what one client wants and has of one type. It is the same for both variants; they differ only in
 // how a request changes it. It belongs to a protocol, whose lock guards it.
 type subscription struct {

@@ -114,6 +114,8 @@ func (c *stubConsul) withQuirks(next http.Handler) http.Handler {
 			w.Header().Set("X-Consul-Results-Filtered-By-ACLs", "true")
 		}
 		switch status := quirks.Fails[r.URL.Path]; {
+		case status == http.StatusForbidden:
+			http.Error(w, "Permission denied", status)
 		case status != 0:
 			http.Error(w, http.StatusText(status), status)
 		case r.URL.Query().Has("index"):

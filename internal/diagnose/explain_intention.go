@@ -37,10 +37,11 @@ func (c proxyCall) checkIntentions(call meshCall) Steps {
 			steps.add(step.withFix(callee.statusCommand()))
 			continue
 		}
-		access, chain, found := inboundChain(callee.config, call.service)
+		service, chain, found := inboundChain(callee.config, call.service)
 		if !found || callee.isLeftToConsul() {
 			continue
 		}
+		access, _ := resolve.Access(c.view.state, service)
 		router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
 		policy := accessPolicy{access: access, normalization: router.Normalization, problems: callee.config.Problems}
 		steps.add(c.checkAccess(call, policy))
@@ -82,6 +83,9 @@ func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 	case len(verdict.Rules) > 0:
 		return brokenStep(stepIntention, "no permission of %s matches %s, and the default denies it", subject, req).
 			withFix(editFix)
+	case verdict.Allow && access.RefusesByPrefix(c.caller().Name):
+		problem, _ := findProblem(policy.problems, hasReason(mesh.TooManyDenials), concerns(call.service))
+		return brokenBy(stepIntention, problem)
 	case verdict.Allow:
 		return okStep(stepIntention, "%s allows the call", subject)
 	case !intention.MayAllow:

@@ -83,9 +83,9 @@ func servesTLS(listener mesh.Listener, host string) bool {
 	})
 }
 
-// inboundChain returns the intentions and the filter chain that a call to a service meets. A sidecar has one chain for
-// all calls.
-func inboundChain(config mesh.Proxy, service mesh.ServiceID) (mesh.Access, mesh.Chain, bool) {
+// inboundChain returns a service as a proxy serves it, and the filter chain that a call to it meets. A sidecar has one
+// chain for all calls.
+func inboundChain(config mesh.Proxy, service mesh.ServiceID) (mesh.Callee, mesh.Chain, bool) {
 	for _, inbound := range config.Inbounds {
 		isSidecar := inbound.App != nil
 		if !isSidecar && inbound.Service != service {
@@ -95,12 +95,12 @@ func inboundChain(config mesh.Proxy, service mesh.ServiceID) (mesh.Access, mesh.
 			for _, chain := range listener.Chains {
 				intentions, _ := mesh.FilterOf[mesh.Intentions](chain)
 				if intentions.Name == inbound.Name {
-					return inbound.Access, chain, true
+					return inbound.Callee, chain, true
 				}
 			}
 		}
 	}
-	return mesh.Access{}, mesh.Chain{}, false
+	return mesh.Callee{}, mesh.Chain{}, false
 }
 
 // appAddress returns where a sidecar's app listens, or the zero Address.

@@ -19,6 +19,8 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 // Catalog is what an Authority needs from the mirror of Consul.
@@ -28,7 +30,7 @@ type Catalog interface {
 	// NamesChanged receives when Names should be called again.
 	NamesChanged() <-chan struct{}
 	// SetRights says which names a scope may read, by datacenter. Nil forgets the scope.
-	SetRights(scope string, rights map[string]map[string]bool)
+	SetRights(scope string, rights map[string]mesh.Rights)
 	// ActiveRoot returns the CA root that signs new leaves, in PEM.
 	ActiveRoot() string
 }

@@ -3,10 +3,12 @@ package identity
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/xds/xds/internal/await"
+	"github.com/xds/xds/internal/mesh"
 )
 
 const (
@@ -69,7 +71,7 @@ func (a *Authority) leaveScopeLocked(t *token) {
 func (a *Authority) keepRights(ctx context.Context, id string, s *scope) {
 	markListed := sync.OnceFunc(func() { close(s.listed) })
 	retry := newBackOff()
-	var rights map[string]map[string]bool
+	var rights map[string]mesh.Rights
 	var refreshAt time.Time
 	for {
 		refresh := !time.Now().Before(refreshAt)
@@ -101,21 +103,18 @@ func (a *Authority) keepRights(ctx context.Context, id string, s *scope) {
 }
 
 // hasNewDenial reports whether a name is denied that was allowed or unknown before.
-func hasNewDenial(before, after map[string]bool) bool {
-	for name, allowed := range after {
-		wasAllowed, wasKnown := before[name]
-		if !allowed && (wasAllowed || !wasKnown) {
-			return true
-		}
-	}
-	return false
+func hasNewDenial(before, after mesh.Rights) bool {
+	return slices.ContainsFunc(before.Differences(after), func(name string) bool {
+		allowed, known := after.MayRead(name)
+		return known && !allowed
+	})
 }
 
 // judgeAll returns whether a scope may read each name in each datacenter, and the datacenters that did not answer.
 func (a *Authority) judgeAll(
-	ctx context.Context, s *scope, known map[string]map[string]bool, refresh bool,
-) (rights map[string]map[string]bool, failed map[string]bool) {
-	rights = map[string]map[string]bool{}
+	ctx context.Context, s *scope, known map[string]mesh.Rights, refresh bool,
+) (rights map[string]mesh.Rights, failed map[string]bool) {
+	rights = map[string]mesh.Rights{}
 	failed = map[string]bool{}
 	// The names are taken first, so that each was in the catalog before the listing that judges it.
 	for datacenter, names := range a.catalog.Names() {
@@ -131,28 +130,26 @@ func (a *Authority) judgeAll(
 // judge returns whether a scope may read each name in one datacenter. Without refresh it keeps the known answers, and
 // lists only if some name is new. If the listing fails, it returns the known answers and false.
 func (a *Authority) judge(
-	ctx context.Context, s *scope, datacenter string, names []string, known map[string]bool, refresh bool,
-) (map[string]bool, bool) {
-	answers := make(map[string]bool, len(names))
-	for _, name := range names {
-		if allowed, ok := known[name]; ok {
-			answers[name] = allowed
+	ctx context.Context, s *scope, datacenter string, names []string, last mesh.Rights, refresh bool,
+) (mesh.Rights, bool) {
+	isNew := func(name string) bool {
+		_, known := last.MayRead(name)
+		return !known
+	}
+	var readable map[string]bool
+	if refresh || slices.ContainsFunc(names, isNew) {
+		var ok bool
+		readable, ok = a.list(ctx, s, datacenter)
+		if !ok {
+			return last, false
 		}
 	}
-	if !refresh && len(answers) == len(names) {
-		return answers, true
-	}
-	readable, ok := a.list(ctx, s, datacenter)
-	if !ok {
-		return answers, false
-	}
-	for _, name := range names {
-		_, answered := answers[name]
-		if refresh || !answered {
-			answers[name] = readable[name]
+	return mesh.NewRights(names, func(name string) bool {
+		if allowed, known := last.MayRead(name); known && !refresh {
+			return allowed
 		}
-	}
-	return answers, true
+		return readable[name]
+	}), true
 }
 
 // list returns the names that a scope may read in a datacenter. It goes straight on to the scope's next token when one
@@ -198,7 +195,7 @@ func (a *Authority) liveToken(s *scope) *token {
 }
 
 // publishRights gives the catalog a scope's rights. It holds the lock so that it cannot overtake the end of the scope.
-func (a *Authority) publishRights(ctx context.Context, id string, rights map[string]map[string]bool) {
+func (a *Authority) publishRights(ctx context.Context, id string, rights map[string]mesh.Rights) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if ctx.Err() == nil {

@@ -1,5 +1,22 @@
 package mesh
 
+import (
+	"slices"
+	"strings"
+)
+
+// Callee is a service as the proxy in front of it serves it. Its Access follows from this and the intentions alone, and
+// is built apart from the proxy.
+type Callee struct {
+	Service ServiceID
+	// HTTP is set when the proxy sees requests, and so can apply permissions.
+	HTTP bool
+	// DenyAll is set when the proxy cannot apply something that may restrict all calls.
+	DenyAll bool
+	// HandshakeSecret, if set, names a secret by which the TLS handshake refuses denied callers too.
+	HandshakeSecret string
+}
+
 // Access says who may call a service. The zero Access denies everyone.
 type Access struct {
 	// TrustDomain is this cluster's. Callers from any other are denied.
@@ -13,6 +30,36 @@ type Access struct {
 	// StrictPaths makes a rule on a path hold for repeated slashes too, and refuses escaped ones. It is not a
 	// setting of the listener, so that the first such rule cuts no connection.
 	StrictPaths bool
+	// Handshake is set for a Callee with a HandshakeSecret.
+	Handshake *Handshake
+}
+
+// Handshake is how the TLS handshake applies an Access.
+type Handshake struct {
+	RootPEM string
+	// PrefixBytes, if not zero, refuses every caller whose name shares so many first bytes with a denied one. It keeps
+	// the rule within what Envoy takes.
+	PrefixBytes int
+}
+
+// RefusesByPrefix reports whether the handshake takes a caller for a denied one, by the start of its name.
+func (a Access) RefusesByPrefix(name string) bool {
+	if a.Handshake == nil || a.Handshake.PrefixBytes == 0 || len(name) < a.Handshake.PrefixBytes {
+		return false
+	}
+	start := name[:a.Handshake.PrefixBytes]
+	return slices.ContainsFunc(a.Exceptions(), func(denied string) bool { return strings.HasPrefix(denied, start) })
+}
+
+// Exceptions returns the sorted names of the local trust domain whose connections are not treated as those of Others.
+func (a Access) Exceptions() (names []string) {
+	for caller, verdict := range a.Callers {
+		if caller.TrustDomain == a.TrustDomain && verdict.AllowsConnection() != a.Others.AllowsConnection() {
+			names = append(names, caller.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // Caller is a service as its certificate shows it. It has no datacenter, since intentions name none.

@@ -16,9 +16,9 @@ type Assignment struct {
 	ForOwnEnvoy bool
 	// Undecided is set while it is not yet known whether the proxy may read a target. That target is left empty.
 	Undecided bool
-	// Revoke is the intentions of the TCP service behind these endpoints, or nil. Envoy gets them as the endpoints'
-	// metadata, and closes the open connections of the callers that they deny.
-	Revoke *Access
+	// Revoke is the TCP service behind these endpoints, or nil. Envoy gets its intentions as the endpoints' metadata,
+	// and closes the open connections of the callers that they deny.
+	Revoke *Callee
 }
 
 // Equal reports whether two assignments give the same endpoints.
@@ -55,7 +55,7 @@ type Endpoints struct {
 	Name string
 	// Priorities has one list for each Target.
 	Priorities [][]Endpoint
-	// Revoke is that of the Assignment.
+	// Revoke is the intentions of the Assignment's Revoke.
 	Revoke *Access
 	// Partial is set while a slow answer may still add to the lists. They then must not replace what a proxy holds.
 	Partial  bool

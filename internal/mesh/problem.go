@@ -42,6 +42,18 @@ func (p *Problems) Report(reason Reason, subject Subject, cause, fix string) {
 	p.Add(NewProblem(reason, subject, cause, fix))
 }
 
+// NeedsConsul reports whether Consul's own xDS would honour something in the list, and whether callers are denied for
+// that reason.
+func (p Problems) NeedsConsul() (needed, denies bool) {
+	for _, problem := range p {
+		if problem.NeedsConsul {
+			needed = true
+			denies = denies || problem.Code == Unenforceable
+		}
+	}
+	return needed, denies
+}
+
 // Finding is a Problem with the proxies or clusters that have it.
 type Finding struct {
 	Problem

@@ -32,14 +32,15 @@ type Proxy struct {
 // Inbound is a service whose calls a proxy takes. It holds what changes under open connections, and so must stay out of
 // the listener: any edit to a filter chain cuts all of its connections.
 type Inbound struct {
-	Service ServiceID
-	// Name is that of the Intentions filters that enforce Access.
-	Name   string
-	Access Access
+	Callee
+	// Name is that of the Intentions filters that enforce the Callee's Access.
+	Name string
 	// Routes holds the one route of each of the service's route tables, by the table's name.
 	Routes map[string]Route
 	// App is the endpoint of AppCluster. It is nil on a gateway, and the zero Address while it is not known.
 	App *Address
+	// Override replaces the listener that takes the calls. Its route tables need the intentions too.
+	Override Override
 }
 
 // Upstream is one way to call a service through a proxy.

@@ -52,6 +52,7 @@ const (
 	NeedsJWT             = Reason(Unenforceable + "/needs_jwt")
 	UnknownAction        = Reason(Unenforceable + "/unknown_action")
 	PermissionsOnTCP     = Reason(Unenforceable + "/permissions_on_tcp")
+	TooManyDenials       = Reason(Unenforceable + "/too_many_denials")
 	InvalidPermission    = Reason(Unenforceable + "/invalid_permission")
 
 	InvalidPort        = Reason(BadAddress + "/invalid_port")
@@ -107,7 +108,8 @@ const (
 	TokenMayNotWrite = Reason(NoCertificate + "/token_may_not_write")
 	SigningFailed    = Reason(NoCertificate + "/signing_failed")
 
-	EnvoyRejected = Reason(Rejected + "/envoy_rejected")
+	IntentionsRejected = Reason(Rejected + "/intentions_rejected")
+	EnvoyRejected      = Reason(Rejected + "/envoy_rejected")
 
 	TokenRefused = Reason(Stale + "/token_refused")
 

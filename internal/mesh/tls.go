@@ -28,6 +28,8 @@ type ServerTLS struct {
 	SecretCluster string
 	// Mutual demands a certificate of the mesh from each client.
 	Mutual bool
+	// Clients, if set, names the secret that checks those certificates in place of RootsSecret.
+	Clients string
 }
 
 // ServerIdentity says who must answer an mTLS connection.

@@ -78,6 +78,17 @@ func (k Key) String() string {
 // Resolve returns what the client does, and its registration if it has one. It returns false when the proxy's ID has
 // gone to another service or kind.
 func (k Key) Resolve(r *state.Reader) (mesh.Proxy, *state.Registration, bool) {
+	proxy, registration, ok := k.ResolveWithoutAccess(r)
+	for _, inbound := range proxy.Inbounds {
+		_, problems := resolve.Access(r, inbound.Callee)
+		proxy.Problems.Add(problems...)
+	}
+	return proxy, registration, ok
+}
+
+// ResolveWithoutAccess is Resolve without the Problems of the intentions that the client enforces, which it does not
+// read.
+func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registration, bool) {
 	if k.IsOwn() {
 		return resolve.Own(r, *k.own, k.Asked, k.Scope), nil, true
 	}

@@ -18,6 +18,8 @@ type Snapshot struct {
 	Resources [resource.NumTypes]map[string]*resource.Resource
 	// Assignments name the endpoints of the clusters. Those are watched apart, so a health change rebuilds no Snapshot.
 	Assignments map[string]*Assignment
+	// Inbounds name the intentions that it enforces. Those are watched apart too, so a deny waits for no Snapshot.
+	Inbounds []*Inbound
 	// Certificates are the leaves that a gateway needs besides its own. Its stream must obtain them.
 	Certificates []mesh.Certificate
 	Problems     mesh.Problems
@@ -34,8 +36,8 @@ type Snapshot struct {
 type Part struct {
 	Resources []*resource.Resource
 	Problems  []mesh.Problem
-	// Unsafe is set when a resource that enforces intentions was invalid. None of the others may then be sent.
-	Unsafe bool
+	// Invalid is set when one of its resources failed validation, and is missing.
+	Invalid bool
 }
 
 // Assignment names the endpoints of a cluster. Snapshots share equal ones, so pointers can be compared.
@@ -45,6 +47,14 @@ type Assignment struct {
 	Profile mesh.Profile
 	// Digest is equal for equal Assignments of one Profile.
 	Digest string
+}
+
+// Inbound names the intentions of a service behind a proxy. Snapshots share equal ones, so pointers can be compared.
+type Inbound struct {
+	mesh.Inbound
+	// Profile and Digest are as in an Assignment.
+	Profile mesh.Profile
+	Digest  string
 }
 
 // Resource returns a resource, or nil.
@@ -81,24 +91,13 @@ func (s *Snapshot) InWildcard(t resource.Type, name string) bool {
 	return r != nil && !r.Lazy
 }
 
-// NeedsConsul reports whether Consul's own xDS would honour something that the Snapshot lacks, and whether the Snapshot
-// denies callers for that reason.
-func (s *Snapshot) NeedsConsul() (needed, denies bool) {
-	for _, problem := range s.Problems {
-		if problem.NeedsConsul {
-			needed = true
-			denies = denies || problem.Code == mesh.Unenforceable
-		}
-	}
-	return needed, denies
-}
-
 // Equal reports whether nothing has changed between two Snapshots of one cache. The other may be nil.
 func (s *Snapshot) Equal(other *Snapshot) bool {
 	return other != nil &&
 		s.Replaced == other.Replaced &&
 		s.Registration == other.Registration &&
 		slices.Equal(s.Parts, other.Parts) &&
+		slices.Equal(s.Inbounds, other.Inbounds) &&
 		slices.Equal(s.Problems, other.Problems) &&
 		maps.Equal(s.Assignments, other.Assignments) &&
 		reflect.DeepEqual(s.Certificates, other.Certificates)

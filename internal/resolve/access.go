@@ -8,27 +8,54 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
-// callee is a service as the proxy in front of it serves it.
-type callee struct {
-	service    mesh.ServiceID
-	protocol   mesh.Protocol
-	extensions []api.EnvoyExtension
+// Access decides who may call a service. Whatever cannot be enforced denies.
+func Access(r *state.Reader, to mesh.Callee) (mesh.Access, mesh.Problems) {
+	c := &consul{state: r, cluster: r.Cluster(), roots: r.Roots(), meshEntry: meshEntryOf(r)}
+	var problems mesh.Problems
+	access := accessTo(c, to, &problems)
+	if to.HandshakeSecret != "" {
+		access.Handshake = handshakeFor(c, to, access, &problems)
+	}
+	return access, problems
 }
 
-// accessTo decides who may call a service. Whatever cannot be enforced denies.
-func accessTo(c *consul, to callee, problems *mesh.Problems) mesh.Access {
+// newCallee describes a service behind a proxy.
+func newCallee(
+	p *registered, service mesh.ServiceID, protocol mesh.Protocol, extensions []api.EnvoyExtension,
+	problems *mesh.Problems,
+) mesh.Callee {
+	callee := mesh.Callee{Service: service, HTTP: protocol.IsHTTP()}
+	if p.config.denyAtHandshake && !callee.HTTP {
+		callee.HandshakeSecret = handshakeSecret(p, service)
+	}
+	if i := slices.IndexFunc(extensions, mayRestrict); i >= 0 {
+		callee.DenyAll = true
+		problems.Add(needsConsul(mesh.RestrictingExtension, mesh.AboutExtension.Named(extensions[i].Name),
+			"it may restrict access and xds cannot run it, so every caller is denied",
+			"remove the extension"))
+	}
+	return callee
+}
+
+func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
 	access := mesh.Access{TrustDomain: c.roots.TrustDomain, Datacenter: c.cluster.Datacenter}
-	problems.Add(entryProblems(c, to.service.Name)...)
+	problems.Add(entryProblems(c, to.Service.Name)...)
 	problems.Add(entryProblems(c, wildcard)...)
-	if problem, found := whyUnenforceable(c, to.extensions); found {
-		problems.Add(problem)
+	if c.state.IntentionsFiltered() {
+		problems.Report(mesh.IntentionsHidden, mesh.AboutMesh.Described("intentions"),
+			"ACLs hide some of them from the token of xds, which has never seen them all, so every caller is denied",
+			`give that token service_prefix "" { policy = "read" } with no narrower deny`)
+		return access
+	}
+	if to.DenyAll {
 		return access
 	}
 	access.Callers = map[mesh.Caller]mesh.Verdict{}
 	access.Others = mesh.Verdict{Allow: c.cluster.DefaultAllow}
-	for _, i := range intentionsTo(c, to.service) {
+	for _, i := range intentionsTo(c, to.Service) {
 		if i.Name == wildcard {
 			// It covers every caller that has no verdict yet, so nothing weaker applies.
 			access.Others = verdictOf(c, i, to, problems)
@@ -55,34 +82,20 @@ func hasPathRule(access mesh.Access) bool {
 	})
 }
 
-// whyUnenforceable returns a Problem if something that may restrict all calls is not known, or cannot be applied.
-func whyUnenforceable(c *consul, extensions []api.EnvoyExtension) (mesh.Problem, bool) {
-	if c.state.IntentionsFiltered() {
-		return mesh.NewProblem(mesh.IntentionsHidden, mesh.AboutMesh.Described("intentions"),
-			"ACLs hide some of them from the token of xds, so every caller is denied",
-			`give that token service_prefix "" { policy = "read" } with no narrower deny`), true
-	}
-	if i := slices.IndexFunc(extensions, mayRestrict); i >= 0 {
-		return needsConsul(mesh.RestrictingExtension, mesh.AboutExtension.Named(extensions[i].Name),
-			"it may restrict access and xds cannot run it, so every caller is denied",
-			"remove the extension"), true
-	}
-	return mesh.Problem{}, false
-}
-
 func mayRestrict(extension api.EnvoyExtension) bool {
 	switch extension.Name {
 	case api.BuiltinExtAuthzExtension:
 		return true
-	case api.BuiltinLuaExtension, api.BuiltinWasmExtension, api.BuiltinExtProcExtension:
-		// Scripts can refuse requests too, but only Required says that the service must not run without them.
-		return extension.Required
+	case api.BuiltinAWSLambdaExtension, api.BuiltinOTELAccessLoggingExtension, api.BuiltinPropertyOverrideExtension:
+		return false
 	}
-	return false
+	// Scripts can refuse requests, and so may an extension that is newer than xds. But only Required says that the
+	// service must not run without them.
+	return extension.Required
 }
 
 // verdictOf interprets one intention. One that cannot be enforced denies.
-func verdictOf(c *consul, i intention, to callee, problems *mesh.Problems) mesh.Verdict {
+func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) mesh.Verdict {
 	const outcome = ", so that caller is denied"
 	var deny mesh.Verdict
 	switch {
@@ -100,10 +113,10 @@ func verdictOf(c *consul, i intention, to callee, problems *mesh.Problems) mesh.
 			fmt.Sprintf("its action %q is not known", i.Action)+outcome,
 			"use allow or deny")
 		return deny
-	case i.entry.Name != wildcard && i.entry.Name != to.service.Name:
+	case i.entry.Name != wildcard && i.entry.Name != to.Service.Name:
 		// The entry is in another letter case, so its permissions must allow nothing.
 		return deny
-	case !to.protocol.IsHTTP():
+	case !to.HTTP:
 		problems.Report(mesh.PermissionsOnTCP, i.subject(),
 			"it has HTTP permissions but this proxy's protocol is tcp"+outcome,
 			"set the protocol to http, http2 or grpc in the proxy's config")

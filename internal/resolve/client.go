@@ -43,3 +43,13 @@ func newClient(r *state.Reader, identity mesh.ServiceID, scope string) (*client,
 func (c *client) mayCall(service mesh.ServiceID) bool {
 	return decidingIntention(c.consul, c.identity, service).MayAllow
 }
+
+// derive returns the answer to a question that takes a look at many services. The proxy is then built again only when
+// that answer changes: see state.Derive. The question must be plain data, and answer a function that captures nothing.
+func derive[Q, A any](c *client, question Q, answer func(*client, Q) A) A {
+	identity, scope := c.identity, c.token.scope
+	return state.Derive(c.consul.state, func(r *state.Reader) A {
+		asking, _ := newClient(r, identity, scope)
+		return answer(asking, question)
+	})
+}

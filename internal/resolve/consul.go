@@ -20,7 +20,8 @@ type consul struct {
 	cluster state.ConsulCluster
 	// roots is zero for a client with no identity, which must not depend on the certificate authority.
 	roots state.Roots
-	// proxyDefaults and meshEntry are empty, not nil, when Consul has no such entry.
+	// proxyDefaults and meshEntry are empty, not nil, when Consul has no such entry. Access goes without the first, so
+	// that it does not depend on it.
 	proxyDefaults *api.ProxyConfigEntry
 	meshEntry     *api.MeshConfigEntry
 }
@@ -30,8 +31,12 @@ func newConsul(r *state.Reader) *consul {
 		state:         r,
 		cluster:       r.Cluster(),
 		proxyDefaults: entryOrEmpty[api.ProxyConfigEntry](r, api.ProxyDefaults, api.ProxyConfigGlobal),
-		meshEntry:     entryOrEmpty[api.MeshConfigEntry](r, api.MeshConfig, api.MeshConfigMesh),
+		meshEntry:     meshEntryOf(r),
 	}
+}
+
+func meshEntryOf(r *state.Reader) *api.MeshConfigEntry {
+	return entryOrEmpty[api.MeshConfigEntry](r, api.MeshConfig, api.MeshConfigMesh)
 }
 
 // entry returns a config entry, or nil.

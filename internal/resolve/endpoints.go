@@ -36,7 +36,12 @@ type endpointsBuilder struct {
 }
 
 func (b *endpointsBuilder) build(assignment mesh.Assignment) mesh.Endpoints {
-	b.result = mesh.Endpoints{Name: assignment.Name, Partial: assignment.Undecided, Revoke: assignment.Revoke}
+	b.result = mesh.Endpoints{Name: assignment.Name, Partial: assignment.Undecided}
+	if assignment.Revoke != nil {
+		// The Problems belong to the service's Inbound, which has the same Access.
+		access, _ := Access(b.state, *assignment.Revoke)
+		b.result.Revoke = &access
+	}
 	// Envoy keeps only the first endpoint for each address.
 	seen := map[mesh.Address]bool{}
 	isRepeated := func(endpoint mesh.Endpoint) bool {

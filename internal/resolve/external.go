@@ -67,7 +67,9 @@ func externalChains(
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	hostsByPort := map[uint16][]mesh.VirtualHost{}
 	owners := map[string]mesh.ServiceID{}
-	for _, address := range callableExternals(p, &out.Problems) {
+	callable := derive(p.client, p.config.upstreams, callableExternals)
+	out.Problems.Add(callable.problems...)
+	for _, address := range callable.addresses {
 		ip, literal := address.ip()
 		if owner, taken := owners[address.hostPort()]; taken {
 			out.Problems.Add(destinationTaken(address, mesh.AboutService.Of(owner).Text))
@@ -123,32 +125,34 @@ func destinationTaken(address externalAddress, owner string) mesh.Problem {
 		"give each service addresses of its own")
 }
 
-// callableExternals returns the addresses of the Destinations that a proxy may call through a gateway.
-func callableExternals(p *registered, problems *mesh.Problems) (addresses []externalAddress) {
-	r := p.consul.state
-	gateways := terminatingEntries(r)
-	if len(gateways) == 0 {
-		// Most meshes have no gateway, and then need not depend on every service's defaults.
-		return nil
+// externals are the addresses of some Destinations, with the mistakes in their entries.
+type externals struct {
+	addresses []externalAddress
+	problems  mesh.Problems
+}
+
+// callableExternals returns the Destinations that a proxy may call through a gateway.
+func callableExternals(c *client, wanted upstreamFilter) (found externals) {
+	r := c.consul.state
+	if len(terminatingEntries(r)) == 0 {
+		// Most meshes have no gateway, and then need not look at every service's defaults.
+		return found
 	}
 	for _, defaults := range entries[api.ServiceConfigEntry](r, api.ServiceDefaults) {
 		service := mesh.Local(defaults.Name)
-		if defaults.Destination == nil || !p.wants(service) || !p.mayCall(service) {
+		if defaults.Destination == nil || !wanted.keeps(service) || !c.mayCall(service) {
 			continue
 		}
 		// A link counts while its gateway is down too, so that calls then fail rather than go around it.
-		linked := slices.ContainsFunc(gateways, func(gateway *api.TerminatingGatewayConfigEntry) bool {
-			return linkOf(r, gateway, r.Service(defaults.Name)) != nil
-		})
-		if !linked {
-			problems.Report(mesh.DestinationNotLinked, aboutEntry(api.ServiceDefaults, defaults.Name),
+		if len(gatewaysLinking(r, defaults.Name))+len(gatewaysLinking(r, wildcard)) == 0 {
+			found.problems.Report(mesh.DestinationNotLinked, aboutEntry(api.ServiceDefaults, defaults.Name),
 				"no terminating gateway links this Destination, so it is outside the mesh",
 				"add it to a terminating-gateway entry")
 			continue
 		}
-		addresses = append(addresses, externalAddresses(defaults, problems)...)
+		found.addresses = append(found.addresses, externalAddresses(defaults, &found.problems)...)
 	}
-	return addresses
+	return found
 }
 
 func addExternalCluster(clusters clusterBuilder, address externalAddress, config upstreamConfig) string {

@@ -58,10 +58,10 @@ func TestEveryConsulFieldIsHonouredOrReported(t *testing.T) {
 	}
 	for _, path := range goldenFiles(t) {
 		w := readGolden(t, path).world
-		whole := w.resolve()
+		whole := w.show(w.resolve())
 		for _, root := range []any{w.entries, w.Proxy} {
 			clearEach(reflect.ValueOf(root), func(field string) {
-				if unproven[field] && !reflect.DeepEqual(w.resolve(), whole) {
+				if unproven[field] && !reflect.DeepEqual(w.show(w.resolve()), whole) {
 					delete(unproven, field)
 				}
 			})

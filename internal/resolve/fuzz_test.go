@@ -26,7 +26,7 @@ func FuzzNodeMetadata(f *testing.F) {
 		// Protobuf strings are valid UTF-8.
 		w.Metadata, w.Asked = map[string]any{"xds": value}, []string{string([]rune(asked))}
 		proxy := w.resolve()
-		translated(t, proxy)
+		w.translated(t, proxy)
 		for _, cluster := range proxy.Clusters {
 			if proxy.Identity.IsZero() && len(cluster.Servers) > 0 {
 				t.Errorf("%s is a mesh cluster", cluster.Name)
@@ -50,7 +50,8 @@ func FuzzConfigMaps(f *testing.F) {
 Sidecars: [api]
 DefaultAllow: true
 Entries: [{Kind: service-intentions, Name: web, Sources: [{Name: api, Action: deny}]}]`
-	want := parseWorld(f, input).resolve().Inbounds[0].Access
+	plain := parseWorld(f, input)
+	want := plain.show(plain.resolve()).Inbounds[0].Access
 	f.Fuzz(func(t *testing.T, text string) {
 		var config map[string]any
 		if json.Unmarshal([]byte(text), &config) != nil {
@@ -59,9 +60,11 @@ Entries: [{Kind: service-intentions, Name: web, Sources: [{Name: api, Action: de
 		w := parseWorld(t, input)
 		w.Proxy.Proxy.Config, w.Proxy.Proxy.Upstreams = config, []api.Upstream{{DestinationName: "api", LocalBindPort: 9001, Config: config}}
 		proxy := w.resolve()
-		translated(t, proxy)
-		if !strings.HasPrefix(proxy.Listeners[0].Name, "public_listener:") || !reflect.DeepEqual(proxy.Inbounds[0].Access, want) {
-			t.Errorf("the first listener is %v and access is %v", proxy.Listeners[0], proxy.Inbounds[0].Access)
+		w.translated(t, proxy)
+		access := w.show(proxy).Inbounds[0].Access
+		access.Handshake = nil // it only refuses the same callers earlier
+		if !strings.HasPrefix(proxy.Listeners[0].Name, "public_listener:") || !reflect.DeepEqual(access, want) {
+			t.Errorf("the first listener is %v and access is %v", proxy.Listeners[0], access)
 		}
 	})
 }

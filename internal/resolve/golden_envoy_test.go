@@ -22,7 +22,7 @@ import (
 func envoyResources(t testing.TB, w *world, proxy mesh.Proxy) []*resource.Resource {
 	t.Helper()
 	var messages []proto.Message
-	for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
+	for _, part := range w.parts(proxy) {
 		built, _ := part.Build()
 		messages = append(messages, built...)
 	}

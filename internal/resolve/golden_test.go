@@ -29,14 +29,14 @@ func TestGolden(t *testing.T) {
 			if !reflect.DeepEqual(proxy, g.world.resolve()) {
 				t.Error("the same input gave two results")
 			}
-			got := fmt.Appendf(nil, "%s-- problems --\n%s", g.head, renderProblems(append(proxy.Problems, translated(t, proxy)...)))
+			got := fmt.Appendf(nil, "%s-- problems --\n%s", g.head, renderProblems(append(proxy.Problems, g.world.translated(t, proxy)...)))
 			resources := envoyResources(t, g.world, proxy)
 			for _, section := range g.sections {
 				got = fmt.Appendf(got, "-- %s --\n", section)
 				if selector, ok := strings.CutPrefix(section, "envoy "); ok {
 					got = append(got, renderEnvoy(t, resources, selector)...)
 				} else {
-					got = append(got, renderSection(t, proxy, section)...)
+					got = append(got, renderSection(t, g.world.show(proxy), section)...)
 				}
 			}
 			if !strings.Contains(g.text, "\n-- envoy ") {
@@ -96,7 +96,31 @@ func renderProblems(problems []mesh.Problem) (text []byte) {
 	return text
 }
 
-func renderSection(t *testing.T, proxy mesh.Proxy, name string) (text []byte) {
+// shownProxy is a mesh.Proxy whose Inbounds have their Access.
+type shownProxy struct {
+	mesh.Proxy
+	Inbounds []shownInbound
+}
+
+type shownInbound struct {
+	Service mesh.ServiceID
+	Name    string
+	Access  mesh.Access
+	Routes  map[string]mesh.Route
+	App     *mesh.Address
+}
+
+func (w *world) show(proxy mesh.Proxy) shownProxy {
+	shown := shownProxy{Proxy: proxy}
+	for _, in := range proxy.Inbounds {
+		access, problems := Access(w.reader(), in.Callee)
+		shown.Problems.Add(problems...)
+		shown.Inbounds = append(shown.Inbounds, shownInbound{in.Service, in.Name, access, in.Routes, in.App})
+	}
+	return shown
+}
+
+func renderSection(t *testing.T, proxy shownProxy, name string) (text []byte) {
 	t.Helper()
 	path, fields, _ := strings.Cut(name, ":")
 	steps := strings.Split(path, ".")

@@ -1,32 +1,41 @@
 package resolve
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/state"
 )
 
 // maxEagerServices is the most services whose clusters are sent without being asked for. With the stats tags of
 // Consul's bootstrap, each cluster costs Envoy over 0.1 s of CPU.
 const maxEagerServices = 16
 
-// implicitUpstream is a service that a sidecar may call without naming it.
+// implicitService is a service that a sidecar may call without naming it.
+type implicitService struct {
+	id mesh.ServiceID
+	// These are found only for a transparent proxy. Virtual addresses lead to the service as a whole, and direct ones
+	// to one instance. The problems say why others that it claims do not.
+	virtual  []netip.Addr
+	direct   []netip.Addr
+	problems mesh.Problems
+}
+
+// implicitUpstream is how a sidecar calls such a service.
 type implicitUpstream struct {
-	id      mesh.ServiceID
-	service state.Service
-	config  upstreamConfig
-	routes  []mesh.Route
+	implicitService
+	config upstreamConfig
+	routes []mesh.Route
 }
 
 // implicitUpstreams serves transparent mode and the egress port, which both reach all that intentions allow. Outbound
 // is the address of the transparent listener, if there is one.
 func implicitUpstreams(p *registered, reserved *reservations, outbound mesh.Address) (out additions) {
 	if !p.hasImplicitUpstreams() {
-		if p.config.narrowed {
+		if p.config.upstreams.narrowed {
 			out.Problems.Report(mesh.NothingToNarrow, mesh.AboutKey.Named("xds_upstreams"),
 				"this proxy has no implicit upstreams to narrow",
 				"set transparent mode or xds_egress_port, or remove the key")
@@ -34,30 +43,21 @@ func implicitUpstreams(p *registered, reserved *reservations, outbound mesh.Addr
 		return out
 	}
 	out.Implicit = true
-	index := meshServices(p.consul)
-	if !outbound.IsZero() && p.consul.cluster.ChainIPs {
-		index.addChainIPs(p.consul)
-	}
-	all := index.sorted()
-	callable := slices.DeleteFunc(slices.Clone(all), func(service state.Service) bool {
-		id := mesh.Local(service.Name)
-		return !p.wants(id) || !p.mayCall(id) || !p.token.seesInMesh(id)
-	})
+	question := implicitQuestion{wanted: p.config.upstreams, withAddresses: !outbound.IsZero()}
+	callable := derive(p.client, question, implicitServices)
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	upstreams := make([]implicitUpstream, len(callable))
 	for i, service := range callable {
-		id := mesh.Local(service.Name)
-		config := implicitUpstreamConfig(p, id, &out.Problems)
+		config := implicitUpstreamConfig(p, service.id, &out.Problems)
 		config.lazy = len(callable) > maxEagerServices
 		upstreams[i] = implicitUpstream{
-			id:      id,
-			service: service,
-			config:  config,
-			routes:  clusters.routesTo(id, config),
+			implicitService: service,
+			config:          config,
+			routes:          clusters.routesTo(service.id, config),
 		}
 	}
 	if !outbound.IsZero() {
-		out.add(transparentListener(p, reserved, outbound, upstreams, newAddressClaims(p.consul, all)))
+		out.add(transparentListener(p, reserved, outbound, upstreams))
 	}
 	if p.config.egressPort != 0 {
 		out.add(egressListener(p, reserved, upstreams))
@@ -67,9 +67,51 @@ func implicitUpstreams(p *registered, reserved *reservations, outbound mesh.Addr
 
 func (p *registered) hasImplicitUpstreams() bool { return p.transparent || p.config.egressPort != 0 }
 
-// wants reports whether xds_upstreams leaves a service among the implicit upstreams.
-func (p *registered) wants(service mesh.ServiceID) bool {
-	return !p.config.narrowed || slices.ContainsFunc(p.config.upstreams, func(pattern string) bool {
+type implicitQuestion struct {
+	wanted        upstreamFilter
+	withAddresses bool
+}
+
+// implicitServices returns the wanted services that a client may call and see, by name.
+func implicitServices(c *client, question implicitQuestion) (callable []implicitService) {
+	index := meshServices(c.consul)
+	if question.withAddresses && c.consul.cluster.ChainIPs {
+		index.addChainIPs(c.consul)
+	}
+	all := index.sorted()
+	var claims addressClaims
+	if question.withAddresses {
+		claims = newAddressClaims(c.consul, all)
+	}
+	for _, summary := range all {
+		service := implicitService{id: mesh.Local(summary.Name)}
+		if !question.wanted.keeps(service.id) || !c.mayCall(service.id) || !c.token.seesInMesh(service.id) {
+			continue
+		}
+		if question.withAddresses {
+			service.virtual, service.direct = claims.owned(summary, &service.problems)
+		}
+		callable = append(callable, service)
+	}
+	return callable
+}
+
+// upstreamFilter is xds_upstreams.
+type upstreamFilter struct {
+	narrowed bool
+	patterns []string
+}
+
+func readUpstreamFilter(s *settings) upstreamFilter {
+	const key = "xds_upstreams"
+	patterns, _ := s.list(key)
+	// A list that cannot be read must select nothing, not everything.
+	return upstreamFilter{narrowed: s.has(key), patterns: patterns}
+}
+
+// keeps reports whether a service stays among the implicit upstreams.
+func (f upstreamFilter) keeps(service mesh.ServiceID) bool {
+	return !f.narrowed || slices.ContainsFunc(f.patterns, func(pattern string) bool {
 		return MatchGlob(strings.TrimSuffix(CleanName(pattern), virtualSuffix), service.Folded().Name)
 	})
 }

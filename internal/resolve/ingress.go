@@ -107,20 +107,27 @@ func ingressServices(
 	if everything == nil || !protocol.IsHTTP() {
 		return services
 	}
-	for _, found := range meshServices(c.consul).sorted() {
-		id := mesh.Local(found.Name)
-		named := slices.ContainsFunc(listed, func(s api.IngressService) bool {
-			return strings.EqualFold(s.Name, found.Name)
-		})
-		// As in Consul, * publishes only what runs in the mesh: a config entry alone does not make a service public.
-		if !named && c.consul.inMesh(found) && c.consul.protocolOf(id) == protocol && c.token.seesInMesh(id) {
+	for _, name := range derive(c, protocol, servicesSpeaking) {
+		if !slices.ContainsFunc(listed, func(s api.IngressService) bool { return strings.EqualFold(s.Name, name) }) {
 			service := ingressService{IngressService: *everything, byWildcard: true}
-			service.Name = found.Name
+			service.Name = name
 			service.Hosts = nil
 			services = append(services, service)
 		}
 	}
 	return services
+}
+
+// servicesSpeaking returns the names that * stands for on a listener with a protocol.
+func servicesSpeaking(c *client, protocol mesh.Protocol) (names []string) {
+	for _, found := range meshServices(c.consul).sorted() {
+		id := mesh.Local(found.Name)
+		// As in Consul, * publishes only what runs in the mesh: a config entry alone does not make a service public.
+		if c.consul.inMesh(found) && c.consul.protocolOf(id) == protocol && c.token.seesInMesh(id) {
+			names = append(names, found.Name)
+		}
+	}
+	return names
 }
 
 func aboutServiceOn(service mesh.ServiceID, listener mesh.Subject) mesh.Subject {

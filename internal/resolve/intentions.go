@@ -1,12 +1,14 @@
 package resolve
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // intention is one source of a service-intentions entry.
@@ -38,27 +40,33 @@ func intentionsTo(c *consul, service mesh.ServiceID) []intention {
 	return append(intentionsOfEntry(c, service.Name), intentionsOfEntry(c, wildcard)...)
 }
 
-// intentionsOfEntry returns the named sources of an entry, then the wildcard sources.
-func intentionsOfEntry(c *consul, destination string) []intention {
+// intentionsOfEntry returns those of one entry, strongest first.
+func intentionsOfEntry(c *consul, destination string) (intentions []intention) {
 	e := entry[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions, destination)
 	if e == nil {
 		return nil
 	}
-	var named, anyService, anyNamespace []intention
-	for _, source := range e.Sources {
+	for _, source := range rankSources(e.Sources, e.Name == destination) {
+		intentions = append(intentions, intention{source, e})
+	}
+	return intentions
+}
+
+// rankSources returns the sources of one entry that count: the named ones, then the wildcards.
+func rankSources(sources []*api.SourceIntention, spelledRight bool) []*api.SourceIntention {
+	var named, anyService, anyNamespace []*api.SourceIntention
+	for _, source := range sources {
 		// Consul finds an entry in any letter case, but the right to write one holds for one spelling only.
 		// So a near miss can deny, and never allow.
-		misspelledAllow := e.Name != destination && source.Action == api.IntentionActionAllow
-		if misspelledAllow || !isLocalSource(source) {
-			continue
-		}
-		switch i := (intention{source, e}); {
+		misspelledAllow := !spelledRight && source.Action == api.IntentionActionAllow
+		switch {
+		case misspelledAllow || !isLocalSource(source):
 		case source.Name != wildcard:
-			named = append(named, i)
+			named = append(named, source)
 		case source.Namespace != wildcard:
-			anyService = append(anyService, i)
+			anyService = append(anyService, source)
 		default:
-			anyNamespace = append(anyNamespace, i)
+			anyNamespace = append(anyNamespace, source)
 		}
 	}
 	return slices.Concat(named, anyService, anyNamespace)
@@ -80,14 +88,21 @@ func decidingIntention(c *consul, caller, service mesh.ServiceID) Intention {
 		// Only local intentions are read, and those must not let in a peer's service of the same name.
 		return Intention{}
 	}
-	for _, i := range intentionsTo(c, service) {
-		if i.Name == caller.Name || i.Name == wildcard {
-			conditional := len(i.Permissions) > 0
-			return Intention{
-				Source:      i.Name,
-				Destination: i.entry.Name,
-				MayAllow:    conditional || i.Action == api.IntentionActionAllow,
-				Conditional: conditional,
+	// Going by the source, the answer does not depend on the intentions of other callers.
+	fromCaller := c.state.Mentions(api.ServiceIntentions, caller.Name)
+	fromAnyone := c.state.Mentions(api.ServiceIntentions, wildcard)
+	for _, destination := range []string{service.Name, wildcard} {
+		named, wild := fromCaller[state.Fold(destination)], fromAnyone[state.Fold(destination)]
+		entryName := cmp.Or(named.Entry, wild.Entry)
+		for _, source := range rankSources(slices.Concat(named.Sources, wild.Sources), entryName == destination) {
+			if source.Name == caller.Name || source.Name == wildcard {
+				conditional := len(source.Permissions) > 0
+				return Intention{
+					Source:      source.Name,
+					Destination: entryName,
+					MayAllow:    conditional || source.Action == api.IntentionActionAllow,
+					Conditional: conditional,
+				}
 			}
 		}
 	}

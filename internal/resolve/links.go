@@ -1,7 +1,7 @@
 package resolve
 
 import (
-	"strings"
+	"slices"
 
 	"github.com/hashicorp/consul/api"
 
@@ -15,25 +15,14 @@ func terminatingEntries(r *state.Reader) []*api.TerminatingGatewayConfigEntry {
 	return entries[api.TerminatingGatewayConfigEntry](r, api.TerminatingGateway)
 }
 
-// linkOf returns the part of a gateway's entry that covers a service, or nil. A name wins over *.
-func linkOf(r *state.Reader, gateway *api.TerminatingGatewayConfigEntry, service state.Service) *api.LinkedService {
-	if link := linkNamed(gateway, service.Name); link != nil {
-		return link
-	}
-	link := linkNamed(gateway, wildcard)
-	if link == nil || !wildcardCovers(r, service) {
-		return nil
-	}
-	return link
-}
-
-func linkNamed(gateway *api.TerminatingGatewayConfigEntry, name string) *api.LinkedService {
-	for i, link := range gateway.Services {
-		if strings.EqualFold(link.Name, name) && isDefault(link.Namespace) {
-			return &gateway.Services[i]
+// gatewaysLinking returns the lower-case names of the gateways whose entries link a name, which may be *.
+func gatewaysLinking(r *state.Reader, name string) (gateways []string) {
+	for gateway, mention := range r.Mentions(api.TerminatingGateway, name) {
+		if slices.ContainsFunc(mention.Namespaces, func(namespace string) bool { return isDefault(namespace) }) {
+			gateways = append(gateways, gateway)
 		}
 	}
-	return nil
+	return gateways
 }
 
 // wildcardCovers reports whether a link to * takes a service: a plain one other than Consul itself, or a Destination.
@@ -44,15 +33,15 @@ func wildcardCovers(r *state.Reader, service state.Service) bool {
 
 // gatewaysOf returns the lower-case names of the registered gateways to which calls for a service go. A * does not take
 // calls from a service's own sidecars: the gateway could not reach an app that listens on loopback.
-func gatewaysOf(r *state.Reader, service state.Service) (names []string) {
-	for _, gateway := range terminatingEntries(r) {
-		link := linkOf(r, gateway, service)
-		takesCalls := link != nil && (link.Name != wildcard || len(service.Providers) == 0)
-		if takesCalls && r.Service(gateway.Name).Registered {
-			names = append(names, strings.ToLower(gateway.Name))
+func gatewaysOf(r *state.Reader, service state.Service) []string {
+	names := gatewaysLinking(r, service.Name)
+	if len(service.Providers) == 0 {
+		if everything := gatewaysLinking(r, wildcard); len(everything) > 0 && wildcardCovers(r, service) {
+			names = append(names, everything...)
 		}
 	}
-	return names
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !r.Service(name).Registered })
 }
 
 // terminatedCallProblems returns why a terminating gateway cannot carry an upstream's calls to a local service.

@@ -32,7 +32,7 @@ func selectedClusters(c *client, reserved *reservations, own OwnEnvoy) (out addi
 	})
 	table := mesh.RouteTable{Name: mesh.OwnRoutes, IgnorePort: true}
 	hasShortHost := map[string]bool{}
-	for _, n := range expandPatterns(c, patterns) {
+	for _, n := range derive(c, patterns, expandPatterns) {
 		upstream := ownUpstream(c.consul, n, addOwnCluster(clusters, n.String(), n, false))
 		if own.Explicit {
 			host := ownHost(clusters, n)
@@ -198,17 +198,20 @@ func mayHaveShortHost(c *consul, n clusterName, patterns []string) bool {
 // meansMesh reports whether a service's bare name belongs to its mesh cluster. That must not depend on the cluster
 // being served just now, or a denial or the loss of the last sidecar would send calls around the mesh.
 func meansMesh(c *consul, service mesh.ServiceID, patterns []string) bool {
-	summary := c.state.Service(service.Name)
-	everInMesh := c.inMesh(summary) ||
-		summary.VirtualIP.IsValid() ||
-		c.hasChain(service) ||
-		c.state.Entry(api.ServiceIntentions, service.Name) != nil
 	return slices.ContainsFunc(patterns, func(text string) bool {
 		// A pattern counts as written, even if a missing identity keeps it from being served.
 		pattern, _ := parseClusterName(text)
 		if pattern.glob {
-			return pattern.virtual && everInMesh && MatchGlob(pattern.service, service.Name)
+			return pattern.virtual && MatchGlob(pattern.service, service.Name) && wasEverInMesh(c, service)
 		}
 		return pattern.virtual && pattern.service == service.Name
 	})
+}
+
+func wasEverInMesh(c *consul, service mesh.ServiceID) bool {
+	summary := c.state.Service(service.Name)
+	return c.inMesh(summary) ||
+		summary.VirtualIP.IsValid() ||
+		c.hasChain(service) ||
+		c.state.Entry(api.ServiceIntentions, service.Name) != nil
 }

@@ -30,17 +30,16 @@ type proxyConfig struct {
 	gateway                gatewayConfig
 
 	// These come from the keys that only xds has.
-	idleTimeout *time.Duration
-	keepalive   *mesh.Keepalive
-	localLimits mesh.Limits
-	upgrades    []string
-	egressPort  uint16
-	exposed     []mesh.PathToExpose
-	checkPorts  map[string]int
-	hostPortOK  bool
-	// upstreams holds the patterns of the implicit upstreams, if narrowed is set.
-	upstreams []string
-	narrowed  bool
+	idleTimeout     *time.Duration
+	keepalive       *mesh.Keepalive
+	localLimits     mesh.Limits
+	upgrades        []string
+	egressPort      uint16
+	exposed         []mesh.PathToExpose
+	checkPorts      map[string]int
+	hostPortOK      bool
+	denyAtHandshake bool
+	upstreams       upstreamFilter
 }
 
 type gatewayConfig struct {
@@ -84,8 +83,10 @@ func readProxyConfig(s *settings) proxyConfig {
 		exposed:     readExposed(s),
 		checkPorts:  readCheckPorts(s.block("xds_check_ports")),
 		hostPortOK:  s.flag("xds_host_port_ok"),
+
+		denyAtHandshake: s.restriction("xds_deny_at_handshake"),
 	}
-	c.upstreams, c.narrowed = s.list("xds_upstreams")
+	c.upstreams = readUpstreamFilter(s)
 	acceptOtherKeys(s)
 	return c
 }

@@ -27,7 +27,7 @@ func (m Mesh) Deciding(caller, service mesh.ServiceID) Intention {
 // Access returns what Consul's central configuration says of who may call a service. Its TrustDomain is empty.
 func (m Mesh) Access(service mesh.ServiceID) mesh.Access {
 	c := m.client.consul
-	return accessTo(c, callee{service: service, protocol: c.protocolOf(service)}, new(mesh.Problems))
+	return accessTo(c, mesh.Callee{Service: service, HTTP: c.protocolOf(service).IsHTTP()}, new(mesh.Problems))
 }
 
 // InMesh reports whether a local service has a sidecar, a native instance or a terminating gateway.

@@ -39,6 +39,12 @@ func (s setting) subject() mesh.Subject {
 	}
 }
 
+// shown returns the start of the value, for a Problem.
+func (s setting) shown() string {
+	encoded, _ := json.Marshal(s.value) // it came from JSON
+	return fmt.Sprintf("%.80s", encoded)
+}
+
 func newSettings(problems *mesh.Problems) *settings {
 	return &settings{problems: problems, values: map[string][]setting{}}
 }
@@ -96,14 +102,16 @@ func read[T any](s *settings, keys []string, want string, parse func(setting) (T
 			if parsed, ok := parse(candidate); ok {
 				return parsed, true
 			}
-			shown, _ := json.Marshal(candidate.value)
 			s.problems.Report(mesh.UnusableValue, candidate.subject(),
-				fmt.Sprintf("%.80s is not %s, so it is ignored", shown, want),
+				fmt.Sprintf("%s is not %s, so it is ignored", candidate.shown(), want),
 				"set it to "+want)
 		}
 	}
 	return value, false
 }
+
+// has reports whether any layer sets a key, to a usable value or not.
+func (s *settings) has(key string) bool { return len(s.values) > 0 && len(s.values[foldKey(key)]) > 0 }
 
 // accept marks keys as known.
 func (s *settings) accept(keys ...string) { s.asked = append(s.asked, keys...) }

@@ -36,9 +36,20 @@ func (s *settings) protocol() mesh.Protocol {
 }
 
 func (s *settings) flag(keys ...string) bool {
+	on, _ := read(s, keys, "true or false", asFlag)
+	return on
+}
+
+// restriction is a flag that narrows access, so a value that cannot be read counts as true.
+func (s *settings) restriction(keys ...string) bool {
 	on, _ := read(s, keys, "true or false", func(c setting) (bool, bool) {
-		on, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(fmt.Sprint(c.value))))
-		return on, err == nil
+		on, ok := asFlag(c)
+		if !ok {
+			s.problems.Report(mesh.UnusableValue, c.subject(),
+				fmt.Sprintf("%s is not true or false, so it counts as true, which allows less", c.shown()),
+				"set it to true or false")
+		}
+		return on || !ok, true
 	})
 	return on
 }
@@ -137,6 +148,11 @@ func (s *settings) override(key string) mesh.Override {
 		return mesh.Override{JSON: text, Origin: c.subject()}, isObject
 	})
 	return override
+}
+
+func asFlag(c setting) (on, ok bool) {
+	on, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(fmt.Sprint(c.value))))
+	return on, err == nil
 }
 
 func asList(value any) []any {

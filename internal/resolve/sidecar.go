@@ -38,8 +38,7 @@ func inbound(p *registered, reserved *reservations) (out additions) {
 	}
 	out.Clusters = []mesh.Cluster{cluster}
 
-	service := callee{service: p.identity, protocol: protocol, extensions: p.extensions}
-	access := accessTo(p.consul, service, &out.Problems)
+	callee := newCallee(p, p.identity, protocol, p.extensions, &out.Problems)
 	app := appAddress(p, &out.Problems)
 	route := mesh.RouteTo(mesh.AppCluster)
 	route.IdleTimeout = p.config.streamIdleTimeout
@@ -47,18 +46,18 @@ func inbound(p *registered, reserved *reservations) (out additions) {
 		route = withTimeout(route, inboundTimeout(p, p.identity, &out.Problems))
 	}
 	out.Inbounds = []mesh.Inbound{{
-		Service: p.identity,
-		Name:    sidecarIntentions,
-		Access:  access,
-		Routes:  map[string]mesh.Route{mesh.PublicRoutes: route},
-		App:     &app,
+		Callee:   callee,
+		Name:     sidecarIntentions,
+		Routes:   map[string]mesh.Route{mesh.PublicRoutes: route},
+		App:      &app,
+		Override: p.config.publicListenerOverride,
 	}}
-	out.add(publicListener(p, reserved, &cluster))
+	out.add(publicListener(p, reserved, callee, &cluster))
 	return out
 }
 
 // publicListener is a sidecar's mTLS listener, in front of the cluster of its app.
-func publicListener(p *registered, reserved *reservations, app *mesh.Cluster) (out additions) {
+func publicListener(p *registered, reserved *reservations, callee mesh.Callee, app *mesh.Cluster) (out additions) {
 	subject := mesh.AboutPublicListener.Described("the public listener")
 	port := cmp.Or(int(p.config.bindPort), p.Service.Port)
 	if !mesh.IsPort(port) {
@@ -82,6 +81,7 @@ func publicListener(p *registered, reserved *reservations, app *mesh.Cluster) (o
 		spec.http.Normalization = normalization(meshEntry, &out.Problems)
 	}
 	tls := incomingTLS(meshEntry, mesh.LeafSecret, &out.Problems)
+	tls.Clients = callee.HandshakeSecret
 	chains := []mesh.Chain{spec.chain("", mesh.ChainMatch{Default: true}, tls)}
 	out.Listeners = []mesh.Listener{{
 		Name:         "public_listener:" + address.String(),

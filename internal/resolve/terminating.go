@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/state"
 )
 
 // linkedService is a service behind this terminating gateway.
@@ -71,28 +70,40 @@ func terminatingGateway(p *registered, reserved *reservations) (out additions) {
 	return out
 }
 
-// linkedServices returns the services of a gateway's entry by name, with * expanded.
+// linkedServices returns the services of a gateway's entry by name, with * expanded. A name wins over *.
 func linkedServices(p *registered, problems *mesh.Problems) (services []linkedService) {
-	r := p.consul.state
-	gateway := entryOrEmpty[api.TerminatingGatewayConfigEntry](r, api.TerminatingGateway, p.Service.Service)
-	candidates := serviceIndex{}
-	if slices.ContainsFunc(gateway.Services, func(link api.LinkedService) bool { return link.Name == wildcard }) {
-		candidates = wildcardCandidates(p.client)
-	}
+	gateway := entryOrEmpty[api.TerminatingGatewayConfigEntry](p.consul.state, api.TerminatingGateway, p.Service.Service)
+	byName := map[string]linkedService{}
 	for _, link := range gateway.Services {
+		id := mesh.Local(link.Name)
 		if !isDefault(link.Namespace) {
-			problems.Add(unsupported(mesh.AboutLinkedService.Of(mesh.Local(link.Name)), "namespaces"))
-		} else if link.Name != wildcard {
-			candidates.put(state.Service{Name: link.Name})
+			problems.Add(unsupported(mesh.AboutLinkedService.Of(id), "namespaces"))
+		} else if _, repeated := byName[id.Folded().Name]; !repeated {
+			byName[id.Folded().Name] = linkedService{id: id, link: &link}
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(candidates)) {
-		if link := linkOf(r, gateway, candidates[key]); link != nil {
-			services = append(services, linkedService{id: mesh.Local(candidates[key].Name), link: link})
+	if everything, ok := byName[wildcard]; ok {
+		delete(byName, wildcard)
+		for _, id := range derive(p.client, struct{}{}, coveredByWildcard) {
+			if _, named := byName[id.Folded().Name]; !named {
+				byName[id.Folded().Name] = linkedService{id: id, link: everything.link}
+			}
 		}
 	}
-	for i := range services {
-		services[i].lazy = services[i].link.Name == wildcard && len(services) > maxEagerServices
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		service := byName[name]
+		service.lazy = service.link.Name == wildcard && len(byName) > maxEagerServices
+		services = append(services, service)
+	}
+	return services
+}
+
+// coveredByWildcard returns the services that a link to * takes.
+func coveredByWildcard(c *client, _ struct{}) (services []mesh.ServiceID) {
+	for _, service := range wildcardCandidates(c).sorted() {
+		if wildcardCovers(c.consul.state, service) {
+			services = append(services, mesh.Local(service.Name))
+		}
 	}
 	return services
 }
@@ -122,17 +133,16 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 	resolver := p.consul.serviceResolver(service.id)
 	extensions := slices.Concat(p.extensions, p.consul.serviceDefaults(service.id).EnvoyExtensions)
 	inbound := mesh.Inbound{
-		Service: service.id,
-		Name:    sidecarIntentions + ":" + service.id.Name,
-		Access:  accessTo(p.consul, callee{service: service.id, protocol: protocol, extensions: extensions}, problems),
-		Routes:  map[string]mesh.Route{},
+		Callee: newCallee(p, service.id, protocol, extensions, problems),
+		Name:   sidecarIntentions + ":" + service.id.Name,
+		Routes: map[string]mesh.Route{},
 	}
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	targets := linkedTargets(p.consul, service.id, problems)
 	for _, sni := range slices.Sorted(maps.Keys(targets)) {
 		cluster, assignment := linkedCluster(p, service, sni, targets[sni], problems)
 		if !protocol.IsHTTP() {
-			assignment.Revoke = &inbound.Access
+			assignment.Revoke = &inbound.Callee
 		}
 		cluster.Name = clusters.add(cluster, assignment)
 
@@ -155,6 +165,7 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 		}
 		inbound.Routes[spec.http.Routes] = route
 		tls := incomingTLS(meshEntry, service.leafSecret(), problems)
+		tls.Clients = inbound.HandshakeSecret
 		chains = append(chains, spec.chain(sni, mesh.ChainMatch{ServerNames: []string{sni}}, tls))
 	}
 	out.Inbounds = []mesh.Inbound{inbound}

@@ -3,6 +3,7 @@ package resolve
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 const (
@@ -63,7 +65,7 @@ func longerTimeoutTo(
 ) (longest *time.Duration, origin mesh.Subject) {
 	exceeds := func(d *time.Duration) bool { return d != nil && limit != 0 && (*d == 0 || *d > limit) }
 	isService := func(end mesh.ServiceID) bool { return strings.EqualFold(end.Name, service.Name) }
-	for _, e := range slices.Concat(c.state.Entries(api.ServiceRouter), c.state.Entries(api.ServiceResolver)) {
+	for _, e := range timedEntriesBefore(c, service) {
 		// Most entries set no long timeout, and then need not be compiled.
 		if !slices.ContainsFunc(requestTimeouts(e), exceeds) {
 			continue
@@ -77,6 +79,31 @@ func longerTimeoutTo(
 		}
 	}
 	return longest, origin
+}
+
+// timedEntriesBefore returns the routers, and then the resolvers, from which calls can lead to a service.
+func timedEntriesBefore(c *consul, service mesh.ServiceID) (found []api.ConfigEntry) {
+	names := []string{service.Folded().Name}
+	seen := map[string]bool{names[0]: true}
+	for i := 0; i < len(names); i++ {
+		for _, kind := range state.ChainKinds() {
+			for _, name := range slices.Sorted(maps.Keys(c.state.Mentions(kind, names[i]))) {
+				if !seen[name] {
+					seen[name] = true
+					names = append(names, name)
+				}
+			}
+		}
+	}
+	slices.Sort(names)
+	for _, kind := range []string{api.ServiceRouter, api.ServiceResolver} {
+		for _, name := range names {
+			if e := c.state.Entry(kind, name); e != nil {
+				found = append(found, e)
+			}
+		}
+	}
+	return found
 }
 
 func requestTimeouts(e api.ConfigEntry) (timeouts []*time.Duration) {

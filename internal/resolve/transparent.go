@@ -41,7 +41,7 @@ func reserveOutbound(p *registered, reserved *reservations, problems *mesh.Probl
 // transparentListener takes the connections that iptables redirects, and tells the services apart by the address that
 // the app dialled.
 func transparentListener(
-	p *registered, reserved *reservations, address mesh.Address, upstreams []implicitUpstream, claims addressClaims,
+	p *registered, reserved *reservations, address mesh.Address, upstreams []implicitUpstream,
 ) (out additions) {
 	name := "outbound_listener:" + address.String()
 	// HTTP services share one chain, since a chain costs Envoy far more than a route.
@@ -50,7 +50,8 @@ func transparentListener(
 	var tcpChains []mesh.Chain
 	var meshAddresses []netip.Addr
 	for _, u := range upstreams {
-		virtual, direct := claims.owned(u.service, &out.Problems)
+		out.Problems.Add(u.problems...)
+		virtual, direct := u.virtual, u.direct
 		addresses := slices.Concat(virtual, direct)
 		meshAddresses = append(meshAddresses, addresses...)
 		upstream := mesh.Upstream{Service: u.id, Listener: name, Protocol: u.config.protocol, Routes: u.routes}

@@ -13,6 +13,7 @@ import (
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
 	"github.com/xds/xds/internal/state"
+	"github.com/xds/xds/internal/state/statetest"
 	"github.com/xds/xds/translate"
 )
 
@@ -34,7 +35,7 @@ type world struct {
 	// Refused names the services behind a gateway that the token may not write.
 	Refused []mesh.ServiceID
 	// Rights says what the token may read. Without it, that is everything.
-	Rights state.Rights
+	Rights statetest.Verdicts
 	// AgentProbes is what the agent of the proxy's node answers. Without it, the agent has yet to answer.
 	AgentProbes []state.Probe
 
@@ -80,7 +81,7 @@ func (w *world) reader() *state.Reader {
 	if !w.NoMesh {
 		store.SetRoots(state.Roots{TrustDomain: "td.consul", PEM: "roots"})
 	}
-	store.SetRights("token", w.Rights)
+	store.SetRights("token", w.Rights.Rights())
 	kinds := map[string][]api.ConfigEntry{}
 	for _, e := range w.entries {
 		kinds[e.GetKind()] = append(kinds[e.GetKind()], e)
@@ -120,8 +121,23 @@ func (w *world) resolve() mesh.Proxy {
 	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, scope, w.Refused...)
 }
 
+// parts returns all of a proxy's, with the intentions first. Each also gives the Problems of its Access.
+func (w *world) parts(proxy mesh.Proxy) (parts []translate.Part) {
+	for _, inbound := range proxy.Inbounds {
+		access, problems := Access(w.reader(), inbound.Callee)
+		part := translate.Intentions(inbound, access, mesh.CurrentEnvoy)
+		build := part.Build
+		part.Build = func() ([]proto.Message, []mesh.Problem) {
+			messages, found := build()
+			return messages, append(problems, found...)
+		}
+		parts = append(parts, part)
+	}
+	return append(parts, translate.Parts(proxy, mesh.CurrentEnvoy)...)
+}
+
 // translated fails the test for what Envoy would reject, and returns the Problems of the translation.
-func translated(t testing.TB, proxy mesh.Proxy) (problems []mesh.Problem) {
+func (w *world) translated(t testing.TB, proxy mesh.Proxy) (problems []mesh.Problem) {
 	t.Helper()
 	seen := map[string]bool{}
 	once := func(what string) {
@@ -130,7 +146,7 @@ func translated(t testing.TB, proxy mesh.Proxy) (problems []mesh.Problem) {
 		}
 		seen[what] = true
 	}
-	for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
+	for _, part := range w.parts(proxy) {
 		resources, found := part.Build()
 		problems = append(problems, found...)
 		for _, message := range resources {

@@ -48,6 +48,15 @@ type Resource struct {
 	message proto.Message
 }
 
+// ID tells a resource from all others of one client.
+type ID struct {
+	Type Type
+	Name string
+}
+
+// ID returns the resource's ID.
+func (r *Resource) ID() ID { return ID{Type: r.Type, Name: r.Name} }
+
 // New validates and marshals a message.
 func New(message proto.Message) (*Resource, error) {
 	r, err := describe(message)

@@ -22,6 +22,7 @@ const (
 	topicRegistered
 	topicProxyID
 	topicEntry
+	topicMention
 	topicRights
 	topicCluster
 	topicRoots
@@ -63,12 +64,14 @@ func (k Key) SteersMirror() bool {
 
 func (k Key) isLookup() bool { return k.topic >= TopicHost }
 
-// everyName returns the key that changes whenever a key of the same topic and scope does.
-func (k Key) everyName() Key { return Key{topic: k.topic, scope: k.scope} }
-
-// listable reports whether commits announce everyName for this key.
-func (k Key) listable() bool {
-	return k.topic == topicService || k.topic == topicEntry || k.topic == topicRights
+// List returns the key that stands for every name of k's topic and scope, if there is one.
+func (k Key) List() (Key, bool) {
+	switch k.topic {
+	case topicService, topicEntry, topicMention, topicRights:
+		return Key{topic: k.topic, scope: k.scope}, true
+	default:
+		return Key{}, false
+	}
 }
 
 // id returns the key as a memdb row ID.

@@ -2,7 +2,6 @@ package state
 
 import (
 	"net/netip"
-	"slices"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-memdb"
@@ -24,30 +23,9 @@ type Reader struct {
 	// rows caches the row that each of those keys led to, since most are read several times.
 	rows    map[Key]any
 	waiting bool
-}
-
-// manyNames is how many names of one list a Reader records singly. Past that it is cheaper to depend on the whole list.
-const manyNames = 128
-
-// Keys returns the keys whose change may change what was read.
-func (r *Reader) Keys() []Key {
-	if len(r.read) <= manyNames {
-		return r.read
-	}
-	counts := map[Key]int{}
-	for _, key := range r.read {
-		if key.listable() {
-			counts[key.everyName()]++
-		}
-	}
-	inLongList := func(key Key) bool { return counts[key.everyName()] > manyNames }
-	keys := slices.DeleteFunc(slices.Clone(r.read), inLongList)
-	for list, n := range counts {
-		if n > manyNames {
-			keys = append(keys, list)
-		}
-	}
-	return keys
+	// deriving is set for the Reader inside a Derive, and derivations holds the others' calls of it.
+	deriving    bool
+	derivations []derivation
 }
 
 // Waiting reports whether something that was read is not loaded yet. A result built on it must not be sent.
@@ -122,13 +100,16 @@ func (r *Reader) Entries(kind string) []api.ConfigEntry {
 	return entries
 }
 
-// Service returns the summary of a name. Of a name that Consul does not know, only Name is set.
+// Service returns the summary of a name, without its Tags. Of a name that Consul does not know, only Name is
+// set.
 func (r *Reader) Service(name string) Service {
 	found := readRow[serviceRow](r, Key{topic: topicService, name: Fold(name)}, tableServices, Key.Name)
 	if found == nil {
 		return Service{Name: name}
 	}
-	return found.Service
+	summary := found.Service
+	summary.Tags = nil
+	return summary
 }
 
 // Services returns all summaries, by name.
@@ -213,8 +194,7 @@ func (r *Reader) MayRead(scope string, service mesh.ServiceID) (allowed, known b
 	if found == nil {
 		return false, false
 	}
-	allowed, known = found.Value.(Rights)[service.Datacenter][Fold(service.Name)]
-	return allowed, known
+	return found.Value.(Rights)[service.Datacenter].MayRead(Fold(service.Name))
 }
 
 // Host returns the addresses of a hostname, all of one family.

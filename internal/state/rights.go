@@ -1,6 +1,13 @@
 package state
 
-import "slices"
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/go-memdb"
+)
 
 // SetRights records what the tokens of one scope may read. Nil forgets the scope.
 func (s *Store) SetRights(scope string, rights Rights) {
@@ -15,20 +22,44 @@ func (s *Store) SetRights(scope string, rights Rights) {
 // NamesChanged receives when Names may have a new answer. It has one receiver.
 func (s *Store) NamesChanged() <-chan struct{} { return s.namesChanged }
 
-// Names returns the sorted, lower-case service names that Rights must cover, by datacenter.
+// Names returns the sorted, lower-case service names that Rights must cover, by datacenter. The lists are shared and
+// must not be changed.
 func (s *Store) Names() map[string][]string {
-	txn := s.db.Txn(false)
-	names := map[string][]string{"": nil}
-	for _, r := range all[instancesRow](txn, tableInstances, byID) {
-		names[""] = append(names[""], r.ID)
-	}
+	names := map[string][]string{}
 	for key := range s.wanted(func(key Key) bool { return key.topic == topicRemoteName }) {
 		names[key.scope] = append(names[key.scope], key.name)
 	}
 	for _, list := range names {
 		slices.Sort(list)
 	}
+	names[""] = s.names.current(s.db)
 	return names
+}
+
+// localNames holds one list of the local services' names for all Rights to share.
+type localNames struct {
+	// outdated is set by each commit that may have changed the names.
+	outdated atomic.Bool
+
+	mu   sync.Mutex
+	list []string
+}
+
+func (n *localNames) current(db *memdb.MemDB) []string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.outdated.Swap(false) {
+		return n.list
+	}
+	var list []string
+	for _, r := range all[instancesRow](db.Txn(false), tableInstances, byID) {
+		list = append(list, r.ID)
+	}
+	slices.Sort(list)
+	if !slices.Equal(list, n.list) {
+		n.list = list
+	}
+	return n.list
 }
 
 func rightsKey(scope, datacenter, service string) Key {
@@ -45,15 +76,12 @@ func rightsIn(stored any) Rights {
 	return rights
 }
 
-// rightsDifference returns the keys of the answers in a that b lacks or contradicts.
+// rightsDifference returns the keys of the answers that differ.
 func rightsDifference(scope string, a, b Rights) []Key {
 	var keys []Key
-	for datacenter, names := range a {
-		for name, allowed := range names {
-			other, known := b[datacenter][name]
-			if !known || other != allowed {
-				keys = append(keys, rightsKey(scope, datacenter, name))
-			}
+	for _, datacenter := range sortedSet(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))) {
+		for _, name := range a[datacenter].Differences(b[datacenter]) {
+			keys = append(keys, rightsKey(scope, datacenter, name))
 		}
 	}
 	return keys

@@ -67,6 +67,16 @@ func (r *entryRow) keys() []Key { return []Key{entryKey(r.Kind, r.Entry.GetName(
 
 func entryKey(kind, name string) Key { return Key{topic: topicEntry, scope: kind, name: Fold(name)} }
 
+// mentionRow holds what one config entry says about one service.
+type mentionRow struct {
+	ID      string
+	EntryID string
+	Key     Key
+	Mention Mention
+}
+
+func (r *mentionRow) keys() []Key { return []Key{r.Key} }
+
 // valueRow holds anything that is found by its Key alone, such as the roots or a lookup.
 type valueRow struct {
 	ID    string

@@ -3,7 +3,6 @@
 package state
 
 import (
-	"maps"
 	"slices"
 	"sync"
 
@@ -13,7 +12,7 @@ import (
 	"github.com/xds/xds/internal/await"
 )
 
-// Store holds the mirrored state. It has one consumer of changes, and any number of readers.
+// Store holds the mirrored state. It has any number of readers, and a Feed for each consumer of changes.
 type Store struct {
 	db     *memdb.MemDB
 	health consulHealth
@@ -21,14 +20,14 @@ type Store struct {
 	synced     chan struct{}
 	markSynced func()
 
-	changed        await.Signal
 	namesChanged   await.Signal
 	lookupsChanged await.Signal
 	sweepRequested await.Signal
 
-	mu sync.Mutex
-	// pending holds the keys that changed since the last TakeChanges.
-	pending map[Key]struct{}
+	names localNames
+
+	mu    sync.Mutex
+	feeds []*Feed
 	// demand counts the watchers of each key that steers the mirror.
 	demand map[Key]int
 }
@@ -42,11 +41,9 @@ func NewStore() *Store {
 		db:             db,
 		synced:         synced,
 		markSynced:     sync.OnceFunc(func() { close(synced) }),
-		changed:        await.NewSignal(),
 		namesChanged:   await.NewSignal(),
 		lookupsChanged: await.NewSignal(),
 		sweepRequested: await.NewSignal(),
-		pending:        map[Key]struct{}{},
 		demand:         map[Key]int{},
 	}
 }
@@ -62,20 +59,6 @@ func (s *Store) View() View { return View{txn: s.db.Txn(false)} }
 
 // ActiveRoot returns the root certificate that signs new leaves, in PEM.
 func (s *Store) ActiveRoot() string { return s.View().Reader().Roots().ActivePEM }
-
-// Changed receives when TakeChanges has something new.
-func (s *Store) Changed() <-chan struct{} { return s.changed }
-
-// TakeChanges returns the current state and the keys that changed since the last call.
-func (s *Store) TakeChanges() (View, []Key) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	keys := slices.Collect(maps.Keys(s.pending))
-	if len(keys) > 0 {
-		s.pending = map[Key]struct{}{}
-	}
-	return s.View(), keys
-}
 
 // SetCluster records the local datacenter and the default intention.
 func (s *Store) SetCluster(c ConsulCluster) { s.setValue(Key{topic: topicCluster}, c) }
@@ -114,20 +97,6 @@ func (s *Store) deleteValue(key Key) {
 	s.write(func(txn *memdb.Txn) { remove(txn, tableValues, key.id()) })
 }
 
-func putEntries(txn *memdb.Txn, kind string, entries []api.ConfigEntry) {
-	kept := map[string]bool{}
-	for _, entry := range entries {
-		id := entryKey(kind, entry.GetName()).id()
-		kept[id] = true
-		put(txn, tableEntries, id, &entryRow{ID: id, Kind: kind, Entry: entry})
-	}
-	for _, old := range all[entryRow](txn, tableEntries, byKind, kind) {
-		if !kept[old.ID] {
-			must(txn.Delete(tableEntries, old))
-		}
-	}
-}
-
 func putValue(txn *memdb.Txn, key Key, value any) {
 	put(txn, tableValues, key.id(), &valueRow{ID: key.id(), Key: key, Value: value})
 }
@@ -149,20 +118,21 @@ func (s *Store) write(change func(*memdb.Txn)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	txn.Commit()
-	for _, key := range keys {
-		s.pending[key] = struct{}{}
-		if key.listable() {
-			s.pending[key.everyName()] = struct{}{}
-		}
-		if key.topic == topicService {
-			s.namesChanged.Notify()
-		}
+	for _, feed := range s.feeds {
+		feed.addLocked(keys)
 	}
-	s.changed.Notify()
+	if slices.ContainsFunc(keys, func(key Key) bool { return key.topic == topicService }) {
+		s.names.outdated.Store(true)
+		s.namesChanged.Notify()
+	}
 }
 
 // changedKeys returns the keys that the change of one row concerns.
 func changedKeys(c memdb.Change) []Key {
+	if differsOnlyInTags(c) {
+		// Only Reader.Services shows tags.
+		return []Key{{topic: topicService}}
+	}
 	var keys []Key
 	for _, side := range []any{c.Before, c.After} {
 		if r, ok := side.(row); ok {
@@ -171,10 +141,7 @@ func changedKeys(c memdb.Change) []Key {
 	}
 	if len(keys) > 0 && keys[0].topic == topicRights {
 		// One row holds all the rights of a scope, but readers depend on single answers.
-		scope := keys[0].scope
-		before, after := rightsIn(c.Before), rightsIn(c.After)
-		keys = append(keys, rightsDifference(scope, before, after)...)
-		keys = append(keys, rightsDifference(scope, after, before)...)
+		keys = append(keys, rightsDifference(keys[0].scope, rightsIn(c.Before), rightsIn(c.After))...)
 	}
 	return keys
 }

@@ -56,7 +56,8 @@ func TestAChangeConcernsOnlyItsReaders(t *testing.T) {
 		}
 	}
 	rights := func(names map[string]bool) func(*Store) {
-		return func(s *Store) { s.SetRights("token", Rights{"": names}) }
+		judged := mesh.NewRights(slices.Sorted(maps.Keys(names)), func(name string) bool { return names[name] })
+		return func(s *Store) { s.SetRights("token", Rights{"": judged}) }
 	}
 	for name, c := range map[string]struct {
 		change func(*Store)
@@ -78,14 +79,14 @@ func TestAChangeConcernsOnlyItsReaders(t *testing.T) {
 			health("passing", "")(s)
 			defaults("api")(s)
 			rights(map[string]bool{"api": true})(s)
-			before, _ := s.TakeChanges()
+			before, feed := s.View(), s.NewFeed()
 			c.change(s)
-			_, changed := s.TakeChanges()
+			_, changed := feed.Take()
 			var concerned []string
 			for _, reader := range slices.Sorted(maps.Keys(readers)) {
 				r := before.Reader()
 				readers[reader](r)
-				if slices.ContainsFunc(r.Keys(), func(key Key) bool { return slices.Contains(changed, key) }) {
+				if effectOn(r, changed) != Unaffected {
 					concerned = append(concerned, reader)
 				}
 			}
@@ -106,10 +107,40 @@ func TestAReaderOfManyNamesStillSeesEachChange(t *testing.T) {
 	for i := range 2 * manyNames {
 		r.Service(fmt.Sprint("s", i))
 	}
-	s.SetInstances("s7-proxy", sidecarRows("s7", "", 1))
-	_, changed := s.TakeChanges()
-	if len(r.Keys()) != 1 || !slices.Contains(changed, r.Keys()[0]) {
-		t.Errorf("it depends on %d keys, and %v changed", len(r.Keys()), changed)
+	feed := s.NewFeed()
+	for name, want := range map[string]Effect{"s7": Outdated, "other": Unaffected} {
+		s.SetInstances(name+"-proxy", sidecarRows(name, "", 1))
+		_, changed := feed.Take()
+		if got := effectOn(r, changed); len(r.Keys()) != 1 || got != want {
+			t.Errorf("it watches %d keys, and a change to %s has the effect %d", len(r.Keys()), name, got)
+		}
+	}
+}
+
+// effectOn does what the scheduler does.
+func effectOn(r *Reader, changed []Key) (effect Effect) {
+	keys, reads := r.Reads()
+	for _, key := range changed {
+		if list, ok := key.List(); slices.Contains(keys, key) || ok && slices.Contains(keys, list) {
+			effect = max(effect, reads.Effect(key))
+		}
+	}
+	return effect
+}
+
+func TestADepartedServiceKeepsItsVirtualIPOnlyWhileItHasAChain(t *testing.T) {
+	s := NewStore()
+	s.SetEntries(map[string][]api.ConfigEntry{api.ServiceResolver: {&api.ServiceResolverConfigEntry{Name: "API"}}})
+	for name, ip := range map[string]string{"api": "240.0.0.1", "db": "240.0.0.2"} {
+		s.SetInstances(name+"-proxy", sidecarRows(name, ip, 1))
+		s.SetInstances(name+"-proxy", nil)
+	}
+	if got := s.View().Reader().Services(); len(got) != 1 || got[0].VirtualIP.String() != "240.0.0.1" {
+		t.Errorf("with a resolver for api, the services are %+v", got)
+	}
+	s.SetEntries(map[string][]api.ConfigEntry{api.ServiceResolver: nil})
+	if got := s.View().Reader().Services(); len(got) > 0 {
+		t.Errorf("with none, the services are %+v", got)
 	}
 }
 
@@ -118,6 +149,10 @@ func TestAVirtualIPEndsWithItsLatestOwner(t *testing.T) {
 	const ip = "240.0.0.1"
 	rapid.Check(t, func(t *rapid.T) {
 		s := NewStore()
+		// A resolver makes a service keep its address when its sidecars have gone.
+		s.SetEntries(map[string][]api.ConfigEntry{api.ServiceResolver: {
+			&api.ServiceResolverConfigEntry{Name: "a"}, &api.ServiceResolverConfigEntry{Name: "b"},
+		}})
 		pending := map[string][][]*api.ServiceEntry{
 			"a": {sidecarRows("a", ip, 1), nil},
 			"b": {sidecarRows("b", ip, 2), nil},
@@ -150,7 +185,8 @@ func TestOnlyAnAddressThatConsulAssignedIsVirtual(t *testing.T) {
 	plain[0].Service.Kind = api.ServiceKindTypical
 	s.SetInstances("plain-proxy", plain)
 	s.SetInstances("db-proxy", sidecarRows("db", "10.0.0.1", 3))
-	// The address outlasts the last sidecar, as in Consul.
+	// The address outlasts the last sidecar while the app is there, as in Consul.
+	s.SetInstances("api", []*api.ServiceEntry{{Node: &api.Node{Node: "node"}, Service: &api.AgentService{ID: "api", Service: "api"}}})
 	s.SetInstances("api-proxy", nil)
 	r := s.View().Reader()
 	if r.Service("api").VirtualIP.String() != "240.0.0.1" || r.Service("db").VirtualIP.IsValid() {

@@ -2,6 +2,7 @@ package state
 
 import (
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
@@ -67,16 +68,30 @@ func (s *Service) addProvider(service *api.AgentService) {
 	}
 }
 
-// putSummary writes a summary, or removes one that has no instances, providers or virtual IP left.
+// putSummary writes a summary, or removes one that has no instances or providers left. A virtual IP outlasts those only
+// if a config entry can pass its calls on.
 func putSummary(txn *memdb.Txn, name string, summary Service) {
-	r := &serviceRow{ID: name, Service: summary}
-	if summary.VirtualIP.IsValid() {
-		r.VirtualIP = summary.VirtualIP.String()
-	} else if !summary.Registered && len(summary.Providers) == 0 {
+	exists := summary.Registered || len(summary.Providers) > 0 || summary.VirtualIP.IsValid() && hasChain(txn, name)
+	if !exists {
 		remove(txn, tableServices, name)
 		return
 	}
+	r := &serviceRow{ID: name, Service: summary}
+	if summary.VirtualIP.IsValid() {
+		r.VirtualIP = summary.VirtualIP.String()
+	}
 	put(txn, tableServices, name, r)
+}
+
+func differsOnlyInTags(c memdb.Change) bool {
+	before, wasService := c.Before.(*serviceRow)
+	after, isService := c.After.(*serviceRow)
+	if !wasService || !isService {
+		return false
+	}
+	retagged := before.Service
+	retagged.Tags = after.Service.Tags
+	return reflect.DeepEqual(retagged, after.Service)
 }
 
 // assignVirtualIP gives an address one owner. Consul hands a freed address to the next new service, and the mirror

@@ -11,6 +11,7 @@ const (
 	tableServices      = "services"
 	tableRegistrations = "registrations"
 	tableEntries       = "entries"
+	tableMentions      = "mentions"
 	tableValues        = "values"
 
 	byID          = "id"
@@ -20,6 +21,7 @@ const (
 	byName        = "name"
 	byProxyID     = "proxy"
 	byKind        = "kind"
+	byEntry       = "entry"
 )
 
 func schema() *memdb.DBSchema {
@@ -34,6 +36,7 @@ func schema() *memdb.DBSchema {
 		tableServices:      {field(byVirtualIP, "VirtualIP")},
 		tableRegistrations: {field(byName, "Name"), field(byProxyID, "ProxyID")},
 		tableEntries:       {field(byKind, "Kind")},
+		tableMentions:      {field(byEntry, "EntryID")},
 		tableValues:        nil,
 	}
 	db := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}

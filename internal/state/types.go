@@ -4,6 +4,8 @@ import (
 	"net/netip"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 // StatusGrace replaces the status of a critical check that says nothing about the app, while its grace period lasts.
@@ -23,8 +25,8 @@ type Service struct {
 	Providers []string
 	// Identities are the spellings that those providers have in their certificates.
 	Identities []string
-	// VirtualIP is the address that Consul assigned. It outlasts the providers that showed it, until another
-	// service is seen with it.
+	// VirtualIP is the address that Consul assigned. It outlasts the providers that showed it while the service has an
+	// instance or a discovery chain, until another service is seen with it.
 	VirtualIP netip.Addr
 	// Claimed holds the addresses of its providers' "virtual" tags.
 	Claimed []netip.Addr
@@ -71,6 +73,5 @@ type QueryTarget struct {
 	Service, Datacenter string
 }
 
-// Rights says which services a token may read, by datacenter and lower-case name. The local datacenter is "".
-// A name that is absent has not been asked about yet.
-type Rights = map[string]map[string]bool
+// Rights says which services a token may read, by datacenter. The local one is "".
+type Rights = map[string]mesh.Rights
