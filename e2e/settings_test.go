@@ -8,12 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
-	"sigs.k8s.io/yaml"
 
 	h "github.com/xds/xds/e2e/harness"
 )
@@ -165,12 +163,8 @@ func TestUpgradesPassEveryHopUnderIntentions(t *testing.T) {
 func TestOverridesKeepMTLSAndIntentions(t *testing.T) {
 	m := startPlain(t)
 	app, other, public := h.HTTPApp(t, "api"), h.HTTPApp(t, "other"), h.FreePort(t)
-	quoted := func(document string) string {
-		encoded, err := yaml.YAMLToJSON([]byte(strings.ReplaceAll(document, "\t", " ")))
-		h.Check(t, err)
-		return strconv.Quote(string(encoded))
-	}
-	const prefix = `"@type": type.googleapis.com/envoy.`
+	quoted := func(document string) string { return asOverride(t, "%s", document) }
+	const prefix = envoyType
 	listener := func(port int, cluster, hop string) string {
 		return quoted(fmt.Sprintf(`{%[1]sconfig.listener.v3.Listener, name: custom, address: {socket_address: {address: 127.0.0.1, port_value: %[2]d}},
 			filter_chains: [{filters: [{name: http, typed_config: {%[1]sextensions.filters.network.http_connection_manager.v3.HttpConnectionManager,
@@ -200,10 +194,9 @@ func TestOverridesKeepMTLSAndIntentions(t *testing.T) {
 	equal(t, "listener changes", sidecar.Stat(`listener_(modified|in_place_updated)$`), 0)
 
 	m.Intend("api", "web allow")
-	register(`envoy_public_listener_json: '{"filter_chainz": []}', envoy_listener_tracing_json: ` + quoted(
+	register(`envoy_listener_tracing_json: ` + quoted(
 		`{`+prefix+`extensions.filters.network.http_connection_manager.v3.HttpConnectionManager.Tracing, provider: {name: zipkin, typed_config: {`+prefix+
 			`config.trace.v3.ZipkinConfig, collector_cluster: local_app, collector_endpoint: /spans, collector_endpoint_version: HTTP_JSON}}}`))
-	m.XDS.AwaitProblem("bad_value", "envoy_public_listener_json", "filter_chainz")
 	h.Eventually(t, "the default listener, with tracing", func() error {
 		if reply := call.Do(); reply.Seen.App != "api" || reply.Seen.Header.Get("X-B3-Traceid") == "" {
 			return fmt.Errorf("got %+.200v", reply)
@@ -260,9 +253,9 @@ func TestWhatEnvoyRejectsGivesWayToSomethingSafe(t *testing.T) {
 		m := startPlain(t)
 		m.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
 		public := h.FreePort(t)
-		// Both are valid protobuf, but Envoy has no such filter or load balancer setting.
+		// Both are valid protobuf, but Envoy has no such tracer or load balancer setting.
 		id := m.RegisterService(h.Service{Name: "api", App: h.HTTPApp(t, "api"), Proxy: `Config: {
-			envoy_public_listener_json: '{"filter_chains": [{"filters": [{"name": "nosuch"}]}]}',
+			envoy_listener_tracing_json: '{"provider": {"name": "nosuch"}}',
 			envoy_local_cluster_json: '{"name": "local_app", "lb_policy": "CLUSTER_PROVIDED"}'}`}, public)
 		envoy := m.Bootstrapped("--proxy-id", id, "--protocol", variant)
 		envoy.MayReject = true
@@ -271,9 +264,14 @@ func TestWhatEnvoyRejectsGivesWayToSomethingSafe(t *testing.T) {
 		m.XDS.AwaitProblem("rejected", "public_listener", "nosuch")
 		m.XDS.AwaitProblem("rejected", "local_app")
 
-		// Go compiles this and Envoy finds it too large, so the old rules would stay in force.
+		// Envoy's default limit on an expression would reject this, and deny everyone.
+		m.Write(`{Kind: service-intentions, Name: api, Sources: [{Name: web, Permissions: [{Action: deny, HTTP: {PathPrefix: /a/rather/long/path}}]}]}`)
+		awaitStatus(t, h.Request{Address: web.Address, Path: "/a/rather/long/path"}, 403)
+		h.Check(t, web.Do().From("api"))
+
+		// Envoy rejects this, so the old rules would stay in force.
 		m.Write(`{Kind: service-intentions, Name: api, Sources: [{Name: web, Action: deny},
-			{Name: cron, Permissions: [{Action: allow, HTTP: {PathRegex: '/\pL{1000}\pL{1000}'}}]}]}`)
+			{Name: cron, Permissions: [{Action: allow, HTTP: {PathRegex: '%s'}}]}]}`, hugeExpression)
 		awaitStatus(t, web, 403)
 		m.XDS.AwaitProblem("rejected", "every caller is denied")
 		m.Intend("api", "web allow")

@@ -22,7 +22,7 @@ type accessRules struct {
 func (c *Cache) watchRules(inbound *nodes.Inbound, notify func()) *Watch[accessRules] {
 	build := func(access mesh.Access, problems mesh.Problems) *accessRules {
 		part := translate.Intentions(inbound.Inbound, access, inbound.Profile)
-		rules := &accessRules{part: c.accessParts.get(part), denyAll: c.accessParts.get(*part.Substitute)}
+		rules := &accessRules{part: c.accessParts.get(part), denyAll: c.accessParts.get(part.Substitute())}
 		problems.Add(rules.part.Problems...)
 		rules.problems = problems
 		if rules.part.Invalid {

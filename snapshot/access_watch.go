@@ -18,8 +18,9 @@ type followedInbound struct {
 	watch   *Watch[accessRules]
 	// rules are those in use. They may be of an earlier inbound with the same name, while watch is loading.
 	rules *accessRules
-	// rejection is the last part of them that the client has refused.
-	rejection nodes.Rejection
+	// rejectedVersion is that of the last resource of them that the client has refused, for rejectedReason.
+	rejectedVersion string
+	rejectedReason  string
 }
 
 // resources returns what the client should have.
@@ -36,7 +37,7 @@ func (f *followedInbound) resources() []*resource.Resource {
 // rejected returns the resource of the rules that the client has refused, or nil.
 func (f *followedInbound) rejected() *resource.Resource {
 	for _, r := range f.rules.part.Resources {
-		if r.Version == f.rejection.Version {
+		if r.Version == f.rejectedVersion {
 			return r
 		}
 	}
@@ -50,7 +51,7 @@ func (f *followedInbound) problems() mesh.Problems {
 	problems := slices.Clip(f.rules.problems)
 	if r := f.rejected(); r != nil {
 		problems.Report(mesh.IntentionsRejected, aboutResource(r),
-			"Envoy rejected these intentions, so every caller is denied: "+f.rejection.Reason,
+			"Envoy rejected these intentions, so every caller is denied: "+f.rejectedReason,
 			"correct the setting that Envoy names")
 	}
 	return problems
@@ -119,7 +120,8 @@ func (a *AccessWatch) KeepOnly(inbounds []*nodes.Inbound) (dropped bool) {
 // Reject puts rules that deny everyone in place of those that a resource belongs to. Call Refresh afterwards.
 func (a *AccessWatch) Reject(r *resource.Resource, reason string) {
 	if current, ok := a.resources[r.ID()]; ok && current.Version == r.Version && current.from.rejected() == nil {
-		current.from.rejection = nodes.Rejection{Version: r.Version, Reason: reason}
+		current.from.rejectedVersion = r.Version
+		current.from.rejectedReason = reason
 	}
 }
 

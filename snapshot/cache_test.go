@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -237,7 +238,7 @@ func TestAnOverrideCannotTakeTheTransparentListenersName(t *testing.T) {
 		if port := listener.GetAddress().GetSocketAddress().GetPortValue(); port != 15001 {
 			w.Errorf("%s listens on port %d", name, port)
 		}
-		nameTaken := func(p mesh.Problem) bool { return p.Reason == mesh.ResourceNameTaken }
+		nameTaken := func(p mesh.Problem) bool { return p.Reason == mesh.InvalidOverride && strings.Contains(p.Cause, name) }
 		if !slices.ContainsFunc(served.Problems, nameTaken) {
 			w.Errorf("the clash is not among the Problems: %v", served.Problems)
 		}

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -49,16 +50,36 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 		}))
 	}
 	for _, part := range translate.Parts(proxy, node.Profile) {
-		built := t.get(part)
-		if problem, rejected := rejectionOf(built, node.Rejected); rejected {
-			s.Problems.Add(problem)
-			// The rejected part stays referenced, so that it is not built again for each change.
-			s.Parts = append(s.Parts, built)
-			built = t.get(*part.Substitute)
-		}
-		addPart(s, built)
+		addResources(s, t.choose(s, part, node.Rejected))
 	}
 	return s
+}
+
+// choose returns what to serve of a part and its substitutes: the first that the client has not rejected, or is to try
+// again. It gives the snapshot the Problems of the first that it has not rejected, so that they do not come and go.
+func (t *partTable) choose(s *nodes.Snapshot, part translate.Part, rejected map[string]nodes.Rejection) *nodes.Part {
+	subject := part.Subject
+	var retried *nodes.Part
+	var reason string
+	for {
+		built := t.get(part)
+		// A rejected part stays referenced too, so that it is not built again for each change.
+		s.Parts = append(s.Parts, built)
+		rejection, isRejected := rejectionOf(built, rejected)
+		if !isRejected || part.Substitute == nil {
+			s.Problems.Add(built.Problems...)
+			if part.Denies || part.Lacks != "" {
+				s.Problems.Add(substitutedProblem(subject, part, reason))
+			}
+			return cmp.Or(retried, built)
+		}
+		// The last reason is the one that was left when all else had been taken out.
+		reason = rejection.Reason
+		if rejection.Retrying {
+			retried = cmp.Or(retried, built)
+		}
+		part = part.Substitute()
+	}
 }
 
 func withDigest(assignment nodes.Assignment) *nodes.Assignment {
@@ -83,6 +104,7 @@ func (t *partTable) build(part translate.Part) *nodes.Part {
 		r.Lazy = part.Lazy
 		r.Urgent = part.Urgent
 		r.HasSubstitute = part.Substitute != nil
+		r.Overridden = part.Overridden
 		built.Resources = append(built.Resources, r)
 	}
 	return built
@@ -96,10 +118,8 @@ func (t *partTable) marshal(message proto.Message) (*resource.Resource, error) {
 	return r, err
 }
 
-// addPart puts a part's resources into a snapshot. Of two resources with one name, the first stays.
-func addPart(s *nodes.Snapshot, part *nodes.Part) {
-	s.Parts = append(s.Parts, part)
-	s.Problems.Add(part.Problems...)
+// addResources puts a part's into a snapshot. Of two resources with one name, the first stays.
+func addResources(s *nodes.Snapshot, part *nodes.Part) {
 	for _, r := range part.Resources {
 		if s.Resources[r.Type] == nil {
 			s.Resources[r.Type] = map[string]*resource.Resource{}
@@ -115,24 +135,25 @@ func addPart(s *nodes.Snapshot, part *nodes.Part) {
 	}
 }
 
-// rejectionOf returns a Problem if Envoy has rejected a part that has a substitute.
-func rejectionOf(part *nodes.Part, rejections []nodes.Rejection) (mesh.Problem, bool) {
-	for _, rejection := range rejections {
-		for _, r := range part.Resources {
-			if r.HasSubstitute && r.Version == rejection.Version {
-				return rejectedResource(r, rejection.Reason), true
-			}
+// rejectionOf returns the client's refusal of any resource of a part. One that is not being retried comes first.
+func rejectionOf(part *nodes.Part, rejected map[string]nodes.Rejection) (found nodes.Rejection, isRejected bool) {
+	for _, r := range part.Resources {
+		if rejection, ok := rejected[r.Version]; ok && (!isRejected || found.Retrying) {
+			found = rejection
+			isRejected = true
 		}
 	}
-	return mesh.Problem{}, false
+	return found, isRejected
 }
 
-func rejectedResource(r *resource.Resource, reason string) mesh.Problem {
-	cause := "Envoy rejected it, so it is served without its overrides, tracing and access logs: "
-	if r.Urgent {
-		cause = "Envoy rejected these intentions, so every caller is denied: "
+func substitutedProblem(subject mesh.Subject, substitute translate.Part, reason string) mesh.Problem {
+	const fix = "correct what Envoy names; it is tried again every 30 s at most"
+	if substitute.Denies {
+		return mesh.NewProblem(mesh.RejectedAndDenied, subject,
+			"Envoy rejected it and it may restrict access, so all calls through it are denied: "+reason, fix)
 	}
-	return mesh.NewProblem(mesh.EnvoyRejected, aboutResource(r), cause+reason, "correct the setting that Envoy names")
+	return mesh.NewProblem(mesh.EnvoyRejected, subject,
+		"Envoy rejected it, so it is served without its "+substitute.Lacks+": "+reason, fix)
 }
 
 func aboutResource(r *resource.Resource) mesh.Subject {

@@ -171,7 +171,7 @@ func TestTheSubstituteOfIntentionsDeniesEveryone(t *testing.T) {
 				t.Fatalf("%s, %s: the call is denied before the substitute", kind, protocol)
 			}
 			for _, part := range intentionsOf(reader, proxy) {
-				replacements, _ := part.Substitute.Build()
+				replacements, _ := part.Substitute().Build()
 				envoy.resources = append(replacements, envoy.resources...)
 			}
 			if envoy.admits(c) {

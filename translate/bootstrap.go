@@ -26,6 +26,7 @@ func Bootstrap(b mesh.Bootstrap) *bootstrapv3.Bootstrap {
 		Node:             &corev3.Node{Id: b.NodeID, Cluster: b.Cluster, Metadata: nodeMetadata(b)},
 		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(b), CdsConfig: t.timedSource()},
 		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{clusterToServer(b)}},
+		LayeredRuntime:   largeExpressions(),
 	}
 	if !b.Own {
 		bootstrap.DynamicResources.LdsConfig = t.timedSource()
@@ -37,6 +38,20 @@ func Bootstrap(b mesh.Bootstrap) *bootstrapv3.Bootstrap {
 		bootstrap.StaticResources.Listeners = []*listenerv3.Listener{t.ownGateway(b.GatewayAddress)}
 	}
 	return bootstrap
+}
+
+// largeExpressions raises the size of a regular expression to what Consul's bootstrap allows. At Envoy's default of 100,
+// it rejects an intention on a path of a dozen letters.
+func largeExpressions() *bootstrapv3.LayeredRuntime {
+	limit := &structpb.Struct{Fields: map[string]*structpb.Value{
+		"re2.max_program_size.error_level": structpb.NewNumberValue(1 << 20),
+	}}
+	// Without layers Envoy has this one by itself.
+	admin := &bootstrapv3.RuntimeLayer_AdminLayer_{AdminLayer: &bootstrapv3.RuntimeLayer_AdminLayer{}}
+	return &bootstrapv3.LayeredRuntime{Layers: []*bootstrapv3.RuntimeLayer{
+		{Name: "base", LayerSpecifier: &bootstrapv3.RuntimeLayer_StaticLayer{StaticLayer: limit}},
+		{Name: "admin", LayerSpecifier: admin},
+	}}
 }
 
 // ownGateway is a static listener on the ready route table of a user-run Envoy.

@@ -17,9 +17,30 @@ import (
 
 // clusters returns one cluster, or two for an override with a name of its own.
 func (t translator) clusters(c mesh.Cluster) []proto.Message {
-	if custom := t.customClusters(c); custom != nil {
-		return custom
+	if c.Override.IsZero() {
+		return []proto.Message{t.ourCluster(c)}
 	}
+	if custom := t.customCluster(c); custom != nil {
+		return underBothNames(custom, c)
+	}
+	return t.clusterSubstitutes(rejectedCluster{c})
+}
+
+// rejectedCluster is one whose override or TLS files cannot be used.
+type rejectedCluster struct{ cluster mesh.Cluster }
+
+func mustDeny(c mesh.Cluster) bool { return c.Override.Restricts || c.FileTLS != nil }
+
+// clusterSubstitutes has no endpoints where calls would otherwise go out in the clear.
+func (t translator) clusterSubstitutes(rejected rejectedCluster) []proto.Message {
+	c := rejected.cluster
+	if mustDeny(c) {
+		return underBothNames(&clusterv3.Cluster{Name: c.Name}, c)
+	}
+	return underBothNames(t.ourCluster(c), c)
+}
+
+func (t translator) ourCluster(c mesh.Cluster) *clusterv3.Cluster {
 	cluster := &clusterv3.Cluster{
 		Name:                      c.Name,
 		ConnectTimeout:            positiveDuration(c.ConnectTimeout),
@@ -48,7 +69,7 @@ func (t translator) clusters(c mesh.Cluster) []proto.Message {
 		cluster.TransportSocket = tlsSocket(fileTLS(*c.FileTLS))
 	}
 	setMutualTLS(cluster, c)
-	return []proto.Message{cluster}
+	return cluster
 }
 
 // setMutualTLS replaces all transport sockets of a mesh cluster. Each failover priority has its own SNI and SPIFFE ID,

@@ -67,7 +67,7 @@ func normalize(manager *hcmv3.HttpConnectionManager, n mesh.Normalization) {
 // tracing starts no traces by default, as in Consul: a sidecar only joins those that the app started.
 func (t translator) tracing(override mesh.Override) *hcmv3.HttpConnectionManager_Tracing {
 	custom := &hcmv3.HttpConnectionManager_Tracing{}
-	if t.decode(override, custom) {
+	if !override.IsZero() && t.usable(override, decodeOverride(override, custom)) {
 		return custom
 	}
 	return &hcmv3.HttpConnectionManager_Tracing{RandomSampling: &typev3.Percent{}}

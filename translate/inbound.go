@@ -43,7 +43,8 @@ func Intentions(inbound mesh.Inbound, access mesh.Access, profile mesh.Profile) 
 	input.access = mesh.Access{Handshake: access.Handshake}
 	denyAll := newPart(t, input, translator.inbound)
 	denyAll.Urgent = true
-	part.Substitute = &denyAll
+	denyAll.Denies = true
+	part.Substitute = func() Part { return denyAll }
 	return part
 }
 

@@ -33,7 +33,7 @@ func TestTheHandshakeAdmitsExactlyTheAllowedCallers(t *testing.T) {
 			access.Callers[mesh.Caller{TrustDomain: trustDomain, Name: caller}] = mesh.Verdict{Allow: rapid.Bool().Draw(t, fmt.Sprint("allow ", i))}
 		}
 		part := translate.Intentions(mesh.Inbound{Callee: mesh.Callee{HandshakeSecret: "callers"}, Name: "rules"}, access, mesh.CurrentEnvoy)
-		admits, substituteAdmits := handshakeOf(t, part), handshakeOf(t, *part.Substitute)
+		admits, substituteAdmits := handshakeOf(t, part), handshakeOf(t, part.Substitute())
 		for _, caller := range append(named, rapid.SliceOfN(name, 20, 20).Draw(t, "strangers")...) {
 			want := access.VerdictFor(mesh.Caller{TrustDomain: trustDomain, Name: caller}).Allow && !access.RefusesByPrefix(caller)
 			for _, datacenter := range []string{"dc1", "dc2"} {

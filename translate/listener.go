@@ -1,6 +1,8 @@
 package translate
 
 import (
+	"cmp"
+
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	proxyprotocolv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/proxy_protocol/v3"
@@ -9,10 +11,50 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-func (t translator) listener(l mesh.Listener) []proto.Message {
-	if custom := t.customListener(l); custom != nil {
+// listenerInput is what a listener's resource depends on.
+type listenerInput struct {
+	listener mesh.Listener
+	// around is set for a listener with an override.
+	around surroundings
+	// These are set for a substitute.
+	withoutOverride bool
+	denying         bool
+}
+
+func newListenerInput(listener mesh.Listener, proxy mesh.Proxy) listenerInput {
+	input := listenerInput{listener: listener}
+	if hasOverride(listener) {
+		input.around = surroundingsIn(proxy)
+	}
+	return input
+}
+
+func (t translator) listener(input listenerInput) []proto.Message {
+	l := input.listener
+	if !hasOverride(l) && !input.denying {
+		return []proto.Message{t.ourListener(l)}
+	}
+	custom := t.customListener(l, input.around)
+	if custom != nil && !input.withoutOverride && !input.denying {
 		return []proto.Message{custom}
 	}
+	l.Name = cmp.Or(custom.GetName(), l.Name)
+	if input.denying || l.Override.Restricts {
+		return []proto.Message{denyingListener(l)}
+	}
+	return []proto.Message{t.ourListener(l)}
+}
+
+// denyingListener closes each connection at once, as Envoy does for a chain with no filters.
+func denyingListener(l mesh.Listener) *listenerv3.Listener {
+	return &listenerv3.Listener{
+		Name:         l.Name,
+		Address:      address(l.Address),
+		FilterChains: []*listenerv3.FilterChain{{Name: "xds:denied"}},
+	}
+}
+
+func (t translator) ourListener(l mesh.Listener) *listenerv3.Listener {
 	listener := &listenerv3.Listener{
 		Name:             l.Name,
 		Address:          address(l.Address),
@@ -43,7 +85,7 @@ func (t translator) listener(l mesh.Listener) []proto.Message {
 	case mesh.ByDestination:
 		dispatchByDestination(listener, l)
 	}
-	return []proto.Message{listener}
+	return listener
 }
 
 func (t translator) filterChain(chain mesh.Chain) *listenerv3.FilterChain {

@@ -19,27 +19,30 @@ import (
 	"github.com/xds/xds/internal/resource"
 )
 
-// decode reads an override into message. It reports one that cannot be used, and the caller then builds the default.
-func (t translator) decode(override mesh.Override, message proto.Message) bool {
-	if override.JSON == "" {
-		return false
+// usable reports an override that cannot be used, if there is an error.
+func (t translator) usable(override mesh.Override, err error) bool {
+	if err == nil {
+		return true
 	}
-	err := decodeOverride(override, message)
-	if err != nil {
-		t.reportUnusable(override, err)
-	}
-	return err == nil
-}
-
-func (t translator) reportUnusable(override mesh.Override, err error) {
 	// The protobuf library varies its spaces on purpose.
-	cause := strings.Join(strings.Fields(err.Error()), " ")
-	t.problems.Report(mesh.InvalidOverride, override.Origin,
-		fmt.Sprintf("it is ignored: %.300s", cause),
-		"correct it to Envoy's v3 JSON form")
+	cause := fmt.Sprintf("%.300s", strings.Join(strings.Fields(err.Error()), " "))
+	fix := "correct it to Envoy's v3 JSON form"
+	if override.Refusal != "" {
+		fix = "correct that, or remove it"
+	}
+	if override.Restricts {
+		t.problems.Report(mesh.OverrideDenies, override.Origin,
+			"it may restrict access and cannot be applied, so all calls through it are denied: "+cause, fix)
+	} else {
+		t.problems.Report(mesh.InvalidOverride, override.Origin, "it is ignored: "+cause, fix)
+	}
+	return false
 }
 
 func decodeOverride(override mesh.Override, message proto.Message) error {
+	if override.Refusal != "" {
+		return errors.New(override.Refusal)
+	}
 	var fields map[string]json.RawMessage
 	if err := json.Unmarshal([]byte(override.JSON), &fields); err != nil {
 		return err
@@ -61,52 +64,75 @@ func decodeOverride(override mesh.Override, message proto.Message) error {
 	return resource.Validate(message)
 }
 
-// customClusters serves an override under our name, since our routes use that, and with our mTLS. A user's listener
-// may use the override's own name, so it is served under that too. It returns nil if there is no usable override.
-func (t translator) customClusters(c mesh.Cluster) []proto.Message {
+// customCluster returns a user's cluster with our mTLS, or nil if the override cannot be used.
+func (t translator) customCluster(c mesh.Cluster) *clusterv3.Cluster {
 	cluster := &clusterv3.Cluster{Name: c.Name}
-	if !t.decode(c.Override, cluster) {
+	if !t.usable(c.Override, decodeOverride(c.Override, cluster)) {
 		return nil
 	}
 	if cluster.GetType() == clusterv3.Cluster_EDS {
 		cluster.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: t.timedSource(), ServiceName: c.Name}
 	}
 	setMutualTLS(cluster, c)
-	if cluster.GetName() == c.Name {
-		return []proto.Message{cluster}
+	if !t.usable(c.Override, checkReferences(cluster, nil)) {
+		return nil
 	}
-	ours := proto.CloneOf(cluster)
-	ours.Name = c.Name
-	return []proto.Message{ours, cluster}
+	return cluster
 }
 
-// customListener returns a user's listener, or nil if there is no usable override. Where ours would check callers,
-// every chain of the user's does.
-func (t translator) customListener(l mesh.Listener) *listenerv3.Listener {
+// underBothNames serves a cluster under our name, since our routes use that. A user's listener may use the name in the
+// override, so it is served under that too.
+func underBothNames(cluster *clusterv3.Cluster, c mesh.Cluster) []proto.Message {
+	cluster.Name = c.Name
+	var named struct{ Name string }
+	_ = json.Unmarshal([]byte(c.Override.JSON), &named) // what does not parse has no name
+	if named.Name == "" || named.Name == c.Name || c.Override.Refusal != "" {
+		return []proto.Message{cluster}
+	}
+	theirs := proto.CloneOf(cluster)
+	theirs.Name = named.Name
+	if eds := theirs.GetEdsClusterConfig(); eds != nil {
+		eds.ServiceName = c.Name
+	}
+	return []proto.Message{cluster, theirs}
+}
+
+// customListener returns a user's listener, or nil if there is no usable override.
+func (t translator) customListener(l mesh.Listener, around surroundings) *listenerv3.Listener {
 	listener := &listenerv3.Listener{}
-	if !t.decode(l.Override, listener) {
+	if !hasOverride(l) || !t.usable(l.Override, decodeOverride(l.Override, listener)) {
 		return nil
 	}
 	listener.Name = cmp.Or(listener.GetName(), l.Name)
 	listener.Address = cmp.Or(listener.GetAddress(), address(l.Address))
-	ours := l.Chains[0]
-	if _, checksCallers := mesh.FilterOf[mesh.Intentions](ours); !checksCallers {
-		return listener
-	}
-	chains := allChains(listener)
-	if len(chains) == 0 {
-		t.reportUnusable(l.Override, errors.New("it has no filter chain"))
+	tables, err := t.guard(listener, l)
+	served := slices.Concat(around.served, tables)
+	if !t.usable(l.Override, cmp.Or(err, around.checkRoomFor(listener), checkReferences(listener, served))) {
 		return nil
 	}
-	for i, chain := range chains {
+	return listener
+}
+
+// guard makes every chain of a user's listener check callers, if ours would. It returns the route tables that then come
+// with the intentions.
+func (t translator) guard(listener *listenerv3.Listener, l mesh.Listener) (tables []resource.ID, err error) {
+	ours := l.Chains[0]
+	if _, checksCallers := mesh.FilterOf[mesh.Intentions](ours); !checksCallers {
+		return nil, nil
+	}
+	if len(allChains(listener)) == 0 {
+		return nil, errors.New("it has no filter chain")
+	}
+	for i, chain := range allChains(listener) {
 		t.checkCallers(chain, i, ours)
+		tables = append(tables, resource.ID{Type: resource.Route, Name: inlineTableName(i)})
 	}
 	if _, limited := mesh.FilterOf[mesh.ConnectionLimit](ours); limited || len(l.Chains) > 1 {
 		t.problems.Report(mesh.OverrideHidesSettings, l.Override.Origin,
 			"it replaces the public listener, so max_inbound_connections and permissive mTLS do not apply",
 			"put a connection limit into the override, and remove those settings")
 	}
-	return listener
+	return tables, nil
 }
 
 // checkCallers gives the chain at an index of a user's listener the mTLS and intentions of ours. It moves inline routes
@@ -133,7 +159,7 @@ func (t translator) checkCallers(chain *listenerv3.FilterChain, index int, ours 
 	}
 	router, _ := mesh.FilterOf[mesh.HTTPRouter](ours)
 	normalize(manager, router.Normalization)
-	if manager.GetTracing() == nil && router.Tracing.JSON != "" {
+	if manager.GetTracing() == nil && !router.Tracing.IsZero() {
 		manager.Tracing = t.tracing(router.Tracing)
 	}
 	chain.Filters[len(chain.Filters)-1] = networkFilter(httpManagerName, manager)
@@ -142,7 +168,7 @@ func (t translator) checkCallers(chain *listenerv3.FilterChain, index int, ours 
 // inlineRouteTables returns the route tables that checkCallers moves out of a user's listener.
 func inlineRouteTables(override mesh.Override) (tables []*routev3.RouteConfiguration) {
 	listener := &listenerv3.Listener{}
-	if override.JSON == "" || decodeOverride(override, listener) != nil {
+	if override.IsZero() || decodeOverride(override, listener) != nil {
 		return nil
 	}
 	for i, chain := range allChains(listener) {

@@ -60,18 +60,32 @@ func overriddenSidecar(listener string) mesh.Proxy {
 					mesh.TCPProxy{StatPrefix: "public", Cluster: mesh.AppCluster},
 				},
 			}},
-			Override: mesh.Override{JSON: listener},
+			Override: mesh.Override{JSON: listener, Restricts: true},
 		}},
+	}
+}
+
+func TestAPublicListenerWhoseOverrideCannotBeUsedDenies(t *testing.T) {
+	const discovered = `"config_discovery": {"config_source": {"ads": {}}, "type_urls": ["x"]}`
+	for _, override := range []string{
+		`{}`,
+		`{"filter_chainz": []}`,
+		`{"@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster"}`,
+		`{"filter_chains": [{"filters": [{"name": "never-served", ` + discovered + `}]}]}`,
+	} {
+		listeners, problems := built[*listenerv3.Listener](t, overriddenSidecar(override))
+		chains := allChains(listeners["public"])
+		if len(chains) != 1 || len(chains[0].GetFilters()) > 0 || len(problems) != 1 || problems[0].Reason != mesh.OverrideDenies {
+			t.Errorf("%s: got %v and %v", override, chains, problems)
+		}
 	}
 }
 
 func TestEveryChainOfAPublicListenerKeepsMTLSAndIntentions(t *testing.T) {
 	const chain = `{"transport_socket": {"name": "raw_buffer"}, "filters": [{"name": "mine"}]}`
 	for override, c := range map[string]struct{ chains, problems int }{
+		`{"filter_chains": [` + chain + `]}`:                                        {1, 0},
 		`{"filter_chains": [` + chain + `], "default_filter_chain": ` + chain + `}`: {2, 0},
-		`{}`:                    {1, 1},
-		`{"filter_chainz": []}`: {1, 1},
-		`{"@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster"}`: {1, 1},
 	} {
 		listeners, problems := built[*listenerv3.Listener](t, overriddenSidecar(override))
 		chains := listeners["public"].GetFilterChains()
@@ -156,7 +170,7 @@ func TestTheSubstituteOfAClusterOverrideIsThePlainCluster(t *testing.T) {
 	plain, _ := built[*clusterv3.Cluster](t, mesh.Proxy{Clusters: []mesh.Cluster{cluster}})
 
 	cluster.Override = mesh.Override{JSON: `{"connect_timeout": "1s"}`}
-	substitute, _ := Parts(mesh.Proxy{Clusters: []mesh.Cluster{cluster}}, mesh.CurrentEnvoy)[0].Substitute.Build()
+	substitute, _ := Parts(mesh.Proxy{Clusters: []mesh.Cluster{cluster}}, mesh.CurrentEnvoy)[0].Substitute().Build()
 	if plain["db"].GetTransportSocket() == nil || !proto.Equal(substitute[0], plain["db"]) {
 		t.Errorf("the substitute is %v, and the plain cluster %v", substitute, plain)
 	}

@@ -3,7 +3,6 @@
 package translate
 
 import (
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -21,9 +20,16 @@ type Part struct {
 	Lazy bool
 	// Urgent resources enforce intentions. They must wait for nothing, and share no response with others.
 	Urgent bool
-	// Substitute, if set, stands in for a part that is invalid or that Envoy rejects: intentions that deny everyone,
-	// or the same thing without what the user wrote in Envoy's own terms.
-	Substitute *Part
+	// Overridden is set when an override makes its resources.
+	Overridden bool
+	// Subject is what the part is, for a Problem. It is set where Substitute is.
+	Subject mesh.Subject
+	// Substitute, if set, gives the part to try when Envoy rejects this one. Envoy keeps the last version of whatever
+	// it rejects, and that may allow more than this one.
+	Substitute func() Part
+	// Lacks says what a substitute goes without, unless it Denies all calls.
+	Lacks  string
+	Denies bool
 }
 
 // Parts splits a proxy into its parts, for clients of one Profile. The Intentions of its Inbounds, the Endpoints of
@@ -31,8 +37,8 @@ type Part struct {
 func Parts(proxy mesh.Proxy, profile mesh.Profile) []Part {
 	t := translator{profile: profile, fetchTimeout: proxy.FetchTimeout}
 	parts := make([]Part, 0, len(proxy.Listeners)+len(proxy.Routes)+len(proxy.Clusters)+2)
-	for _, listener := range transparentFirst(proxy.Listeners) {
-		parts = append(parts, t.listenerPart(listener))
+	for _, listener := range proxy.Listeners {
+		parts = append(parts, t.listenerPart(newListenerInput(listener, proxy)))
 	}
 	for _, table := range proxy.Routes {
 		parts = append(parts, newPart(t, table, translator.routeTable))
@@ -40,20 +46,16 @@ func Parts(proxy mesh.Proxy, profile mesh.Profile) []Part {
 	for _, context := range proxy.ValidationContexts {
 		parts = append(parts, newPart(t, context, translator.validationContext))
 	}
+	// Of two clusters with one name the first is served, and an override may give itself any name.
+	var overridden []Part
 	for _, cluster := range proxy.Clusters {
-		parts = append(parts, t.clusterPart(cluster))
+		if part := t.clusterPart(cluster); part.Overridden {
+			overridden = append(overridden, part)
+		} else {
+			parts = append(parts, part)
+		}
 	}
-	return parts
-}
-
-// transparentFirst moves the listener that takes all of an app's calls to the front. Of two listeners with one name
-// the first is served, and an override may give itself any name.
-func transparentFirst(listeners []mesh.Listener) []mesh.Listener {
-	i := slices.IndexFunc(listeners, func(l mesh.Listener) bool { return l.Dispatch == mesh.ByDestination })
-	if i <= 0 {
-		return listeners
-	}
-	return slices.Concat(listeners[i:i+1], listeners[:i], listeners[i+1:])
+	return append(parts, overridden...)
 }
 
 // translator holds what applies to all parts of a proxy, and collects the Problems of one.
@@ -75,56 +77,4 @@ func newPart[T any](t translator, input T, build func(translator, T) []proto.Mes
 			return messages, *building.problems
 		},
 	}
-}
-
-func (t translator) listenerPart(listener mesh.Listener) Part {
-	part := newPart(t, listener, translator.listener)
-	if hasUserConfig(listener) {
-		part.Substitute = new(newPart(t, withoutUserConfig(listener), translator.listener))
-	}
-	return part
-}
-
-func (t translator) clusterPart(cluster mesh.Cluster) Part {
-	part := newPart(t, cluster, translator.clusters)
-	part.Lazy = cluster.Lazy
-	if cluster.Override.JSON != "" {
-		cluster.Override = mesh.Override{}
-		part.Substitute = new(t.clusterPart(cluster))
-	}
-	return part
-}
-
-// hasUserConfig reports whether a listener holds anything that a user wrote in Envoy's own terms, and that Envoy may
-// therefore reject: an override, tracing or an access log.
-func hasUserConfig(listener mesh.Listener) bool {
-	if listener.Override.JSON != "" || listener.AccessLog != nil {
-		return true
-	}
-	return slices.ContainsFunc(listener.Chains, func(chain mesh.Chain) bool {
-		proxy, _ := mesh.FilterOf[mesh.TCPProxy](chain)
-		router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
-		return proxy.AccessLog != nil || router.AccessLog != nil || router.Tracing.JSON != ""
-	})
-}
-
-func withoutUserConfig(listener mesh.Listener) mesh.Listener {
-	listener.Override = mesh.Override{}
-	listener.AccessLog = nil
-	listener.Chains = slices.Clone(listener.Chains)
-	for i := range listener.Chains {
-		chain := &listener.Chains[i]
-		chain.Filters = slices.Clone(chain.Filters)
-		last := &chain.Filters[len(chain.Filters)-1]
-		switch filter := (*last).(type) {
-		case mesh.TCPProxy:
-			filter.AccessLog = nil
-			*last = filter
-		case mesh.HTTPRouter:
-			filter.AccessLog = nil
-			filter.Tracing = mesh.Override{}
-			*last = filter
-		}
-	}
-	return listener
 }

@@ -74,89 +74,118 @@ func (s *subscription) busyUntil() time.Time {
 	return s.pausedUntil
 }
 
-// answered takes an ACK or a NACK, which also stands for the responses before it. For the ACK of a change in Consul, it
-// returns the time since the mirror saw that change.
-func (s *subscription) answered(r request) (propagation time.Duration, measured bool) {
-	i := slices.IndexFunc(s.inFlight, func(sent response) bool { return sent.nonce == r.nonce })
-	if i < 0 {
-		return 0, false
+// answer is what a request says about the response that it answers.
+type answer struct {
+	// accepted and culprits are the resources that the client is now known to have taken, and to have refused.
+	accepted []*resource.Resource
+	culprits []culprit
+	// propagation is the time since the mirror saw the change that an ACK is for. It is zero if there was none.
+	propagation time.Duration
+}
+
+// answered takes an ACK or a NACK, which also stands for the responses before it.
+func (s *subscription) answered(r request) answer {
+	sent, known := s.takeInFlight(r)
+	if !known {
+		return answer{}
 	}
-	sent := s.inFlight[i]
-	s.inFlight = slices.Delete(s.inFlight, 0, i+1)
 	s.rejections = slices.DeleteFunc(s.rejections, func(old rejection) bool {
 		return !s.holdsAny(old.resources) || overlap(old.resources, sent.resources)
 	})
 	if r.rejected {
-		s.addRejection(sent.resources, r.reason)
-		return 0, false
+		return s.blame(sent, r.reason)
 	}
 	if sent.changedAt.IsZero() {
-		return 0, false
+		return answer{accepted: sent.changed}
 	}
 	now := time.Now()
 	roundTrip := now.Sub(sent.queuedAt)
 	s.pausedUntil = now.Add(min(pausePerRoundTrip*roundTrip, maxPause))
-	return now.Sub(sent.changedAt), true
+	return answer{accepted: sent.changed, propagation: now.Sub(sent.changedAt)}
 }
 
-func (s *subscription) addRejection(sent []*resource.Resource, reason string) {
-	// Envoy names the listeners and clusters that it refuses, and takes the others.
-	var rejected []*resource.Resource
-	for _, r := range sent {
-		if nackNames(reason, r.Name) {
-			rejected = append(rejected, r)
+// takeInFlight returns the response that a request answers.
+func (s *subscription) takeInFlight(r request) (sent response, known bool) {
+	if i := slices.IndexFunc(s.inFlight, func(sent response) bool { return sent.nonce == r.nonce }); i >= 0 {
+		sent = s.inFlight[i]
+		s.inFlight = slices.Delete(s.inFlight, 0, i+1)
+		return sent, true
+	}
+	if !r.rejected {
+		return sent, false
+	}
+	// Of a response that inFlight had no room for, what has a substitute is still known.
+	for name, nonce := range s.withSubstitute {
+		if held := s.held[name]; held != nil && nonce == r.nonce {
+			sent.resources = append(sent.resources, held)
 		}
+	}
+	sent.changed = sent.resources
+	return sent, len(sent.resources) > 0
+}
+
+// blame finds the resources that a NACK is about. Where it cannot tell, it has them sent again one by one.
+func (s *subscription) blame(sent response, message string) (a answer) {
+	a.culprits = namedIn(message, sent.resources)
+	others := slices.DeleteFunc(slices.Clone(sent.changed), func(r *resource.Resource) bool {
+		return slices.ContainsFunc(a.culprits, func(c culprit) bool { return c.Resource == r })
+	})
+	switch {
+	case len(a.culprits) > 0 && !nackIsCutShort(message):
+		// Envoy names the listeners and clusters that it refuses, and takes the others.
+		a.accepted = others
+	case len(a.culprits) == 0 && len(others) == 1:
+		a.culprits = []culprit{{Resource: others[0], reason: shortReason(message)}}
+	case !sent.complete:
+		// Envoy may have given up at the first invalid one, and then lacks the rest too.
+		for _, r := range others {
+			s.suspects.add(r.Name)
+			s.mustResend(r.Name)
+		}
+	}
+	var rejected []*resource.Resource
+	for _, c := range a.culprits {
+		rejected = append(rejected, c.Resource)
 	}
 	if len(rejected) == 0 {
-		rejected = sent
+		rejected = sent.resources
 	}
 	kept := lastOf(s.rejections, maxStandingRejections-1)
-	s.rejections = append(kept, rejection{resources: rejected, reason: shortReason(reason)})
+	s.rejections = append(kept, rejection{resources: rejected, reason: shortReason(message)})
+	return a
 }
 
-// needingSubstitute returns the resources with a substitute that a NACK concerns.
-func (s *subscription) needingSubstitute(nack request) (resources []*resource.Resource) {
-	for name, nonce := range s.withSubstitute {
-		held := s.held[name]
-		if held == nil || nonce != nack.nonce {
-			continue
-		}
-		// Intentions have a response to themselves, so any NACK of it concerns them.
-		concerned := held.Urgent || nackNames(nack.reason, name)
-		// A listener's substitute has the same port, so it is no cure for one that cannot be bound.
-		curable := held.Urgent || !nackSaysCannotBind(nack.reason)
-		if concerned && curable {
-			resources = append(resources, held)
-		}
-	}
-	return resources
+// holds reports whether the client was last sent a resource, in this version.
+func (s *subscription) holds(r *resource.Resource) bool {
+	held := s.held[r.Name]
+	return held != nil && held.Version == r.Version
 }
 
-// holdsAny reports whether the client was last sent any of these resources, in these versions.
 func (s *subscription) holdsAny(resources []*resource.Resource) bool {
-	return slices.ContainsFunc(resources, func(r *resource.Resource) bool {
-		held := s.held[r.Name]
-		return held != nil && held.Version == r.Version
-	})
+	return slices.ContainsFunc(resources, s.holds)
 }
 
 // sync says whether the client has taken what it should hold. SnapshotOverdue is set when the stream has had no
 // snapshot for longer than the timeout.
 func (s *subscription) sync(timeout time.Duration, snapshotOverdue bool) Sync {
-	var reasons []string
-	for _, r := range s.rejections {
-		if s.holdsAny(r.resources) {
-			reasons = append(reasons, r.reason)
+	var reasons, rejected []string
+	for _, rejection := range s.rejections {
+		for _, r := range rejection.resources {
+			if s.holds(r) {
+				reasons = append(reasons, rejection.reason)
+				rejected = append(rejected, r.Name)
+			}
 		}
 	}
 	unsent := s.wildcardUnanswered || s.allDirty || len(s.dirty)+len(s.asked) > 0
 	switch {
 	case len(reasons) > 0:
-		return Sync{Rejected, strings.Join(reasons, "; ")}
+		return Sync{State: Rejected, Message: strings.Join(slices.Compact(reasons), "; "), rejected: rejected}
 	case s.awaitsAnswer() && time.Since(s.inFlight[0].queuedAt) > timeout:
-		return Sync{Pending, fmt.Sprintf("the proxy has not answered for over %s", timeout)}
+		return Sync{State: Pending, Message: fmt.Sprintf("the proxy has not answered for over %s", timeout)}
 	case snapshotOverdue:
-		return Sync{Pending, fmt.Sprintf("Consul has not given all that the proxy needs for over %s", timeout)}
+		message := fmt.Sprintf("Consul has not given all that the proxy needs for over %s", timeout)
+		return Sync{State: Pending, Message: message}
 	case s.awaitsAnswer() || unsent:
 		return Sync{State: Pending}
 	}

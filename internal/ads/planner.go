@@ -22,7 +22,7 @@ type planner struct {
 	removalsHeldSince  time.Time
 	// retryAt is when the first of the last plan's waits ends. It is zero if nothing waits.
 	retryAt   time.Time
-	bindRetry bindRetry
+	retrier   retrier
 	responses responseBuilder
 }
 
@@ -43,7 +43,7 @@ func newPlanner(streamID string, v variant, ackTimeout time.Duration) planner {
 // are warm; then removals, once nothing refers to them.
 func (p *planner) plan(subs *subscriptions, src *source, now, replanBy time.Time) ([]response, time.Time) {
 	p.retryAt = replanBy
-	p.retryBy(p.bindRetry.resendIfDue(&subs[resource.Listener], now))
+	p.retryBy(p.retrier.retryIfDue(subs, src, now))
 
 	var due [resource.NumTypes]changes
 	hasRemovals := false

@@ -75,22 +75,16 @@ func (p *protocol) apply(r request) error {
 	}
 	sub := &p.subs[t]
 	if r.rejected {
-		p.handleRejection(t, r)
+		p.logRejection(t, r)
 	}
-	if t == resource.Listener && r.nonce != "" {
-		p.planner.bindRetry.answered(sub, r)
-	}
-	propagation, measured := sub.answered(r)
-	if measured {
-		p.metrics.propagation.Observe(propagation.Seconds())
-	}
+	p.takeAnswer(t, sub.answered(r))
 	changed := p.subscribe(t, r)
 	if err := checkNames(sub, r, p.maxNames); err != nil {
 		return err
 	}
 	p.namesChanged = p.namesChanged || changed
 	// Most requests are ACKs that nothing waits for.
-	if changed || r.rejected || p.planner.isWaiting() {
+	if changed || r.rejected || len(sub.suspects) > 0 || p.planner.isWaiting() {
 		p.pending.wake.Notify()
 	}
 	return nil
@@ -106,15 +100,38 @@ func (p *protocol) warnOfType(typeURL string) {
 		"fix", "point that part of its bootstrap at another server")
 }
 
-// handleRejection counts and logs a NACK, and asks for the substitutes of the resources that it concerns.
-func (p *protocol) handleRejection(t resource.Type, r request) {
-	p.metrics.rejections[t].Inc()
-	reason := shortReason(r.reason)
-	if p.source != nil {
-		for _, rejected := range p.subs[t].needingSubstitute(r) {
-			p.source.reject(rejected, reason)
+// takeAnswer asks for the substitutes of what the client has rejected, and has that tried again.
+func (p *protocol) takeAnswer(t resource.Type, a answer) {
+	if a.propagation > 0 {
+		p.metrics.propagation.Observe(a.propagation.Seconds())
+	}
+	if p.source == nil {
+		return
+	}
+	retrier := &p.planner.retrier
+	var substituted []culprit
+	for _, c := range a.culprits {
+		// A listener's substitute has the same port, unless an override chose another.
+		unbound := t == resource.Listener && nackSaysCannotBind(c.reason) && !c.Overridden
+		switch {
+		case !p.subs[t].holds(c.Resource):
+			// Another version is on its way.
+		case c.Urgent:
+			p.source.rejectIntentions(c)
+		case unbound:
+			retrier.unbound.add(c.Name)
+			retrier.schedule(time.Now())
+		case c.HasSubstitute:
+			substituted = append(substituted, c)
+			retrier.schedule(time.Now())
 		}
 	}
+	p.source.updateRejected(substituted, a.accepted)
+}
+
+func (p *protocol) logRejection(t resource.Type, r request) {
+	p.metrics.rejections[t].Inc()
+	reason := shortReason(r.reason)
 	if reason != p.lastRejection && p.warnings.Allow() {
 		p.lastRejection = reason
 		p.log.Warn("a proxy rejected an update", "type", t.String(), "reason", reason)

@@ -45,7 +45,7 @@ func (r relay) noteAnswer(request *discoveryv3.DeltaDiscoveryRequest) {
 	}
 	answer := Sync{State: InSync}
 	if request.GetErrorDetail() != nil {
-		answer = Sync{Rejected, shortReason(request.GetErrorDetail().GetMessage())}
+		answer = Sync{State: Rejected, Message: shortReason(request.GetErrorDetail().GetMessage())}
 		r.metrics.rejections[t].Inc()
 	}
 	r.record.relayedAnswer(t, answer)

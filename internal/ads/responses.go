@@ -42,6 +42,8 @@ func (b *responseBuilder) add(t resource.Type, subs *subscriptions, src *source,
 		return false
 	}
 	b.addAlone(t, subs, src, c.urgent)
+	updates := len(c.updated) > 0
+	c.updated = b.addSuspects(t, subs, src, c.updated)
 	gone := c.absent
 	if mayRemove {
 		gone = append(gone, c.removed...)
@@ -55,7 +57,25 @@ func (b *responseBuilder) add(t resource.Type, subs *subscriptions, src *source,
 	if len(c.updated) > 0 || sub.wildcardUnanswered || tellsOfRemoval {
 		b.build(subs, src, response{typ: t, resources: c.updated, removed: gone}, complete)
 	}
-	return len(c.updated) > 0
+	return updates
+}
+
+// addSuspects sends the suspects among some resources alone, a few at a time, and returns the others.
+func (b *responseBuilder) addSuspects(
+	t resource.Type, subs *subscriptions, src *source, resources []*resource.Resource,
+) (others []*resource.Resource) {
+	sub := &subs[t]
+	if len(sub.suspects) == 0 {
+		return resources
+	}
+	for i, r := range resources {
+		if !sub.suspects.has(r.Name) {
+			others = append(others, r)
+		} else if len(sub.inFlight) < maxInFlight/2 {
+			b.addAlone(t, subs, src, resources[i:i+1])
+		}
+	}
+	return others
 }
 
 // addAlone gives each resource a response of its own, since Envoy may give up on one at its first invalid resource.
@@ -75,6 +95,8 @@ func (b *responseBuilder) build(subs *subscriptions, src *source, r response, co
 	sub.holdSent(r.resources, r.nonce)
 	resendDependents(subs, r.typ, r.resources)
 
+	r.changed = r.resources
+	r.complete = complete
 	if complete {
 		r.resources = slices.Collect(maps.Values(sub.held))
 	}

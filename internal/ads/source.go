@@ -12,9 +12,6 @@ import (
 	"github.com/xds/xds/snapshot"
 )
 
-// maxRejections bounds what a client that rejects everything can make a source remember.
-const maxRejections = 64
-
 // source is everything that one stream may be sent: its node's snapshot, the intentions that it enforces, the
 // endpoints that it has asked for, and its own leaves. It belongs to a protocol, whose lock guards it. Its watches
 // report to pending, without that lock.
@@ -93,18 +90,50 @@ func (s *source) coverNames(subs *subscriptions) {
 	}
 }
 
-// reject asks for a snapshot in which a resource has given way to its substitute.
-func (s *source) reject(r *resource.Resource, reason string) {
-	if r.Urgent {
-		s.access.Reject(r, reason)
-		s.pending.accessChanged()
+// rejectIntentions puts rules that deny everyone in their place.
+func (s *source) rejectIntentions(c culprit) {
+	s.access.Reject(c.Resource, c.reason)
+	s.pending.accessChanged()
+}
+
+// updateRejected asks for a snapshot in which some resources have given way to their substitutes, and those that were
+// accepted after all need none.
+func (s *source) updateRejected(culprits []culprit, accepted []*resource.Resource) {
+	if len(culprits) == 0 && len(s.node.Rejected) == 0 {
 		return
 	}
-	if slices.ContainsFunc(s.node.Rejected, func(known nodes.Rejection) bool { return known.Version == r.Version }) {
+	rejected := map[string]nodes.Rejection{}
+	maps.Copy(rejected, s.node.Rejected)
+	for _, c := range culprits {
+		rejected[c.Version] = nodes.Rejection{Reason: c.reason}
+	}
+	for _, r := range accepted {
+		delete(rejected, r.Version)
+	}
+	s.setRejected(rejected)
+}
+
+// retryRejected asks for a snapshot that offers again what was rejected. What the last try did not even offer is no
+// longer part of the proxy.
+func (s *source) retryRejected() {
+	rejected := map[string]nodes.Rejection{}
+	for version, rejection := range s.node.Rejected {
+		if !rejection.Retrying {
+			rejection.Retrying = true
+			rejected[version] = rejection
+		}
+	}
+	s.setRejected(rejected)
+}
+
+func (s *source) setRejected(rejected map[string]nodes.Rejection) {
+	if maps.Equal(rejected, s.node.Rejected) {
 		return
 	}
-	kept := slices.Clip(lastOf(s.node.Rejected, maxRejections-1))
-	s.node.Rejected = append(kept, nodes.Rejection{Version: r.Version, Reason: reason})
+	if len(rejected) == 0 {
+		rejected = nil
+	}
+	s.node.Rejected = rejected
 	s.loadNext()
 	s.pending.wake.Notify()
 }

@@ -74,6 +74,9 @@ type Sync struct {
 	State SyncState `json:"state"`
 	// Message is the client's reason for a rejection, or says that it has been pending for too long.
 	Message string `json:"message,omitempty"`
+
+	// rejected names the resources that Message is about.
+	rejected []string
 }
 
 // SyncState is the State of a Sync.

@@ -58,6 +58,8 @@ type subscription struct {
 	asked set
 	// resend holds the names that must be sent again if they are held, changed or not.
 	resend set
+	// suspects holds the names among those that must go alone, so that a NACK shows which is at fault.
+	suspects set
 	// wildcardUnanswered is set until a wildcard has had its first response, which may be empty.
 	wildcardUnanswered bool
 
@@ -251,6 +253,7 @@ func (s *subscription) settle(name string) {
 	delete(s.dirty, name)
 	delete(s.asked, name)
 	delete(s.resend, name)
+	delete(s.suspects, name)
 }
 
 // noteSize records whether the sets have grown enough for shrink to replace them.

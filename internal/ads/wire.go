@@ -59,8 +59,11 @@ type response struct {
 	nonce     string
 	version   string
 	resources []*resource.Resource
-	removed   []string
-	queuedAt  time.Time
+	// changed is the same, except in a complete response, which also has what the client holds already.
+	changed  []*resource.Resource
+	complete bool
+	removed  []string
+	queuedAt time.Time
 	// changedAt is when the mirror saw the change that this carries, if it carries one.
 	changedAt time.Time
 }

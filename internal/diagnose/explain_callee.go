@@ -55,7 +55,7 @@ func (c proxyCall) checkInbound(call meshCall, callee resolvedProxy) Step {
 		return explainMissingChain(callee, call.service)
 	}
 	public := sortedListeners(callee.config)[0]
-	if step, ok := rejectedListener(stepCallee, callee.Proxy, public.Name); ok {
+	if step, ok := rejectedListener(stepCallee, callee, public.Name); ok {
 		return step
 	}
 	if callee.isKind(api.ServiceKindTerminatingGateway) {
@@ -84,6 +84,9 @@ func (c proxyCall) checkBehindGateway(call meshCall, gateway resolvedProxy) Step
 	// The gateway's clusters have the names that callers send as SNI.
 	for _, server := range clusters[i].Servers {
 		if len(assignmentOf(gateway.config, server.SNI).Targets) > 0 {
+			if step, ok := denyingSubstitute(stepCallee, gateway.Proxy, server.SNI, mesh.Override{}); ok {
+				return step
+			}
 			onward := clusterCall{cluster: server.SNI, textPrefix: "behind the gateway, "}
 			_, step := c.checkHealth(stepCallee, gateway.config, onward)
 			return step
@@ -98,6 +101,11 @@ func checkApp(view meshView, sidecar resolvedProxy, protocol mesh.Protocol) Step
 	problems := sidecar.config.Problems
 	if problem, ok := findProblem(problems, hasCode(mesh.BadAddress), isAbout(mesh.AboutApp)); ok {
 		return brokenBy(stepCallee, problem)
+	}
+	// The app's cluster is a sidecar's first.
+	cluster := sidecar.config.Clusters[0]
+	if step, ok := denyingSubstitute(stepCallee, sidecar.Proxy, cluster.Name, cluster.Override); ok {
+		return step
 	}
 	app := appAddress(sidecar.config)
 	if app.IsZero() {

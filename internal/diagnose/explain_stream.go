@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
 )
 
@@ -94,8 +95,28 @@ func tcpChecksOf(view meshView, proxy Proxy) api.HealthChecks {
 	return checks
 }
 
+// denyingSubstitute returns a broken step if a listener or a cluster denies all calls, because it restricts access and
+// cannot be applied. Only the proxy's stream knows that.
+func denyingSubstitute(name string, proxy Proxy, resourceName string, override mesh.Override) (Step, bool) {
+	problem, found := findProblem(proxy.stream.Holdings().Problems, func(problem mesh.Problem) bool {
+		return problem.Reason == mesh.RejectedAndDenied && problem.Subject.Name == resourceName ||
+			problem.Reason == mesh.OverrideDenies && problem.Subject == override.Origin
+	})
+	return brokenBy(name, problem), found
+}
+
 // rejectedListener returns a broken step if Envoy has refused a listener, as it does when the port is busy.
-func rejectedListener(name string, proxy Proxy, listener string) (Step, bool) {
+func rejectedListener(name string, resolved resolvedProxy, listener string) (Step, bool) {
+	proxy := resolved.Proxy
+	var override mesh.Override
+	for _, l := range resolved.config.Listeners {
+		if l.Name == listener {
+			override = l.Override
+		}
+	}
+	if step, ok := denyingSubstitute(name, proxy, listener, override); ok {
+		return step, true
+	}
 	status := proxy.Types[resource.Listener.String()]
 	if !status.Refuses(listener) {
 		return Step{}, false

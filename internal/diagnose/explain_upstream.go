@@ -142,7 +142,7 @@ func (u upstreamCall) describeHostMismatch(table mesh.RouteTable) string {
 }
 
 func (c proxyCall) checkUpstream(upstream upstreamCall) Step {
-	if step, ok := rejectedListener(stepUpstream, c.source.Proxy, upstream.Listener); ok {
+	if step, ok := rejectedListener(stepUpstream, c.source, upstream.Listener); ok {
 		return step
 	}
 	service := upstream.Service.Name

@@ -40,6 +40,16 @@ type Address struct {
 // IsZero reports whether it is no address at all.
 func (a Address) IsZero() bool { return a == Address{} }
 
+// Overlaps reports whether two listeners cannot both have these addresses.
+func (a Address) Overlaps(b Address) bool {
+	if a.Path != "" || b.Path != "" {
+		return a.Path == b.Path
+	}
+	x, y := a.IP.Addr(), b.IP.Addr()
+	oneCoversOther := x.Is4() == y.Is4() && (x.IsUnspecified() || y.IsUnspecified())
+	return a.IP.Port() == b.IP.Port() && (x == y || oneCoversOther)
+}
+
 func (a Address) String() string {
 	if a.Path != "" {
 		return a.Path

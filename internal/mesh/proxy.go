@@ -61,4 +61,11 @@ type Override struct {
 	JSON string
 	// Origin is the key that holds it, for a Problem.
 	Origin Subject
+	// Restricts is set when it may restrict access. What it replaces must then deny while it cannot be applied.
+	Restricts bool
+	// Refusal, if set, is why it must not be applied.
+	Refusal string
 }
+
+// IsZero reports whether the user wrote none.
+func (o Override) IsZero() bool { return o == Override{} }

@@ -37,6 +37,7 @@ const (
 	IncompleteTLSFiles = Reason(BadValue + "/incomplete_tls_files")
 	SNIWithoutCA       = Reason(BadValue + "/sni_without_ca")
 	OverrideIgnored    = Reason(BadValue + "/override_ignored")
+	UncheckedSpelling  = Reason(BadValue + "/unchecked_spelling")
 	InvalidOverride    = Reason(BadValue + "/invalid_override")
 
 	KeyNotRead = Reason(UnknownKey + "/key_not_read")
@@ -52,6 +53,7 @@ const (
 	NeedsJWT             = Reason(Unenforceable + "/needs_jwt")
 	UnknownAction        = Reason(Unenforceable + "/unknown_action")
 	PermissionsOnTCP     = Reason(Unenforceable + "/permissions_on_tcp")
+	OverrideDenies       = Reason(Unenforceable + "/override_denies")
 	TooManyDenials       = Reason(Unenforceable + "/too_many_denials")
 	InvalidPermission    = Reason(Unenforceable + "/invalid_permission")
 
@@ -108,6 +110,7 @@ const (
 	TokenMayNotWrite = Reason(NoCertificate + "/token_may_not_write")
 	SigningFailed    = Reason(NoCertificate + "/signing_failed")
 
+	RejectedAndDenied  = Reason(Rejected + "/rejected_and_denied")
 	IntentionsRejected = Reason(Rejected + "/intentions_rejected")
 	EnvoyRejected      = Reason(Rejected + "/envoy_rejected")
 

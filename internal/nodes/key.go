@@ -20,8 +20,9 @@ type Key struct {
 	Asked []string
 	// Refused holds the sorted services, among a Snapshot's Certificates, that the client's token may not write.
 	Refused []mesh.ServiceID
-	// Rejected holds what the client has refused.
-	Rejected []Rejection
+	// Rejected holds the listeners and clusters that the client has refused, by their versions. It must not be changed
+	// in place.
+	Rejected map[string]Rejection
 
 	// One of proxy and own is set.
 	proxy Proxy
@@ -30,10 +31,11 @@ type Key struct {
 	lastRegistration *state.Registration
 }
 
-// Rejection is a version of a resource that an Envoy refused, with its reason.
+// Rejection is an Envoy's refusal of a resource.
 type Rejection struct {
-	Version string
-	Reason  string
+	Reason string
+	// Retrying is set while the resource is being offered again. Its Problem stands until it is accepted.
+	Retrying bool
 }
 
 // OwnEnvoy returns the Key of a user-run Envoy, from the value of its node.metadata.xds.

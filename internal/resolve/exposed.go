@@ -87,6 +87,12 @@ func checksToExpose(p *registered, problems *mesh.Problems) (checks []mesh.Check
 // exposedPort serves the paths that share one listener.
 func exposedPort(p *registered, reserved *reservations, paths []mesh.ExposedPath) (out additions) {
 	first := paths[0]
+	if p.config.bindAddressUnusable {
+		out.Problems.Report(mesh.InvalidBindAddress, mesh.AboutExposedPath.Named(first.Path),
+			"bind_address cannot be read, and a path without mTLS must not open on more addresses than was meant",
+			"correct bind_address")
+		return out
+	}
 	address := ipAddress(p.bindIP(), first.ListenerPort)
 	if !reserved.bind(address, mesh.AboutExposedPath.Named(first.Path), &out.Problems) {
 		return out

@@ -18,13 +18,13 @@ func aboutGateway(p *registered, kind string) mesh.Subject {
 func gatewayAddresses(p *registered, problems *mesh.Problems) (addresses []netip.AddrPort) {
 	config := p.config.gateway
 	if !config.noDefaultBind {
-		addresses = append(addresses, netip.AddrPortFrom(p.serviceIP(), uint16(p.Service.Port)))
+		addresses = append(addresses, netip.AddrPortFrom(p.serviceIP(), portOrZero(p.Service.Port)))
 	}
 	if config.bindTaggedAddresses {
 		for _, tag := range slices.Sorted(maps.Keys(p.Service.TaggedAddresses)) {
 			tagged := p.Service.TaggedAddresses[tag]
 			if ip, ok := parseIP(tagged.Address); ok && !mesh.VirtualRange().Contains(ip) {
-				addresses = append(addresses, netip.AddrPortFrom(ip, uint16(tagged.Port)))
+				addresses = append(addresses, netip.AddrPortFrom(ip, portOrZero(tagged.Port)))
 			}
 		}
 	}
@@ -36,4 +36,12 @@ func gatewayAddresses(p *registered, problems *mesh.Problems) (addresses []netip
 	}
 	slices.SortStableFunc(addresses, func(a, b netip.AddrPort) int { return a.Addr().Compare(b.Addr()) })
 	return addresses
+}
+
+// portOrZero keeps a number that is out of range from wrapping around to some other port.
+func portOrZero(port int) uint16 {
+	if !mesh.IsPort(port) {
+		return 0
+	}
+	return uint16(port)
 }

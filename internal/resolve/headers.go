@@ -25,7 +25,7 @@ func headerChanges(
 func headerEdits(modifiers api.HTTPHeaderModifiers, subject mesh.Subject, problems *mesh.Problems) mesh.HeaderEdits {
 	usable := func(spelled, value string) (name string, ok bool) {
 		name = strings.ToLower(strings.TrimSpace(spelled))
-		if httpguts.ValidHeaderFieldName(name) && name != "host" && httpguts.ValidHeaderFieldValue(value) {
+		if isEditable(name) && httpguts.ValidHeaderFieldValue(value) {
 			return name, true
 		}
 		problems.Report(mesh.InvalidHeader, subject,
@@ -48,8 +48,17 @@ func headerEdits(modifiers api.HTTPHeaderModifiers, subject mesh.Subject, proble
 			edits.Remove = append(edits.Remove, name)
 		}
 	}
+	// A header that was to be overwritten must not keep the value that its sender chose.
+	for _, spelled := range slices.Sorted(maps.Keys(modifiers.Set)) {
+		name := strings.ToLower(strings.TrimSpace(spelled))
+		if _, isSet := edits.Set[name]; !isSet && isEditable(name) {
+			edits.Remove = append(edits.Remove, name)
+		}
+	}
 	return edits
 }
+
+func isEditable(header string) bool { return httpguts.ValidHeaderFieldName(header) && header != "host" }
 
 // mergeHeaders combines two sets of changes. Where both give a header a value, the second wins.
 func mergeHeaders(a, b mesh.HeaderChanges) mesh.HeaderChanges {

@@ -178,7 +178,7 @@ func (l ingressListener) open(p *registered, reserved *reservations, ips []netip
 	for i, ip := range ips {
 		address := ipAddress(ip, l.port)
 		covered := slices.ContainsFunc(ips[:i], func(earlier netip.Addr) bool {
-			return overlap(ipAddress(earlier, l.port), address)
+			return ipAddress(earlier, l.port).Overlaps(address)
 		})
 		if covered || !reserved.bind(address, l.subject, &out.Problems) {
 			continue

@@ -41,6 +41,13 @@ func tlsParameters(
 				"remove it")
 		}
 	}
+	unknownMinimum := parameters.MinVersion == "" && strings.TrimSpace(config.TLSMinVersion) != ""
+	if unknownMinimum || len(config.CipherSuites) > 0 && len(parameters.Ciphers) == 0 {
+		problems.Report(mesh.UnusableValue, subject,
+			"Envoy's defaults may allow what it forbids, so only TLS 1.3 is spoken",
+			"give it a minimum version and cipher suites that Envoy has")
+		return mesh.TLSParameters{MinVersion: "TLSv1_3", MaxVersion: "TLSv1_3"}
+	}
 	return parameters
 }
 
@@ -82,10 +89,25 @@ func normalization(e *api.MeshConfigEntry, problems *mesh.Problems) mesh.Normali
 	}
 	underscoreActions := []string{"ALLOW", "REJECT_REQUEST", "DROP_HEADER"}
 	config := orZero(normalizationConfig(e))
+	// An action that is not known may be stricter than the default.
+	action := func(text string, known []string) string {
+		if strings.TrimSpace(text) == "" {
+			return ""
+		}
+		for _, name := range known {
+			if strings.EqualFold(name, strings.TrimSpace(text)) {
+				return name
+			}
+		}
+		problems.Report(mesh.UnusableValue, subject,
+			fmt.Sprintf("%q is not known, so such requests are rejected", text),
+			"use one of "+strings.Join(known, ", "))
+		return "REJECT_REQUEST"
+	}
 	return mesh.Normalization{
 		Path:           !config.InsecureDisablePathNormalization,
 		MergeSlashes:   config.MergeSlashes,
-		EscapedSlashes: oneOf(config.PathWithEscapedSlashesAction, slashActions, subject, problems),
-		Underscores:    oneOf(config.HeadersWithUnderscoresAction, underscoreActions, subject, problems),
+		EscapedSlashes: action(config.PathWithEscapedSlashesAction, slashActions),
+		Underscores:    action(config.HeadersWithUnderscoresAction, underscoreActions),
 	}
 }

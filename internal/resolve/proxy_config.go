@@ -16,6 +16,7 @@ type proxyConfig struct {
 	// These come from Consul's keys.
 	protocol               mesh.Protocol
 	bindAddress            netip.Addr
+	bindAddressUnusable    bool
 	bindPort               uint16
 	localConnectTimeout    time.Duration
 	requestTimeout         *time.Duration
@@ -70,9 +71,9 @@ func readProxyConfig(s *settings) proxyConfig {
 		exactBalance:           s.choice("balance_inbound_connections", "exact_balance") != "",
 		maxHeadersKB:           orZero(s.number("max_request_headers_kb", envoyMaxHeadersKB)),
 		fetchTimeout:           s.duration("xds_fetch_timeout_ms", time.Millisecond),
-		publicListenerOverride: s.override("envoy_public_listener_json"),
-		localClusterOverride:   s.override("envoy_local_cluster_json"),
-		tracing:                s.override("envoy_listener_tracing_json"),
+		publicListenerOverride: s.override(publicListenerKey),
+		localClusterOverride:   s.override(localClusterKey),
+		tracing:                s.override(tracingKey),
 		gateway:                readGatewayConfig(s),
 
 		idleTimeout: s.duration("xds_idle_timeout_ms", time.Millisecond),
@@ -86,6 +87,7 @@ func readProxyConfig(s *settings) proxyConfig {
 
 		denyAtHandshake: s.restriction("xds_deny_at_handshake"),
 	}
+	c.bindAddressUnusable = s.has("bind_address") && !c.bindAddress.IsValid()
 	c.upstreams = readUpstreamFilter(s)
 	acceptOtherKeys(s)
 	return c
@@ -108,7 +110,7 @@ func readGatewayConfig(s *settings) gatewayConfig {
 	c := gatewayConfig{
 		connectTimeout:      orZero(s.duration("connect_timeout_ms", time.Millisecond)),
 		bindTaggedAddresses: s.flag("envoy_gateway_bind_tagged_addresses", "envoy_mesh_gateway_bind_tagged_addresses"),
-		noDefaultBind:       s.flag("envoy_gateway_no_default_bind", "envoy_mesh_gateway_no_default_bind"),
+		noDefaultBind:       s.restriction("envoy_gateway_no_default_bind", "envoy_mesh_gateway_no_default_bind"),
 		trustedHops:         s.count("xds_trusted_hops"),
 		proxyProtocol:       s.flag("xds_proxy_protocol"),
 		dnsDomain:           strings.Trim(strings.ToLower(s.text("xds_dns_domain")), "."),
@@ -134,8 +136,11 @@ func readBindAddresses(s *settings) (addresses []netip.AddrPort) {
 	}
 	for _, name := range s.keys() {
 		if bind := s.block(name); bind != nil {
-			ip := cmp.Or(bind.ip("address"), netip.IPv4Unspecified())
-			addresses = append(addresses, netip.AddrPortFrom(ip, bind.port("port")))
+			ip, port := bind.ip("address"), bind.port("port")
+			// Only an address that is left out means all. One that cannot be read opens nothing.
+			if ip.IsValid() || !bind.has("address") {
+				addresses = append(addresses, netip.AddrPortFrom(cmp.Or(ip, netip.IPv4Unspecified()), port))
+			}
 			bind.reportUnread()
 		}
 	}

@@ -58,7 +58,7 @@ func newRegistered(c *client, registration *state.Registration) (*registered, me
 		accessLog:   accessLog(logs, &problems),
 	}
 	config := newSettings(&problems)
-	config.addLayer(mesh.AboutProxy.Described("the registration's proxy config"), spec.Config)
+	config.addRegistered(c.consul, mesh.AboutProxy.Described("the registration's proxy config"), spec.Config)
 	config.addLayer(aboutEntry(api.ServiceDefaults, service.Name), asProxyConfig(service))
 	config.addLayer(aboutProxyDefaults(), global.Config)
 	p.config = readProxyConfig(config)

@@ -42,20 +42,11 @@ func (r *reservations) bind(address mesh.Address, subject mesh.Subject, problems
 // overlapping returns the reservation that keeps a listener from an address, or nil.
 func (r *reservations) overlapping(address mesh.Address) *reservedAddress {
 	for i := range r.addresses {
-		if overlap(r.addresses[i].address, address) {
+		if r.addresses[i].address.Overlaps(address) {
 			return &r.addresses[i]
 		}
 	}
 	return nil
-}
-
-func overlap(a, b mesh.Address) bool {
-	if a.Path != "" || b.Path != "" {
-		return a.Path == b.Path
-	}
-	x, y := a.IP.Addr(), b.IP.Addr()
-	oneCoversOther := x.Is4() == y.Is4() && (x.IsUnspecified() || y.IsUnspecified())
-	return a.IP.Port() == b.IP.Port() && (x == y || oneCoversOther)
 }
 
 // nameCluster returns the name under which a cluster is served. When two callers of one service need different

@@ -28,6 +28,8 @@ type setting struct {
 	key    string
 	value  any
 	origin mesh.Subject
+	// checkedByName is set in a registration whose overrides Consul has checked the right to, by their keys.
+	checkedByName bool
 }
 
 func (s setting) subject() mesh.Subject {
@@ -51,9 +53,19 @@ func newSettings(problems *mesh.Problems) *settings {
 
 // addLayer adds values that count where the earlier layers are silent.
 func (s *settings) addLayer(origin mesh.Subject, values map[string]any) {
+	s.add(setting{origin: origin}, values)
+}
+
+// addRegistered is addLayer for a config map in a registration.
+func (s *settings) addRegistered(c *consul, origin mesh.Subject, values map[string]any) {
+	s.add(setting{origin: origin, checkedByName: c.cluster.ChecksOverrides}, values)
+}
+
+// add makes a setting like layer of each value.
+func (s *settings) add(layer setting, values map[string]any) {
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		value := values[key]
-		if value == nil || value == "" {
+		if text, isText := value.(string); value == nil || isText && strings.TrimSpace(text) == "" {
 			continue
 		}
 		folded := foldKey(key)
@@ -63,7 +75,9 @@ func (s *settings) addLayer(origin mesh.Subject, values map[string]any) {
 		if last >= 0 && fmt.Sprint(candidates[last].value) == fmt.Sprint(value) {
 			candidates = candidates[:last]
 		}
-		s.values[folded] = append(candidates, setting{key: key, value: value, origin: origin})
+		layer.key = key
+		layer.value = value
+		s.values[folded] = append(candidates, layer)
 	}
 }
 

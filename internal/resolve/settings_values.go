@@ -1,7 +1,6 @@
 package resolve
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
@@ -132,22 +131,6 @@ func (s *settings) block(keys ...string) (merged *settings) {
 		merged = block
 	}
 	return merged
-}
-
-// override takes a JSON object, as text or as a block.
-func (s *settings) override(key string) mesh.Override {
-	override, _ := read(s, []string{key}, "a JSON object", func(c setting) (mesh.Override, bool) {
-		text, isText := c.value.(string)
-		if list := asList(c.value); !isText && len(list) == 1 {
-			encoded, _ := json.Marshal(list[0])
-			text = string(encoded)
-		}
-		const byteOrderMark = "\uFEFF"
-		text = strings.TrimSpace(strings.TrimPrefix(text, byteOrderMark))
-		isObject := strings.HasPrefix(text, "{") && json.Valid([]byte(text))
-		return mesh.Override{JSON: text, Origin: c.subject()}, isObject
-	})
-	return override
 }
 
 func asFlag(c setting) (on, ok bool) {

@@ -12,8 +12,8 @@ import (
 	"github.com/xds/xds/translate"
 )
 
-// If Envoy rejects a listener, it gets the one that it would have had without the user's Envoy settings: with all of its
-// TLS and intentions.
+// If Envoy rejects a listener, it gets in the end the one that it would have had without the user's Envoy settings: with
+// all of its TLS and intentions. Only one with TLS then goes on to deny.
 func TestTheSubstituteOfEveryListenerIsItsPlainForm(t *testing.T) {
 	const services = `
 DefaultAllow: true
@@ -30,8 +30,8 @@ Entries:
 		`Proxy: {Kind: ingress-gateway, Service: edge}`,
 		`Proxy: {Kind: terminating-gateway, Service: egress}`,
 	} {
-		plain, none := listenersAndSubstitutes(parseWorld(t, proxy+services).resolve())
-		_, substitutes := listenersAndSubstitutes(parseWorld(t, proxy+services+userSettings).resolve())
+		plain, none := listenersAndSubstitutes(t, parseWorld(t, proxy+services).resolve())
+		_, substitutes := listenersAndSubstitutes(t, parseWorld(t, proxy+services+userSettings).resolve())
 		if len(plain) == 0 || len(none) > 0 {
 			t.Fatalf("%s has %d listeners and %d needless substitutes", proxy, len(plain), len(none))
 		}
@@ -41,16 +41,22 @@ Entries:
 	}
 }
 
-func listenersAndSubstitutes(proxy mesh.Proxy) (listeners, substitutes []proto.Message) {
+func listenersAndSubstitutes(t *testing.T, proxy mesh.Proxy) (listeners, substitutes []proto.Message) {
 	for _, part := range translate.Parts(proxy, mesh.CurrentEnvoy) {
 		built, _ := part.Build()
 		if _, isListener := built[0].(*listenerv3.Listener); !isListener {
 			continue
 		}
 		listeners = append(listeners, built...)
-		if part.Substitute != nil {
-			built, _ = part.Substitute.Build()
-			substitutes = append(substitutes, built...)
+		var plainest []proto.Message
+		for part.Substitute != nil {
+			if part = part.Substitute(); !part.Denies {
+				plainest, _ = part.Build()
+			}
+		}
+		substitutes = append(substitutes, plainest...)
+		if hasTLS := built[0].(*listenerv3.Listener).GetFilterChains()[0].GetTransportSocket() != nil; part.Denies != hasTLS {
+			t.Errorf("the last substitute of %v denies: %t", built[0], part.Denies)
 		}
 	}
 	return listeners, substitutes

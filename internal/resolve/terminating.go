@@ -50,7 +50,7 @@ func terminatingGateway(p *registered, reserved *reservations) (out additions) {
 		address := mesh.Address{IP: ip}
 		if ip.Port() == 0 {
 			out.Problems.Report(mesh.NoPort, subject,
-				fmt.Sprintf("its address %s has no port", ip.Addr()),
+				fmt.Sprintf("its address %s has no port from 1 to 65535", ip.Addr()),
 				"register it with a port")
 			continue
 		}

@@ -37,7 +37,7 @@ func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Pro
 	defer s.reportUnread()
 	if len(upstream.Config) > 0 {
 		own := aboutUpstream(upstream.DestinationName)
-		s.addLayer(own.Worded("the config of %s", own), upstream.Config)
+		s.addRegistered(p.consul, own.Worded("the config of %s", own), upstream.Config)
 	}
 	if central := p.defaults.UpstreamConfig; central != nil {
 		origin := aboutEntry(api.ServiceDefaults, p.defaults.Name)
@@ -55,8 +55,8 @@ func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Pro
 		limits:           readLimits(s.block("limits")),
 		outlierDetection: readOutlierDetection(s.block("passive_health_check")),
 		exactBalance:     s.choice("balance_outbound_connections", "exact_balance") != "",
-		listenerOverride: s.override("envoy_listener_json"),
-		clusterOverride:  s.override("envoy_cluster_json"),
+		listenerOverride: s.override(upstreamListenerKey),
+		clusterOverride:  s.override(upstreamClusterKey),
 		gatewayMode:      cmp.Or(upstream.MeshGateway.Mode, readGatewayMode(s.block("mesh_gateway")), p.gatewayMode),
 		tag:              s.text("xds_tag"),
 		idleTimeout:      cmp.Or(s.duration("xds_idle_timeout_ms", time.Millisecond), p.config.idleTimeout),
@@ -71,7 +71,9 @@ func (config upstreamConfig) forService(c *consul, service mesh.ServiceID, probl
 		return config
 	}
 	for _, override := range []*mesh.Override{&config.listenerOverride, &config.clusterOverride} {
-		if override.JSON != "" {
+		if override.Restricts {
+			override.Refusal = "the service has a router, splitter or resolver, and Consul then applies no override"
+		} else if !override.IsZero() {
 			problems.Report(mesh.OverrideIgnored, override.Origin,
 				"the service has a router, splitter or resolver, so this is ignored, as in Consul",
 				"remove the override or those entries")

@@ -30,6 +30,8 @@ type world struct {
 	Entries      []map[string]any
 	DefaultAllow bool
 	NoMesh       bool
+	// ChecksOverrides is as in state.ConsulCluster.
+	ChecksOverrides bool
 	// IntentionsHidden says that ACLs hide some intentions from the server.
 	IntentionsHidden bool
 	// Refused names the services behind a gateway that the token may not write.
@@ -76,7 +78,7 @@ func testNode() *api.Node { return &api.Node{Node: "node", Address: "10.0.0.9", 
 
 func (w *world) reader() *state.Reader {
 	store := state.NewStore()
-	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow})
+	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow, ChecksOverrides: w.ChecksOverrides})
 	store.SetRoots(state.Roots{})
 	if !w.NoMesh {
 		store.SetRoots(state.Roots{TrustDomain: "td.consul", PEM: "roots"})

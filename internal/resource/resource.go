@@ -43,6 +43,8 @@ type Resource struct {
 	Partial bool
 	// HasSubstitute is set when a safer resource stands in for this one if Envoy rejects it.
 	HasSubstitute bool
+	// Overridden is set when a user's override made it. Its substitute may then listen on another address.
+	Overridden bool
 
 	decode  sync.Once
 	message proto.Message

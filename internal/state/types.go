@@ -49,6 +49,8 @@ type ConsulCluster struct {
 	DefaultAllow bool
 	// ChainIPs is set from Consul 1.16 on, which gives virtual IPs to services that are only config entries.
 	ChainIPs bool
+	// ChecksOverrides is set from Consul 2.0.4 on, where a registration needs mesh:write to hold an envoy_*_json key.
+	ChecksOverrides bool
 }
 
 // Roots is the mesh's certificate authority.
