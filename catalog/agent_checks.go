@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -46,9 +47,25 @@ func (p *agentPoller) fetch(ctx context.Context) ([]state.Probe, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.probes = state.KeepKnownURLs(state.ProbesOf(checks), p.probes)
+	probes := state.ProbesOf(checks)
+	if err := p.confirmGone(ctx, probes); err != nil {
+		return nil, err
+	}
+	p.probes = state.KeepKnownURLs(probes, p.probes)
 	p.markMissingOutput(time.Now())
 	return p.probes, nil
+}
+
+// confirmGone returns an error if a known probe is missing only because the agent hides its service from our token.
+func (p *agentPoller) confirmGone(ctx context.Context, probes []state.Probe) error {
+	for _, known := range p.probes {
+		if !slices.ContainsFunc(probes, func(probe state.Probe) bool { return probe.ID == known.ID }) {
+			if _, _, err := p.client.Agent().Service(known.ServiceID, withContext(ctx)); acl.IsRefusal(err) {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // readChecks asks the agent that it asked last, and the one at the node's address if that may be the wrong one.
@@ -93,9 +110,7 @@ func (p *agentPoller) markMissingOutput(now time.Time) {
 // agentChecks returns an agent's checks of the node, and whether it has checks of another.
 func agentChecks(ctx context.Context, client *api.Client, node string) ([]*api.HealthCheck, bool, error) {
 	var byID map[string]*api.HealthCheck
-	_, err := request(ctx, &api.QueryOptions{}, func(options *api.QueryOptions) (*api.QueryMeta, error) {
-		return client.Raw().Query("/v1/agent/checks", &byID, options)
-	})
+	_, err := client.Raw().Query("/v1/agent/checks", &byID, withContext(ctx))
 	var checks []*api.HealthCheck
 	for _, check := range byID {
 		if state.Fold(check.Node) != node {
@@ -117,10 +132,13 @@ func (m *Mirror) remoteAgent(address string) (*api.Client, error) {
 	}
 	config := *m.config
 	config.Address = net.JoinHostPort(address, agentPort(m.config))
+	other := m.transport.over(m.transport.next)
+	other.throttle = nil
 	if strings.HasPrefix(m.config.Address, "/") {
-		// The shared HTTP client dials our own agent's socket, whatever the address.
-		config.HttpClient = m.transport.clientOver(config.Transport)
+		// The shared pool dials our own agent's socket, whatever the address.
+		other.next = config.Transport
 	}
+	config.HttpClient = other.client()
 	return api.NewClient(&config)
 }
 

@@ -59,8 +59,9 @@ func (m *Mirror) pollCluster(ctx context.Context, cluster state.ConsulCluster) {
 
 // describeCluster reads the datacenter and the default intention, and records the servers' versions.
 func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
+	if err := m.detectEdition(ctx); err != nil {
+		return state.ConsulCluster{}, err
+	}
 	servers, meta, err := m.servers(ctx)
 	if err != nil {
 		return state.ConsulCluster{}, err
@@ -73,12 +74,15 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, erro
 			fix: "listen on loopback or a unix socket, turn on ACLs, or pass --insecure",
 		}
 	}
+	m.aclsDeny.Store(meta.DefaultACLPolicy == "deny")
 	m.versions.record(servers)
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
 	return state.ConsulCluster{
-		Datacenter:   servers[0].Node.Datacenter,
-		DefaultAllow: allow,
-		ChainIPs:     newestMinor(servers) >= 16,
+		Datacenter:      servers[0].Node.Datacenter,
+		DefaultAllow:    allow,
+		ChainIPs:        newestMinor(servers) >= 16,
+		ChecksOverrides: anyMayBe(servers, version{2, 0, 4}),
+		Enterprise:      m.transport.enterprise.Load(),
 	}, err
 }
 
@@ -95,7 +99,7 @@ func (m *Mirror) servers(ctx context.Context) ([]*api.ServiceEntry, *api.QueryMe
 
 // missingRights returns an error that says what a token lacks, if it is shown no servers.
 func (m *Mirror) missingRights(ctx context.Context) error {
-	services, _, err := m.client.Catalog().Services(new(api.QueryOptions).WithContext(ctx))
+	services, _, err := m.client.Catalog().Services(withContext(ctx))
 	if err != nil {
 		return err
 	}
@@ -106,6 +110,9 @@ func (m *Mirror) missingRights(ctx context.Context) error {
 		kind = nodesUnreadable
 		unreadable = "nodes"
 		policy = `node_prefix "" { policy = "read" }`
+	}
+	if m.transport.enterprise.Load() {
+		unreadable += " of the default namespace, or the agent is not in the default partition"
 	}
 	return &setupError{
 		kind:     kind,

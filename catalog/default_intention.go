@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/acl"
+	"github.com/xds/xds/internal/mesh"
 )
 
 // defaultIntention reports whether calls with no intention are allowed. It never guesses, since a wrong "allow" opens
@@ -16,7 +17,8 @@ func (m *Mirror) defaultIntention(ctx context.Context, servers []*api.ServiceEnt
 	if m.settings.DefaultAllow != nil {
 		return *m.settings.DefaultAllow, nil
 	}
-	options := (&api.QueryOptions{}).WithContext(ctx)
+	options := withContext(ctx)
+	var policy string
 	// Consul 1.18 added default_intention_policy.
 	if newestMinor(servers) >= 18 {
 		var self struct {
@@ -25,17 +27,36 @@ func (m *Mirror) defaultIntention(ctx context.Context, servers []*api.ServiceEnt
 		if _, err := m.client.Raw().Query("/v1/agent/self", &self, options); err != nil {
 			return false, unconfirmed(err, agentUnreadable, `add agent_prefix "" { policy = "read" } to the token's policy`)
 		}
-		policy := self.DebugConfig.DefaultIntentionPolicy
-		if policy != "" {
-			return policy == "allow", nil
-		}
+		policy = self.DebugConfig.DefaultIntentionPolicy
 	}
-	if aclPolicy == "deny" {
+	if policy == "allow" {
+		return true, m.confirmAgentsAllow(options)
+	}
+	m.store.ClearProblem(mesh.DefaultAllowOfOneAgent)
+	if policy != "" || aclPolicy == "deny" {
 		return false, nil
 	}
 	// A client agent whose own config lacks the ACL policy reports "allow" whatever the servers do, so ask them.
 	allow, err := m.serversAllow(options)
 	return allow, unconfirmed(err, intentionsUnreadable, "give the token the policy: "+readPolicy)
+}
+
+// confirmAgentsAllow reports an agent whose default_intention_policy is allow, unless the servers agree. In Consul that
+// setting opens only the agent's own proxies, and here it opens all.
+func (m *Mirror) confirmAgentsAllow(options *api.QueryOptions) error {
+	confirmed, err := m.serversAllow(options)
+	switch {
+	case confirmed:
+		m.store.ClearProblem(mesh.DefaultAllowOfOneAgent)
+	case err == nil || acl.IsDenied(err):
+		m.store.SetProblem(mesh.NewProblem(mesh.DefaultAllowOfOneAgent, mesh.AboutMesh.Described("the default intention"),
+			`this server's agent has default_intention_policy = "allow", so every proxy admits calls with no intention, `+
+				"but the ACLs deny by default and the servers do not confirm it",
+			"pass --default-intention allow if that is meant, or else --default-intention deny"))
+	default:
+		return err
+	}
+	return nil
 }
 
 // serversAllow asks the servers for their verdict on a call between services that do not exist.

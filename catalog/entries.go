@@ -27,6 +27,10 @@ func (m *Mirror) entryLoops() []watchLoop {
 			together = append(together, kind)
 			continue
 		}
+		if kind.Name == api.ServiceIntentions {
+			loops = append(loops, m.newIntentionFollower(kind.Name).follow, m.followAllNamespaces)
+			continue
+		}
 		loops = append(loops, func(ctx context.Context, loaded func()) {
 			m.versions.kindWatches.repeat(ctx, func(ctx context.Context) { m.watchAlone(ctx, kind, loaded) })
 		})
@@ -45,20 +49,36 @@ func (m *Mirror) watchAlone(ctx context.Context, kind state.EntryKind, loaded fu
 		return
 	}
 	var entries []api.ConfigEntry
-	var meta *api.QueryMeta
-	fetch := func(options *api.QueryOptions) (_ *api.QueryMeta, err error) {
-		entries, meta, err = m.client.ConfigEntries().List(kind.Name, options)
+	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
+		entries, meta, err = m.listEntries(kind.Name, options)
 		return meta, err
 	}
 	m.watch(ctx, kind.Name, fetch, func() {
-		if kind.Name == api.ServiceIntentions {
-			m.store.SetIntentions(entries, meta.ResultsFilteredByACLs)
-			m.store.MarkContact()
-		} else {
-			m.store.SetEntries(entriesByKind{kind.Name: entries})
-		}
+		m.store.SetEntries(entriesByKind{kind.Name: entries})
 		loaded()
 	})
+}
+
+// listEntries fails if ACLs hide an entry that the Store holds.
+func (m *Mirror) listEntries(kind string, options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
+	list := func(options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
+		return m.client.ConfigEntries().List(kind, options)
+	}
+	return readWhole(m, options, list, func(answer []api.ConfigEntry) (questions []question) {
+		for _, entry := range missingEntries(m.store.View().Reader().Entries(kind), answer) {
+			questions = append(questions, m.aboutEntry(kind, entry.GetName()))
+		}
+		return questions
+	})
+}
+
+// missingEntries returns those of held that an answer lacks.
+func missingEntries(held, answer []api.ConfigEntry) []api.ConfigEntry {
+	listed := make(map[string]bool, len(answer))
+	for _, entry := range answer {
+		listed[state.Fold(entry.GetName())] = true
+	}
+	return slices.DeleteFunc(held, func(entry api.ConfigEntry) bool { return listed[state.Fold(entry.GetName())] })
 }
 
 // watchTogether rereads all the kinds when any one changes, so that a splitter never arrives before its resolver.
@@ -120,7 +140,7 @@ func (m *Mirror) readTogether(ctx context.Context, kinds []state.EntryKind) (ent
 				continue
 			}
 			fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
-				entries[kind.Name], meta, err = m.client.ConfigEntries().List(kind.Name, options)
+				entries[kind.Name], meta, err = m.listEntries(kind.Name, options)
 				return meta, err
 			}
 			q := query{mirror: m, name: kind.Name}

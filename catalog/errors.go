@@ -41,6 +41,7 @@ type setupErrorKind int
 const (
 	noAnswer setupErrorKind = iota + 1
 	notReady
+	tooBusy
 	notConsul
 	speaksHTTP
 	speaksHTTPS
@@ -71,8 +72,7 @@ func explainError(config *api.Config, err error) *setupError {
 		err = urlErr.Err
 	}
 	text := strings.Join(strings.Fields(fmt.Sprintf("%.200s", err)), " ")
-	// The second text is net/http's for a server that speaks first, as a gRPC port does.
-	notHTTP := strings.Contains(text, "malformed HTTP") || strings.HasPrefix(text, "readLoopPeekFailLocked: %!w(<nil>)")
+	notHTTP := strings.Contains(text, "malformed HTTP")
 	switch {
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return &setupError{
@@ -113,7 +113,14 @@ func explainError(config *api.Config, err error) *setupError {
 			fix:      "check any proxy in between, and the agent's http_config.block_endpoints",
 			retryFor: forever,
 		}
-	case status.Code >= http.StatusInternalServerError, status.Code == http.StatusTooManyRequests:
+	case status.Code == http.StatusTooManyRequests:
+		return &setupError{
+			kind:     tooBusy,
+			cause:    consul + " takes no more requests for now: " + text,
+			fix:      "if this lasts, use its HTTPS port, or raise its limits.http_max_conns_per_client",
+			retryFor: forever,
+		}
+	case status.Code >= http.StatusInternalServerError:
 		return &setupError{
 			kind:     notReady,
 			cause:    consul + " is not ready: " + text,

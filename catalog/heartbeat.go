@@ -3,10 +3,10 @@ package catalog
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
-	"github.com/hashicorp/consul/api"
-
+	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/await"
 )
 
@@ -20,30 +20,29 @@ const (
 // heartbeat notices a link that drops everything, and its return. Requests that were sent into it would otherwise
 // hang until their own timeouts.
 func (m *Mirror) heartbeat(ctx context.Context) {
-	const global = true
+	link := failure{outage: m.outage, queryName: "leader", global: true}
 	answeredAt := time.Now()
-	lost := false
 	for await.Sleep(ctx, heartbeatEvery) {
 		err := m.pingLeader(ctx)
 		switch {
 		case err == nil:
-			if lost {
+			if link.failing {
 				m.transport.abortAll()
-				m.outage.leave(ctx, global)
+				link.end(ctx)
 			}
 			answeredAt = time.Now()
-			lost = false
-		case !lost && ctx.Err() == nil && time.Since(answeredAt) > lostAfter:
-			m.outage.enter("leader", err, global)
-			lost = true
+		case ctx.Err() == nil && time.Since(answeredAt) > lostAfter:
+			link.report(err)
 		}
 	}
 }
 
 func (m *Mirror) pingLeader(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
-	defer cancel()
-	leader, err := m.client.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(ctx))
+	leader, err := m.client.Status().LeaderWithQueryOptions(withContext(withShortTimeout(ctx, heartbeatTimeout)))
+	if acl.StatusOf(err).Code == http.StatusTooManyRequests {
+		// The link works. To give up its connections now would only take more of the agent's.
+		return nil
+	}
 	if err != nil {
 		// The idle connections are as likely to be dead, and each would cost another heartbeat.
 		m.transport.closeIdle()

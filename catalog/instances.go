@@ -22,7 +22,9 @@ type instanceFollower struct {
 	query   query
 	// instances is the last good answer.
 	instances []*api.ServiceEntry
-	grace     gracePeriods
+	// streamed is set when the agent streamed the last answer that blocked.
+	streamed bool
+	grace    gracePeriods
 	// graceTimer refetches the service when the first grace period ends.
 	graceTimer *time.Timer
 }
@@ -63,7 +65,12 @@ func (f *instanceFollower) fetch(options *api.QueryOptions) (*api.QueryMeta, err
 	if !f.mirror.mayStream(f.instances) {
 		f.mirror.avoidStreaming(options)
 	}
-	instances, meta, err := f.readHealth(options)
+	if !f.streamed {
+		f.mirror.limitWait(options)
+	}
+	instances, meta, err := readWhole(f.mirror, options, f.readHealth, func(answer []*api.ServiceEntry) []question {
+		return f.mirror.droppedInstances(f.instances, answer)
+	})
 	if err == nil && len(instances) == 0 && len(f.instances) > 0 {
 		instances, meta, err = f.confirmGone(options.Context())
 	}
@@ -100,6 +107,9 @@ func (f *instanceFollower) readHealth(options *api.QueryOptions) ([]*api.Service
 		defer f.set.fetches.Release(1)
 	}
 	instances, meta, err := f.mirror.client.Health().Service(name, "", false, options)
+	if err == nil && blocks {
+		f.streamed = isStreamed(meta)
+	}
 	status := acl.StatusOf(err).Code
 	if status >= http.StatusMultipleChoices && status <= http.StatusBadRequest && !fitsInURL(name) {
 		// Consul registers names, such as "a//b", that its own URLs cannot hold. They must not hold up the rest.
@@ -124,5 +134,5 @@ func (f *instanceFollower) confirmGone(ctx context.Context) ([]*api.ServiceEntry
 	if _, _, err := f.mirror.servers(ctx); err != nil {
 		return nil, nil, err
 	}
-	return f.readHealth(new(api.QueryOptions).WithContext(ctx))
+	return f.readHealth(withContext(ctx))
 }

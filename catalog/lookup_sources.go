@@ -48,6 +48,11 @@ func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) looku
 	}
 	// index is that of the last answer, and zero after an error.
 	var index uint64
+	var last []*api.ServiceEntry
+	read := func(options *api.QueryOptions) ([]*api.ServiceEntry, *api.QueryMeta, error) {
+		return health(key.Name(), "", false, options)
+	}
+	dropped := func(answer []*api.ServiceEntry) []question { return m.droppedInstances(last, answer) }
 	return func(ctx context.Context) ([]*api.ServiceEntry, error) {
 		options := &api.QueryOptions{Datacenter: key.Scope()}
 		switch {
@@ -62,40 +67,61 @@ func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) looku
 		}
 		// That datacenter's version is not known.
 		m.avoidStreaming(options)
-		var instances []*api.ServiceEntry
-		meta, err := request(ctx, options, func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
-			instances, meta, err = health(key.Name(), "", false, options)
-			return meta, err
-		})
+		instances, meta, err := readWhole(m, options.WithContext(ctx), read, dropped)
 		if err != nil {
 			index = 0
 			return nil, err
 		}
 		index = max(meta.LastIndex, 1)
-		return state.Normalize(instances), nil
+		last = state.Normalize(instances)
+		return last, nil
 	}
 }
 
-// executeQuery runs a prepared query, and returns the service that it led to and the mesh instances that it selected.
-func (m *Mirror) executeQuery(ctx context.Context, key state.Key) (state.QueryTarget, []*api.ServiceEntry, error) {
-	var result *api.PreparedQueryExecuteResponse
-	options := &api.QueryOptions{Datacenter: key.Scope(), Connect: true}
-	_, err := request(ctx, options, func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
-		result, meta, err = m.client.PreparedQuery().Execute(key.Name(), options)
-		return meta, err
-	})
+// executeQuery runs a prepared query for the mesh.
+func (m *Mirror) executeQuery(
+	key state.Key, options *api.QueryOptions,
+) (*api.PreparedQueryExecuteResponse, *api.QueryMeta, error) {
+	options.Datacenter = key.Scope()
+	options.Connect = true
+	return m.client.PreparedQuery().Execute(key.Name(), options)
+}
+
+// queryTarget returns the service that a prepared query leads to.
+func (m *Mirror) queryTarget(ctx context.Context, key state.Key) (state.QueryTarget, error) {
+	result, _, err := m.executeQuery(key, withContext(ctx))
 	if err != nil {
-		return state.QueryTarget{}, nil, err
+		return state.QueryTarget{}, err
 	}
 	target := state.QueryTarget{Service: result.Service, Datacenter: result.Datacenter}
 	if target.Datacenter == m.store.View().Reader().Cluster().Datacenter {
 		target.Datacenter = ""
 	}
-	var instances []*api.ServiceEntry
-	for i := range result.Nodes {
-		instances = append(instances, &result.Nodes[i])
+	return target, nil
+}
+
+// queryFetcher returns a function that reads the instances that a prepared query selects.
+func (m *Mirror) queryFetcher(key state.Key) lookupFunc[[]*api.ServiceEntry] {
+	var last []*api.ServiceEntry
+	read := func(options *api.QueryOptions) (instances []*api.ServiceEntry, _ *api.QueryMeta, _ error) {
+		result, meta, err := m.executeQuery(key, options)
+		if err != nil {
+			return nil, nil, err
+		}
+		for i := range result.Nodes {
+			instances = append(instances, &result.Nodes[i])
+		}
+		return instances, meta, nil
 	}
-	return target, state.Normalize(instances), nil
+	dropped := func(answer []*api.ServiceEntry) []question { return m.droppedInstances(last, answer) }
+	return func(ctx context.Context) ([]*api.ServiceEntry, error) {
+		instances, _, err := readWhole(m, withContext(ctx), read, dropped)
+		if err != nil {
+			return nil, err
+		}
+		last = state.Normalize(instances)
+		return last, nil
+	}
 }
 
 // chainIP returns the virtual IP of a discovery chain, if any. It reads the raw chain, since the api module's type
@@ -104,9 +130,7 @@ func (m *Mirror) chainIP(ctx context.Context, service string) (netip.Addr, error
 	var answer struct {
 		Chain struct{ AutoVirtualIPs []netip.Addr }
 	}
-	_, err := request(ctx, &api.QueryOptions{}, func(options *api.QueryOptions) (*api.QueryMeta, error) {
-		return m.client.Raw().Query("/v1/discovery-chain/"+service, &answer, options)
-	})
+	_, err := m.client.Raw().Query("/v1/discovery-chain/"+service, &answer, withContext(ctx))
 	for _, ip := range answer.Chain.AutoVirtualIPs {
 		if mesh.VirtualRange().Contains(ip) {
 			return ip, err

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/xds/xds/internal/await"
@@ -91,14 +90,10 @@ func (m *Mirror) runLookup(ctx context.Context, key state.Key, watches *semaphor
 	case state.TopicRemote, state.TopicRemoteMesh:
 		poll(ctx, m.store, key, remotePause, m.remoteFetcher(key, watches))
 	case state.TopicQuery:
-		poll(ctx, m.store, key, lookupPollEvery, func(ctx context.Context) ([]*api.ServiceEntry, error) {
-			_, instances, err := m.executeQuery(ctx, key)
-			return instances, err
-		})
+		poll(ctx, m.store, key, lookupPollEvery, m.queryFetcher(key))
 	case state.TopicQueryTarget:
 		poll(ctx, m.store, key, lookupPollEvery, func(ctx context.Context) (state.QueryTarget, error) {
-			target, _, err := m.executeQuery(ctx, key)
-			return target, err
+			return m.queryTarget(ctx, key)
 		})
 	case state.TopicChainIP:
 		poll(ctx, m.store, key, lookupPollEvery, func(ctx context.Context) (netip.Addr, error) {

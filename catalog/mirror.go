@@ -32,19 +32,24 @@ func NewStore() *Store { return (*Store)(state.NewStore()) }
 type Mirror struct {
 	// Programs may compare Mirrors, and apidiff holds us to that. So no field may be a map, a slice or a function.
 
-	store     *state.Store
-	settings  *Settings
-	log       *slog.Logger
-	config    *api.Config
-	client    *api.Client
-	transport *transport
-	services  *serviceSet
-	versions  *serverVersions
-	outage    *outage
+	store    *state.Store
+	settings *Settings
+	log      *slog.Logger
+	config   *api.Config
+	client   *api.Client
+	// unpooledClient makes a new connection for each request.
+	unpooledClient *api.Client
+	transport      *transport
+	services       *serviceSet
+	versions       *serverVersions
+	outage         *outage
 	// rereads restarts the global queries after Consul's state went back.
 	rereads *cancelGroup
 	// restoredAt is when that last happened.
 	restoredAt atomic.Pointer[time.Time]
+	// aclsDeny is set while ACLs deny by default, and editionKnown once the edition has been detected.
+	aclsDeny     atomic.Bool
+	editionKnown atomic.Bool
 }
 
 // NewMirror returns a Mirror of the Consul that config leads to. Its token must read all services and nodes.
@@ -58,40 +63,50 @@ func NewMirror(config *api.Config, store *Store, options Options) (*Mirror, erro
 		versions: &serverVersions{},
 		rereads:  &cancelGroup{},
 	}
-	var err error
-	m.client, m.transport, err = newClient(config, m.settings)
-	if err != nil {
+	if err := m.makeClients(); err != nil {
 		return nil, fmt.Errorf("cannot use the Consul settings: %w", err)
 	}
-	m.outage = &outage{store: m.store, log: m.log, config: config}
+	m.outage = &outage{store: m.store, log: m.log, config: config, rightsRestored: m.readAgain}
 	m.services = newServiceSet(m)
 	promauto.With(m.settings.Metrics).NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "xds_consul_contact_age_seconds",
 		Help: "Time since Consul's leader last confirmed the intentions. Up to 11 s is normal.",
 	}, func() float64 { return m.store.Age().Seconds() })
+	promauto.With(m.settings.Metrics).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "xds_consul_rights_lost",
+		Help: "1 while the server's own token cannot read what it could before, and 0 otherwise.",
+	}, func() float64 {
+		if m.store.LacksRights() {
+			return 1
+		}
+		return 0
+	})
 	return m, nil
 }
 
-// newClient completes config, and makes all its requests pass through the transport that it returns.
-func newClient(config *api.Config, settings *Settings) (*api.Client, *transport, error) {
+// makeClients completes the config, and makes all its requests pass through the Mirror's transport.
+func (m *Mirror) makeClients() (err error) {
+	config := m.config
 	// This first client is made only to fill in config.HttpClient.
 	if _, err := api.NewClient(config); err != nil {
-		return nil, nil, err
+		return err
 	}
 	if pool, ok := config.HttpClient.Transport.(*http.Transport); ok {
-		pool.DisableKeepAlives = false
-		pool.MaxConnsPerHost = settings.Connections()
-		pool.MaxIdleConnsPerHost = otherConnections / 2
-		// On HTTP/2 a request that times out leaves its dead connection in use.
-		pool.HTTP2 = &http.HTTP2Config{SendPingTimeout: lostAfter, PingTimeout: lostAfter}
+		tunePool(pool, m.settings)
 	}
-	t := newTransport(cmp.Or(config.HttpClient.Transport, http.DefaultTransport), settings)
-	config.HttpClient = t.clientOver(t.next)
-	if settings.Token != nil {
-		config.Token = t.tokenPlaceholder
+	m.transport = newTransport(cmp.Or(config.HttpClient.Transport, http.DefaultTransport), m.settings)
+	config.HttpClient = m.transport.client()
+	if m.settings.Token != nil {
+		config.Token = m.transport.tokenPlaceholder
 	}
-	client, err := api.NewClient(config)
-	return client, t, err
+	m.client, err = api.NewClient(config)
+	if err != nil {
+		return err
+	}
+	unpooled := *config
+	unpooled.HttpClient = m.transport.over(withoutPool(m.transport.next)).client()
+	m.unpooledClient, err = api.NewClient(&unpooled)
+	return err
 }
 
 // watchLoop keeps one part of the Store current until ctx ends. It calls loaded once that part is filled, and may call
@@ -124,6 +139,8 @@ func (m *Mirror) Run(ctx context.Context) error {
 	running.Go(func() { m.pollCluster(ctx, cluster) })
 	running.Go(func() { m.serveLookups(ctx) })
 	running.Go(func() { m.heartbeat(ctx) })
+	running.Go(func() { m.probe(ctx) })
+	running.Go(func() { m.followBudget(ctx) })
 	loading.Wait()
 	if ctx.Err() == nil {
 		m.store.MarkSynced()

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"go.uber.org/goleak"
 
+	"github.com/xds/xds/internal/identity/consultest"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
 )
@@ -44,6 +45,9 @@ func (c *quietConsul) wasAskedFor(kind string) bool {
 }
 
 func (c *quietConsul) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if consultest.RefusesNamespaces(w, r) {
+		return
+	}
 	answer := c.answer(r.URL.Path)
 	if r.URL.Query().Has("index") {
 		<-r.Context().Done()
@@ -76,7 +80,7 @@ func (c *quietConsul) answer(urlPath string) string {
 		return `{"consul": [], "a": [], "b": []}`
 	case "/v1/config/mesh":
 		return `[{"Kind": "mesh"}]`
-	case "/v1/connect/ca/roots":
+	case "/v1/connect/ca/roots", "/v1/connect/intentions/match", "/v1/connect/intentions/check":
 		return "{}"
 	case "/v1/status/leader":
 		return `"leader"`

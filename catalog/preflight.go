@@ -2,8 +2,6 @@ package catalog
 
 import (
 	"context"
-
-	"github.com/hashicorp/consul/api"
 )
 
 // Check tries once what Run would keep trying. It returns why Consul cannot be mirrored and what to do, or nothing.
@@ -31,7 +29,7 @@ func (m *Mirror) Agent(ctx context.Context) (Agent, error) {
 		DebugConfig struct{ HTTPMaxConnsPerClient int }
 		XDS         struct{ SupportedProxies struct{ Envoy []string } }
 	}
-	_, err := m.client.Raw().Query("/v1/agent/self", &self, new(api.QueryOptions).WithContext(ctx))
+	_, err := m.client.Raw().Query("/v1/agent/self", &self, withContext(ctx))
 	agent := Agent{HTTP2: m.transport.http2.Load(), ConnectionLimit: self.DebugConfig.HTTPMaxConnsPerClient}
 	versions := self.XDS.SupportedProxies.Envoy
 	if len(versions) > 0 {
@@ -42,7 +40,7 @@ func (m *Mirror) Agent(ctx context.Context) (Agent, error) {
 
 // HiddenByACLs reports whether ACLs leave any service or node out of what the token is shown.
 func (m *Mirror) HiddenByACLs(ctx context.Context) bool {
-	options := new(api.QueryOptions).WithContext(ctx)
+	options := withContext(ctx)
 	// An error counts as nothing hidden: if Consul does not answer, Run says so.
 	_, services, err := m.client.Catalog().Services(options)
 	hidesServices := err == nil && services.ResultsFilteredByACLs

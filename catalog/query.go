@@ -13,8 +13,6 @@ const (
 	// globalWait is the longest that a global query blocks. It is short so that a silent link or a restored snapshot
 	// shows within seconds.
 	globalWait = 10 * time.Second
-	// requestTimeout is allowed on top of a query's wait. Consul takes 7 s to say that it has no leader.
-	requestTimeout = 10 * time.Second
 	// minBlock is the least time that a blocking query takes to report no change.
 	minBlock = 100 * time.Millisecond
 )
@@ -42,12 +40,8 @@ func (q *query) await(ctx context.Context, fetch fetchFunc) bool { return q.run(
 
 func (q *query) run(ctx context.Context, block bool, fetch fetchFunc) bool {
 	retry := newRetry()
-	failing := false
-	defer func() {
-		if failing {
-			q.mirror.outage.leave(ctx, q.global)
-		}
-	}()
+	failure := failure{outage: q.mirror.outage, queryName: q.name, global: q.global}
+	defer failure.end(ctx)
 	// A server that is still replaying its log answers ordinary reads with old state. Only a consistent read is
 	// safe at the start, after an error, and against an index that went back.
 	consistent := q.index == 0
@@ -58,16 +52,13 @@ func (q *query) run(ctx context.Context, block bool, fetch fetchFunc) bool {
 			options.WaitTime = q.wait
 		}
 		started := time.Now()
-		meta, err := request(ctx, options, fetch)
+		meta, err := fetch(options.WithContext(ctx))
 		switch {
 		case ctx.Err() != nil:
 			return false
 		case err != nil:
-			if !failing {
-				failing = true
-				q.mirror.outage.enter(q.name, err, q.global)
-			}
-			await.Sleep(ctx, retry.NextBackOff())
+			failure.report(err)
+			failure.pause(ctx, retry.NextBackOff())
 		case meta.LastIndex >= q.index || consistent:
 			q.accept(ctx, max(meta.LastIndex, 1), block, started)
 			return true
@@ -107,14 +98,16 @@ func (m *Mirror) watch(ctx context.Context, name string, fetch fetchFunc, commit
 func (m *Mirror) startOver(queryName string) {
 	m.log.Warn("Consul's state went back, as after a snapshot restore; reading everything again", "query", queryName)
 	m.restoredAt.Store(new(time.Now()))
+	m.readAgain()
+}
+
+// readAgain ends all blocking queries, and starts each anew with a read that does not block.
+func (m *Mirror) readAgain() {
 	m.rereads.cancelAll()
 	m.services.refetchAll()
 }
 
-// request makes one request, within the time that its wait allows.
-func request(ctx context.Context, options *api.QueryOptions, fetch fetchFunc) (*api.QueryMeta, error) {
-	// Consul adds up to a sixteenth to the wait.
-	ctx, cancel := context.WithTimeout(ctx, options.WaitTime+options.WaitTime/16+requestTimeout)
-	defer cancel()
-	return fetch(options.WithContext(ctx))
+// withContext returns the options of a plain request.
+func withContext(ctx context.Context) *api.QueryOptions {
+	return new(api.QueryOptions).WithContext(ctx)
 }

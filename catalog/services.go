@@ -92,7 +92,7 @@ func (s *serviceSet) run(ctx context.Context, loaded func()) {
 	})
 	var list map[string][]string
 	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
-		list, meta, err = s.mirror.client.Catalog().Services(options)
+		list, meta, err = readWhole(s.mirror, options, s.mirror.client.Catalog().Services, s.dropped)
 		return meta, err
 	}
 	first := true
@@ -105,6 +105,21 @@ func (s *serviceSet) run(ctx context.Context, loaded func()) {
 		}
 		await.Sleep(ctx, time.Duration(len(list))*listPausePerName)
 	})
+}
+
+// dropped returns the questions about the names that a new list lacks.
+func (s *serviceSet) dropped(list map[string][]string) (questions []question) {
+	listed := foldNames(list)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, svc := range s.services {
+		if _, ok := listed[name]; svc.listed && !ok {
+			// ACLs go by the name as it was registered.
+			spelled := s.mirror.store.View().Reader().Service(name).Name
+			questions = append(questions, s.mirror.aboutService("", spelled))
+		}
+	}
+	return questions
 }
 
 // applyList takes in the tags of every name, and starts to follow the new names. The result waits for their first
@@ -159,7 +174,8 @@ func foldNames(list map[string][]string) map[string][]string {
 
 // mayWatchAfter reports whether there is room for a watch beside so many others.
 func (s *serviceSet) mayWatchAfter(others int) bool {
-	return others < s.mirror.settings.Watches || s.mirror.transport.http2.Load()
+	budget, _ := s.mirror.transport.throttle.watchBudget()
+	return others < budget || s.mirror.transport.http2.Load()
 }
 
 // startRound returns a context that ends when the service is to be fetched again, and whether it has a watch.
@@ -219,8 +235,11 @@ func (s *serviceSet) refetchAll() {
 func (s *serviceSet) rebalance(watchers map[string]int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.watches == len(s.services) {
+	if s.watches == len(s.services) && s.mayWatchAfter(s.watches-1) {
 		return
+	}
+	if !s.mayWatchAfter(len(s.services) - 1) {
+		s.markOutOfWatches()
 	}
 	score := func(svc *service) int {
 		// A name that has a watch wins a tie, so that watches do not move for nothing.

@@ -31,8 +31,13 @@ func (m *Mirror) mayStream(last []*api.ServiceEntry) bool {
 func (m *Mirror) avoidStreaming(options *api.QueryOptions) {
 	// The agent does not stream a query that asks for an order.
 	options.Near = "_agent"
+	m.limitWait(options)
+}
+
+// limitWait is for a query that may not be streamed. If we abandon one, its connection counts against the agent's limit
+// until the wait is over.
+func (m *Mirror) limitWait(options *api.QueryOptions) {
 	if !m.transport.http2.Load() {
-		// If we abandon such a query, its connection counts against the agent's limit until the wait is over.
 		options.WaitTime = min(options.WaitTime, globalWait)
 	}
 }

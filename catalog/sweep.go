@@ -34,8 +34,9 @@ func (s *serviceSet) coverUnwatched(ctx context.Context) {
 	case <-s.outOfWatches:
 	}
 	m := s.mirror
+	watches, _ := m.transport.throttle.watchBudget()
 	m.log.Info("there are more service names than watches; the least used are swept instead. "+
-		"HTTPS to Consul lifts the limit", "watches", m.settings.Watches)
+		"HTTPS to Consul lifts the limit", "watches", watches)
 	s.running.Go(func() { s.watchFailingChecks(ctx) })
 	s.running.Go(func() { s.watchNodes(ctx) })
 	s.running.Go(func() {
@@ -137,11 +138,8 @@ func (s *serviceSet) findUnknownProxies(ctx context.Context) {
 		searches++
 		options := &api.QueryOptions{Filter: "ServiceID == " + strconv.Quote(id)}
 		// On an error the sweep finds the proxy.
-		_, _ = request(ctx, options, func(options *api.QueryOptions) (*api.QueryMeta, error) {
-			names, meta, err := s.mirror.client.Catalog().Services(options)
-			s.refetch(slices.Collect(maps.Keys(names))...)
-			return meta, err
-		})
+		names, _, _ := s.mirror.client.Catalog().Services(options.WithContext(ctx))
+		s.refetch(slices.Collect(maps.Keys(names))...)
 	}
 }
 
@@ -163,10 +161,7 @@ func (s *serviceSet) sweep(ctx context.Context) {
 
 // refetchIfChanged refetches a service unless Consul shows the index that it was last fetched at.
 func (s *serviceSet) refetchIfChanged(ctx context.Context, svc *service) {
-	meta, err := request(ctx, &api.QueryOptions{}, func(options *api.QueryOptions) (*api.QueryMeta, error) {
-		_, meta, err := s.mirror.client.Health().Service(svc.name, absentTag, false, options)
-		return meta, err
-	})
+	_, meta, err := s.mirror.client.Health().Service(svc.name, absentTag, false, withContext(ctx))
 	if err != nil || meta.LastIndex != svc.index.Load() {
 		s.refetch(svc.name)
 	}

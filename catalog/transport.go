@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"regexp"
 	"strconv"
 	"sync/atomic"
 
@@ -15,10 +16,16 @@ import (
 
 const tokenHeader = "X-Consul-Token"
 
-// transport is the http.RoundTripper that all requests to Consul pass. It counts them, can abort them, and fills in
-// our token.
+// namespacedPaths are those at which Consul Enterprise reads the namespace of the token, unless it is told another.
+var namespacedPaths = regexp.MustCompile(
+	`/v1/(health|catalog|config|query|discovery-chain|connect/intentions|agent/(checks|service|connect/ca/leaf))\b`)
+
+// transport is the http.RoundTripper that all requests to Consul pass. It paces, times and counts them, can abort them,
+// and fills in our token and namespace.
 type transport struct {
 	next http.RoundTripper
+	// throttle is nil towards another node's agent, whose limits are its own.
+	throttle *throttle
 	*transportState
 }
 
@@ -28,6 +35,8 @@ type transportState struct {
 	inFlight cancelGroup
 	// http2 is set once an answer has come over HTTP/2.
 	http2 atomic.Bool
+	// enterprise is set while Consul is known to be Consul Enterprise. Any other refuses a request with a namespace.
+	enterprise atomic.Bool
 	// token returns our current token.
 	token func() string
 	// tokenPlaceholder stands for that token in a request. Proxies' tokens pass here too, and none can guess it.
@@ -48,28 +57,40 @@ func newTransport(next http.RoundTripper, settings *Settings) *transport {
 		token:            settings.Token,
 		tokenPlaceholder: rand.Text(),
 	}
-	return &transport{next: next, transportState: shared}
+	return &transport{next: next, throttle: newThrottle(settings.Watches), transportState: shared}
 }
 
-// clientOver returns a client that shares t's state, and sends its requests through next.
-func (t *transport) clientOver(next http.RoundTripper) *http.Client {
+// over returns a transport that shares t's state, and sends its requests through next.
+func (t *transport) over(next http.RoundTripper) *transport {
+	return &transport{next: next, throttle: t.throttle, transportState: t.transportState}
+}
+
+func (t *transport) client() *http.Client {
 	return &http.Client{
-		Transport: &transport{next: next, transportState: t.transportState},
+		Transport: t,
 		// A redirect would carry the token elsewhere.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 }
 
 func (t *transport) RoundTrip(original *http.Request) (*http.Response, error) {
-	ctx, cancel := t.inFlight.withCancel(original.Context())
-	request := original.WithContext(ctx)
-	if request.Header.Get(tokenHeader) == t.tokenPlaceholder {
-		request.Header = request.Header.Clone()
-		request.Header.Set(tokenHeader, t.token())
-	}
-	response, err := t.next.RoundTrip(request)
+	release, err := t.throttle.awaitTurn(original)
 	if err != nil {
-		if !errors.Is(ctx.Err(), context.Canceled) {
+		return nil, err
+	}
+	defer release()
+	abortable, finish := t.inFlight.withCancel(original.Context())
+	ctx, stopClock := withRequestTimeout(abortable, timeoutOf(original))
+	cancel := func() {
+		stopClock()
+		finish()
+	}
+	response, err := t.next.RoundTrip(t.complete(original.WithContext(ctx)))
+	if err != nil {
+		if cause := context.Cause(ctx); errors.Is(cause, context.DeadlineExceeded) {
+			err = cause
+		}
+		if !errors.Is(context.Cause(ctx), context.Canceled) {
 			t.requests.WithLabelValues("error").Inc()
 		}
 		cancel()
@@ -79,8 +100,26 @@ func (t *transport) RoundTrip(original *http.Request) (*http.Response, error) {
 	if response.ProtoMajor == 2 {
 		t.http2.Store(true)
 	}
+	t.throttle.observe(original, response)
 	response.Body = cancelOnClose{ReadCloser: response.Body, cancel: cancel}
 	return response, nil
+}
+
+// complete fills in our token and namespace. It takes a shallow copy of a request, and leaves the original alone.
+func (t *transport) complete(request *http.Request) *http.Request {
+	if request.Header.Get(tokenHeader) == t.tokenPlaceholder {
+		request.Header = request.Header.Clone()
+		request.Header.Set(tokenHeader, t.token())
+	}
+	if t.enterprise.Load() && namespacedPaths.MatchString(request.URL.Path) {
+		query := request.URL.Query()
+		if query.Get("ns") != allNamespaces {
+			query.Set("ns", defaultNamespace)
+			request.URL = new(*request.URL)
+			request.URL.RawQuery = query.Encode()
+		}
+	}
+	return request
 }
 
 // abortAll ends the requests that are in flight.

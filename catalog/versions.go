@@ -69,3 +69,15 @@ func minorOf(server *api.ServiceEntry, ifUnknown int) int {
 	}
 	return minor
 }
+
+// version is a major, a minor and a patch number.
+type version [3]int
+
+// anyMayBe reports whether some server may run a version or a later one.
+func anyMayBe(servers []*api.ServiceEntry, least version) bool {
+	return slices.ContainsFunc(servers, func(server *api.ServiceEntry) bool {
+		var v version
+		_, err := fmt.Sscanf(server.Service.Meta["version"], "%d.%d.%d", &v[0], &v[1], &v[2])
+		return err != nil || slices.Compare(v[:], least[:]) >= 0
+	})
+}

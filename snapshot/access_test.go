@@ -45,7 +45,7 @@ func TestADenyWaitsForNoOtherBuild(t *testing.T) {
 		synctest.Wait()
 		oldRules, oldEndpoints := rules.Get(), endpoints.Get()
 
-		store.SetIntentions([]api.ConfigEntry{&api.ServiceIntentionsConfigEntry{
+		store.SetIntentions(api.ServiceIntentions, []api.ConfigEntry{&api.ServiceIntentionsConfigEntry{
 			Name: "db", Sources: []*api.SourceIntention{{Name: "web", Action: api.IntentionActionDeny}},
 		}}, false)
 		synctest.Wait()
@@ -71,7 +71,7 @@ func TestAPanicInTheAccessRulesDeniesEveryone(t *testing.T) {
 		denying := c.watchRules(inbound, func() {}).Get().denyAll.Resources[0]
 
 		// Consul never sends a null permission.
-		store.SetIntentions([]api.ConfigEntry{&api.ServiceIntentionsConfigEntry{
+		store.SetIntentions(api.ServiceIntentions, []api.ConfigEntry{&api.ServiceIntentionsConfigEntry{
 			Name: "db", Sources: []*api.SourceIntention{{Name: "web", Permissions: []*api.IntentionPermission{nil}}},
 		}}, false)
 		if got := current(); got == allowing || got != denying || len(c.Findings()) != 1 {

@@ -54,6 +54,8 @@ func New(store *catalog.Store, options Options) *Cache {
 
 // Run keeps the snapshots current until ctx ends.
 func (c *Cache) Run(ctx context.Context) {
+	problems := c.WatchServerProblems(func() {})
+	defer problems.Close()
 	var running sync.WaitGroup
 	running.Go(func() { c.accessScheduler.run(ctx) })
 	c.scheduler.run(ctx)

@@ -29,6 +29,17 @@ func (c *Cache) WatchProxies(id string, notify func()) *Watch[[]nodes.Proxy] {
 	return watch(c.scheduler, buildSpec[[]nodes.Proxy]{key: buildKey{lookupBuild, id}, compute: compute}, notify)
 }
 
+// WatchServerProblems follows the Problems that the mirror has found, and makes them a part of the Findings.
+func (c *Cache) WatchServerProblems(notify func()) *Watch[[]mesh.Problem] {
+	compute := func(r *state.Reader, _ *[]mesh.Problem) (*[]mesh.Problem, []mesh.Problem) {
+		problems := r.Problems()
+		return &problems, problems
+	}
+	// No proxy's ID is empty.
+	spec := buildSpec[[]mesh.Problem]{key: buildKey{kind: lookupBuild}, label: "this server", compute: compute}
+	return watch(c.scheduler, spec, notify)
+}
+
 // WatchNode follows a node's snapshot.
 func (c *Cache) WatchNode(node nodes.Key, notify func()) *Watch[nodes.Snapshot] {
 	compute := func(r *state.Reader, last *nodes.Snapshot) (*nodes.Snapshot, []mesh.Problem) {

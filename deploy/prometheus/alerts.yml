@@ -12,6 +12,10 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "xds has no contact with Consul's leader, so no deny lands. Run xds doctor."}
+      - alert: XdsRightsLost
+        expr: xds_consul_rights_lost > 0
+        labels: {severity: critical}
+        annotations: {summary: "The token of xds has lost rights, so changes that it cannot read do not land. Run xds status."}
       - alert: XdsCertificateExpiring
         # Leaves live 72 h by default, and are renewed with at least a tenth of that left. Lower this for shorter ones.
         expr: (xds_leaf_soonest_expiry_timestamp_seconds > 0) - time() < 4 * 3600

@@ -23,6 +23,16 @@ tests:
             exp_annotations: {summary: "xds has no contact with Consul's leader, so no deny lands. Run xds doctor."}
   - interval: 1m
     input_series:
+      - {series: 'xds_consul_rights_lost', values: 0x30 1x30}
+    alert_rule_test:
+      - {alertname: XdsRightsLost, eval_time: 30m}
+      - alertname: XdsRightsLost
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The token of xds has lost rights, so changes that it cannot read do not land. Run xds status."}
+  - interval: 1m
+    input_series:
       - {series: 'xds_leaf_soonest_expiry_timestamp_seconds', values: 0x15 200000x15 9000x30}
     alert_rule_test:
       - {alertname: XdsCertificateExpiring, eval_time: 30m}

@@ -112,6 +112,10 @@ func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
 		return a, err
 	}
 
+	// Its ID must not even be looked up: a proxy of the default namespace may have the same.
+	if ad.client.tenancy != "" && ad.store.View().Reader().Cluster().Enterprise {
+		return a, ad.relayOtherTenant(a)
+	}
 	if ad.client.own != nil {
 		a.node = *ad.client.own
 	} else if err := ad.findProxy(ctx, a); err != nil {
@@ -210,6 +214,17 @@ func chooseProxy(ctx context.Context, session *identity.Session, c *client, foun
 		"%d nodes have a proxy with the ID %q, such as %q and %q; "+
 			"set node.metadata.node_name (consul connect envoy -node-name)",
 		len(writable), writable[0].ID, writable[0].ConsulNode, writable[1].ConsulNode)
+}
+
+// relayOtherTenant leaves a client outside the default namespace and partition to Consul, or else refuses it.
+func (ad *admitter) relayOtherTenant(a *admission) error {
+	ad.record.isOtherTenant()
+	reason := "it is in " + ad.client.tenancy + ", and of Consul Enterprise xds serves only the default ones"
+	if ad.fallback == nil {
+		return status.Error(codes.Unimplemented, reason+"; set --fallback, or point this one at Consul's own gRPC port")
+	}
+	a.relayReason = reason
+	return nil
 }
 
 // chooseRelay returns why Consul must serve the client, or "" if we can. It returns an error if nobody can.

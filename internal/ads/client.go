@@ -24,7 +24,9 @@ type client struct {
 	id string
 	// nodeName is the Consul node that the client says it is on, if it does.
 	nodeName string
-	token    mesh.Secret
+	// tenancy names its namespace and partition, unless those are the default ones.
+	tenancy string
+	token   mesh.Secret
 	// peer is the address that it connects from.
 	peer string
 	// own is set for a user-run Envoy.
@@ -38,6 +40,7 @@ type client struct {
 // clientKey is equal for the attempts of one client.
 type clientKey struct {
 	id      string
+	tenancy string
 	own     bool
 	address netip.Addr
 }
@@ -57,14 +60,22 @@ func newClient(ctx context.Context, node *corev3.Node) client {
 	if len(tokens) > 0 {
 		c.token = mesh.Secret(tokens[0])
 	}
+	var tenancy []string
 	for key, value := range node.GetMetadata().GetFields() {
-		switch strings.ToLower(strings.TrimSpace(key)) {
+		switch key = strings.ToLower(strings.TrimSpace(key)); key {
+		case "namespace", "partition":
+			name := shorten(strings.TrimSpace(value.GetStringValue()))
+			if name != "" && !strings.EqualFold(name, "default") {
+				tenancy = append(tenancy, fmt.Sprintf("the %s %q", key, name))
+			}
 		case "xds":
 			c.own = new(nodes.OwnEnvoy(value.AsInterface()))
 		case "node_name":
 			c.nodeName = strings.TrimSpace(value.GetStringValue())
 		}
 	}
+	slices.Sort(tenancy)
+	c.tenancy = strings.Join(tenancy, " of ")
 	return c
 }
 
@@ -79,7 +90,7 @@ func peerOf(ctx context.Context) string {
 func shorten(name string) string { return fmt.Sprintf("%.256s", name) }
 
 func (c client) key() clientKey {
-	return clientKey{id: shorten(c.id), own: c.own != nil, address: c.address()}
+	return clientKey{id: shorten(c.id), tenancy: c.tenancy, own: c.own != nil, address: c.address()}
 }
 
 // address returns the client's IP address. It is not valid for a client on a unix socket.

@@ -67,6 +67,9 @@ func (s *Server) Ready() error {
 	if s.draining.Load() {
 		return errors.New("shutting down")
 	}
+	if s.store.LacksRights() {
+		return errors.New("its token for Consul has lost rights")
+	}
 	if s.consul.isStale() {
 		return fmt.Errorf("no contact with Consul's leader for over %s", s.options.StaleAfter)
 	}

@@ -23,7 +23,8 @@ type recentAdmissions struct {
 
 // admissionKey is all that a client's admission depends on.
 type admissionKey struct {
-	token mesh.Secret
+	token   mesh.Secret
+	tenancy string
 	// These are set for a registered proxy.
 	id       string
 	nodeName string
@@ -40,10 +41,11 @@ type recentAdmission struct {
 
 func admissionKeyOf(c client) admissionKey {
 	if c.own != nil {
-		return admissionKey{token: c.token, own: true, identity: c.own.Identity().Name}
+		return admissionKey{token: c.token, tenancy: c.tenancy, own: true, identity: c.own.Identity().Name}
 	}
 	return admissionKey{
 		token:    c.token,
+		tenancy:  c.tenancy,
 		id:       c.id,
 		nodeName: c.nodeName,
 		address:  c.address().String(),

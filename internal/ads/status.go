@@ -64,7 +64,8 @@ type Status struct {
 	// Types has an entry for each type that a served client has asked for, or that a relayed one has answered.
 	Types map[string]Sync
 
-	nodeName string
+	nodeName    string
+	otherTenant bool
 	// protocol is nil for a stream that was refused.
 	protocol *protocol
 }
@@ -115,7 +116,7 @@ func (s *Server) Streams() []Status {
 
 // Likely returns which of the proxies with its ID an unidentified client would be taken for. It proves nothing.
 func (s Status) Likely(proxies []nodes.Proxy) (nodes.Proxy, bool) {
-	if s.Node.IsOwn() || s.Proxy.ID != "" {
+	if s.Node.IsOwn() || s.Proxy.ID != "" || s.otherTenant {
 		return nodes.Proxy{}, false
 	}
 	c := client{nodeName: s.nodeName, peer: s.Peer}

@@ -24,6 +24,7 @@ type statusRecord struct {
 	reason       string
 	proxy        nodes.Proxy
 	unconfigured bool
+	otherTenant  bool
 	// relayedAnswers holds a relayed client's last answer of each type.
 	relayedAnswers map[string]Sync
 }
@@ -55,6 +56,13 @@ func (r *statusRecord) identified(p nodes.Proxy) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.proxy = p
+}
+
+// isOtherTenant records that the client is none of the proxies in the catalog, whatever its ID.
+func (r *statusRecord) isOtherTenant() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.otherTenant = true
 }
 
 // configured records that the client gets a configuration, from us or from Consul.
@@ -91,6 +99,7 @@ func (r *statusRecord) statusLocked(c *client) Status {
 		Proxy:        r.proxy,
 		Unconfigured: r.unconfigured,
 		Types:        maps.Clone(r.relayedAnswers),
+		otherTenant:  r.otherTenant,
 		nodeName:     shorten(c.nodeName),
 	}
 }

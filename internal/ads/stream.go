@@ -168,7 +168,9 @@ func (st *stream) relay(ctx context.Context, a *admission, first *discoveryv3.De
 	if err != nil {
 		return relayError(err)
 	}
-	setNodeName(first.GetNode(), a.proxy.ConsulNode)
+	if a.proxy.ConsulNode != "" {
+		setNodeName(first.GetNode(), a.proxy.ConsulNode)
+	}
 	r := relay{
 		client:  &st.wire,
 		consul:  consul,

@@ -114,6 +114,7 @@ func (c *stubConsul) withQuirks(next http.Handler) http.Handler {
 			w.Header().Set("X-Consul-Results-Filtered-By-ACLs", "true")
 		}
 		switch status := quirks.Fails[r.URL.Path]; {
+		case consultest.RefusesNamespaces(w, r):
 		case status == http.StatusForbidden:
 			http.Error(w, "Permission denied", status)
 		case status != 0:

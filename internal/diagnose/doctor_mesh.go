@@ -10,6 +10,7 @@ import (
 
 	"github.com/xds/xds/catalog"
 	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
@@ -45,8 +46,12 @@ func (d *Doctor) describeConsul(cluster state.ConsulCluster) Step {
 	if cluster.DefaultAllow {
 		byDefault = "allowed"
 	}
-	return okStep(stepConsul, "%s://%s answers for the datacenter %q; calls with no intention are %s",
-		d.config.Scheme, d.config.Address, cluster.Datacenter, byDefault)
+	var edition string
+	if cluster.Enterprise {
+		edition = "; it is Consul Enterprise, of which xds serves the default namespace and partition"
+	}
+	return okStep(stepConsul, "%s://%s answers for the datacenter %q; calls with no intention are %s%s",
+		d.config.Scheme, d.config.Address, cluster.Datacenter, byDefault, edition)
 }
 
 func (d *Doctor) checkToken(ctx context.Context, r *state.Reader) Step {
@@ -189,7 +194,13 @@ func (d *Doctor) buildProxies(ctx context.Context, proxies []*state.Registration
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	cache := snapshot.New((*catalog.Store)(d.store), snapshot.Options{Logger: slog.New(slog.DiscardHandler)})
+	serverChecked := await.NewSignal()
+	defer cache.WatchServerProblems(serverChecked.Notify).Close()
 	running.Go(func() { cache.Run(ctx) })
+	select {
+	case <-serverChecked:
+	case <-ctx.Done():
+	}
 
 	built := make(chan struct{}, len(proxies))
 	for _, registration := range proxies {

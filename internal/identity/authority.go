@@ -74,7 +74,8 @@ type Authority struct {
 	leaves map[leafKey]*leaf
 }
 
-// New returns an Authority. Config must have been completed by api.NewClient or catalog.NewMirror.
+// New returns an Authority. Config must have been completed by catalog.NewMirror, whose HTTP client times its
+// requests out and shares the back-off.
 func New(config *api.Config, catalog Catalog, options Options) (*Authority, error) {
 	client, err := api.NewClient(config)
 	if err != nil {

@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/semaphore"
@@ -20,11 +19,8 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-const (
-	requestTimeout = 10 * time.Second
-	// maxTokenChecks bounds the concurrent questions about tokens, which count against the agent's connection limit.
-	maxTokenChecks = 8
-)
+// maxTokenChecks bounds the concurrent questions about tokens, which count against the agent's connection limit.
+const maxTokenChecks = 8
 
 // consul asks Consul's agent questions with the token that they are about, never with ours in its place.
 type consul struct {
@@ -41,8 +37,6 @@ func ask(ctx context.Context, slots *semaphore.Weighted, secret string, request 
 		return err
 	}
 	defer slots.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	options := &api.QueryOptions{Token: secret}
 	err := request(options.WithContext(ctx))
 	if acl.IsUnknownToken(err) {

@@ -41,6 +41,10 @@ const (
 	Rejected Code = "rejected"
 	// Stale is a running proxy whose token no longer gets it a stream. It keeps its last configuration.
 	Stale Code = "stale"
+	// Throttled is a server that has given up watches, because Consul's agent has run out of connections.
+	Throttled Code = "throttled"
+	// Unconfirmed is a default intention of allow that only one agent's own config asks for.
+	Unconfirmed Code = "unconfirmed"
 	// InvalidResource is an Envoy resource that failed validation and was not sent.
 	InvalidResource Code = "invalid_resource"
 )
@@ -66,6 +70,8 @@ func Codes() []Code {
 		NoCertificate,
 		Rejected,
 		Stale,
+		Throttled,
+		Unconfirmed,
 		InvalidResource,
 	}
 }

@@ -46,6 +46,7 @@ const (
 	NeedsMeshGateway = Reason(Unsupported + "/needs_mesh_gateway")
 	MeshDisabled     = Reason(Unsupported + "/mesh_disabled")
 	RemotePattern    = Reason(Unsupported + "/remote_pattern")
+	OtherNamespaces  = Reason(Unsupported + "/other_namespaces")
 	KindNotServed    = Reason(Unsupported + "/kind_not_served")
 
 	IntentionsHidden     = Reason(Unenforceable + "/intentions_hidden")
@@ -115,6 +116,10 @@ const (
 	EnvoyRejected      = Reason(Rejected + "/envoy_rejected")
 
 	TokenRefused = Reason(Stale + "/token_refused")
+
+	TooManyConnections = Reason(Throttled + "/too_many_connections")
+
+	DefaultAllowOfOneAgent = Reason(Unconfirmed + "/default_allow_of_one_agent")
 
 	FailedValidation = Reason(InvalidResource + "/failed_validation")
 )

@@ -42,12 +42,12 @@ func newCallee(
 
 func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
 	access := mesh.Access{TrustDomain: c.roots.TrustDomain, Datacenter: c.cluster.Datacenter}
-	problems.Add(entryProblems(c, to.Service.Name)...)
-	problems.Add(entryProblems(c, wildcard)...)
+	for _, destination := range entriesTo(c, to.Service) {
+		problems.Add(entryProblems(c, destination)...)
+	}
+	problems.Add(otherNamespaceProblems(c, to.Service)...)
 	if c.state.IntentionsFiltered() {
-		problems.Report(mesh.IntentionsHidden, mesh.AboutMesh.Described("intentions"),
-			"ACLs hide some of them from the token of xds, which has never seen them all, so every caller is denied",
-			`give that token service_prefix "" { policy = "read" } with no narrower deny`)
+		problems.Add(intentionsHidden(c))
 		return access
 	}
 	if to.DenyAll {
@@ -73,6 +73,16 @@ func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
 	// A user who has configured normalization has chosen how paths are read.
 	access.StrictPaths = normalizationConfig(c.meshEntry) == nil && hasPathRule(access)
 	return access
+}
+
+func intentionsHidden(c *consul) mesh.Problem {
+	const cause = "ACLs hide some of them from the token of xds, which has never seen them all, so every caller is denied"
+	const rule = `service_prefix "" { policy = "read" }`
+	subject := mesh.AboutMesh.Described("intentions")
+	if c.cluster.Enterprise {
+		return needsConsul(mesh.IntentionsHidden, subject, cause, `give that token namespace_prefix "" { `+rule+` }`)
+	}
+	return mesh.NewProblem(mesh.IntentionsHidden, subject, cause, "give that token "+rule+" with no narrower deny")
 }
 
 func hasPathRule(access mesh.Access) bool {

@@ -43,6 +43,7 @@ func implicitUpstreams(p *registered, reserved *reservations, outbound mesh.Addr
 		return out
 	}
 	out.Implicit = true
+	out.Problems.Add(implicitUpstreamProblems(p)...)
 	question := implicitQuestion{wanted: p.config.upstreams, withAddresses: !outbound.IsZero()}
 	callable := derive(p.client, question, implicitServices)
 	clusters := newClusterBuilder(p.client, reserved, &out)

@@ -34,20 +34,33 @@ func isLocalSource(source *api.SourceIntention) bool {
 		(isDefault(source.Namespace) || source.Namespace == wildcard)
 }
 
-// intentionsTo returns the local intentions for calls to a service, strongest first: those of its own entry, then
-// those of the entry for *.
-func intentionsTo(c *consul, service mesh.ServiceID) []intention {
-	return append(intentionsOfEntry(c, service.Name), intentionsOfEntry(c, wildcard)...)
+// intentionEntry names a service-intentions entry in the store.
+type intentionEntry struct{ kind, name string }
+
+// entriesTo returns the entries that decide on calls to a service, strongest first: its own, the one for *, and in
+// Consul Enterprise the one for */*.
+func entriesTo(c *consul, service mesh.ServiceID) []intentionEntry {
+	found := []intentionEntry{{api.ServiceIntentions, service.Name}, {api.ServiceIntentions, wildcard}}
+	if c.cluster.Enterprise {
+		found = append(found, intentionEntry{state.IntentionsToAllNamespaces, wildcard})
+	}
+	return found
 }
 
-// intentionsOfEntry returns those of one entry, strongest first.
-func intentionsOfEntry(c *consul, destination string) (intentions []intention) {
-	e := entry[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions, destination)
-	if e == nil {
-		return nil
-	}
-	for _, source := range rankSources(e.Sources, e.Name == destination) {
-		intentions = append(intentions, intention{source, e})
+func (e intentionEntry) read(c *consul) *api.ServiceIntentionsConfigEntry {
+	return entry[api.ServiceIntentionsConfigEntry](c.state, e.kind, e.name)
+}
+
+// intentionsTo returns the local intentions for calls to a service, strongest first.
+func intentionsTo(c *consul, service mesh.ServiceID) (intentions []intention) {
+	for _, destination := range entriesTo(c, service) {
+		e := destination.read(c)
+		if e == nil {
+			continue
+		}
+		for _, source := range rankSources(e.Sources, e.Name == destination.name) {
+			intentions = append(intentions, intention{source, e})
+		}
 	}
 	return intentions
 }
@@ -88,13 +101,12 @@ func decidingIntention(c *consul, caller, service mesh.ServiceID) Intention {
 		// Only local intentions are read, and those must not let in a peer's service of the same name.
 		return Intention{}
 	}
-	// Going by the source, the answer does not depend on the intentions of other callers.
-	fromCaller := c.state.Mentions(api.ServiceIntentions, caller.Name)
-	fromAnyone := c.state.Mentions(api.ServiceIntentions, wildcard)
-	for _, destination := range []string{service.Name, wildcard} {
-		named, wild := fromCaller[state.Fold(destination)], fromAnyone[state.Fold(destination)]
+	for _, destination := range entriesTo(c, service) {
+		// Going by the source, the answer does not depend on the intentions of other callers.
+		named := c.state.Mentions(destination.kind, caller.Name)[state.Fold(destination.name)]
+		wild := c.state.Mentions(destination.kind, wildcard)[state.Fold(destination.name)]
 		entryName := cmp.Or(named.Entry, wild.Entry)
-		for _, source := range rankSources(slices.Concat(named.Sources, wild.Sources), entryName == destination) {
+		for _, source := range rankSources(slices.Concat(named.Sources, wild.Sources), entryName == destination.name) {
 			if source.Name == caller.Name || source.Name == wildcard {
 				conditional := len(source.Permissions) > 0
 				return Intention{
@@ -110,15 +122,15 @@ func decidingIntention(c *consul, caller, service mesh.ServiceID) Intention {
 }
 
 // entryProblems returns the parts of a service-intentions entry that do not do what they seem to.
-func entryProblems(c *consul, destination string) (problems mesh.Problems) {
-	e := entry[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions, destination)
+func entryProblems(c *consul, destination intentionEntry) (problems mesh.Problems) {
+	e := destination.read(c)
 	if e == nil {
 		return nil
 	}
 	entrySubject := aboutEntry(api.ServiceIntentions, e.Name)
-	if e.Name != destination {
+	if e.Name != destination.name {
 		problems.Report(mesh.MisspelledEntry, entrySubject,
-			fmt.Sprintf("the service is spelled %q, so only the entry's denials hold", destination),
+			fmt.Sprintf("the service is spelled %q, so only the entry's denials hold", destination.name),
 			"write the entry with the service's spelling")
 	}
 	aboutSource := func(source *api.SourceIntention) mesh.Subject {

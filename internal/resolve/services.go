@@ -62,7 +62,10 @@ func (x serviceIndex) addLinked(c *consul) {
 func linkedVirtualIP(r *state.Reader, gateway, service string) netip.Addr {
 	for _, registration := range r.Registrations(gateway) {
 		instance := registration.Service
-		ip, _ := netip.ParseAddr(instance.TaggedAddresses["consul-virtual:"+service].Address)
+		// Consul Enterprise puts the partition and the namespace before the name.
+		tags := instance.TaggedAddresses
+		tag := cmp.Or(tags["consul-virtual:"+service], tags["consul-virtual:default/default/"+service])
+		ip, _ := netip.ParseAddr(tag.Address)
 		if instance.Kind == api.ServiceKindTerminatingGateway && mesh.VirtualRange().Contains(ip) {
 			return ip
 		}

@@ -89,7 +89,7 @@ func (w *world) reader() *state.Reader {
 		kinds[e.GetKind()] = append(kinds[e.GetKind()], e)
 	}
 	store.SetEntries(kinds)
-	store.SetIntentions(kinds[api.ServiceIntentions], w.IntentionsHidden)
+	store.SetIntentions(api.ServiceIntentions, kinds[api.ServiceIntentions], w.IntentionsHidden)
 	byName := map[string][]*api.ServiceEntry{}
 	for _, instance := range w.Instances {
 		instance.Service.ID = cmp.Or(instance.Service.ID, instance.Service.Service)

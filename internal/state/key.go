@@ -27,6 +27,7 @@ const (
 	topicCluster
 	topicRoots
 	topicIntentionsFiltered
+	topicProblem
 	// topicRemoteName is never stored. Wanting it puts a service of another datacenter into Store.Names.
 	topicRemoteName
 
@@ -67,7 +68,7 @@ func (k Key) isLookup() bool { return k.topic >= TopicHost }
 // List returns the key that stands for every name of k's topic and scope, if there is one.
 func (k Key) List() (Key, bool) {
 	switch k.topic {
-	case topicService, topicEntry, topicMention, topicRights:
+	case topicService, topicEntry, topicMention, topicRights, topicProblem:
 		return Key{topic: k.topic, scope: k.scope}, true
 	default:
 		return Key{}, false

@@ -18,6 +18,10 @@ type EntryKind struct {
 	Required bool
 }
 
+// IntentionsToAllNamespaces is the kind under which Consul Enterprise's service-intentions entry for */* is stored. Its
+// name is *, like that of the entry for the default namespace's services.
+const IntentionsToAllNamespaces = api.ServiceIntentions + "/*"
+
 // entryKinds lists every kind that is mirrored.
 var entryKinds = []EntryKind{
 	{Name: api.ProxyDefaults, SinceMinor: 5},

@@ -77,8 +77,9 @@ func (r *Reader) Roots() Roots { return required[Roots](r, Key{topic: topicRoots
 
 // IntentionsFiltered reports whether ACLs hid some intentions from the mirror.
 func (r *Reader) IntentionsFiltered() bool {
-	filtered, _ := optional[bool](r, Key{topic: topicIntentionsFiltered})
-	return filtered
+	inDefault, _ := optional[bool](r, Key{topic: topicIntentionsFiltered, scope: api.ServiceIntentions})
+	inAll, _ := optional[bool](r, Key{topic: topicIntentionsFiltered, scope: IntentionsToAllNamespaces})
+	return inDefault || inAll
 }
 
 // Entry returns a config entry, or nil.

@@ -75,11 +75,12 @@ func (s *Store) SetEntries(kinds map[string][]api.ConfigEntry) {
 	})
 }
 
-// SetIntentions replaces all intentions, and records in the same commit whether ACLs hid some.
-func (s *Store) SetIntentions(entries []api.ConfigEntry, filtered bool) {
+// SetIntentions replaces all intentions of a kind, which is api.ServiceIntentions or IntentionsToAllNamespaces. It
+// records in the same commit whether ACLs hid some, in which case none can be relied on.
+func (s *Store) SetIntentions(kind string, entries []api.ConfigEntry, filtered bool) {
 	s.write(func(txn *memdb.Txn) {
-		putEntries(txn, api.ServiceIntentions, entries)
-		putValue(txn, Key{topic: topicIntentionsFiltered}, filtered)
+		putEntries(txn, kind, entries)
+		putValue(txn, Key{topic: topicIntentionsFiltered, scope: kind}, filtered)
 	})
 }
 

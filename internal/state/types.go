@@ -51,6 +51,8 @@ type ConsulCluster struct {
 	ChainIPs bool
 	// ChecksOverrides is set from Consul 2.0.4 on, where a registration needs mesh:write to hold an envoy_*_json key.
 	ChecksOverrides bool
+	// Enterprise is set for Consul Enterprise, of which only the default namespace is mirrored.
+	Enterprise bool
 }
 
 // Roots is the mesh's certificate authority.

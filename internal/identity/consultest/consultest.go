@@ -149,6 +149,20 @@ func (c *Consul) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// RefusesNamespaces answers a request that concerns namespaces as the community edition does, and reports whether it
+// was one.
+func RefusesNamespaces(w http.ResponseWriter, r *http.Request) bool {
+	switch {
+	case r.URL.Path == "/v1/namespaces":
+		http.NotFound(w, r)
+	case r.URL.Query().Has("ns"):
+		http.Error(w, "Namespaces are a Consul Enterprise feature", http.StatusBadRequest)
+	default:
+		return false
+	}
+	return true
+}
+
 func grants(names []string, name string) bool {
 	return slices.Contains(names, "*") || slices.Contains(names, name)
 }
