@@ -36,9 +36,10 @@ test: programs
 	$(WITH_PROGRAMS) go test -race -timeout 45m $(or $(PKG),./...) $(ARGS)
 
 # Every test, and then e2e again on the oldest Envoy that can be downloaded. There the tests of packaging would only
-# repeat themselves.
-test-all:
+# repeat themselves. The large catalogs go without the race detector, which makes them take too long.
+test-all: programs
 	$(MAKE) test
+	$(WITH_PROGRAMS) go test ./e2e -run Wildcard -large
 	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-count 1 -skip "Compose|Install|ThePage"'
 
 # make soak SOAK=1h SEED=7. It has no race detector, which would distort the memory figures.

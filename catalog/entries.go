@@ -17,46 +17,17 @@ const readTries = 3
 // entriesByKind is what Store.SetEntries commits. A kind with no entries is emptied.
 type entriesByKind = map[string][]api.ConfigEntry
 
-// entryLoops returns a loop for each kind of config entry that is committed alone, and one for all the rest.
-// Each starts again when the servers' versions add or remove a kind.
+// entryLoops returns the loops of the intentions, which wait for nothing, and one for all other kinds of config entry.
+// Those are committed together, so that a splitter never arrives before its resolver, and start again when the servers'
+// versions add or remove a kind.
 func (m *Mirror) entryLoops() []watchLoop {
-	var loops []watchLoop
-	var together []state.EntryKind
-	for _, kind := range state.EntryKinds() {
-		if !kind.Alone {
-			together = append(together, kind)
-			continue
-		}
-		if kind.Name == api.ServiceIntentions {
-			loops = append(loops, m.newIntentionFollower(kind.Name).follow, m.followAllNamespaces)
-			continue
-		}
-		loops = append(loops, func(ctx context.Context, loaded func()) {
-			m.versions.kindWatches.repeat(ctx, func(ctx context.Context) { m.watchAlone(ctx, kind, loaded) })
-		})
-	}
-	return append(loops, func(ctx context.Context, loaded func()) {
+	together := slices.DeleteFunc(slices.Clone(state.EntryKinds()), func(kind state.EntryKind) bool {
+		return kind.Name == api.ServiceIntentions
+	})
+	followOthers := func(ctx context.Context, loaded func()) {
 		m.versions.kindWatches.repeat(ctx, func(ctx context.Context) { m.watchTogether(ctx, together, loaded) })
-	})
-}
-
-// watchAlone commits each answer for one kind as it comes.
-func (m *Mirror) watchAlone(ctx context.Context, kind state.EntryKind, loaded func()) {
-	if !m.versions.has(kind) {
-		m.store.SetEntries(entriesByKind{kind.Name: nil})
-		loaded()
-		<-ctx.Done()
-		return
 	}
-	var entries []api.ConfigEntry
-	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
-		entries, meta, err = m.listEntries(kind.Name, options)
-		return meta, err
-	}
-	m.watch(ctx, kind.Name, fetch, func() {
-		m.store.SetEntries(entriesByKind{kind.Name: entries})
-		loaded()
-	})
+	return []watchLoop{m.newIntentionFollower(api.ServiceIntentions).follow, m.followAllNamespaces, followOthers}
 }
 
 // listEntries fails if ACLs hide an entry that the Store holds.

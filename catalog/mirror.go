@@ -125,6 +125,7 @@ func (m *Mirror) Run(ctx context.Context) error {
 	}
 	m.store.SetCluster(cluster)
 
+	defer m.transport.closeIdle()
 	var running, loading sync.WaitGroup
 	defer running.Wait()
 	loops := append(m.entryLoops(), m.watchRoots, m.services.run)

@@ -55,8 +55,8 @@ func readWhole[T any](
 
 func isStreamed(meta *api.QueryMeta) bool { return meta.QueryBackend == api.QueryBackendStreaming }
 
-// mayBeFiltered reports whether ACLs may have left something out of an answer. Consul does not say so in a streamed one,
-// nor to the anonymous token.
+// mayBeFiltered reports whether ACLs may have left something out of an answer. Consul does not say so in a streamed
+// one, nor to the anonymous token.
 func (m *Mirror) mayBeFiltered(meta *api.QueryMeta) bool {
 	if m.config.Token == "" {
 		return meta.ResultsFilteredByACLs || m.aclsDeny.Load()

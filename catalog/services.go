@@ -93,6 +93,10 @@ func (s *serviceSet) run(ctx context.Context, loaded func()) {
 	var list map[string][]string
 	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
 		list, meta, err = readWhole(s.mirror, options, s.mirror.client.Catalog().Services, s.dropped)
+		if err != nil {
+			// A list that ACLs have cut short is still right about the names in it.
+			s.followNew(ctx, foldNames(list))
+		}
 		return meta, err
 	}
 	first := true
@@ -127,7 +131,6 @@ func (s *serviceSet) dropped(list map[string][]string) (questions []question) {
 func (s *serviceSet) applyList(ctx context.Context, list map[string][]string) *sync.WaitGroup {
 	tagsByName := foldNames(list)
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for name, svc := range s.services {
 		tags, listed := tagsByName[name]
 		missedChange := !svc.watched && !slices.Equal(tags, svc.tags)
@@ -137,6 +140,14 @@ func (s *serviceSet) applyList(ctx context.Context, list map[string][]string) *s
 		svc.listed = listed
 		svc.tags = tags
 	}
+	s.mu.Unlock()
+	return s.followNew(ctx, tagsByName)
+}
+
+// followNew starts to follow those of some names that are new. The result waits for their first fetches.
+func (s *serviceSet) followNew(ctx context.Context, tagsByName map[string][]string) *sync.WaitGroup {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var loading sync.WaitGroup
 	for name, tags := range tagsByName {
 		if s.services[name] != nil {

@@ -23,11 +23,16 @@ import (
 	h "github.com/xds/xds/e2e/harness"
 )
 
-// front stands between xds and a real Consul. It adds to config entries the fields that only a newer Consul can store.
+// front stands between xds and a real Consul. It adds to config entries the fields that only a newer Consul can store,
+// poses as such a Consul, and makes faults.
 type front struct {
 	*h.Mesh
 	t     *testing.T
 	newer sync.Map
+	// pose is set before xds starts.
+	pose pose
+	// address is the front's own.
+	address string
 	// chainIP is the virtual IP that a newer Consul would give to the service "alias".
 	chainIP atomic.Pointer[string]
 	// remote counts the open requests about other datacenters.
@@ -43,7 +48,12 @@ type front struct {
 
 func newFront(t *testing.T, consul *h.Consul) *front {
 	t.Helper()
-	f := &front{t: t}
+	return newPosingFront(t, consul, pose{})
+}
+
+func newPosingFront(t *testing.T, consul *h.Consul, as pose, args ...string) *front {
+	t.Helper()
+	f := &front{t: t, pose: as}
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: consul.HTTP})
 	proxy.ModifyResponse, proxy.ErrorLog = f.amend, log.New(io.Discard, "", 0)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -63,6 +73,9 @@ func newFront(t *testing.T, consul *h.Consul) *front {
 			fmt.Fprintf(w, `{"Chain": {"AutoVirtualIPs": [%q]}}`, *ip)
 			return
 		}
+		if f.pose.enterprise && answerAsEnterprise(w, r) {
+			return
+		}
 		if r.URL.Query().Has("dc") {
 			f.remote.Add(1)
 			defer f.remote.Add(-1)
@@ -71,7 +84,8 @@ func newFront(t *testing.T, consul *h.Consul) *front {
 		proxy.ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	f.Mesh = consul.WithXDS(binary, "--consul-addr", server.URL)
+	f.address = server.URL
+	f.Mesh = consul.WithXDS(binary, append(args, "--consul-addr", server.URL)...)
 	return f
 }
 
@@ -97,21 +111,42 @@ func (f *front) writeNewer(plain, newer string) {
 }
 
 func (f *front) amend(response *http.Response) error {
-	if path.Dir(response.Request.URL.Path) != "/v1/config" || response.StatusCode != http.StatusOK {
+	switch asked := response.Request.URL.Path; {
+	case response.StatusCode != http.StatusOK:
 		return nil
+	case path.Dir(asked) == "/v1/config":
+		return editBody(response, func(entries *[]object) { f.amendEntries(response.Request, entries) })
+	case asked == "/v1/health/service/consul":
+		return editBody(response, f.pose.amendServers)
+	case asked == "/v1/agent/self":
+		return editBody(response, f.pose.amendAgent)
 	}
-	var entries []map[string]any
-	if err := json.NewDecoder(response.Body).Decode(&entries); err != nil {
-		return err
-	}
-	for i, entry := range entries {
+	return nil
+}
+
+func (f *front) amendEntries(request *http.Request, entries *[]object) {
+	for i, entry := range *entries {
 		name, _ := entry["Name"].(string)
 		if newer, ok := f.newer.Load(entry["Kind"].(string) + "/" + name); ok {
-			entries[i] = maps.Clone(newer.(map[string]any))
-			entries[i]["ModifyIndex"] = entry["ModifyIndex"]
+			(*entries)[i] = maps.Clone(newer.(object))
+			(*entries)[i]["ModifyIndex"] = entry["ModifyIndex"]
 		}
 	}
-	body, err := json.Marshal(entries)
+	if f.pose.enterprise {
+		*entries = inNamespaces(request, *entries)
+	}
+}
+
+type object = map[string]any
+
+func editBody[T any](response *http.Response, edit func(*T)) error {
+	defer response.Body.Close()
+	var value T
+	if err := json.NewDecoder(response.Body).Decode(&value); err != nil {
+		return err
+	}
+	edit(&value)
+	body, err := json.Marshal(value)
 	response.Header.Del("Content-Length")
 	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	return err

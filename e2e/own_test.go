@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	h "github.com/xds/xds/e2e/harness"
@@ -272,4 +273,63 @@ func secondDatacenter(t *testing.T, first *h.Consul, options h.ConsulOptions) *h
 		return nil
 	})
 	return second
+}
+
+func TestAHeldStreamGetsClustersAtFirstUse(t *testing.T) {
+	onBothVariants(t, func(t *testing.T, variant string) {
+		m := start(t, h.ConsulOptions{ACL: true}, "--consul-wait", "1s", "--stale-after", "3s")
+		m.Intend("*", "edge allow")
+		m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
+		plainService(t, m.Consul, "shop", "shop", "")
+		plainService(t, m.Consul, "blog", "blog", "")
+		_, address := ownEnvoy(t, m, "by-name.yaml", variant, m.ServiceToken("edge"))
+		call := func(host string) h.Request { return h.Request{Address: address, Authority: host} }
+		awaitApp(t, call("shop.service.consul"), "shop")
+
+		underLoad(t, func() error { return call("shop.service.consul").Do().From("shop") }, func() {
+			m.Signal(syscall.SIGSTOP)
+			awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 2)
+			h.Check(t, call("blog.service.consul").Do().From("blog"))
+			h.Check(t, call("api.virtual.consul").Do().From("api"))
+			m.Signal(syscall.SIGCONT)
+			awaitMetric(t, m.XDS, `xds_streams{state="serving"}`, 2)
+		})
+		plainService(t, m.Consul, "blog", "blog-2", "")
+		awaitApps(t, call("blog.service.consul"), "blog", "blog-2")
+	})
+}
+
+func TestAHeldStreamIsNotTakenBackInTime(t *testing.T) {
+	onBothVariants(t, func(t *testing.T, variant string) {
+		need(t)
+		t.Parallel()
+		consul := h.StartConsul(t, h.ConsulOptions{})
+		toConsul, address := newLink(t, consul.HTTP)
+		behind := consul.WithXDS(binary, "--consul-addr", address, "--consul-wait", "1s", "--stale-after", "3s")
+		ahead := consul.WithXDS(binary)
+		toBehind, viaLink := newLink(t, behind.XDS.GRPC)
+		_, balancer := newLink(t, ahead.XDS.GRPC, viaLink)
+		ahead.XDS.Kill()
+		public := h.FreePort(t)
+		id := behind.RegisterService(h.Service{Name: "db", App: h.TCPApp(t, "db")}, public)
+		behind.Bootstrapped("--proxy-id", id, "--protocol", variant, "--server", balancer).AwaitReady()
+		web := leafOf(t, consul, "web")
+		h.Check(t, pingAs(h.Local(public), "db", web))
+
+		toConsul.set(linkCut)
+		awaitReadiness(t, behind.XDS, 503)
+		consul.Intend("db", "web deny")
+		ahead.XDS.Start()
+		toBehind.set(linkCut)
+		h.Eventually(t, "the deny", func() error { return h.Closed(pingAs(h.Local(public), "db", web)) })
+		toBehind.set(linkUp)
+		underLoad(t, func() error { return h.Closed(pingAs(h.Local(public), "db", web)) }, func() {
+			ahead.XDS.Kill()
+			awaitMetric(t, behind.XDS, `xds_streams{state="waiting"}`, 1)
+			awaitMore(t, behind.XDS, `xds_consul_requests_total{code="error"}`, 20)
+			toConsul.set(linkUp)
+			awaitMetric(t, behind.XDS, `xds_streams{state="serving"}`, 1)
+			awaitAnswer(t, behind, "status", 0)
+		})
+	})
 }

@@ -168,9 +168,7 @@ func TestGatewayKindsThatAreNotServedAreRefusedByName(t *testing.T) {
 // Consul counts the blocking queries that the last process abandoned, and other programs share the address.
 func TestARestartStaysUnderTheAgentsConnectionLimit(t *testing.T) {
 	m := startPlain(t)
-	for i := range 120 {
-		m.Catalog(`{Node: far, Address: 127.0.0.1, Service: {Kind: connect-proxy, Service: p%d, Port: 1, Proxy: {DestinationServiceName: s%[1]d}}}`, i)
-	}
+	fillCatalog(m.Consul)
 	settle := func() {
 		awaitAnswer(t, m, "status", 0, "p119 ")
 		h.Eventually(t, "a sweep", func() error {

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -26,6 +25,9 @@ var (
 // soakPause leaves most of the CPU to the proxies.
 const soakPause = 10 * time.Millisecond
 
+// soakLate is when a deny counts as late.
+const soakLate = time.Second
+
 // soakMesh is web, which calls api over HTTP and db over TCP.
 type soakMesh struct {
 	*h.Mesh
@@ -37,7 +39,12 @@ type soakMesh struct {
 	spares      []*soakSpare
 	toAPI, toDB string
 	// others holds the intentions for callers that do not exist.
-	others     []string
+	others []string
+	policy serverPolicy
+	// webLink carries web's stream.
+	webLink *link
+	// denies holds how long each deny took to stop a caller.
+	denies     []time.Duration
 	proofs     int
 	xdsStarted time.Time
 }
@@ -64,6 +71,9 @@ var soakSteps = []soakStep{
 	{name: "xds stopped", take: (*soakMesh).stopXDS, restartsXDS: true},
 	{name: "Consul frozen", take: (*soakMesh).freezeConsul},
 	{name: "Consul killed", take: (*soakMesh).killConsul},
+	{name: "policy of xds emptied", take: (*soakMesh).emptyPolicy},
+	{name: "CA rotated, an Envoy away", take: (*soakMesh).rotateWithoutAnEnvoy},
+	{name: "agent crowded", take: (*soakMesh).crowdAgent},
 }
 
 // soakChanges is how many of soakSteps, from the first, are changes and not faults.
@@ -94,6 +104,7 @@ func TestSoak(t *testing.T) {
 				t.Errorf("%s: %d of %d requests failed", c.name, c.failed, c.requests)
 			}
 		}
+		fmt.Fprintf(&report, "%-26s %s\n", "denies", soakDenies(s.denies))
 		fmt.Fprintf(&report, "%-26s %s\n%-26s %s\n", "xds resident memory, MiB", soakRange(memory), "xds goroutines", soakRange(goroutines))
 		fmt.Fprintf(&report, "the last xds ran for %s", time.Since(s.xdsStarted).Round(time.Second))
 		t.Log(report.String())
@@ -112,11 +123,22 @@ func TestSoak(t *testing.T) {
 			step.take(s)
 			ended := time.Now()
 			s.prove()
-			taken[step.name]++
 			slowest[step.name] = max(slowest[step.name], time.Since(ended))
+			s.timeDeny()
+			taken[step.name]++
 			sample()
 		}
 	}
+}
+
+func soakDenies(times []time.Duration) string {
+	if len(times) == 0 {
+		return "none"
+	}
+	slices.Sort(times)
+	inTime, _ := slices.BinarySearch(times, soakLate)
+	return fmt.Sprintf("%5d written, median %s, slowest %s, %d later than %s", len(times),
+		times[len(times)/2].Round(time.Millisecond), times[len(times)-1].Round(time.Millisecond), len(times)-inTime, soakLate)
 }
 
 func soakRange(samples []float64) string {
@@ -124,7 +146,9 @@ func soakRange(samples []float64) string {
 }
 
 func soakStart(t *testing.T) *soakMesh {
-	s := &soakMesh{Mesh: start(t, h.ConsulOptions{ACL: true}), t: t, random: rand.New(rand.NewPCG(*soakSeed, 0)), xdsStarted: time.Now()}
+	m, policy := startWithPolicy(t)
+	s := &soakMesh{Mesh: m, policy: policy, t: t, random: rand.New(rand.NewPCG(*soakSeed, 0)), xdsStarted: time.Now()}
+	fillCatalog(s.Consul)
 	s.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
 	s.changeResolvers()
 	s.Intend("api", "web allow")
@@ -141,7 +165,9 @@ func soakStart(t *testing.T) *soakMesh {
 	}
 	upstreams := map[string]int{"api": h.FreePort(t), "db": h.FreePort(t)}
 	s.toAPI, s.toDB = h.Local(upstreams["api"]), h.Local(upstreams["db"])
-	s.web = s.Sidecar(h.Service{Name: "web", Upstreams: upstreams})
+	var server string
+	s.webLink, server = newLink(t, s.XDS.GRPC)
+	s.web = s.Sidecar(h.Service{Name: "web", Upstreams: upstreams, EnvoyOptions: h.EnvoyOptions{Server: server}})
 	s.prove()
 	awaitPing(t, local, s.toDB, "db")
 	return s
@@ -174,6 +200,18 @@ func (s *soakMesh) prove() {
 	for _, sidecar := range s.api {
 		sidecar.AwaitAdmin("/config_dump?resource=dynamic_route_configs", proof, true)
 	}
+}
+
+// timeDeny lets a caller in, denies it, and records how long it still got through.
+func (s *soakMesh) timeDeny() {
+	leaf := leafOf(s.t, s.Consul, "visitor")
+	call := func() error { return pingAs(h.Local(s.db.Port), "db", leaf) }
+	s.Intend("db", "web allow", "visitor allow")
+	h.Eventually(s.t, "the visitor to be let in", call)
+	s.Intend("db", "web allow", "visitor deny")
+	written := time.Now()
+	h.Eventually(s.t, "the visitor to be denied", func() error { return h.Closed(call()) })
+	s.denies = append(s.denies, time.Since(written))
 }
 
 func (s *soakMesh) toggleInstance() {
@@ -211,41 +249,6 @@ func (s *soakMesh) changeIntentions() {
 			s.others = append(s.others, caller+" "+action)
 		}
 	}
-}
-
-func (s *soakMesh) killXDS() {
-	s.XDS.Kill()
-	s.XDS.Start()
-	s.xdsStarted = time.Now()
-}
-
-func (s *soakMesh) stopXDS() {
-	s.XDS.Signal(syscall.SIGTERM)
-	equal(s.t, "the exit code of xds", s.XDS.ExitCode(s.t), 0)
-	s.XDS.Start()
-	s.xdsStarted = time.Now()
-}
-
-func (s *soakMesh) freezeConsul() {
-	s.Signal(syscall.SIGSTOP)
-	// The length is the fault itself. In a long run it can pass the time after which xds ends its streams.
-	time.Sleep(time.Duration(s.random.Float64() * float64(min(*soakFor/8, 40*time.Second))))
-	s.Signal(syscall.SIGCONT)
-	s.awaitWrite()
-}
-
-func (s *soakMesh) killConsul() {
-	s.Kill()
-	s.Start()
-	s.awaitWrite()
-}
-
-// awaitWrite is needed because Consul can answer reads before it takes writes.
-func (s *soakMesh) awaitWrite() {
-	h.Eventually(s.t, "Consul to take a write", func() error {
-		_, err := s.Client.KV().Put(&api.KVPair{Key: "soak"}, nil)
-		return err
-	})
 }
 
 type soakTraffic struct {

@@ -40,8 +40,8 @@ func Bootstrap(b mesh.Bootstrap) *bootstrapv3.Bootstrap {
 	return bootstrap
 }
 
-// largeExpressions raises the size of a regular expression to what Consul's bootstrap allows. At Envoy's default of 100,
-// it rejects an intention on a path of a dozen letters.
+// largeExpressions raises the size of a regular expression to what Consul's bootstrap allows. At Envoy's default of
+// 100, it rejects an intention on a path of a dozen letters.
 func largeExpressions() *bootstrapv3.LayeredRuntime {
 	limit := &structpb.Struct{Fields: map[string]*structpb.Value{
 		"re2.max_program_size.error_level": structpb.NewNumberValue(1 << 20),

@@ -61,8 +61,9 @@ func anyoneBut(access mesh.Access) string {
 	return anyDatacenter + noneOf(denied, 0)
 }
 
-// noneOf returns an expression for the rest of any name that is not denied. The denied names are sorted, and share their
-// first bytes up to at. RE2 has no negation, so each byte is either one that no denied name goes on with, or leads on.
+// noneOf returns an expression for the rest of any name that is not denied. The denied names are sorted, and share
+// their first bytes up to at. RE2 has no negation, so a byte is either one that no denied name goes on with, or leads
+// on.
 func noneOf(denied []deniedName, at int) string {
 	if len(denied) == 0 {
 		return ".*"

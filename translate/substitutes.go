@@ -37,7 +37,7 @@ func (t translator) listenerPart(input listenerInput) Part {
 	return part
 }
 
-// listenerSubstitutes returns them in the order in which to try them. Envoy does not say in a form that can be relied on
+// listenerSubstitutes returns them in the order in which to try them. Envoy does not say reliably
 // what it dislikes, so each suspect is left out alone before any two are. One that restricts access denies in the end.
 func (t translator) listenerSubstitutes(original listenerInput) (parts []Part) {
 	present := slices.DeleteFunc(slices.Clone(suspects), func(s suspect) bool { return !s.isIn(original.listener) })

@@ -28,6 +28,7 @@ type serveFlags struct {
 	recheck        time.Duration
 	healthGrace    time.Duration
 	staleAfter     time.Duration
+	rootWait       time.Duration
 	drain          time.Duration
 	limits         ads.Limits
 	tls            tlsFlags
@@ -75,6 +76,8 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 		"how long a service keeps its last instances when only their agent is away or has restarted")
 	flags.DurationVar(&f.staleAfter, "stale-after", ads.DefaultStaleAfter,
 		"how long Consul may be away before the server is unready and ends its streams")
+	flags.DurationVar(&f.rootWait, "root-wait", ads.DefaultRootWait,
+		"longest time that a proxy keeps its old certificate while others lack the new CA root")
 	flags.DurationVar(&f.drain, "drain-time", 10*time.Second, "longest time over which streams are ended at shutdown")
 	flags.IntVar(&f.limits.Streams, "max-streams", ads.DefaultStreams, "most open streams")
 	flags.IntVar(&f.limits.StreamsPerAddress, "max-streams-per-address", ads.DefaultStreamsPerAddress,
@@ -95,8 +98,9 @@ func (f *serveFlags) check() (err error) {
 		return fmt.Errorf("--stale-after must be at least %s, or --consul-wait lower", least)
 	}
 	lowestLimit := min(f.limits.Streams, f.limits.StreamsPerAddress, f.limits.NewStreamsPerSecond)
-	if lowestLimit < 1 || f.healthGrace < 0 || f.drain < 0 {
-		return errors.New("the --max-* limits must be at least 1, and --health-grace and --drain-time not negative")
+	if lowestLimit < 1 || min(f.healthGrace, f.rootWait, f.drain) < 0 {
+		return errors.New("the --max-* limits must be at least 1, " +
+			"and --health-grace, --root-wait and --drain-time not negative")
 	}
 	text := strings.TrimSpace(f.signingAddress)
 	if text == "" {

@@ -71,6 +71,7 @@ func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err
 	}
 	s.ads = ads.NewServer(store, s.cache, s.authority, ads.Options{
 		StaleAfter: f.staleAfter,
+		RootWait:   f.rootWait,
 		Limits:     f.limits,
 		Fallback:   fallback,
 		Logger:     log,

@@ -161,6 +161,10 @@ func (s *subscription) holds(r *resource.Resource) bool {
 	return held != nil && held.Version == r.Version
 }
 
+func (s *subscription) hasRejected(r *resource.Resource) bool {
+	return slices.ContainsFunc(s.rejections, func(old rejection) bool { return slices.Contains(old.resources, r) })
+}
+
 func (s *subscription) holdsAny(resources []*resource.Resource) bool {
 	return slices.ContainsFunc(resources, s.holds)
 }

@@ -25,6 +25,9 @@ type admission struct {
 	registrations *snapshot.Watch[[]nodes.Proxy]
 	proxy         nodes.Proxy
 
+	// resumed is set when this is a copy of a recent admission, made while Consul was away.
+	resumed bool
+
 	// relayReason is why Consul serves the client, if it does.
 	relayReason string
 	// relayNeed follows the Problem that makes the client need Consul, for a reason that can pass.

@@ -22,6 +22,8 @@ import (
 // and reports itself ready, with no listeners.
 const adviseAfter = 15 * time.Second
 
+const notInSync = "this server is not in sync with Consul"
+
 // errConsulAway interrupts an admission so that a recent one can stand in.
 var errConsulAway = errors.New("no answer from Consul")
 
@@ -49,8 +51,7 @@ type admitter struct {
 // admitOrResume admits the client or, if Consul is away, resumes a recent admission of it. It returns an admission to
 // close even with an error.
 func (ad *admitter) admitOrResume(ctx context.Context) (*admission, error) {
-	// Old state goes only to a client that holds nothing. Any other may hold something newer.
-	if !ad.holdsNothing || ad.client.version.tooOld() {
+	if ad.client.version.tooOld() {
 		return ad.admit(ctx)
 	}
 	attempt, cancel := context.WithCancelCause(ctx)
@@ -80,7 +81,7 @@ func (ad *admitter) resume() (*admission, bool) {
 	if recent == nil {
 		return nil, false
 	}
-	a := &admission{node: recent.node, proxy: recent.proxy}
+	a := &admission{node: recent.node, proxy: recent.proxy, resumed: true}
 	if ad.client.own != nil {
 		a.node = *ad.client.own
 		a.node.Scope = recent.node.Scope
@@ -138,7 +139,7 @@ func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
 
 // awaitConsul returns once the mirror of Consul is loaded and not stale.
 func (ad *admitter) awaitConsul(ctx context.Context) error {
-	ad.record.waiting(NotSynced, "this server is not in sync with Consul")
+	ad.record.waiting(NotSynced, notInSync)
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)

@@ -47,6 +47,11 @@ func (m *consulMonitor) awaitAway(ctx context.Context) error {
 	return m.await(ctx, func(s *consulState) bool { return s.away })
 }
 
+// awaitBack returns once Consul is not away.
+func (m *consulMonitor) awaitBack(ctx context.Context) error {
+	return m.await(ctx, func(s *consulState) bool { return !s.away })
+}
+
 func (m *consulMonitor) await(ctx context.Context, condition func(*consulState) bool) error {
 	for {
 		state := m.state.Load()

@@ -31,7 +31,10 @@ func diff(t resource.Type, sub *subscription, src *source) (c changes) {
 		} else {
 			src.release(t, name)
 		}
-		// A name that is still loading becomes dirty again when it has loaded.
+		if r != nil && t == resource.Secret && !sub.mustAnswer(name) && src.secrets.keepsBack(r, sub.held[name]) {
+			known = false
+		}
+		// A name that is still loading becomes dirty again when it has loaded, and a leaf when its wait ends.
 		if !known || !c.add(sub, name, r) {
 			delete(sub.dirty, name)
 		}

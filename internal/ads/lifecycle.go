@@ -38,6 +38,7 @@ func (s *Server) Run(ctx context.Context) {
 		} else {
 			wait = checkEvery
 			s.recentAdmissions.expire()
+			s.rootGate.expire()
 		}
 	}
 }

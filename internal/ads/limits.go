@@ -11,6 +11,9 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/internal/state"
 )
 
 // Limits bound what clients can make the server hold. Zero is the default.
@@ -104,19 +107,49 @@ func checkNode(node *corev3.Node) error {
 	return nil
 }
 
-func maxNamesOf(c client) int {
-	if c.own != nil {
-		return maxOwnNames
-	}
-	return maxNames
+// nameLimit bounds how many resources of one type a client may name, beyond those that our clusters make it name.
+type nameLimit struct {
+	own   int
+	store *state.Store
 }
 
-// checkNames returns an error if a request has left a subscription with too many names, or has one that is too long.
-func checkNames(sub *subscription, r request, limit int) error {
+func newNameLimit(c client, store *state.Store) nameLimit {
+	if c.own != nil {
+		return nameLimit{own: maxOwnNames, store: store}
+	}
+	return nameLimit{own: maxNames, store: store}
+}
+
+// check returns an error if a request has left a subscription with too many names.
+func (l nameLimit) check(t resource.Type, subs *subscriptions, r request, isFirst bool) error {
+	named := len(subs[t].names)
+	if named <= l.own && len(r.initialVersions) <= maxNames {
+		return nil
+	}
+	given := 0
+	followsClusters := t == resource.Endpoint || t == resource.Secret
+	if followsClusters {
+		given = len(subs[resource.Cluster].held)
+	}
+	if isFirst && !r.holdsNothing() && (followsClusters || t == resource.Cluster) {
+		// The clusters of an earlier stream are not known. A wildcard gives a plain and a mesh one for each service.
+		given = max(given, 2*len(l.store.View().Reader().Services()))
+	}
+	if named > l.own+given || len(r.initialVersions) > maxNames+given {
+		return tooManyNames(l.own)
+	}
+	return nil
+}
+
+func tooManyNames(limit int) error {
+	return exhausted("a stream may name at most %d resources of a type", limit)
+}
+
+// checkNameSizes returns an error if a request has a name that is too long, or has left too many to go through.
+func checkNameSizes(sub *subscription, r request) error {
 	// Dirty names pile up when a client subscribes and unsubscribes without reading.
-	piledUp := len(sub.dirty) > 2*maxNames
-	if len(sub.names) > limit || len(r.initialVersions) > maxNames || piledUp {
-		return exhausted("a stream may name at most %d resources of a type", limit)
+	if len(sub.dirty) > 2*max(maxNames, len(sub.names), len(sub.held)) {
+		return tooManyNames(maxNames)
 	}
 	tooLong := func(name string) bool { return len(name) > maxNameBytes }
 	for name, version := range r.initialVersions {

@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -21,8 +22,7 @@ type protocol struct {
 	// These never change.
 	variant variant
 	isEnvoy bool
-	// maxNames is how many resources of one type the client may name.
-	maxNames int
+	names   nameLimit
 	// mayRelay is set when Consul could serve the client instead.
 	mayRelay bool
 	pending  *pendingChanges
@@ -36,6 +36,9 @@ type protocol struct {
 	// source is nil until the client is admitted, and again once the stream has ended.
 	source  *source
 	planner planner
+	// isHeld is set while the stream is held, and lastSent is what the client had from its last one; see held.go.
+	isHeld   bool
+	lastSent versions
 	// namesChanged is set when a subscription has changed since the last plan.
 	namesChanged bool
 	// lastRejection and warnedOfType keep a client from repeating a line in the log.
@@ -44,11 +47,30 @@ type protocol struct {
 }
 
 // attach starts to answer the client's requests from a source.
-func (p *protocol) attach(s *source) {
+func (p *protocol) attach(s *source, lastSent versions, isHeld bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.source = s
+	p.lastSent = lastSent
+	p.isHeld = isHeld
 	s.open(&p.subs)
+}
+
+// release ends the hold on the stream.
+func (p *protocol) release() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.isHeld = false
+	p.pending.wake.Notify()
+}
+
+// sentVersions returns what the client has from this server.
+func (p *protocol) sentVersions() versions {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sent := p.lastSent
+	p.subs.noteVersions(&sent)
+	return sent
 }
 
 // detach closes the source. Nothing is due after that.
@@ -78,8 +100,11 @@ func (p *protocol) apply(r request) error {
 		p.logRejection(t, r)
 	}
 	p.takeAnswer(t, sub.answered(r))
-	changed := p.subscribe(t, r)
-	if err := checkNames(sub, r, p.maxNames); err != nil {
+	if t == resource.Secret && p.source != nil {
+		p.source.secrets.noteRoots(sub)
+	}
+	changed, err := p.subscribeWithinLimits(t, r)
+	if err != nil {
 		return err
 	}
 	p.namesChanged = p.namesChanged || changed
@@ -138,6 +163,19 @@ func (p *protocol) logRejection(t resource.Type, r request) {
 	}
 }
 
+// subscribeWithinLimits is subscribe, with an error if the client has then named too much.
+func (p *protocol) subscribeWithinLimits(t resource.Type, r request) (changed bool, err error) {
+	sub := &p.subs[t]
+	isFirst := !sub.active
+	before := len(sub.names)
+	changed = p.subscribe(t, r)
+	// A client may still name what we have just taken away, so only growth counts.
+	if isFirst || len(sub.names) > before {
+		err = p.names.check(t, &p.subs, r, isFirst)
+	}
+	return changed, cmp.Or(err, checkNameSizes(sub, r))
+}
+
 // subscribe applies the names in a request, and reports whether they changed the subscription.
 func (p *protocol) subscribe(t resource.Type, r request) (changed bool) {
 	sub := &p.subs[t]
@@ -171,6 +209,9 @@ func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
 	if p.source.latest == nil {
 		return nil, time.Time{}, nil
 	}
+	if p.isHeld {
+		return p.planner.planHeld(&p.subs, p.source, now, p.lastSent), endpointsDueAt, nil
+	}
 	if current == nil {
 		return p.planner.planIntentions(&p.subs, p.source, now), endpointsDueAt, nil
 	}
@@ -186,8 +227,14 @@ func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
 			return nil, time.Time{}, err
 		}
 	}
+	secrets := &p.subs[resource.Secret]
+	secretsMayChange := secrets.allDirty || len(secrets.dirty) > 0
 	responses, retryAt = p.planner.plan(&p.subs, p.source, now, endpointsDueAt)
-	return responses, retryAt, err
+	if secretsMayChange {
+		// A client that has reconnected with the current roots is sent nothing to ACK.
+		p.source.secrets.noteRoots(secrets)
+	}
+	return responses, earliest(retryAt, p.source.secrets.releaseAt), err
 }
 
 // takeChanges brings the source up to date, and marks what may differ as dirty. If changes of endpoints were left to
@@ -200,7 +247,7 @@ func (p *protocol) takeChanges(now time.Time) (endpointsDueAt time.Time) {
 	endpoints := &p.subs[resource.Endpoint]
 	busyUntil := endpoints.busyUntil()
 	changed, endpointsLeft := p.pending.drain(&endpoints.dirty, now.Before(busyUntil))
-	if changed.leaves {
+	if changed.leaves || p.source.secrets.takeRelease(now) {
 		p.subs[resource.Secret].allDirty = true
 	}
 	p.source.refresh(&p.subs, changed)

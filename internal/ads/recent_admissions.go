@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"maps"
 	"sync"
 	"time"
 
@@ -13,12 +14,20 @@ const (
 	maxRecentAdmissions = 20_000
 )
 
-// recentAdmissions keeps the admissions of streams that have ended, so that an Envoy which restarts while Consul is
+// recentAdmissions keeps the admissions of streams that have ended, so that an Envoy which comes back while Consul is
 // away can be served on the strength of the check that its token has already passed.
 type recentAdmissions struct {
 	mu sync.Mutex
 	// kept is nil while Server.Run is not running, since nothing would expire then.
 	kept map[admissionKey]recentAdmission
+	// sent has a key of its own, since user-run Envoys share admissions.
+	sent map[clientKey]recentVersions
+}
+
+// recentVersions is what a client had when its stream ended.
+type recentVersions struct {
+	versions versions
+	endedAt  time.Time
 }
 
 // admissionKey is all that a client's admission depends on.
@@ -57,13 +66,14 @@ func (r *recentAdmissions) open() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.kept = map[admissionKey]recentAdmission{}
+	r.sent = map[clientKey]recentVersions{}
 }
 
 // keep takes over an admission, and closes it now or later.
-func (r *recentAdmissions) keep(c client, a *admission) {
+func (r *recentAdmissions) keep(c client, a *admission, sent versions) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.kept == nil || len(r.kept) >= maxRecentAdmissions {
+	if r.kept == nil || max(len(r.kept), len(r.sent)) >= maxRecentAdmissions {
 		a.close()
 		return
 	}
@@ -73,6 +83,14 @@ func (r *recentAdmissions) keep(c client, a *admission) {
 		old.admission.close()
 	}
 	r.kept[key] = recentAdmission{admission: a, endedAt: time.Now()}
+	r.sent[c.key()] = recentVersions{versions: sent, endedAt: time.Now()}
+}
+
+// lastSent returns what a client had from its last stream, or zero.
+func (r *recentAdmissions) lastSent(c client) versions {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.sent[c.key()].versions
 }
 
 // get returns a client's last admission, or nil. It may be closed at any time.
@@ -91,6 +109,9 @@ func (r *recentAdmissions) expire() {
 			delete(r.kept, key)
 		}
 	}
+	maps.DeleteFunc(r.sent, func(_ clientKey, sent recentVersions) bool {
+		return time.Since(sent.endedAt) > recentAdmissionLife
+	})
 }
 
 // close closes all admissions, and keeps no more.

@@ -31,12 +31,16 @@ func (b *responseBuilder) reset(now time.Time) {
 	b.built = b.built[:0]
 }
 
+// isComplete reports whether a response of a type lists all its resources, changed or not.
+func (b *responseBuilder) isComplete(t resource.Type) bool {
+	return !b.delta && (t == resource.Cluster || t == resource.Listener)
+}
+
 // add builds the responses for one type, and reports whether they update any resource that is not urgent. Without
 // mayRemove, what the client holds stays.
 func (b *responseBuilder) add(t resource.Type, subs *subscriptions, src *source, c changes, mayRemove bool) bool {
 	sub := &subs[t]
-	// In the state of the world, a response of clusters or listeners lists them all.
-	complete := !b.delta && (t == resource.Cluster || t == resource.Listener)
+	complete := b.isComplete(t)
 	if complete && src.isLoading() {
 		// Leaving out a name that is still loading would say that it does not exist.
 		return false

@@ -15,6 +15,9 @@ import (
 // belongs to a source.
 type streamSecrets struct {
 	session *identity.Session
+	roots   *rootHolder
+	// releaseAt is when the first of the leaves that wait for roots goes anyway. It is zero if none waits.
+	releaseAt time.Time
 	// notify is called when a leaf changes.
 	notify func()
 	// report replaces the stream's Problems in the cache's Findings.
@@ -36,20 +39,21 @@ type leafSecret struct {
 	// resource was made from leaf.
 	leaf     *mesh.Leaf
 	resource *resource.Resource
+	// waitEnds is set while the client keeps an older one; see keepsBack.
+	waitEnds time.Time
 }
 
 // newStreamSecrets starts with the stream's own leaf, if it has one.
-func newStreamSecrets(
-	session *identity.Session, own *identity.Lease, notify func(), report func([]mesh.Problem),
-) *streamSecrets {
+func newStreamSecrets(a *admission, roots *rootHolder, notify func(), report func([]mesh.Problem)) *streamSecrets {
 	s := &streamSecrets{
-		session: session,
+		session: a.session,
+		roots:   roots,
 		notify:  notify,
 		report:  report,
 		leaves:  map[string]*leafSecret{},
 	}
-	if own != nil {
-		s.leaves[mesh.LeafSecret] = &leafSecret{lease: own}
+	if a.lease != nil {
+		s.leaves[mesh.LeafSecret] = &leafSecret{lease: a.lease}
 	}
 	return s
 }

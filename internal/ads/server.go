@@ -43,7 +43,9 @@ type Options struct {
 	AckTimeout time.Duration
 	// StaleAfter is how long Consul may be away before the server is unready and ends its streams.
 	StaleAfter time.Duration
-	Limits     Limits
+	// RootWait is the longest that a new leaf waits for other proxies to learn its root. With zero none waits.
+	RootWait time.Duration
+	Limits   Limits
 	// Fallback may be nil.
 	Fallback *Fallback
 	Logger   *slog.Logger
@@ -79,6 +81,7 @@ type Server struct {
 	consul           *consulMonitor
 	draining         atomic.Bool
 	recentAdmissions recentAdmissions
+	rootGate         *rootGate
 	refusals         refusals
 	staleProxies     *staleProxies
 	// warnings paces the log lines that clients can cause at will.
@@ -102,6 +105,7 @@ func NewServer(store *state.Store, cache *snapshot.Cache, authority *identity.Au
 		staleProxies:  newStaleProxies(cache),
 		warnings:      rate.NewLimiter(warningsPerSecond, warningBurst),
 	}
+	s.rootGate = newRootGate(options.RootWait, s.log)
 	// Envoy can repeat a nonce of its last stream, which may have been to another process.
 	s.lastStreamID.Store(uint64(time.Now().UnixMicro()))
 	return s

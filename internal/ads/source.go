@@ -41,14 +41,16 @@ type endpointsWatch struct {
 	*snapshot.Watch[resource.Resource]
 }
 
-func newSource(cache *snapshot.Cache, pending *pendingChanges, clientID string, a *admission) *source {
+func newSource(
+	cache *snapshot.Cache, pending *pendingChanges, clientID string, a *admission, roots *rootHolder,
+) *source {
 	return &source{
 		cache:     cache,
 		pending:   pending,
 		node:      a.node,
 		access:    cache.WatchAccess(a.node.String(), pending.accessChanged),
 		endpoints: map[string]endpointsWatch{},
-		secrets:   newStreamSecrets(a.session, a.lease, pending.leafChanged, cache.Reporter(clientID)),
+		secrets:   newStreamSecrets(a, roots, pending.leafChanged, cache.Reporter(clientID)),
 	}
 }
 

@@ -58,7 +58,7 @@ func (st *stream) begin(ctx context.Context, first *request) {
 	st.protocol = protocol{
 		variant:  st.wire.variant,
 		isEnvoy:  c.isEnvoy,
-		maxNames: maxNamesOf(c),
+		names:    newNameLimit(c, st.server.store),
 		mayRelay: options.Fallback.accepts(st.wire.variant, c),
 		pending:  &st.pending,
 		metrics:  &st.server.metrics,
@@ -85,7 +85,8 @@ func (st *stream) run(ctx context.Context, first *request) error {
 		if mayRelay {
 			st.startReceiver(first)
 		}
-		err = st.serve(ctx, a)
+		isHeld := a.resumed && !holdsNothing
+		err = st.serve(ctx, a, isHeld)
 	case admitted:
 		err = st.relay(ctx, a, first.deltaMessage)
 	}
@@ -95,7 +96,7 @@ func (st *stream) run(ctx context.Context, first *request) error {
 		st.server.staleProxies.refused(st.client, admitted, !holdsNothing, err)
 		a.close()
 	case served:
-		st.server.recentAdmissions.keep(st.client, a)
+		st.server.recentAdmissions.keep(st.client, a, st.protocol.sentVersions())
 	default:
 		a.close()
 	}
@@ -138,12 +139,19 @@ func (st *stream) startReceiver(first *request) {
 }
 
 // serve sends an admitted client its configuration until the stream must end.
-func (st *stream) serve(ctx context.Context, a *admission) error {
+func (st *stream) serve(ctx context.Context, a *admission, isHeld bool) error {
 	st.accepted()
 	st.log.Debug("serving a stream", "identity", a.node.Identity().Name)
-	st.protocol.attach(newSource(st.server.cache, &st.pending, st.client.id, a))
+	roots := st.server.rootGate.join(holderKeyOf(st.client, a.proxy), st.pending.leafChanged)
+	defer roots.leave()
+	src := newSource(st.server.cache, &st.pending, st.client.id, a, roots)
+	st.protocol.attach(src, st.server.recentAdmissions.lastSent(st.client), isHeld)
 	defer st.protocol.detach()
-	st.record.serving()
+	if isHeld {
+		st.record.waiting(NotSynced, notInSync)
+	} else {
+		st.record.serving()
+	}
 	go func() {
 		s := sender{
 			wire:     &st.wire,
@@ -155,6 +163,10 @@ func (st *stream) serve(ctx context.Context, a *admission) error {
 		}
 		st.fail(s.run(ctx))
 	}()
+	if isHeld && st.server.consul.awaitBack(ctx) == nil {
+		st.record.serving()
+		st.protocol.release()
+	}
 	return a.watch(ctx, &st.client)
 }
 

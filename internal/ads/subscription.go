@@ -43,6 +43,8 @@ type subscription struct {
 	held map[string]*resource.Resource
 	// digest combines the hashes of held.
 	digest uint64
+	// cameWith is the digest of what the client had from an earlier stream.
+	cameWith uint64
 	// resumed is set when a state-of-the-world client holds something from an earlier stream, but we cannot tell what.
 	resumed bool
 
@@ -84,8 +86,9 @@ func (s *subscription) applyDelta(r request) (changed bool) {
 	s.active = true
 	if first {
 		for name, version := range r.initialVersions {
-			s.hold(&resource.Resource{Name: name, Version: version})
+			s.hold(&resource.Resource{Name: name, Version: version, Hash: parseVersion(version)})
 		}
+		s.cameWith = s.digest
 		s.allDirty = true
 		if !hasNames {
 			s.setWildcard(true)
@@ -131,6 +134,7 @@ func (s *subscription) applyStateOfTheWorld(r request, keepWildcard bool) (chang
 	if !s.active {
 		s.active = true
 		s.resumed = r.version != ""
+		s.cameWith = parseVersion(r.version)
 		changed = true
 	}
 	s.everNamed = s.everNamed || len(r.names) > 0

@@ -63,3 +63,18 @@ func parseCertificates(text string) (chain []*x509.Certificate) {
 	}
 	return chain
 }
+
+// Verifies reports whether a proxy that trusts some roots would accept a leaf's issuer.
+func Verifies(rootsPEM, leafPEM string) bool {
+	chain := parseCertificates(leafPEM)
+	return len(chain) == 0 || signedBy(chain, rootsPEM)
+}
+
+// Expiry returns when a leaf expires, or zero if it cannot be read.
+func Expiry(leafPEM string) time.Time {
+	chain := parseCertificates(leafPEM)
+	if len(chain) == 0 {
+		return time.Time{}
+	}
+	return chain[0].NotAfter
+}

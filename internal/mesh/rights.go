@@ -13,7 +13,7 @@ type Rights struct {
 	allowed unique.Handle[string]
 }
 
-// NewRights judges some names, which are sorted and in lower case. It keeps the list, so all Rights should get the same.
+// NewRights judges some names, which are sorted and in lower case. It keeps the list, so all should get the same.
 func NewRights(names []string, mayRead func(name string) bool) Rights {
 	bits := make([]byte, len(names)/8+1)
 	for i, name := range names {

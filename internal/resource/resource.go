@@ -34,6 +34,9 @@ type Resource struct {
 	Delta *discoveryv3.Resource
 	// Needs names the endpoints of a cluster, or the route tables of a listener.
 	Needs []string
+	// Roots is the PEM of the CAs that a secret trusts, and Chain that of the certificate that it presents.
+	Roots string
+	Chain string
 
 	// Lazy resources are sent only when asked for by name.
 	Lazy bool
@@ -84,7 +87,7 @@ func New(message proto.Message) (*Resource, error) {
 	return r, nil
 }
 
-// describe returns a Resource with its Type, Name and Needs.
+// describe returns a Resource with what the fields of a message say about it.
 func describe(message proto.Message) (*Resource, error) {
 	switch m := message.(type) {
 	case *clusterv3.Cluster:
@@ -92,7 +95,12 @@ func describe(message proto.Message) (*Resource, error) {
 	case *endpointv3.ClusterLoadAssignment:
 		return &Resource{Type: Endpoint, Name: m.GetClusterName()}, nil
 	case *tlsv3.Secret:
-		return &Resource{Type: Secret, Name: m.GetName()}, nil
+		return &Resource{
+			Type:  Secret,
+			Name:  m.GetName(),
+			Roots: m.GetValidationContext().GetTrustedCa().GetInlineString(),
+			Chain: m.GetTlsCertificate().GetCertificateChain().GetInlineString(),
+		}, nil
 	case *listenerv3.Listener:
 		return &Resource{Type: Listener, Name: m.GetName(), Needs: routeNames(m)}, nil
 	case *corev3.TypedExtensionConfig:

@@ -10,9 +10,6 @@ type EntryKind struct {
 	SinceMinor int
 	// Chain marks a part of a discovery chain.
 	Chain bool
-	// Alone marks a kind that is committed by itself, so that it waits for nothing. The other kinds are committed
-	// together, so that a splitter never arrives before its resolver.
-	Alone bool
 	// Required marks a kind that is asked for whatever the version. Access rules fail closed that way: nothing is
 	// served until they have been read.
 	Required bool
@@ -32,7 +29,7 @@ var entryKinds = []EntryKind{
 	{Name: api.ServiceResolver, SinceMinor: 6, Chain: true},
 	{Name: api.IngressGateway, SinceMinor: 8},
 	{Name: api.TerminatingGateway, SinceMinor: 8},
-	{Name: api.ServiceIntentions, SinceMinor: 9, Alone: true, Required: true},
+	{Name: api.ServiceIntentions, SinceMinor: 9, Required: true},
 }
 
 // chainKinds is computed once, since a build asks for it for every upstream.

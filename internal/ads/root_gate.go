@@ -1,0 +1,171 @@
+package ads
+
+import (
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/nodes"
+)
+
+const (
+	// DefaultRootWait is the longest that a new leaf waits for other proxies to learn its root.
+	DefaultRootWait = time.Minute
+	// awaitedFor is how long a proxy that has left its stream is expected back.
+	awaitedFor = 10 * time.Minute
+	maxAwaited = DefaultStreams
+)
+
+// rootGate knows which CA roots the server's proxies trust, so that none presents a leaf that another cannot verify.
+// Consul cross-signs a new root with the one before it only, and after a forced rotation not even with that.
+type rootGate struct {
+	wait time.Duration
+	log  *slog.Logger
+
+	mu sync.Mutex
+	// bundles is by PEM. It has those that some proxy holds, which is one except during a rotation.
+	bundles map[string]*rootBundle
+	// awaited holds the proxies that have left their streams.
+	awaited map[holderKey]awaitedProxy
+	// waiting holds the streams that keep a leaf back.
+	waiting map[*rootHolder]struct{}
+}
+
+// rootBundle is a list of roots.
+type rootBundle struct {
+	pem     string
+	holders int
+	// waitEnds is set once a leaf has had to wait for the holders. After it none does.
+	waitEnds time.Time
+}
+
+// holderKey is equal for the streams of one proxy.
+type holderKey struct {
+	client     clientKey
+	consulNode string
+}
+
+type awaitedProxy struct {
+	bundle *rootBundle
+	leftAt time.Time
+}
+
+// rootHolder is one stream's part in the gate.
+type rootHolder struct {
+	gate *rootGate
+	key  holderKey
+	// notify is called when a leaf that was kept back may be free to go. It must not block.
+	notify func()
+	// bundle is nil while the stream is not known to hold any. The gate's lock guards it.
+	bundle *rootBundle
+}
+
+func newRootGate(wait time.Duration, log *slog.Logger) *rootGate {
+	return &rootGate{
+		wait:    wait,
+		log:     log,
+		bundles: map[string]*rootBundle{},
+		awaited: map[holderKey]awaitedProxy{},
+		waiting: map[*rootHolder]struct{}{},
+	}
+}
+
+func holderKeyOf(c client, proxy nodes.Proxy) holderKey {
+	key := holderKey{client: c.key(), consulNode: proxy.ConsulNode}
+	if c.own == nil {
+		// It may come back through another load balancer.
+		key.client.address = netip.Addr{}
+	}
+	return key
+}
+
+// join adds a stream. A proxy that has come back counts with its old roots until it has ACKed others.
+func (g *rootGate) join(key holderKey, notify func()) *rootHolder {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	h := &rootHolder{gate: g, key: key, notify: notify, bundle: g.awaited[key].bundle}
+	delete(g.awaited, key)
+	return h
+}
+
+// expire stops waiting for the proxies that left long ago.
+func (g *rootGate) expire() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for key, proxy := range g.awaited {
+		if time.Since(proxy.leftAt) > awaitedFor {
+			delete(g.awaited, key)
+			g.releaseLocked(proxy.bundle)
+		}
+	}
+}
+
+// releaseLocked takes a holder from a bundle, which may be nil.
+func (g *rootGate) releaseLocked(bundle *rootBundle) {
+	if bundle == nil {
+		return
+	}
+	bundle.holders--
+	if bundle.holders > 0 {
+		return
+	}
+	delete(g.bundles, bundle.pem)
+	for h := range g.waiting {
+		h.notify()
+	}
+	clear(g.waiting)
+}
+
+// trusts records the roots that the stream's client has taken.
+func (h *rootHolder) trusts(pem string) {
+	g := h.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	bundle := g.bundles[pem]
+	if bundle == nil {
+		bundle = &rootBundle{pem: pem}
+		g.bundles[pem] = bundle
+	}
+	bundle.holders++
+	g.releaseLocked(h.bundle)
+	h.bundle = bundle
+}
+
+// leave ends the stream's part. Its roots count on for awaitedFor.
+func (h *rootHolder) leave() {
+	g := h.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.waiting, h)
+	if h.bundle == nil || len(g.awaited) >= maxAwaited {
+		g.releaseLocked(h.bundle)
+		return
+	}
+	g.releaseLocked(g.awaited[h.key].bundle)
+	g.awaited[h.key] = awaitedProxy{bundle: h.bundle, leftAt: time.Now()}
+}
+
+// waitEnds returns until when a leaf should wait for the proxies that cannot verify it, or zero if there are none.
+func (h *rootHolder) waitEnds(leafPEM string, now time.Time) (until time.Time) {
+	g := h.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, bundle := range g.bundles {
+		givenUp := !bundle.waitEnds.IsZero() && !now.Before(bundle.waitEnds)
+		if givenUp || identity.Verifies(bundle.pem, leafPEM) {
+			continue
+		}
+		if bundle.waitEnds.IsZero() {
+			bundle.waitEnds = now.Add(g.wait)
+			g.log.Info("proxies keep their old certificates until all have the new CA root",
+				"without_it", bundle.holders, "at_most", g.wait)
+		}
+		if bundle.waitEnds.After(until) {
+			until = bundle.waitEnds
+		}
+		g.waiting[h] = struct{}{}
+	}
+	return until
+}

@@ -1,0 +1,72 @@
+package ads
+
+import (
+	"time"
+
+	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/resource"
+)
+
+// expiryMargin is how long before an old leaf expires its wait ends.
+const expiryMargin = 10 * time.Second
+
+// noteRoots tells the gate which roots the client has, once it has answered for all that were sent.
+func (s *streamSecrets) noteRoots(sub *subscription) {
+	if sub.awaitsAnswer() {
+		return
+	}
+	var roots string
+	for _, r := range sub.held {
+		if r.Roots == "" {
+			continue
+		}
+		// Secrets that are built apart get new roots one after the other.
+		if roots != "" && r.Roots != roots || sub.hasRejected(r) {
+			return
+		}
+		roots = r.Roots
+	}
+	if roots != "" {
+		s.roots.trusts(roots)
+	}
+}
+
+// keepsBack reports whether a client should keep the secret that it holds for now, because next is a leaf that some
+// proxies could not verify yet.
+func (s *streamSecrets) keepsBack(next, held *resource.Resource) bool {
+	leaf := s.leaves[next.Name]
+	// A certificate with hosts is for clients outside the mesh.
+	if leaf == nil || len(leaf.certificate.Hosts) > 0 {
+		return false
+	}
+	now := time.Now()
+	var until time.Time
+	if held != nil && held.Version != next.Version {
+		until = s.roots.waitEnds(next.Chain, now)
+	}
+	if until.IsZero() {
+		leaf.waitEnds = time.Time{}
+		return false
+	}
+	// Further rotations do not make the wait longer.
+	leaf.waitEnds = earliest(leaf.waitEnds, until)
+	// The expiry of a leaf from an earlier stream is not known.
+	if expiry := identity.Expiry(held.Chain); !expiry.IsZero() {
+		leaf.waitEnds = earliest(leaf.waitEnds, expiry.Add(-expiryMargin))
+	}
+	if !now.Before(leaf.waitEnds) {
+		leaf.waitEnds = time.Time{}
+		return false
+	}
+	s.releaseAt = earliest(s.releaseAt, leaf.waitEnds)
+	return true
+}
+
+// takeRelease reports, once, that the wait of some leaf has ended.
+func (s *streamSecrets) takeRelease(now time.Time) bool {
+	if s.releaseAt.IsZero() || now.Before(s.releaseAt) {
+		return false
+	}
+	s.releaseAt = time.Time{}
+	return true
+}
