@@ -62,7 +62,7 @@ func externalAddresses(defaults *api.ServiceConfigEntry, problems *mesh.Problems
 // externalChains sends a transparent proxy's calls to Destinations through their gateways. An IP address is known by
 // itself, and a hostname by the port and the Host header or TLS server name. The mesh's own addresses come first.
 func externalChains(
-	p *registered, reserved *reservations, meshAddresses []netip.Addr,
+	p *registered, reserved *reservations, meshAddresses map[netip.Addr]bool,
 ) (chains []mesh.Chain, out additions) {
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	hostsByPort := map[uint16][]mesh.VirtualHost{}
@@ -75,7 +75,7 @@ func externalChains(
 			out.Problems.Add(destinationTaken(address, mesh.AboutService.Of(owner).Text))
 			continue
 		}
-		if slices.Contains(meshAddresses, ip) {
+		if meshAddresses[ip] {
 			out.Problems.Add(destinationTaken(address, "a mesh service"))
 			continue
 		}

@@ -22,8 +22,16 @@ type hostClaim struct {
 	routes  []mesh.Route
 }
 
+// hostClaimer collects the claims of one listener.
+type hostClaimer struct {
+	claims hostClaims
+	owners map[hostAndPort]mesh.ServiceID
+}
+
+type hostAndPort struct{ host, port string }
+
 // add claims a service's hosts. The first service to claim a host keeps it.
-func (c *hostClaims) add(
+func (c *hostClaimer) add(
 	service api.IngressService, routes []mesh.Route, listener mesh.Subject, problems *mesh.Problems,
 ) {
 	hosts := service.Hosts
@@ -39,20 +47,19 @@ func (c *hostClaims) add(
 		}
 		subject := mesh.AboutHost.Named(text)
 		subject = subject.Worded("%s on %s", subject, listener)
-		taken := slices.IndexFunc(*c, func(other hostClaim) bool {
-			return other.host == claim.host && other.port == claim.port
-		})
+		key := hostAndPort{host: claim.host, port: claim.port}
+		owner, taken := c.owners[key]
 		switch {
 		case !isHostPattern(claim.host):
 			problems.Report(mesh.InvalidHost, subject,
 				"it is not a host name, so it is skipped",
 				"give the service Hosts such as api.example.com or *.example.com")
-		case taken < 0:
-			*c = append(*c, claim)
-		case (*c)[taken].service != claim.service:
+		case !taken:
+			c.claims = append(c.claims, claim)
+			c.owners[key] = claim.service
+		case owner != claim.service:
 			problems.Report(mesh.HostTaken, subject,
-				fmt.Sprintf("service %q has it already, so it does not lead to %q",
-					(*c)[taken].service.Name, service.Name),
+				fmt.Sprintf("service %q has it already, so it does not lead to %q", owner.Name, service.Name),
 				"give each service hosts of its own")
 		}
 	}

@@ -6,11 +6,11 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // ingressGateway opens the listeners of the gateway's ingress-gateway entry.
@@ -79,22 +79,27 @@ func readIngressListener(
 			"correct the listener")
 		return ingressListener{}, false
 	}
+	speaking := func(protocol mesh.Protocol) []string { return derive(c, protocol, servicesSpeaking) }
 	return ingressListener{
 		gateway:  gateway,
 		subject:  subject,
 		port:     uint16(config.Port),
 		protocol: protocol,
 		tls:      readIngressTLS(gateway.TLS, orZero(config.TLS), subject, problems),
-		services: ingressServices(c, config.Services, protocol, subject, problems),
+		services: ingressServices(config.Services, protocol, speaking, subject, problems),
 	}, true
 }
 
-// ingressServices expands *. Services that are named come first, so that their hosts win.
+// ingressServices expands * to the names that speaking gives. Services that are named come first, so that their hosts
+// win.
 func ingressServices(
-	c *client, listed []api.IngressService, protocol mesh.Protocol, listener mesh.Subject, problems *mesh.Problems,
+	listed []api.IngressService, protocol mesh.Protocol, speaking func(mesh.Protocol) []string,
+	listener mesh.Subject, problems *mesh.Problems,
 ) (services []ingressService) {
 	var everything *api.IngressService
+	isListed := map[string]bool{}
 	for _, service := range listed {
+		isListed[state.Fold(service.Name)] = true
 		switch {
 		case !isDefault(service.Namespace, service.Partition):
 			problems.Add(unsupported(aboutServiceOn(mesh.Local(service.Name), listener), "namespaces and partitions"))
@@ -107,8 +112,8 @@ func ingressServices(
 	if everything == nil || !protocol.IsHTTP() {
 		return services
 	}
-	for _, name := range derive(c, protocol, servicesSpeaking) {
-		if !slices.ContainsFunc(listed, func(s api.IngressService) bool { return strings.EqualFold(s.Name, name) }) {
+	for _, name := range speaking(protocol) {
+		if !isListed[state.Fold(name)] {
 			service := ingressService{IngressService: *everything, byWildcard: true}
 			service.Name = name
 			service.Hosts = nil
@@ -197,8 +202,9 @@ func (l ingressListener) open(p *registered, reserved *reservations, ips []netip
 }
 
 // claimHosts gives each service of an HTTP listener its hosts.
-func (l ingressListener) claimHosts(p *registered, clusters clusterBuilder) (hosts hostClaims) {
+func (l ingressListener) claimHosts(p *registered, clusters clusterBuilder) hostClaims {
 	problems := &clusters.out.Problems
+	hosts := hostClaimer{owners: map[hostAndPort]mesh.ServiceID{}}
 	for _, service := range l.services {
 		routes := l.routesTo(service, p, clusters)
 		headers := headerChanges(service.RequestHeaders, service.ResponseHeaders, l.subject, problems)
@@ -207,7 +213,7 @@ func (l ingressListener) claimHosts(p *registered, clusters clusterBuilder) (hos
 		}
 		hosts.add(service.IngressService, routes, l.subject, problems)
 	}
-	return hosts
+	return hosts.claims
 }
 
 // routesTo returns the routes to one of the listener's services, and reports why calls on them would fail.

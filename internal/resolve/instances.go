@@ -58,8 +58,12 @@ func meshInstances(r *state.Reader, target mesh.Target) (instances []*api.Servic
 		if target.Readable != "" && !slices.Contains(strings.Split(target.Readable, "\n"), name) {
 			continue
 		}
+		if !slices.Contains(gateways, name) {
+			instances = append(instances, r.InstancesFor(name, target.Service.Name)...)
+			continue
+		}
 		for _, instance := range r.Instances(name) {
-			if standsFor(instance, target.Service) || isTerminating(instance) && slices.Contains(gateways, name) {
+			if standsFor(instance, target.Service) || isTerminating(instance) {
 				instances = append(instances, instance)
 			}
 		}

@@ -102,10 +102,11 @@ func (m Mesh) DeclaredCalls() (calls []Call) {
 			}
 		}
 	}
+	speaking := m.servicesSpeakingOnce()
 	for _, gateway := range entries[api.IngressGatewayConfigEntry](c.state, api.IngressGateway) {
 		for _, listener := range gateway.Listeners {
 			protocol := mesh.Protocol(strings.ToLower(listener.Protocol))
-			services := ingressServices(m.client, listener.Services, protocol, mesh.Subject{}, new(mesh.Problems))
+			services := ingressServices(listener.Services, protocol, speaking, mesh.Subject{}, new(mesh.Problems))
 			for _, service := range services {
 				calls = append(calls, Call{From: mesh.Local(gateway.Name), To: service.id()})
 			}
@@ -119,4 +120,15 @@ func (m Mesh) DeclaredCalls() (calls []Call) {
 		}
 	}
 	return calls
+}
+
+// servicesSpeakingOnce looks through the services once for each protocol, however many listeners have a *.
+func (m Mesh) servicesSpeakingOnce() func(mesh.Protocol) []string {
+	known := map[mesh.Protocol][]string{}
+	return func(protocol mesh.Protocol) []string {
+		if _, ok := known[protocol]; !ok {
+			known[protocol] = servicesSpeaking(m.client, protocol)
+		}
+		return known[protocol]
+	}
 }

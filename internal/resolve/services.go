@@ -14,11 +14,19 @@ import (
 )
 
 // serviceIndex holds local services by their lower-case names.
-type serviceIndex map[string]state.Service
+type serviceIndex struct {
+	byName map[string]state.Service
+	// byVirtualIP holds the name of the last service that was put with each address. It may have another by now.
+	byVirtualIP map[netip.Addr]string
+}
+
+func newServiceIndex() serviceIndex {
+	return serviceIndex{byName: map[string]state.Service{}, byVirtualIP: map[netip.Addr]string{}}
+}
 
 // meshServices returns the services that take mTLS calls, or whose config entries pass them on.
 func meshServices(c *consul) serviceIndex {
-	index := serviceIndex{}
+	index := newServiceIndex()
 	for _, kind := range state.ChainKinds() {
 		for _, e := range c.state.Entries(kind) {
 			index.put(c.state.Service(e.GetName()))
@@ -33,17 +41,30 @@ func meshServices(c *consul) serviceIndex {
 	return index
 }
 
-func (x serviceIndex) put(service state.Service) { x[strings.ToLower(service.Name)] = service }
+func (x serviceIndex) put(service state.Service) {
+	name := state.Fold(service.Name)
+	x.byName[name] = service
+	if service.VirtualIP.IsValid() {
+		x.byVirtualIP[service.VirtualIP] = name
+	}
+}
+
+func (x serviceIndex) remove(service state.Service) { delete(x.byName, state.Fold(service.Name)) }
 
 func (x serviceIndex) sorted() []state.Service {
-	return slices.SortedFunc(maps.Values(x), func(a, b state.Service) int { return cmp.Compare(a.Name, b.Name) })
+	byName := func(a, b state.Service) int { return cmp.Compare(a.Name, b.Name) }
+	return slices.SortedFunc(maps.Values(x.byName), byName)
 }
 
 // addLinked adds the services that terminating gateways name, with their virtual IPs.
 func (x serviceIndex) addLinked(c *consul) {
 	for _, gateway := range terminatingEntries(c.state) {
 		for _, link := range gateway.Services {
-			service := c.state.Service(link.Name)
+			// Another link may have given or taken its address already.
+			service, indexed := x.byName[state.Fold(link.Name)]
+			if !indexed {
+				service = c.state.Service(link.Name)
+			}
 			onlyBehindGateway := link.Name != wildcard && len(service.Providers) == 0 && c.inMesh(service)
 			if !onlyBehindGateway || c.serviceDefaults(mesh.Local(link.Name)).Destination != nil {
 				continue
@@ -93,15 +114,14 @@ func (x serviceIndex) freeVirtualIP(ip netip.Addr, taker string) bool {
 	if !ip.IsValid() {
 		return false
 	}
-	for name, owner := range x {
-		if owner.VirtualIP != ip || strings.EqualFold(name, taker) {
-			continue
-		}
-		if len(owner.Providers) > 0 {
-			return false
-		}
-		owner.VirtualIP = netip.Addr{}
-		x[name] = owner
+	owner := x.byName[x.byVirtualIP[ip]]
+	if owner.VirtualIP != ip || strings.EqualFold(owner.Name, taker) {
+		return true
 	}
+	if len(owner.Providers) > 0 {
+		return false
+	}
+	owner.VirtualIP = netip.Addr{}
+	x.put(owner)
 	return true
 }

@@ -111,13 +111,13 @@ func coveredByWildcard(c *client, _ struct{}) (services []mesh.ServiceID) {
 // wildcardCandidates returns what a link to * might cover: Destinations, and the services that the token may read.
 func wildcardCandidates(c *client) serviceIndex {
 	r := c.consul.state
-	candidates := serviceIndex{}
+	candidates := newServiceIndex()
 	for _, e := range r.Entries(api.ServiceDefaults) {
 		candidates.put(r.Service(e.GetName()))
 	}
 	for _, service := range r.Services() {
 		if service.Plain && !c.token.seesPlain(mesh.Local(service.Name)) {
-			delete(candidates, strings.ToLower(service.Name))
+			candidates.remove(service)
 		} else {
 			candidates.put(service)
 		}

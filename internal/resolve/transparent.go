@@ -48,12 +48,14 @@ func transparentListener(
 	var httpDestinations []mesh.Destination
 	var httpRoutes []mesh.Route
 	var tcpChains []mesh.Chain
-	var meshAddresses []netip.Addr
+	meshAddresses := map[netip.Addr]bool{}
 	for _, u := range upstreams {
 		out.Problems.Add(u.problems...)
 		virtual, direct := u.virtual, u.direct
 		addresses := slices.Concat(virtual, direct)
-		meshAddresses = append(meshAddresses, addresses...)
+		for _, ip := range addresses {
+			meshAddresses[ip] = true
+		}
 		upstream := mesh.Upstream{Service: u.id, Listener: name, Protocol: u.config.protocol, Routes: u.routes}
 		if len(addresses) > 0 {
 			upstream.Dial = addresses[0].String()

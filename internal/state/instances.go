@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -30,13 +31,17 @@ func putInstances(txn *memdb.Txn, name string, list []*api.ServiceEntry) {
 		put(txn, tableInstances, name, next)
 	}
 	affected := sortedSet(slices.Concat([]string{name}, old.Destinations, next.Destinations))
-	ips := slices.Clone(old.VirtualIPs)
+	providers := map[*instancesRow]bool{}
 	for _, service := range affected {
 		summarise(txn, service)
-		// A late answer for one name may have displaced the address that the service's other names show.
 		for _, provider := range all[instancesRow](txn, tableInstances, byDestination, service) {
-			ips = append(ips, provider.VirtualIPs...)
+			providers[provider] = true
 		}
+	}
+	ips := slices.Clone(old.VirtualIPs)
+	// A late answer for one name may have displaced the address that the service's other names show.
+	for provider := range providers {
+		ips = append(ips, provider.VirtualIPs...)
 	}
 	for _, ip := range sortedSet(ips) {
 		assignVirtualIP(txn, ip)
@@ -44,19 +49,25 @@ func putInstances(txn *memdb.Txn, name string, list []*api.ServiceEntry) {
 }
 
 func newInstancesRow(name string, list []*api.ServiceEntry) *instancesRow {
-	r := &instancesRow{ID: name, List: Normalize(list)}
+	r := &instancesRow{
+		ID:            name,
+		List:          Normalize(list),
+		ByDestination: map[string][]*api.ServiceEntry{},
+		ByVirtualIP:   map[string][]*api.ServiceEntry{},
+	}
 	for _, instance := range list {
-		destination := Destination(instance.Service)
+		destination := Fold(Destination(instance.Service))
 		if destination != "" {
-			r.Destinations = append(r.Destinations, Fold(destination))
+			r.ByDestination[destination] = append(r.ByDestination[destination], instance)
 		}
 		ip := virtualIP(instance.Service)
 		if ip.IsValid() {
-			r.VirtualIPs = append(r.VirtualIPs, ip.String())
+			text := ip.String()
+			r.ByVirtualIP[text] = append(r.ByVirtualIP[text], instance)
 		}
 	}
-	r.Destinations = sortedSet(r.Destinations)
-	r.VirtualIPs = sortedSet(r.VirtualIPs)
+	r.Destinations = slices.Sorted(maps.Keys(r.ByDestination))
+	r.VirtualIPs = slices.Sorted(maps.Keys(r.ByVirtualIP))
 	return r
 }
 

@@ -125,11 +125,24 @@ func (r *Reader) Services() []Service {
 
 // Instances returns the instances of a name with their health.
 func (r *Reader) Instances(name string) []*api.ServiceEntry {
-	found := readRow[instancesRow](r, Key{topic: topicInstances, name: Fold(name)}, tableInstances, Key.Name)
+	found := r.instancesRow(name)
 	if found == nil {
 		return nil
 	}
 	return found.List
+}
+
+// InstancesFor returns those of a name's Instances that are sidecars or native instances of a service.
+func (r *Reader) InstancesFor(name, service string) []*api.ServiceEntry {
+	found := r.instancesRow(name)
+	if found == nil {
+		return nil
+	}
+	return found.ByDestination[Fold(service)]
+}
+
+func (r *Reader) instancesRow(name string) *instancesRow {
+	return readRow[instancesRow](r, Key{topic: topicInstances, name: Fold(name)}, tableInstances, Key.Name)
 }
 
 // Registration returns one instance, or nil. If it is stored under two names, the later registration wins.

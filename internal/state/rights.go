@@ -32,8 +32,27 @@ func (s *Store) Names() map[string][]string {
 	for _, list := range names {
 		slices.Sort(list)
 	}
+	s.remoteNames.share(names)
 	names[""] = s.names.current(s.db)
 	return names
+}
+
+// remoteNames holds one list of each other datacenter's names for all Rights to share.
+type remoteNames struct {
+	mu    sync.Mutex
+	lists map[string][]string
+}
+
+// share puts the lists of the last call in place of those that equal them.
+func (n *remoteNames) share(lists map[string][]string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for datacenter, list := range lists {
+		if slices.Equal(list, n.lists[datacenter]) {
+			lists[datacenter] = n.lists[datacenter]
+		}
+	}
+	n.lists = maps.Clone(lists)
 }
 
 // localNames holds one list of the local services' names for all Rights to share.

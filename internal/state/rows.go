@@ -15,6 +15,9 @@ type instancesRow struct {
 	// Destinations are the services that these instances stand for in the mesh.
 	Destinations []string
 	VirtualIPs   []string
+	// ByDestination and ByVirtualIP hold the instances behind each of those, since one name may stand for thousands.
+	ByDestination map[string][]*api.ServiceEntry
+	ByVirtualIP   map[string][]*api.ServiceEntry
 }
 
 func (r *instancesRow) keys() []Key { return []Key{{topic: topicInstances, name: r.ID}} }

@@ -24,7 +24,8 @@ type Store struct {
 	lookupsChanged await.Signal
 	sweepRequested await.Signal
 
-	names localNames
+	names       localNames
+	remoteNames remoteNames
 
 	mu    sync.Mutex
 	feeds []*Feed

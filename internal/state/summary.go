@@ -25,10 +25,8 @@ func summarise(txn *memdb.Txn, name string) {
 	}
 	for _, provider := range all[instancesRow](txn, tableInstances, byDestination, name) {
 		summary.Providers = append(summary.Providers, provider.ID)
-		for _, instance := range provider.List {
-			if Fold(Destination(instance.Service)) == name {
-				summary.addProvider(instance.Service)
-			}
+		for _, instance := range provider.ByDestination[name] {
+			summary.addProvider(instance.Service)
 		}
 	}
 	summary.Identities = sortedSet(summary.Identities)
@@ -99,11 +97,9 @@ func differsOnlyInTags(c memdb.Change) bool {
 func assignVirtualIP(txn *memdb.Txn, ip string) {
 	var latest *api.AgentService
 	for _, r := range all[instancesRow](txn, tableInstances, byVirtualIP, ip) {
-		for _, instance := range r.List {
-			service := instance.Service
-			isLater := latest == nil || service.ModifyIndex > latest.ModifyIndex
-			if isLater && virtualIP(service).String() == ip {
-				latest = service
+		for _, instance := range r.ByVirtualIP[ip] {
+			if latest == nil || instance.Service.ModifyIndex > latest.ModifyIndex {
+				latest = instance.Service
 			}
 		}
 	}
