@@ -35,8 +35,8 @@ func main() {
 	// The simulated proxies share the cores with every contender, so they spend memory to save CPU.
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(4 << 30)
-	names := []string{"compare", "streams", "services", "churn", "restart", "idle", "real"}
-	parts := []func(*results){compare, manyStreams, manyServices, churn, restart, idle, realEnvoys}
+	names := []string{"compare", "streams", "services", "churn", "restart", "idle", "real", "growth"}
+	parts := []func(*results){compare, manyStreams, manyServices, churn, restart, idle, realEnvoys, growth}
 	chosen := names
 	if *only != "" {
 		chosen = strings.Split(strings.ToLower(strings.ReplaceAll(*only, " ", "")), ",")
