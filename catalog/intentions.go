@@ -1,7 +1,9 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -26,6 +28,8 @@ type intentionFollower struct {
 	// entries and filtered are the last answer, with what ACLs hide filled in from the Store.
 	entries  []api.ConfigEntry
 	filtered bool
+	// readsSome is set if that answer had any entry.
+	readsSome bool
 	// wasWhole is set once an answer has hidden nothing.
 	wasWhole bool
 	// hidden holds the names of the Store's entries that ACLs are known to hide.
@@ -43,14 +47,17 @@ func (f *intentionFollower) follow(ctx context.Context, loaded func()) {
 	m.watch(ctx, f.kind, f.fetch, func() {
 		m.store.SetIntentions(f.kind, f.entries, f.filtered && !f.wasWhole)
 		loaded()
+		var lostAll error
 		if f.filtered && f.wasWhole {
-			f.rights.report(m.rightsLost(ctx, "all intentions"))
-			return
+			lostAll = m.allRightsLost(ctx)
+			f.rights.report(cmp.Or(lostAll, rightLost("all intentions")))
+		} else {
+			f.rights.end(ctx)
 		}
-		if f.kind == api.ServiceIntentions {
+		// Only a server that reads nothing turns stale. Any other must keep its streams, for the denies that it can read.
+		if f.kind == api.ServiceIntentions && (lostAll == nil || f.readsSome) {
 			m.store.MarkContact()
 		}
-		f.rights.end(ctx)
 	})
 }
 
@@ -70,6 +77,7 @@ func (f *intentionFollower) fetch(options *api.QueryOptions) (*api.QueryMeta, er
 		return nil, err
 	}
 	filtered := meta.ResultsFilteredByACLs
+	f.readsSome = len(entries) > 0
 	if f.wasWhole && f.mirror.mayBeFiltered(meta) {
 		kept, err := f.hiddenEntries(ctx, entries)
 		if err != nil {
@@ -77,7 +85,7 @@ func (f *intentionFollower) fetch(options *api.QueryOptions) (*api.QueryMeta, er
 		}
 		filtered = filtered || len(kept) > 0
 		if filtered {
-			entries = slices.Concat(f.withoutNewWildcardAllows(entries), kept)
+			entries = f.withoutNewWildcardAllows(slices.Concat(entries, kept))
 		}
 	}
 	if !filtered {
@@ -106,6 +114,10 @@ func (f *intentionFollower) list(options *api.QueryOptions) ([]api.ConfigEntry, 
 // hiddenEntries returns those of the Store's entries that an answer lacks, and that are not known to be deleted.
 func (f *intentionFollower) hiddenEntries(ctx context.Context, answer []api.ConfigEntry) ([]api.ConfigEntry, error) {
 	missing := missingEntries(f.mirror.store.View().Reader().Entries(f.kind), answer)
+	if len(missing) > 0 {
+		// Rights can come back while other entries stay hidden. One question for each answer finds that out in time.
+		delete(f.hidden, missing[rand.N(len(missing))].GetName())
+	}
 	hidden := map[string]bool{}
 	var kept []api.ConfigEntry
 	asked := 0
@@ -131,18 +143,20 @@ func (f *intentionFollower) hiddenEntries(ctx context.Context, answer []api.Conf
 	return kept, nil
 }
 
-// withoutNewWildcardAllows takes only the denials from a new entry for *. Any other entry outranks all that may be
-// hidden. This one could allow a call that a hidden entry has come to deny.
+// withoutNewWildcardAllows takes only the denials from a change to the entry for *, its deletion included. Any other
+// entry outranks all that may be hidden. This one could allow a call that a hidden entry has come to deny.
 func (f *intentionFollower) withoutNewWildcardAllows(answer []api.ConfigEntry) []api.ConfigEntry {
 	last, _ := f.mirror.store.View().Reader().Entry(f.kind, "*").(*api.ServiceIntentionsConfigEntry)
-	i := slices.IndexFunc(answer, func(e api.ConfigEntry) bool { return e.GetName() == "*" })
-	if i < 0 {
-		return answer
-	}
-	next := answer[i].(*api.ServiceIntentionsConfigEntry)
+	var next api.ServiceIntentionsConfigEntry
 	var before []*api.SourceIntention
 	if last != nil {
 		before = last.Sources
+		next = *last
+		next.Sources = nil
+	}
+	if i := slices.IndexFunc(answer, func(e api.ConfigEntry) bool { return e.GetName() == "*" }); i >= 0 {
+		next = *answer[i].(*api.ServiceIntentionsConfigEntry)
+		answer = slices.Delete(answer, i, i+1)
 	}
 	var sources []*api.SourceIntention
 	for _, source := range next.Sources {
@@ -156,8 +170,11 @@ func (f *intentionFollower) withoutNewWildcardAllows(answer []api.ConfigEntry) [
 			sources = append(sources, source)
 		}
 	}
+	if len(sources) == 0 {
+		return answer
+	}
 	next.Sources = sources
-	return answer
+	return append(answer, &next)
 }
 
 // hasSource reports whether a list has an intention for the same callers as source.

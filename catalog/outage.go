@@ -51,6 +51,8 @@ type failure struct {
 
 	failing bool
 	refused bool
+	// away is set while the query makes Consul count as away.
+	away bool
 }
 
 // report records that the query has failed, perhaps again.
@@ -59,10 +61,13 @@ func (f *failure) report(err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !f.failing {
-		f.count(1)
+		f.failing = true
+		o.failing++
 	}
 	_, lacksRights := errors.AsType[*setupError](err)
 	refused := lacksRights || acl.IsRefusal(err)
+	// A refusal is an answer. Consul still checks proxies' tokens and signs their leaves.
+	f.setAway(f.global && !refused)
 	// A query stays refused until it works: while Consul is away, nothing says that the rights are back.
 	if refused && !f.refused {
 		f.refused = true
@@ -92,7 +97,9 @@ func (f *failure) end(ctx context.Context) {
 	}
 	o := f.outage
 	o.mu.Lock()
-	f.count(-1)
+	f.failing = false
+	o.failing--
+	f.setAway(false)
 	restored := f.refused && o.refused == 1
 	if f.refused {
 		f.refused = false
@@ -113,13 +120,14 @@ func (f *failure) end(ctx context.Context) {
 	}
 }
 
-// count adds the query to the failing ones, or takes it away. The caller holds the outage's lock.
-func (f *failure) count(delta int) {
-	f.failing = delta > 0
-	f.outage.failing += delta
-	if f.global {
-		f.outage.store.AddFailingQueries(int32(delta))
+func (f *failure) setAway(away bool) {
+	switch {
+	case away && !f.away:
+		f.outage.store.AddFailingQueries(1)
+	case !away && f.away:
+		f.outage.store.AddFailingQueries(-1)
 	}
+	f.away = away
 }
 
 func (o *outage) publishLocked() {

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,10 +130,19 @@ func (m *Mirror) droppedInstances(before, after []*api.ServiceEntry) (questions 
 // rightsLost returns the error for something that the token can no longer read, or for all that it lacks if that is
 // more.
 func (m *Mirror) rightsLost(ctx context.Context, what string) error {
+	return cmp.Or(m.allRightsLost(ctx), rightLost(what))
+}
+
+// allRightsLost returns an error if the token cannot even read Consul's own servers.
+func (m *Mirror) allRightsLost(ctx context.Context) error {
 	_, _, err := m.servers(ctx)
-	if lacksMore, ok := errors.AsType[*setupError](err); ok {
-		return lacksMore
+	if lost, ok := errors.AsType[*setupError](err); ok {
+		return lost
 	}
+	return nil
+}
+
+func rightLost(what string) error {
 	return &setupError{
 		kind:  servicesUnreadable,
 		cause: "the token for Consul can no longer read " + what,

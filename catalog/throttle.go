@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/xds/xds/internal/await"
@@ -65,7 +66,7 @@ func (t *throttle) awaitTurn(request *http.Request) (release func(), err error) 
 		return release, nil
 	}
 	ctx := request.Context()
-	if _, crowded := t.watchBudget(); crowded && answersAtOnce(request) {
+	if _, crowded := t.watchBudget(); crowded && takesSlot(request) {
 		if err := t.slots.Acquire(ctx, 1); err != nil {
 			return nil, err
 		}
@@ -78,10 +79,16 @@ func (t *throttle) awaitTurn(request *http.Request) (release func(), err error) 
 	return release, nil
 }
 
-// answersAtOnce is false for a blocking query, and for one that another datacenter may leave hanging.
-func answersAtOnce(request *http.Request) bool {
+// takesSlot is false for a request that may hang and so block the others: a blocking query, one to another datacenter,
+// and one for a leaf. It is false for the intentions too, which wait for nothing.
+func takesSlot(request *http.Request) bool {
 	query := request.URL.Query()
-	return !query.Has("index") && !query.Has("dc")
+	mayHang := query.Has("index") || query.Has("dc") || isForLeaf(request)
+	return !mayHang && !strings.HasSuffix(request.URL.Path, "/config/"+api.ServiceIntentions)
+}
+
+func isForLeaf(request *http.Request) bool {
+	return strings.Contains(request.URL.Path, "/connect/ca/leaf/")
 }
 
 func (t *throttle) pause() time.Duration {
@@ -96,7 +103,7 @@ func (t *throttle) observe(request *http.Request, response *http.Response) {
 		return
 	}
 	// The limit on signing concerns only leaves. The one on connections also closes the connection.
-	if strings.Contains(request.URL.Path, "/connect/ca/leaf/") && !response.Close {
+	if isForLeaf(request) && !response.Close {
 		return
 	}
 	t.mu.Lock()
@@ -107,6 +114,9 @@ func (t *throttle) observe(request *http.Request, response *http.Response) {
 	}
 	if now.After(t.pausedUntil) {
 		t.pausedUntil = now.Add(t.pauses.NextBackOff())
+	}
+	if !t.crowded && now.Sub(t.calmSince) > longestCalm {
+		t.calm = 0
 	}
 	t.calmSince = now
 	// On HTTP/2 a watch takes no connection of its own.

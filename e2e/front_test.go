@@ -73,6 +73,10 @@ func newPosingFront(t *testing.T, consul *h.Consul, as pose, args ...string) *fr
 			fmt.Fprintf(w, `{"Chain": {"AutoVirtualIPs": [%q]}}`, *ip)
 			return
 		}
+		if r.URL.Path == f.pose.forbidden {
+			http.Error(w, "not on the list", http.StatusForbidden)
+			return
+		}
 		if f.pose.enterprise && answerAsEnterprise(w, r) {
 			return
 		}

@@ -117,3 +117,14 @@ func TestOneAgentsDefaultAllowIsServedAndReported(t *testing.T) {
 	f.XDS.Restart("--default-intention", "allow")
 	awaitAnswer(t, f.Mesh, "status", 0, "db-sidecar-proxy")
 }
+
+func TestTheEditionIsDetectedBehindAProxyThatForbidsTheListOfNamespaces(t *testing.T) {
+	need(t)
+	t.Parallel()
+	consul := h.StartConsul(t, h.ConsulOptions{})
+	for _, enterprise := range []bool{false, true} {
+		f := newPosingFront(t, consul, pose{enterprise: enterprise, forbidden: "/v1/namespaces"})
+		output := local.Run(t, h.Command(binary, "doctor", "--consul-addr", f.address))
+		equal(t, "it is taken for Enterprise", strings.Contains(output, "Consul Enterprise"), enterprise)
+	}
+}

@@ -14,6 +14,8 @@ type pose struct {
 	// defaultIntention is the agent's default_intention_policy.
 	defaultIntention string
 	enterprise       bool
+	// forbidden is a path that the front refuses, as a proxy with a list of paths does.
+	forbidden string
 }
 
 const (

@@ -245,3 +245,26 @@ func TestTLSThatEnvoyRejectsLeavesNothingInTheClear(t *testing.T) {
 	h.Check(t, os.Rename(h.WriteFile(t, "ca.pem", server.CertPEM), caFile))
 	awaitPing(t, local, web, "secure")
 }
+
+func TestRejectedRoutesOfAPublicListenerDeny(t *testing.T) {
+	onBothVariants(t, func(t *testing.T, variant string) {
+		m := startPlain(t)
+		m.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
+		app, public := h.HTTPApp(t, "api"), h.FreePort(t)
+		register := func(routes string) string {
+			config := "Config: {envoy_public_listener_json: " + httpOverride(t, "mine", routes, "") + "}"
+			return m.RegisterService(h.Service{Name: "api", App: app, Proxy: config}, public)
+		}
+		m.Bootstrapped("--proxy-id", register(routesTo("local_app")), "--protocol", variant).MayReject = true
+		admin := h.Request{Address: caller(t, m, "web", "api"), Path: "/admin"}
+		awaitApp(t, admin, "api")
+
+		register(`route_config: {virtual_hosts: [
+			{name: a, domains: ["*"], routes: [{match: {prefix: /admin}, direct_response: {status: 401}}]},
+			{name: twice, domains: ["*"], routes: [{match: {prefix: /}, route: {cluster: local_app}}]}]}`)
+		m.XDS.AwaitProblem("rejected", "every caller is denied")
+		awaitStatus(t, admin, 403)
+		register(routesTo("local_app"))
+		awaitApp(t, admin, "api")
+	})
+}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -57,7 +58,7 @@ func awaitMore(t *testing.T, x *h.XDS, metric string, n float64) {
 }
 
 func TestAnEmptiedPolicyOfTheServersTokenIsAnOutage(t *testing.T) {
-	m, policy := startWithPolicy(t, "--consul-wait", "1s")
+	m, policy := startWithPolicy(t)
 	tr := startTraffic(t, m, h.EnvoyOptions{})
 	m.Write(`{Kind: service-resolver, Name: db, ConnectTimeout: 7s}`)
 	tr.web.AwaitAdmin("/config_dump", `"7s"`, true)
@@ -65,7 +66,7 @@ func TestAnEmptiedPolicyOfTheServersTokenIsAnOutage(t *testing.T) {
 		policy.set("")
 		awaitReadiness(t, m.XDS, 503)
 		awaitMetric(t, m.XDS, "xds_consul_rights_lost", 1)
-		// These changes wake the queries, which then come back empty. The rest return when their wait is over.
+		// These changes wake the queries, which then come back empty.
 		arrived := tr.change(m.Consul)
 		m.Register(`{Name: other}`)
 		awaitMore(t, m.XDS, "xds_consul_requests_total", 150)
@@ -81,42 +82,76 @@ func TestAnEmptiedPolicyOfTheServersTokenIsAnOutage(t *testing.T) {
 	})
 }
 
-func TestADenyThatTheServerCanStillReadLandsWhileOthersAreHidden(t *testing.T) {
-	m, policy := startWithPolicy(t, "--consul-wait", "1s", "--stale-after", "3s")
+func TestWhatTheServerCanStillReadFlowsWhileOtherThingsAreHidden(t *testing.T) {
+	m, policy := startWithPolicy(t, "--consul-wait", "1s", "--stale-after", "2s")
 	tr := startTraffic(t, m, h.EnvoyOptions{})
 	m.Intend("cache", "web allow", "cron allow")
-	cache := m.Sidecar(h.Service{Name: "cache", App: h.TCPApp(t, "cache")})
-	web, cron := leafOf(t, m.Consul, "web"), leafOf(t, m.Consul, "cron")
-	h.Check(t, pingAs(h.Local(cache.Port), "cache", web))
+	m.Intend("*", "job deny")
+	link, server := newLink(t, m.XDS.GRPC)
+	cache := m.Sidecar(h.Service{Name: "cache", App: h.TCPApp(t, "cache"), EnvoyOptions: h.EnvoyOptions{Server: server}})
+	callAs := func(name string) error { return pingAs(h.Local(cache.Port), "cache", leafOf(t, m.Consul, name)) }
+	h.Check(t, callAs("web"))
 	tr.during(func() {
 		policy.set(h.ReadPolicy + ` service_prefix "db" { policy = "deny" }`)
 		m.Intend("cache", "web deny", "cron allow")
-		h.Eventually(t, "the deny", func() error { return h.Closed(pingAs(h.Local(cache.Port), "cache", web)) })
+		h.Eventually(t, "the deny", func() error { return h.Closed(callAs("web")) })
 		awaitReadiness(t, m.XDS, 503)
 		h.Check(t, ask(t, m, "status").is(1, "can no longer read"))
 
-		// By now the streams have been ended, have come back and are held.
-		awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 3)
-		h.Check(t, pingAs(h.Local(cache.Port), "cache", cron))
-		m.Intend("cache", "* deny")
-		h.Eventually(t, "the second deny", func() error { return h.Closed(pingAs(h.Local(cache.Port), "cache", cron)) })
+		// An entry that is hidden may have come to deny whom a wider one now allows.
+		m.Intend("*", "job allow", "intruder allow")
+		link.set(linkCut)
+		awaitMetric(t, m.XDS, `xds_streams{state="serving"}`, 2)
+		link.set(linkUp)
+		m.Intend("cache", "cron deny")
+		h.Eventually(t, "a deny on a new stream", func() error { return h.Closed(callAs("cron")) })
+		h.Check(t, errors.Join(h.Closed(callAs("job")), h.Closed(callAs("intruder"))))
+
+		// This outlasts --stale-after.
+		awaitMore(t, m.XDS, "xds_consul_requests_total", 100)
+		m.Intend("queue", "mail allow")
+		m.Sidecar(h.Service{Name: "queue", App: h.TCPApp(t, "queue")})
+		awaitPing(t, local, caller(t, m, "mail", "queue"), "queue")
+		equal(t, "streams that wait", m.XDS.Metric(`xds_streams{state="waiting"}`), 0)
 
 		policy.set(h.ReadPolicy)
 		tr.change(m.Consul)("the repair")
+		h.Eventually(t, "the allow", func() error { return callAs("intruder") })
 		awaitAnswer(t, m, "status", 0)
 	})
 }
 
-func TestNewServicesArriveWhileAnotherIsHidden(t *testing.T) {
-	m, policy := startWithPolicy(t, "--consul-wait", "1s")
+func TestAServerThatCanReadNothingEndsItsStreamsAndHoldsThem(t *testing.T) {
+	m, policy := startWithPolicy(t, "--consul-wait", "1s", "--stale-after", "2s")
 	tr := startTraffic(t, m, h.EnvoyOptions{})
 	tr.during(func() {
-		policy.set(h.ReadPolicy + ` service "db" { policy = "deny" intentions = "read" }`)
-		awaitReadiness(t, m.XDS, 503)
-		m.Intend("cache", "cron allow")
-		m.Sidecar(h.Service{Name: "cache", App: h.TCPApp(t, "cache")})
-		awaitPing(t, local, caller(t, m, "cron", "cache"), "cache")
+		policy.set("")
+		awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 2)
+		policy.set(h.ReadPolicy)
+		tr.change(m.Consul)("the repair")
 	})
+}
+
+// Consul does not tell the anonymous token that an answer is filtered.
+func TestAnIntentionDeletedWhileHiddenGoesAfterTheRepair(t *testing.T) {
+	m, policy := startWithPolicy(t)
+	anonymous := &api.ACLToken{AccessorID: "00000000-0000-0000-0000-000000000002", Policies: []*api.ACLTokenPolicyLink{{ID: policy.id}}}
+	_, _, err := m.Client.ACL().TokenUpdate(anonymous, nil)
+	h.Check(t, err)
+	m.XDS.Restart("--consul-token-file", "", "--consul-wait", "1s")
+	m.Intend("cache", "web allow")
+	cache := m.Sidecar(h.Service{Name: "cache", App: h.TCPApp(t, "cache")})
+	web := leafOf(t, m.Consul, "web")
+	policy.set("")
+	awaitReadiness(t, m.XDS, 503)
+	m.Intend("other", "web allow")
+	awaitMore(t, m.XDS, `xds_consul_requests_total{code="403"}`, 20)
+	h.Check(t, pingAs(h.Local(cache.Port), "cache", web))
+
+	m.Delete(api.ServiceIntentions, "cache")
+	policy.set(h.ReadPolicy)
+	h.Eventually(t, "the deletion", func() error { return h.Closed(pingAs(h.Local(cache.Port), "cache", web)) })
+	awaitReadiness(t, m.XDS, 200)
 }
 
 func TestDeletionsStillLandWhenTheServersTokenHasAlwaysHadBlindSpots(t *testing.T) {

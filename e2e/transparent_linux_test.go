@@ -294,3 +294,18 @@ func TestAServiceThatIsOnlyARedirectHasAVirtualIPOnANewerConsul(t *testing.T) {
 	f.Delete("service-resolver", "alias")
 	awaitClosed(t, p.Host, "240.0.7.7:80", "db")
 }
+
+func TestARejectedTracerCostsTheTransparentListenerOnlyItsTracing(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	m := startOnNode(t, false)
+	m.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
+	m.Sidecar(onNode("api", h.HTTPApp(t, "api")))
+	m.Sidecar(onNode("db", h.TCPApp(t, "db")))
+	p, web := transparentWeb(t, m, h.Service{Proxy: `Mode: transparent, Config: {envoy_listener_tracing_json: '{"provider": {"name": "nosuch"}}'}`})
+	web.MayReject = true
+	m.XDS.AwaitProblem("rejected", "outbound_listener", "served without its tracing")
+	awaitApp(t, h.Request{Host: p.Host, Address: virtualIP(t, m, "api")}, "api")
+	awaitPing(t, p.Host, virtualIP(t, m, "db"), "db")
+}

@@ -23,6 +23,8 @@ type inboundInput struct {
 	app             *mesh.Address
 	override        mesh.Override
 	handshakeSecret string
+	// withoutInlineRoutes keeps only the names of the override's route tables.
+	withoutInlineRoutes bool
 }
 
 // Intentions returns the part that enforces an Inbound's Access, for clients of one Profile. Its Substitute denies
@@ -41,6 +43,8 @@ func Intentions(inbound mesh.Inbound, access mesh.Access, profile mesh.Profile) 
 	part.Urgent = true
 
 	input.access = mesh.Access{Handshake: access.Handshake}
+	// They may be what Envoy rejects, and it would then keep the tables that hold the last intentions.
+	input.withoutInlineRoutes = true
 	denyAll := newPart(t, input, translator.inbound)
 	denyAll.Urgent = true
 	denyAll.Denies = true
@@ -63,6 +67,9 @@ func (translator) inbound(input inboundInput) []proto.Message {
 		resources = append(resources, withIntentions(table, input.access))
 	}
 	for _, table := range inlineRouteTables(input.override) {
+		if input.withoutInlineRoutes {
+			table = inboundRouteTable(table.GetName(), mesh.Route{Status: http.StatusForbidden}, false)
+		}
 		resources = append(resources, withIntentions(table, input.access))
 	}
 	return resources

@@ -3,6 +3,7 @@ package ads
 import (
 	"context"
 	"sync/atomic"
+	"time"
 )
 
 // consulMonitor holds the state of the server's contact with Consul, for streams to wait on. Only Server.Run sets it.
@@ -15,6 +16,8 @@ type consulState struct {
 	// away is set while Consul does not answer, and stale once that has lasted for Options.StaleAfter.
 	away  bool
 	stale bool
+	// contact is when Consul last confirmed the intentions. It is kept current only while away is set.
+	contact time.Time
 	// replaced is closed when another state takes its place.
 	replaced chan struct{}
 }
@@ -26,10 +29,10 @@ func newConsulMonitor() *consulMonitor {
 }
 
 // set records the current state, and reports whether it has just turned stale.
-func (m *consulMonitor) set(away, stale bool) (turnedStale bool) {
+func (m *consulMonitor) set(away, stale bool, contact time.Time) (turnedStale bool) {
 	last := m.state.Load()
-	if away != last.away || stale != last.stale {
-		m.state.Store(&consulState{away: away, stale: stale, replaced: make(chan struct{})})
+	if away != last.away || stale != last.stale || away && !contact.Equal(last.contact) {
+		m.state.Store(&consulState{away: away, stale: stale, contact: contact, replaced: make(chan struct{})})
 		close(last.replaced)
 	}
 	return stale && !last.stale
@@ -47,9 +50,10 @@ func (m *consulMonitor) awaitAway(ctx context.Context) error {
 	return m.await(ctx, func(s *consulState) bool { return s.away })
 }
 
-// awaitBack returns once Consul is not away.
+// awaitBack returns once Consul is not away, or confirms the intentions while some other query keeps failing.
 func (m *consulMonitor) awaitBack(ctx context.Context) error {
-	return m.await(ctx, func(s *consulState) bool { return !s.away })
+	since := time.Now()
+	return m.await(ctx, func(s *consulState) bool { return !s.away || s.contact.After(since) })
 }
 
 func (m *consulMonitor) await(ctx context.Context, condition func(*consulState) bool) error {

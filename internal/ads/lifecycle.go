@@ -47,7 +47,7 @@ func (s *Server) Run(ctx context.Context) {
 func (s *Server) checkConsul() (away bool) {
 	stale := s.store.Age() > s.options.StaleAfter
 	away = stale || s.store.Away()
-	turnedStale := s.consul.set(away, stale)
+	turnedStale := s.consul.set(away, stale, s.store.LastContact())
 	if turnedStale {
 		s.log.Warn("Consul has been away for too long; ending all streams so that they can find a fresher replica",
 			"after", s.options.StaleAfter)

@@ -21,13 +21,22 @@ type consulHealth struct {
 // MarkContact records that Consul's leader has just confirmed the intentions.
 func (s *Store) MarkContact() { s.health.lastContact.Store(new(time.Now())) }
 
-// Age returns the time since the last MarkContact. It is zero for a Store with no mirror.
-func (s *Store) Age() time.Duration {
+// LastContact returns the time of the last MarkContact, or zero.
+func (s *Store) LastContact() time.Time {
 	contact := s.health.lastContact.Load()
 	if contact == nil {
+		return time.Time{}
+	}
+	return *contact
+}
+
+// Age returns the time since the last MarkContact. It is zero for a Store with no mirror.
+func (s *Store) Age() time.Duration {
+	contact := s.LastContact()
+	if contact.IsZero() {
 		return 0
 	}
-	return time.Since(*contact)
+	return time.Since(contact)
 }
 
 // AddFailingQueries adjusts the count of global queries that fail now.
