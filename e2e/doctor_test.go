@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"testing"
 
 	h "github.com/xds/xds/e2e/harness"
@@ -40,7 +41,7 @@ func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
 	}
 	h.Check(t, json.Unmarshal([]byte(doctor(reader, "--json").stdout), &report))
 	equal(t, "the result", report.Result, "broken")
-	equal(t, "the Problems", len(report.Problems), 3)
+	equal(t, fmt.Sprint("the number of ", report.Problems), len(report.Problems), 3)
 }
 
 func TestDoctorKnowsWhatTheFallbackTakes(t *testing.T) {

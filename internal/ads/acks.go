@@ -62,6 +62,11 @@ func (s *subscription) sent(r response) {
 // awaitsAnswer reports whether the client has yet to answer the last response.
 func (s *subscription) awaitsAnswer() bool { return len(s.inFlight) > 0 }
 
+// isSettling reports whether the client may still reject something that it has been or is about to be sent.
+func (s *subscription) isSettling() bool {
+	return s.awaitsAnswer() || s.allDirty && s.active || len(s.suspects) > 0
+}
+
 // busyUntil returns how long further changes wait: for the client's answer, and then in proportion to the time that it
 // took. Under churn they thus travel together, and not as a backlog in sockets. What was asked for does not wait.
 func (s *subscription) busyUntil() time.Time {

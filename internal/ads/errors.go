@@ -30,8 +30,9 @@ var (
 	errNoNodeID     = status.Error(codes.InvalidArgument, "the first request has neither node.id nor node.metadata.xds")
 	errNodeTooLarge = exhausted("node.id and node.metadata may hold at most %d bytes", maxMetadataBytes)
 
-	errIdentityTooLong = exhausted("the name of the service that a proxy acts as may hold at most %d bytes",
-		mesh.MaxNameBytes)
+	// Envoy would take ResourceExhausted for a passing state, and log nothing for 30 s.
+	errIdentityTooLong = status.Errorf(codes.InvalidArgument,
+		"the name of the service that a proxy acts as may hold at most %d bytes", mesh.MaxNameBytes)
 )
 
 // exhausted returns the error for a client that is over a limit.

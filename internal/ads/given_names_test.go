@@ -11,10 +11,11 @@ import (
 )
 
 func TestNamesThatOurClustersGiveDoNotCountAgainstTheLimit(t *testing.T) {
+	const limit = 100
 	for _, delta := range []bool{true, false} {
 		t.Run(fmt.Sprint("delta ", delta), func(t *testing.T) {
-			w := newWorld(t, delta, func(s *settings) { s.patience = 8 * patience })
-			for i := range maxOwnNames + 1 {
+			w := newWorld(t, delta, func(s *settings) { s.limits.ownNames = limit })
+			for i := range limit + 1 {
 				name := fmt.Sprint("s", i)
 				w.store.SetInstances(name, []*api.ServiceEntry{{
 					Node:    &api.Node{Node: "n1", Address: "10.0.0.1"},
@@ -24,7 +25,7 @@ func TestNamesThatOurClustersGiveDoNotCountAgainstTheLimit(t *testing.T) {
 			s := w.open(ownEnvoy("s*.service.consul"))
 			s.subscribe(load.Cluster)
 			names := namesIn(s.next())
-			if len(names) != maxOwnNames+1 {
+			if len(names) != limit+1 {
 				t.Fatalf("the wildcard gives %d clusters", len(names))
 			}
 			s.ack(load.Cluster)
@@ -34,8 +35,8 @@ func TestNamesThatOurClustersGiveDoNotCountAgainstTheLimit(t *testing.T) {
 				s.ack(load.Endpoint)
 			}
 
-			s.subscribe(load.Endpoint, manyNames(maxOwnNames+1, 6)...)
-			s.awaitEnd(codes.ResourceExhausted, fmt.Sprint("at most ", maxOwnNames))
+			s.subscribe(load.Endpoint, manyNames(limit+1, 6)...)
+			s.awaitEnd(codes.ResourceExhausted, fmt.Sprint("at most ", limit))
 
 			// An Envoy that comes back while its clusters warm asks for their endpoints first.
 			back := w.open(ownEnvoy("s*.service.consul"))

@@ -67,7 +67,6 @@ type world struct {
 }
 
 type settings struct {
-	patience   time.Duration
 	ackTimeout time.Duration
 	recheck    time.Duration
 	unsynced   bool
@@ -78,11 +77,11 @@ type settings struct {
 func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
 	t.Helper()
 	// No test may pass by waiting out the timeout, unless it asks to.
-	s := settings{patience: patience, ackTimeout: time.Hour}
+	s := settings{ackTimeout: time.Hour}
 	for _, change := range tune {
 		change(&s)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), s.patience)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	w := &world{
 		t:       t,
 		ctx:     ctx,

@@ -21,6 +21,9 @@ type Limits struct {
 	Streams             int
 	StreamsPerAddress   int
 	NewStreamsPerSecond int
+
+	// ownNames lets tests lower maxOwnNames.
+	ownNames int
 }
 
 // Defaults of Limits. A load balancer or Nomad's relay is one address for many proxies.
@@ -113,9 +116,9 @@ type nameLimit struct {
 	store *state.Store
 }
 
-func newNameLimit(c client, store *state.Store) nameLimit {
+func newNameLimit(c client, limits Limits, store *state.Store) nameLimit {
 	if c.own != nil {
-		return nameLimit{own: maxOwnNames, store: store}
+		return nameLimit{own: cmp.Or(limits.ownNames, maxOwnNames), store: store}
 	}
 	return nameLimit{own: maxNames, store: store}
 }

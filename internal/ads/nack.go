@@ -50,7 +50,9 @@ func namedIn(message string, sent []*resource.Resource) (named []culprit) {
 
 // Refuses reports whether the client has rejected one listener or cluster by name.
 func (s Sync) Refuses(name string) bool {
-	return s.State == Rejected && slices.Contains(s.rejected, name)
+	// Of a relayed client, only the message is known.
+	named := s.rejected == nil && name != "" && nackIndex(s.Message, name) >= 0
+	return s.State == Rejected && (named || slices.Contains(s.rejected, name))
 }
 
 // nackIsCutShort reports whether Envoy has left out the end of its list, as it does past 4 KB.

@@ -41,6 +41,11 @@ func (r *retrier) retryIfDue(subs *subscriptions, src *source, now time.Time) ti
 	if r.dueAt.IsZero() || now.Before(r.dueAt) {
 		return r.dueAt
 	}
+	// Envoy names only so many culprits at a time. Until the rest are found, a try would bring back those that it has.
+	if src.isLoading() || subs[resource.Listener].isSettling() || subs[resource.Cluster].isSettling() {
+		r.dueAt = now.Add(minRetryDelay)
+		return r.dueAt
+	}
 	for name := range r.unbound {
 		subs[resource.Listener].mustResend(name)
 	}

@@ -58,7 +58,7 @@ func (st *stream) begin(ctx context.Context, first *request) {
 	st.protocol = protocol{
 		variant:  st.wire.variant,
 		isEnvoy:  c.isEnvoy,
-		names:    newNameLimit(c, st.server.store),
+		names:    newNameLimit(c, options.Limits, st.server.store),
 		mayRelay: options.Fallback.accepts(st.wire.variant, c),
 		pending:  &st.pending,
 		metrics:  &st.server.metrics,

@@ -175,6 +175,13 @@ func (d *Doctor) checkProxies(ctx context.Context, proxies []*state.Registration
 		d.steps.add(unknownStep(stepProxies, "%v", err).withFix(timeoutFix))
 		return
 	}
+	// That is about the doctor's own connections, and not about a proxy.
+	isThrottled := func(f mesh.Finding) bool { return f.Reason == mesh.TooManyConnections }
+	if slices.ContainsFunc(findings, isThrottled) {
+		d.steps.add(warningStep(stepConnections, "the agent has just answered 429, so this address has used up its limit").
+			withFix("give xds Consul's HTTPS port, or raise limits.http_max_conns_per_client"))
+		findings = slices.DeleteFunc(findings, isThrottled)
+	}
 	d.problems = findings
 	count := strconv.Itoa(len(proxies))
 	if someRelayed {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,9 +33,11 @@ type world struct {
 	authority *Authority
 	store     *state.Store
 	consul    *consultest.Consul
-	// intercept may answer a request in Consul's place. Set it only while the Authority is idle.
-	intercept func(http.ResponseWriter, *http.Request) bool
+	// intercept may answer a request in Consul's place.
+	intercept atomic.Pointer[interceptor]
 }
+
+type interceptor func(http.ResponseWriter, *http.Request) bool
 
 // run also fails a test that leaves a goroutine behind, as synctest does.
 func run(t *testing.T, name string, test func(*world), tune ...func(*api.Config)) {
@@ -79,7 +82,7 @@ func run(t *testing.T, name string, test func(*world), tune ...func(*api.Config)
 // RoundTrip stays in memory, since a socket would stop the fake clock.
 func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 	recorder := httptest.NewRecorder()
-	if w.intercept == nil || !w.intercept(recorder, r) {
+	if intercept := w.intercept.Load(); intercept == nil || !(*intercept)(recorder, r) {
 		w.consul.ServeHTTP(recorder, r)
 	}
 	return recorder.Result(), nil

@@ -13,14 +13,14 @@ import (
 // failLeaves answers the next n requests for a leaf with an error.
 func (w *world) failLeaves(n, status int, body string) {
 	w.pass(0)
-	w.intercept = func(response http.ResponseWriter, r *http.Request) bool {
+	w.intercept.Store(new(interceptor(func(response http.ResponseWriter, r *http.Request) bool {
 		if !strings.HasPrefix(r.URL.Path, leafPath) || n == 0 {
 			return false
 		}
 		n--
 		http.Error(response, body, status)
 		return true
-	}
+	})))
 }
 
 func TestLeaves(t *testing.T) {

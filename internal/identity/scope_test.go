@@ -16,13 +16,13 @@ func TestScopes(t *testing.T) {
 	run(t, "a service that one listing missed is asked about again", func(w *world) {
 		w.grant("web")
 		var caughtUp atomic.Bool
-		w.intercept = func(answer http.ResponseWriter, r *http.Request) bool {
+		w.intercept.Store(new(interceptor(func(answer http.ResponseWriter, r *http.Request) bool {
 			if r.URL.Path != listPath || caughtUp.Load() {
 				return false
 			}
 			_, _ = answer.Write([]byte(`{"web": []}`))
 			return true
-		}
+		})))
 		h := w.open("web")
 		w.pass(0)
 		w.expectReads(h, map[string]bool{"web": true, "db": false})

@@ -26,6 +26,7 @@ type Store struct {
 
 	names       localNames
 	remoteNames remoteNames
+	departed    departedServices
 
 	mu    sync.Mutex
 	feeds []*Feed
@@ -73,6 +74,7 @@ func (s *Store) SetEntries(kinds map[string][]api.ConfigEntry) {
 		for kind, entries := range kinds {
 			putEntries(txn, kind, entries)
 		}
+		s.departed.restore(txn)
 	})
 }
 
@@ -109,8 +111,10 @@ func (s *Store) write(change func(*memdb.Txn)) {
 	defer txn.Abort()
 	txn.TrackChanges()
 	change(txn)
+	changes := txn.Changes()
+	s.departed.record(changes)
 	var keys []Key
-	for _, c := range txn.Changes() {
+	for _, c := range changes {
 		keys = append(keys, changedKeys(c)...)
 	}
 	if len(keys) == 0 {

@@ -144,6 +144,20 @@ func TestADepartedServiceKeepsItsVirtualIPOnlyWhileItHasAChain(t *testing.T) {
 	}
 }
 
+func TestAChainThatComesJustAfterItsServiceHasLeftGetsItsVirtualIP(t *testing.T) {
+	s := NewStore()
+	for _, service := range [][2]string{{"api", "240.0.0.1"}, {"db", "240.0.0.2"}, {"next", "240.0.0.2"}} {
+		s.SetInstances("proxy", sidecarRows(service[0], service[1], 1))
+		s.SetInstances("proxy", nil)
+	}
+	s.SetEntries(map[string][]api.ConfigEntry{api.ServiceResolver: {
+		&api.ServiceResolverConfigEntry{Name: "api"}, &api.ServiceResolverConfigEntry{Name: "db"},
+	}})
+	if got := s.View().Reader().Services(); len(got) != 1 || got[0].Name != "api" || got[0].VirtualIP.String() != "240.0.0.1" {
+		t.Errorf("the services are %+v", got)
+	}
+}
+
 // Consul gave one address to a, then b, then c. The mirror fetches each name in order, but the names in any order.
 func TestAVirtualIPEndsWithItsLatestOwner(t *testing.T) {
 	const ip = "240.0.0.1"
