@@ -30,8 +30,9 @@ type world struct {
 	Entries      []map[string]any
 	DefaultAllow bool
 	NoMesh       bool
-	// ChecksOverrides is as in state.ConsulCluster.
+	// ChecksOverrides and Enterprise are as in state.ConsulCluster.
 	ChecksOverrides bool
+	Enterprise      bool
 	// IntentionsHidden says that ACLs hide some intentions from the server.
 	IntentionsHidden bool
 	// Refused names the services behind a gateway that the token may not write.
@@ -78,7 +79,7 @@ func testNode() *api.Node { return &api.Node{Node: "node", Address: "10.0.0.9", 
 
 func (w *world) reader() *state.Reader {
 	store := state.NewStore()
-	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow, ChecksOverrides: w.ChecksOverrides})
+	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow, ChecksOverrides: w.ChecksOverrides, Enterprise: w.Enterprise})
 	store.SetRoots(state.Roots{})
 	if !w.NoMesh {
 		store.SetRoots(state.Roots{TrustDomain: "td.consul", PEM: "roots"})
