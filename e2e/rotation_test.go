@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"crypto/x509"
 	"errors"
+	"fmt"
 	"regexp"
 	"testing"
 
@@ -82,5 +84,27 @@ func TestALeafWaitsOnlySoLongForAProxyThatIsGone(t *testing.T) {
 		rotateRoot(t, m.Consul, true)
 		m.XDS.AwaitOutput(t, keepingOldLeaves, "at_most=2s")
 		awaitOtherLeaf(t, tr.web, old)
+	})
+}
+
+func TestAProxyThatWaitsForItsRegistrationGetsNewRoots(t *testing.T) {
+	onBothVariants(t, func(t *testing.T, variant string) {
+		m := startPlain(t)
+		public := h.FreePort(t)
+		id := m.RegisterService(h.Service{Name: "db", App: h.TCPApp(t, "db")}, public)
+		m.Bootstrapped("--proxy-id", id, "--protocol", variant).AwaitReady()
+		m.Deregister(id, "db")
+		m.XDS.Restart()
+		awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 1)
+		rotateRoot(t, m.Consul, true)
+		callers := 0
+		h.Eventually(t, "it to take a leaf from the new root", func() error {
+			callers++
+			leaf := leafOf(t, m.Consul, fmt.Sprint("web-", callers))
+			if _, err := leaf.Leaf.Verify(x509.VerifyOptions{Roots: activeRoot(t, m.Consul)}); err != nil {
+				return err
+			}
+			return pingAs(h.Local(public), "db", leaf)
+		})
 	})
 }

@@ -21,14 +21,21 @@ func Leaf(name string, leaf mesh.Leaf) *tlsv3.Secret {
 	return &tlsv3.Secret{Name: name, Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: certificate}}
 }
 
+// Roots returns the secret that accepts any certificate of the mesh, as a proxy's parts have it.
+func Roots(pem string) *tlsv3.Secret {
+	return validationSecret(mesh.ValidationContext{Name: mesh.RootsSecret, RootPEM: pem})
+}
+
 func (translator) validationContext(v mesh.ValidationContext) []proto.Message {
+	return []proto.Message{validationSecret(v)}
+}
+
+func validationSecret(v mesh.ValidationContext) *tlsv3.Secret {
 	context := &tlsv3.CertificateValidationContext{
 		TrustedCa:                 inlineText(v.RootPEM),
 		MatchTypedSubjectAltNames: uriSANs(v.SPIFFEIDs...),
 	}
-	return []proto.Message{
-		&tlsv3.Secret{Name: v.Name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: context}},
-	}
+	return &tlsv3.Secret{Name: v.Name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: context}}
 }
 
 // serverTLS returns the transport socket of a filter chain, which is nil for a plain one.

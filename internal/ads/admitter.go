@@ -46,6 +46,9 @@ type admitter struct {
 	// The client's session calls end when its token stops being good enough, and leafChanged for each new leaf.
 	end         func(error)
 	leafChanged func()
+	// sendRoots is called while the client waits for its registration, and again whenever wake receives.
+	sendRoots func()
+	wake      await.Signal
 }
 
 // admitOrResume admits the client or, if Consul is away, resumes a recent admission of it. It returns an admission to
@@ -166,10 +169,14 @@ func (ad *admitter) findProxy(ctx context.Context, a *admission) (err error) {
 			return err
 		}
 		ad.record.waiting(NotRegistered, reason)
+		if !ad.holdsNothing {
+			ad.sendRoots()
+		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-a.changed:
+		case <-ad.wake:
 		case <-advise.C:
 			ad.log.Warn("a stream is waiting: no proxy in the catalog has its node.id as service ID",
 				"node_name", ad.client.nodeName,

@@ -24,6 +24,7 @@ func (s *Server) Run(ctx context.Context) {
 	s.recentAdmissions.open()
 	defer s.recentAdmissions.close()
 	wait := checkEveryWhileAway
+	var roots string
 	for {
 		select {
 		case <-ctx.Done():
@@ -31,6 +32,7 @@ func (s *Server) Run(ctx context.Context) {
 		case <-time.After(wait):
 		}
 		away := s.checkConsul()
+		roots = s.wakeOnNewRoots(roots)
 		s.staleProxies.expire()
 		s.refusals.expire()
 		if away {

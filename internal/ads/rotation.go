@@ -5,6 +5,7 @@ import (
 
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/translate"
 )
 
 // expiryMargin is how long before an old leaf expires its wait ends.
@@ -69,4 +70,47 @@ func (s *streamSecrets) takeRelease(now time.Time) bool {
 	}
 	s.releaseAt = time.Time{}
 	return true
+}
+
+// sendRoots gives a running Envoy the current roots while it waits for its registration. Its callers would otherwise be
+// refused when that comes, for leaves that it cannot verify. The stream must have no sender yet.
+func (st *stream) sendRoots() {
+	pem := st.server.store.View().Reader().Roots().PEM
+	roots, err := resource.New(translate.Roots(pem))
+	if err != nil || pem == "" {
+		return
+	}
+	for _, r := range st.protocol.dueAlone(roots) {
+		if err := st.wire.send(r); err != nil {
+			st.fail(transportError(err))
+			return
+		}
+		st.server.metrics.pushes[r.typ].Inc()
+	}
+}
+
+// dueAlone returns the response for a secret, if the client wants it and has another version.
+func (p *protocol) dueAlone(secret *resource.Resource) []response {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sub := &p.subs[resource.Secret]
+	if !sub.names.has(secret.Name) || sub.holds(secret) {
+		return nil
+	}
+	out := &p.planner.responses
+	out.reset(time.Now())
+	out.addAlone(resource.Secret, &p.subs, nil, []*resource.Resource{secret})
+	return out.built
+}
+
+// wakeOnNewRoots wakes all streams if the roots differ from last, and returns the current ones. Those that are served
+// hear of them sooner, from their snapshots.
+func (s *Server) wakeOnNewRoots(last string) string {
+	pem := s.store.View().Reader().Roots().PEM
+	if pem != last {
+		for _, st := range s.streams.all() {
+			st.pending.wake.Notify()
+		}
+	}
+	return pem
 }

@@ -120,6 +120,8 @@ func (st *stream) admit(ctx context.Context, holdsNothing bool) (a *admission, e
 			log:          st.log,
 			end:          st.end,
 			leafChanged:  st.pending.leafChanged,
+			sendRoots:    st.sendRoots,
+			wake:         st.pending.wake,
 		}
 		if st.protocol.mayRelay {
 			ad.fallback = st.server.options.Fallback
