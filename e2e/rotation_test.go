@@ -108,3 +108,19 @@ func TestAProxyThatWaitsForItsRegistrationGetsNewRoots(t *testing.T) {
 		})
 	})
 }
+
+func TestNoLeafWaitsForAProxyThatIsBackWithoutItsRegistration(t *testing.T) {
+	m := startPlain(t, "--root-wait", "5m")
+	link, server := newLink(t, m.XDS.GRPC)
+	web := m.Sidecar(h.Service{Name: "web"})
+	db := m.Sidecar(h.Service{Name: "db", EnvoyOptions: h.EnvoyOptions{Server: server}})
+	old := leafVersion(t, web)
+	m.Deregister(db.ID, "db")
+	m.XDS.AwaitOutput(t, "code=deregistered")
+	link.set(linkCut)
+	rotateRoot(t, m.Consul, true)
+	m.XDS.AwaitOutput(t, keepingOldLeaves)
+	link.set(linkUp)
+	awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 1)
+	awaitOtherLeaf(t, web, old)
+}

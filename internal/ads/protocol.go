@@ -25,6 +25,8 @@ type protocol struct {
 	names   nameLimit
 	// mayRelay is set when Consul could serve the client instead.
 	mayRelay bool
+	client   *client
+	rootGate *rootGate
 	pending  *pendingChanges
 	metrics  *metrics
 	log      *slog.Logger
@@ -100,8 +102,8 @@ func (p *protocol) apply(r request) error {
 		p.logRejection(t, r)
 	}
 	p.takeAnswer(t, sub.answered(r))
-	if t == resource.Secret && p.source != nil {
-		p.source.secrets.noteRoots(sub)
+	if t == resource.Secret {
+		p.noteRoots()
 	}
 	changed, err := p.subscribeWithinLimits(t, r)
 	if err != nil {
@@ -232,7 +234,7 @@ func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
 	responses, retryAt = p.planner.plan(&p.subs, p.source, now, endpointsDueAt)
 	if secretsMayChange {
 		// A client that has reconnected with the current roots is sent nothing to ACK.
-		p.source.secrets.noteRoots(secrets)
+		p.noteRoots()
 	}
 	return responses, earliest(retryAt, p.source.secrets.releaseAt), err
 }

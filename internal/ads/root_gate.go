@@ -29,6 +29,8 @@ type rootGate struct {
 	bundles map[string]*rootBundle
 	// awaited holds the proxies that have left their streams.
 	awaited map[holderKey]awaitedProxy
+	// awaitedAs finds one of those that comes back with no registration to tell its Consul node.
+	awaitedAs map[admissionKey]holderKey
 	// waiting holds the streams that keep a leaf back.
 	waiting map[*rootHolder]struct{}
 }
@@ -49,13 +51,15 @@ type holderKey struct {
 
 type awaitedProxy struct {
 	bundle *rootBundle
+	client admissionKey
 	leftAt time.Time
 }
 
 // rootHolder is one stream's part in the gate.
 type rootHolder struct {
-	gate *rootGate
-	key  holderKey
+	gate   *rootGate
+	key    holderKey
+	client admissionKey
 	// notify is called when a leaf that was kept back may be free to go. It must not block.
 	notify func()
 	// bundle is nil while the stream is not known to hold any. The gate's lock guards it.
@@ -64,11 +68,12 @@ type rootHolder struct {
 
 func newRootGate(wait time.Duration, log *slog.Logger) *rootGate {
 	return &rootGate{
-		wait:    wait,
-		log:     log,
-		bundles: map[string]*rootBundle{},
-		awaited: map[holderKey]awaitedProxy{},
-		waiting: map[*rootHolder]struct{}{},
+		wait:      wait,
+		log:       log,
+		bundles:   map[string]*rootBundle{},
+		awaited:   map[holderKey]awaitedProxy{},
+		awaitedAs: map[admissionKey]holderKey{},
+		waiting:   map[*rootHolder]struct{}{},
 	}
 }
 
@@ -82,12 +87,35 @@ func holderKeyOf(c client, proxy nodes.Proxy) holderKey {
 }
 
 // join adds a stream. A proxy that has come back counts with its old roots until it has ACKed others.
-func (g *rootGate) join(key holderKey, notify func()) *rootHolder {
+func (g *rootGate) join(c client, proxy nodes.Proxy, notify func()) *rootHolder {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	h := &rootHolder{gate: g, key: key, notify: notify, bundle: g.awaited[key].bundle}
-	delete(g.awaited, key)
+	h := &rootHolder{gate: g, key: holderKeyOf(c, proxy), client: admissionKeyOf(c), notify: notify}
+	h.bundle = g.stopAwaitingLocked(h.key)
 	return h
+}
+
+// awaitedTrusts records the roots that a client has taken while it waits for its registration.
+func (g *rootGate) awaitedTrusts(c client, pem string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	key, ok := g.awaitedAs[admissionKeyOf(c)]
+	if !ok {
+		return
+	}
+	proxy := g.awaited[key]
+	proxy.bundle = g.replaceLocked(proxy.bundle, pem)
+	g.awaited[key] = proxy
+}
+
+// stopAwaitingLocked returns the bundle that a proxy left with, or nil.
+func (g *rootGate) stopAwaitingLocked(key holderKey) *rootBundle {
+	proxy := g.awaited[key]
+	delete(g.awaited, key)
+	if g.awaitedAs[proxy.client] == key {
+		delete(g.awaitedAs, proxy.client)
+	}
+	return proxy.bundle
 }
 
 // expire stops waiting for the proxies that left long ago.
@@ -96,10 +124,21 @@ func (g *rootGate) expire() {
 	defer g.mu.Unlock()
 	for key, proxy := range g.awaited {
 		if time.Since(proxy.leftAt) > awaitedFor {
-			delete(g.awaited, key)
-			g.releaseLocked(proxy.bundle)
+			g.releaseLocked(g.stopAwaitingLocked(key))
 		}
 	}
+}
+
+// replaceLocked moves a holder from a bundle, which may be nil, to the one that it returns.
+func (g *rootGate) replaceLocked(old *rootBundle, pem string) *rootBundle {
+	bundle := g.bundles[pem]
+	if bundle == nil {
+		bundle = &rootBundle{pem: pem}
+		g.bundles[pem] = bundle
+	}
+	bundle.holders++
+	g.releaseLocked(old)
+	return bundle
 }
 
 // releaseLocked takes a holder from a bundle, which may be nil.
@@ -123,14 +162,7 @@ func (h *rootHolder) trusts(pem string) {
 	g := h.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	bundle := g.bundles[pem]
-	if bundle == nil {
-		bundle = &rootBundle{pem: pem}
-		g.bundles[pem] = bundle
-	}
-	bundle.holders++
-	g.releaseLocked(h.bundle)
-	h.bundle = bundle
+	h.bundle = g.replaceLocked(h.bundle, pem)
 }
 
 // leave ends the stream's part. Its roots count on for awaitedFor.
@@ -143,8 +175,9 @@ func (h *rootHolder) leave() {
 		g.releaseLocked(h.bundle)
 		return
 	}
-	g.releaseLocked(g.awaited[h.key].bundle)
-	g.awaited[h.key] = awaitedProxy{bundle: h.bundle, leftAt: time.Now()}
+	g.releaseLocked(g.stopAwaitingLocked(h.key))
+	g.awaited[h.key] = awaitedProxy{bundle: h.bundle, client: h.client, leftAt: time.Now()}
+	g.awaitedAs[h.client] = h.key
 }
 
 // waitEnds returns until when a leaf should wait for the proxies that cannot verify it, or zero if there are none.

@@ -12,7 +12,8 @@ import (
 const expiryMargin = 10 * time.Second
 
 // noteRoots tells the gate which roots the client has, once it has answered for all that were sent.
-func (s *streamSecrets) noteRoots(sub *subscription) {
+func (p *protocol) noteRoots() {
+	sub := &p.subs[resource.Secret]
 	if sub.awaitsAnswer() {
 		return
 	}
@@ -27,9 +28,14 @@ func (s *streamSecrets) noteRoots(sub *subscription) {
 		}
 		roots = r.Roots
 	}
-	if roots != "" {
-		s.roots.trusts(roots)
+	if roots == "" {
+		return
 	}
+	if p.source == nil {
+		p.rootGate.awaitedTrusts(*p.client, roots)
+		return
+	}
+	p.source.secrets.roots.trusts(roots)
 }
 
 // keepsBack reports whether a client should keep the secret that it holds for now, because next is a leaf that some

@@ -60,6 +60,8 @@ func (st *stream) begin(ctx context.Context, first *request) {
 		isEnvoy:  c.isEnvoy,
 		names:    newNameLimit(c, options.Limits, st.server.store),
 		mayRelay: options.Fallback.accepts(st.wire.variant, c),
+		rootGate: st.server.rootGate,
+		client:   &st.client,
 		pending:  &st.pending,
 		metrics:  &st.server.metrics,
 		log:      st.log,
@@ -144,7 +146,7 @@ func (st *stream) startReceiver(first *request) {
 func (st *stream) serve(ctx context.Context, a *admission, isHeld bool) error {
 	st.accepted()
 	st.log.Debug("serving a stream", "identity", a.node.Identity().Name)
-	roots := st.server.rootGate.join(holderKeyOf(st.client, a.proxy), st.pending.leafChanged)
+	roots := st.server.rootGate.join(st.client, a.proxy, st.pending.leafChanged)
 	defer roots.leave()
 	src := newSource(st.server.cache, &st.pending, st.client.id, a, roots)
 	st.protocol.attach(src, st.server.recentAdmissions.lastSent(st.client), isHeld)
