@@ -145,7 +145,8 @@ func TestIntentionsChangeWhileConnectionsAreBusy(t *testing.T) {
 		})
 	}
 	for n := 0; n < changes && !stop.Load(); n++ {
-		m.Intend("db", "web allow", fmt.Sprintf("other-%d allow", n))
+		// The default flips too, which turns the list of exceptions inside out.
+		m.Intend("db", "web allow", fmt.Sprintf("other-%d allow", n), []string{"* allow", "* deny"}[n%2])
 	}
 	if !stop.Load() {
 		db.AwaitAdmin("/config_dump?resource=ecds_filters", fmt.Sprint("/svc/other-", changes-1), true)

@@ -26,7 +26,7 @@ func (t translator) revocationFilter(cluster *mesh.Cluster) *listenerv3.Filter {
 	revoked := &rbacv3.Policy{
 		Permissions: []*rbacv3.Permission{anyRequest()},
 		Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
-		Condition:   callerIsDenied(),
+		Condition:   callerIsRevoked(),
 	}
 	return networkFilter(t.revocationName(cluster), &networkrbacv3.RBAC{
 		StatPrefix:      "revocation",
@@ -80,13 +80,20 @@ func revocationMetadata(access mesh.Access) *corev3.Metadata {
 	return &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{revocationKey: {Fields: fields}}}
 }
 
+// callerIsRevoked confirms a denial. Each mention of the metadata reads it anew, so when the default flips in between,
+// one list of exceptions meets the other default, and would cut an allowed caller. Only a denial pays for the second
+// look. The opposite error lets one chunk through on a connection that was silent since its deny.
+func callerIsRevoked() *expr.Expr {
+	var tree celTree
+	return tree.call("_&&_", callerIsDenied(&tree), callerIsDenied(&tree))
+}
+
 // callerIsDenied is this CEL expression, where id is the caller's URI SAN and m is the endpoint's metadata:
 //
 //	((id.startsWith(m.local) ? id : re.extract(id, "^.*?/svc/(.*)$", m.to_local)) in m.except) == m.default_allow
 //
 // Only callers from other datacenters pay for the regular expression.
-func callerIsDenied() *expr.Expr {
-	var tree celTree
+func callerIsDenied(tree *celTree) *expr.Expr {
 	id := func() *expr.Expr { return tree.path("connection", "uri_san_peer_certificate") }
 	m := func(field string) *expr.Expr {
 		return tree.path("xds", "upstream_host_metadata", "filter_metadata", revocationKey, field)
