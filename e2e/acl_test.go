@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -89,6 +90,28 @@ func TestATokenMayComeLateAndItsDeletionEndsTheStream(t *testing.T) {
 	envoy.Kill()
 	m.Bootstrapped("--proxy-id", id, "--token", m.ServiceToken("db")).AwaitReady()
 	awaitMetric(t, m.XDS, "xds_problems", 0)
+}
+
+func TestAConsulThatReplaysItsLogEndsNoStream(t *testing.T) {
+	m := start(t, h.ConsulOptions{ACL: true}, "--token-recheck", "1s")
+	// The tokens come late in the log, so Consul says for a while that it does not know them.
+	for range 40 {
+		ops := slices.Repeat(api.TxnOps{{KV: &api.KVTxnOp{Verb: api.KVSet, Key: "filler"}}}, 64)
+		_, _, _, err := m.Client.Txn().Txn(ops, nil)
+		h.Check(t, err)
+	}
+	m.Intend("db", "web allow")
+	m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	web := caller(t, m, "web", "db")
+	for range 3 {
+		m.Kill()
+		m.Start()
+		m.Intend("db", "web deny")
+		awaitClosed(t, local, web, "db")
+		m.Intend("db", "web allow")
+		awaitPing(t, local, web, "db")
+	}
+	equal(t, "refused streams", m.XDS.Metric("xds_streams_refused_total"), 0)
 }
 
 func TestTheMeshOutlivesTheLossOfTheServersRights(t *testing.T) {

@@ -67,7 +67,7 @@ func (c *consul) describe(ctx context.Context, secret string) (description, erro
 	})
 	switch {
 	case err == nil:
-		return description{accessor: token.AccessorID, scope: scopeOf(token)}, nil
+		return descriptionOf(token), nil
 	case !acl.IsOff(err):
 		return description{}, err
 	}
@@ -77,6 +77,23 @@ func (c *consul) describe(ctx context.Context, secret string) (description, erro
 		return description{}, err
 	}
 	return description{scope: digest(secret)}, nil
+}
+
+// describeConsistently waits until the server has all of its state. The agent must have ACLs on.
+func (c *consul) describeConsistently(ctx context.Context, secret string) (described description, err error) {
+	err = ask(ctx, c.slots, secret, func(options *api.QueryOptions) error {
+		options.RequireConsistent = true
+		token, _, err := c.client.ACL().TokenReadSelf(options)
+		if err == nil {
+			described = descriptionOf(token)
+		}
+		return err
+	})
+	return described, err
+}
+
+func descriptionOf(token *api.ACLToken) description {
+	return description{accessor: token.AccessorID, scope: scopeOf(token)}
 }
 
 // scopeOf returns a digest of all that decides which services a token may read.

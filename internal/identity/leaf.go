@@ -65,7 +65,7 @@ func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
 	for live := true; live; {
 		var err error
 		inUse, err = a.refreshLeaf(ctx, key, l, inUse)
-		refused := a.enforce(key.token, key.service, err)
+		refused := a.enforce(ctx, key.token, key.service, err)
 		if !refused {
 			markTried()
 		}

@@ -161,7 +161,7 @@ func (a *Authority) list(ctx context.Context, s *scope, datacenter string) (map[
 			return nil, false
 		}
 		readable, err := a.listWith(ctx, t, datacenter)
-		refused := a.enforce(t, "", err)
+		refused := a.enforce(ctx, t, "", err)
 		if !refused {
 			return readable, err == nil
 		}

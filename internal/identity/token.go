@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/await"
 )
 
@@ -142,12 +143,12 @@ func (a *Authority) keepChecking(ctx context.Context, t *token) {
 	for await.Sleep(ctx, alignToBatch(wait, every)) {
 		err := a.checkUnchanged(ctx, t)
 		if err != nil {
-			a.enforce(t, "", err)
+			a.enforce(ctx, t, "", err)
 			wait = min(every, slowRetry)
 			continue
 		}
 		for _, service := range a.servicesOf(t) {
-			a.enforce(t, service, a.checkWrite(ctx, t, service))
+			a.enforce(ctx, t, service, a.checkWrite(ctx, t, service))
 		}
 		wait = every
 	}
@@ -170,9 +171,29 @@ func (a *Authority) servicesOf(t *token) (services []string) {
 	return slices.Compact(services)
 }
 
+// confirmed checks with a consistent read that a token is unknown or has changed, and returns any other error as it is.
+// A server that is replaying its log knows only the tokens that it has reached so far.
+func (a *Authority) confirmed(ctx context.Context, t *token, err error) error {
+	isGone := errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrRightsChanged)
+	if !isGone || !t.agentJudges() {
+		return err
+	}
+	described, readErr := a.consul.describeConsistently(ctx, t.secret)
+	switch {
+	case acl.IsOff(readErr):
+		return err
+	case readErr != nil:
+		return readErr
+	case described != t.description:
+		return ErrRightsChanged
+	}
+	return nil
+}
+
 // enforce ends the sessions that an error concerns, if it is Consul's refusal rather than a failure to reach it, and
 // reports whether it is. A *DeniedError concerns only those that need the service.
-func (a *Authority) enforce(t *token, service string, err error) (refused bool) {
+func (a *Authority) enforce(ctx context.Context, t *token, service string, err error) (refused bool) {
+	err = a.confirmed(ctx, t, err)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
