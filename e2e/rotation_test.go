@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"syscall"
 	"testing"
 
 	h "github.com/xds/xds/e2e/harness"
@@ -122,5 +123,27 @@ func TestNoLeafWaitsForAProxyThatIsBackWithoutItsRegistration(t *testing.T) {
 	m.XDS.AwaitOutput(t, keepingOldLeaves)
 	link.set(linkUp)
 	awaitMetric(t, m.XDS, `xds_streams{state="waiting"}`, 1)
+	awaitOtherLeaf(t, web, old)
+}
+
+func TestLeavesWaitForAProxyThatWasSeenOnlyWithoutItsRegistration(t *testing.T) {
+	m := startPlain(t, "--root-wait", "5m")
+	web := m.Sidecar(h.Service{Name: "web"})
+	service := h.Service{Name: "db", App: h.TCPApp(t, "db")}
+	db := m.Sidecar(service)
+	old := leafVersion(t, web)
+	const rootUpdates = `^sds\.xds.roots\.update_success$`
+	updates := db.Stat(rootUpdates)
+	m.Deregister(db.ID, "db")
+	m.XDS.Restart()
+	db.AwaitStat(rootUpdates, updates+1)
+	db.Signal(syscall.SIGSTOP)
+	rotateRoot(t, m.Consul, true)
+	m.XDS.AwaitOutput(t, keepingOldLeaves, "without_it=1")
+
+	// Its ACK must end the wait also when it is registered by then.
+	m.RegisterService(service, db.Port)
+	awaitMetric(t, m.XDS, `xds_streams{state="serving"}`, 2)
+	db.Signal(syscall.SIGCONT)
 	awaitOtherLeaf(t, web, old)
 }

@@ -161,6 +161,7 @@ func (ad *admitter) findProxy(ctx context.Context, a *admission) (err error) {
 		reason += ", so it keeps its last intentions, and no deny reaches it"
 	}
 	for {
+		lookedUp := a.registrations.Get() != nil
 		candidates := a.candidates(ad.client)
 		if len(candidates) > 0 {
 			a.proxy, err = chooseProxy(ctx, a.session, ad.client, candidates)
@@ -169,7 +170,7 @@ func (ad *admitter) findProxy(ctx context.Context, a *admission) (err error) {
 			return err
 		}
 		ad.record.waiting(NotRegistered, reason)
-		if !ad.holdsNothing {
+		if lookedUp && !ad.holdsNothing {
 			ad.sendRoots()
 		}
 		select {

@@ -25,8 +25,6 @@ type protocol struct {
 	names   nameLimit
 	// mayRelay is set when Consul could serve the client instead.
 	mayRelay bool
-	client   *client
-	rootGate *rootGate
 	pending  *pendingChanges
 	metrics  *metrics
 	log      *slog.Logger
@@ -35,6 +33,8 @@ type protocol struct {
 	// mu is the stream's lock. It guards the fields below, and all that they hold.
 	mu   *sync.Mutex
 	subs subscriptions
+	// trusts is told which roots the client has taken.
+	trusts func(pem string)
 	// source is nil until the client is admitted, and again once the stream has ended.
 	source  *source
 	planner planner
@@ -79,6 +79,7 @@ func (p *protocol) sentVersions() versions {
 func (p *protocol) detach() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.trusts = func(string) {}
 	if p.source != nil {
 		p.source.close()
 		p.source = nil

@@ -27,9 +27,9 @@ type rootGate struct {
 	mu sync.Mutex
 	// bundles is by PEM. It has those that some proxy holds, which is one except during a rotation.
 	bundles map[string]*rootBundle
-	// awaited holds the proxies that have left their streams.
+	// awaited holds the proxies that have left their streams, or that wait for their registration.
 	awaited map[holderKey]awaitedProxy
-	// awaitedAs finds one of those that comes back with no registration to tell its Consul node.
+	// awaitedAs finds those by what their clients say, since only a registration tells the Consul node.
 	awaitedAs map[admissionKey]holderKey
 	// waiting holds the streams that keep a leaf back.
 	waiting map[*rootHolder]struct{}
@@ -92,20 +92,35 @@ func (g *rootGate) join(c client, proxy nodes.Proxy, notify func()) *rootHolder 
 	defer g.mu.Unlock()
 	h := &rootHolder{gate: g, key: holderKeyOf(c, proxy), client: admissionKeyOf(c), notify: notify}
 	h.bundle = g.stopAwaitingLocked(h.key)
+	// It has another key if it was first seen without its registration.
+	if key, ok := g.awaitedAs[h.client]; ok && c.own == nil {
+		g.releaseLocked(h.bundle)
+		h.bundle = g.stopAwaitingLocked(key)
+	}
 	return h
 }
 
-// awaitedTrusts records the roots that a client has taken while it waits for its registration.
+// awaitedTrusts records the roots that a client has taken while it waits for its registration. It counts as a proxy
+// that has just left.
 func (g *rootGate) awaitedTrusts(c client, pem string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	key, ok := g.awaitedAs[admissionKeyOf(c)]
-	if !ok {
-		return
+	claims := admissionKeyOf(c)
+	key, known := g.awaitedAs[claims]
+	if !known {
+		if len(g.awaited) >= maxAwaited {
+			return
+		}
+		key = holderKey{client: c.key(), consulNode: c.nodeName}
 	}
-	proxy := g.awaited[key]
-	proxy.bundle = g.replaceLocked(proxy.bundle, pem)
-	g.awaited[key] = proxy
+	g.awaitLocked(key, claims, g.holdLocked(pem))
+}
+
+// awaitLocked starts to wait for a proxy, in place of any other with its key.
+func (g *rootGate) awaitLocked(key holderKey, client admissionKey, bundle *rootBundle) {
+	g.releaseLocked(g.stopAwaitingLocked(key))
+	g.awaited[key] = awaitedProxy{bundle: bundle, client: client, leftAt: time.Now()}
+	g.awaitedAs[client] = key
 }
 
 // stopAwaitingLocked returns the bundle that a proxy left with, or nil.
@@ -129,15 +144,14 @@ func (g *rootGate) expire() {
 	}
 }
 
-// replaceLocked moves a holder from a bundle, which may be nil, to the one that it returns.
-func (g *rootGate) replaceLocked(old *rootBundle, pem string) *rootBundle {
+// holdLocked adds a holder to the bundle of some roots.
+func (g *rootGate) holdLocked(pem string) *rootBundle {
 	bundle := g.bundles[pem]
 	if bundle == nil {
 		bundle = &rootBundle{pem: pem}
 		g.bundles[pem] = bundle
 	}
 	bundle.holders++
-	g.releaseLocked(old)
 	return bundle
 }
 
@@ -162,7 +176,9 @@ func (h *rootHolder) trusts(pem string) {
 	g := h.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	h.bundle = g.replaceLocked(h.bundle, pem)
+	old := h.bundle
+	h.bundle = g.holdLocked(pem)
+	g.releaseLocked(old)
 }
 
 // leave ends the stream's part. Its roots count on for awaitedFor.
@@ -175,9 +191,7 @@ func (h *rootHolder) leave() {
 		g.releaseLocked(h.bundle)
 		return
 	}
-	g.releaseLocked(g.stopAwaitingLocked(h.key))
-	g.awaited[h.key] = awaitedProxy{bundle: h.bundle, client: h.client, leftAt: time.Now()}
-	g.awaitedAs[h.client] = h.key
+	g.awaitLocked(h.key, h.client, h.bundle)
 }
 
 // waitEnds returns until when a leaf should wait for the proxies that cannot verify it, or zero if there are none.

@@ -28,14 +28,18 @@ func (p *protocol) noteRoots() {
 		}
 		roots = r.Roots
 	}
-	if roots == "" {
-		return
+	if roots != "" {
+		p.trusts(roots)
 	}
-	if p.source == nil {
-		p.rootGate.awaitedTrusts(*p.client, roots)
-		return
-	}
-	p.source.secrets.roots.trusts(roots)
+}
+
+// joinRootGate makes the stream count as a served one. It holds the lock, so that no ACK falls between the two states.
+func (st *stream) joinRootGate(a *admission) *rootHolder {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	holder := st.server.rootGate.join(st.client, a.proxy, st.pending.leafChanged)
+	st.protocol.trusts = holder.trusts
+	return holder
 }
 
 // keepsBack reports whether a client should keep the secret that it holds for now, because next is a leaf that some
@@ -79,14 +83,15 @@ func (s *streamSecrets) takeRelease(now time.Time) bool {
 }
 
 // sendRoots gives a running Envoy the current roots while it waits for its registration. Its callers would otherwise be
-// refused when that comes, for leaves that it cannot verify. The stream must have no sender yet.
+// refused when that comes, for leaves that it cannot verify. It is sent them even if it has them: its ACK tells the
+// gate, and only a response resets Envoy's back-off between streams. The stream must have no sender yet.
 func (st *stream) sendRoots() {
 	pem := st.server.store.View().Reader().Roots().PEM
 	roots, err := resource.New(translate.Roots(pem))
 	if err != nil || pem == "" {
 		return
 	}
-	for _, r := range st.protocol.dueAlone(roots) {
+	for _, r := range st.protocol.rootsDue(roots) {
 		if err := st.wire.send(r); err != nil {
 			st.fail(transportError(err))
 			return
@@ -95,12 +100,13 @@ func (st *stream) sendRoots() {
 	}
 }
 
-// dueAlone returns the response for a secret, if the client wants it and has another version.
-func (p *protocol) dueAlone(secret *resource.Resource) []response {
+// rootsDue returns the response for the roots, if the client wants them and has not had them on this stream.
+func (p *protocol) rootsDue(secret *resource.Resource) []response {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	sub := &p.subs[resource.Secret]
-	if !sub.names.has(secret.Name) || sub.holds(secret) {
+	held := sub.held[secret.Name]
+	if !sub.names.has(secret.Name) || held != nil && held.Roots == secret.Roots {
 		return nil
 	}
 	out := &p.planner.responses

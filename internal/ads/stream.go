@@ -60,8 +60,7 @@ func (st *stream) begin(ctx context.Context, first *request) {
 		isEnvoy:  c.isEnvoy,
 		names:    newNameLimit(c, options.Limits, st.server.store),
 		mayRelay: options.Fallback.accepts(st.wire.variant, c),
-		rootGate: st.server.rootGate,
-		client:   &st.client,
+		trusts:   func(pem string) { st.server.rootGate.awaitedTrusts(st.client, pem) },
 		pending:  &st.pending,
 		metrics:  &st.server.metrics,
 		log:      st.log,
@@ -146,7 +145,7 @@ func (st *stream) startReceiver(first *request) {
 func (st *stream) serve(ctx context.Context, a *admission, isHeld bool) error {
 	st.accepted()
 	st.log.Debug("serving a stream", "identity", a.node.Identity().Name)
-	roots := st.server.rootGate.join(st.client, a.proxy, st.pending.leafChanged)
+	roots := st.joinRootGate(a)
 	defer roots.leave()
 	src := newSource(st.server.cache, &st.pending, st.client.id, a, roots)
 	st.protocol.attach(src, st.server.recentAdmissions.lastSent(st.client), isHeld)
