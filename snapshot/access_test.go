@@ -55,6 +55,29 @@ func TestADenyWaitsForNoOtherBuild(t *testing.T) {
 	})
 }
 
+func TestAwaitAccessReturnsOnlyOnceAChangeIsBuilt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, c := startAccessCache(t)
+		rules := c.watchRules(dbInbound(), func() {})
+		synctest.Wait()
+		old := rules.Get()
+		// A slow build is ahead of the rules.
+		watch(c.accessScheduler, buildSpec[int]{key: buildKey{accessBuild, "slow"}, compute: func(*state.Reader, *int) (*int, []mesh.Problem) {
+			time.Sleep(time.Second)
+			return nil, nil
+		}}, func() {})
+		synctest.Wait()
+
+		store.SetIntentions(api.ServiceIntentions, []api.ConfigEntry{&api.ServiceIntentionsConfigEntry{
+			Name: "db", Sources: []*api.SourceIntention{{Name: "web", Action: api.IntentionActionDeny}},
+		}}, false)
+		c.AwaitAccess(t.Context())
+		if rules.Get() == old {
+			t.Error("the rules are the old ones")
+		}
+	})
+}
+
 func TestAPanicInTheAccessRulesDeniesEveryone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, c := startAccessCache(t)

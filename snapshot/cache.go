@@ -62,6 +62,9 @@ func (c *Cache) Run(ctx context.Context) {
 	running.Wait()
 }
 
+// AwaitAccess returns once the access rules have caught up with the Store, or when ctx ends.
+func (c *Cache) AwaitAccess(ctx context.Context) { c.accessScheduler.catchUp(ctx) }
+
 // Findings returns the Problems of everything that is being watched, in a stable order.
 func (c *Cache) Findings() []mesh.Finding { return c.problems.findings() }
 

@@ -34,6 +34,8 @@ type scheduler struct {
 	built    *prometheus.CounterVec
 	// wake receives when a build is queued or the demand changes.
 	wake await.Signal
+	// idle takes a channel, which is closed when the queue is next empty.
+	idle chan chan struct{}
 
 	mu      sync.Mutex
 	builds  map[buildKey]*build
@@ -61,6 +63,7 @@ func newScheduler(store *state.Store, problems *problemSet, log *slog.Logger, bu
 		log:      log,
 		built:    built,
 		wake:     await.NewSignal(),
+		idle:     make(chan chan struct{}),
 		builds:   map[buildKey]*build{},
 		readers:  newReaderIndex(),
 	}
@@ -105,6 +108,7 @@ func (s *scheduler) run(ctx context.Context) {
 	case <-s.store.Synced():
 	}
 	var demandSentAt time.Time
+	var caughtUp chan struct{}
 	for ctx.Err() == nil {
 		// Each build runs on the view that came with the latest changes, so none is missed.
 		view, changed := s.feed.Take()
@@ -116,13 +120,32 @@ func (s *scheduler) run(ctx context.Context) {
 			s.sendDemand()
 			demandSentAt = time.Now()
 		}
-		if b == nil {
-			select {
-			case <-ctx.Done():
-			case <-s.wake:
-			case <-s.feed.Changed():
-			}
+		if b != nil {
+			continue
 		}
+		if caughtUp != nil {
+			close(caughtUp)
+			caughtUp = nil
+		}
+		select {
+		case <-ctx.Done():
+		case <-s.wake:
+		case <-s.feed.Changed():
+		case caughtUp = <-s.idle:
+		}
+	}
+}
+
+// catchUp returns once the changes so far have been built, except by builds that are resting, or when ctx ends.
+func (s *scheduler) catchUp(ctx context.Context) {
+	caughtUp := make(chan struct{})
+	select {
+	case <-ctx.Done():
+	case s.idle <- caughtUp:
+	}
+	select {
+	case <-ctx.Done():
+	case <-caughtUp:
 	}
 }
 

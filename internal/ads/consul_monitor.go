@@ -38,6 +38,12 @@ func (m *consulMonitor) set(away, stale bool, contact time.Time) (turnedStale bo
 	return stale && !last.stale
 }
 
+// wouldRelease reports whether a state, once set, could let streams go on that wait for Consul's return.
+func (m *consulMonitor) wouldRelease(away bool, contact time.Time) bool {
+	last := m.state.Load()
+	return last.away && (!away || contact.After(last.contact))
+}
+
 func (m *consulMonitor) isStale() bool { return m.state.Load().stale }
 
 // awaitFresh returns once the state is not stale.

@@ -10,6 +10,8 @@ import (
 const (
 	// DefaultStaleAfter is how long Consul may be away before proxies are sent to look for a fresher replica.
 	DefaultStaleAfter = 30 * time.Second
+	// maxRebuildWait keeps intentions that never stop changing from prolonging a hold.
+	maxRebuildWait = 5 * time.Second
 	// These pace Run. Waking up is most of what an idle server spends, so it checks often only while streams wait for
 	// Consul's return.
 	checkEvery          = 500 * time.Millisecond
@@ -31,7 +33,7 @@ func (s *Server) Run(ctx context.Context) {
 			return
 		case <-time.After(wait):
 		}
-		away := s.checkConsul()
+		away := s.checkConsul(ctx)
 		roots = s.wakeOnNewRoots(roots)
 		s.staleProxies.expire()
 		s.refusals.expire()
@@ -46,10 +48,17 @@ func (s *Server) Run(ctx context.Context) {
 }
 
 // checkConsul reports whether Consul is away, and ends all streams when that has just become too long.
-func (s *Server) checkConsul() (away bool) {
+func (s *Server) checkConsul(ctx context.Context) (away bool) {
 	stale := s.store.Age() > s.options.StaleAfter
 	away = stale || s.store.Away()
-	turnedStale := s.consul.set(away, stale, s.store.LastContact())
+	contact := s.store.LastContact()
+	if s.consul.wouldRelease(away, contact) {
+		// A held stream would otherwise be sent the rules from before the outage, until those are rebuilt.
+		rebuilding, cancel := context.WithTimeout(ctx, maxRebuildWait)
+		s.cache.AwaitAccess(rebuilding)
+		cancel()
+	}
+	turnedStale := s.consul.set(away, stale, contact)
 	if turnedStale {
 		s.log.Warn("Consul has been away for too long; ending all streams so that they can find a fresher replica",
 			"after", s.options.StaleAfter)
