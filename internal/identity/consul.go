@@ -60,16 +60,10 @@ func (d description) agentJudges() bool { return d.accessor != "" }
 func (d description) aclsOff() bool { return d.scope == unrestrictedScope }
 
 func (c *consul) describe(ctx context.Context, secret string) (description, error) {
-	var token *api.ACLToken
-	err := ask(ctx, c.slots, secret, func(options *api.QueryOptions) (err error) {
-		token, _, err = c.client.ACL().TokenReadSelf(options)
-		return err
-	})
-	switch {
-	case err == nil:
-		return descriptionOf(token), nil
-	case !acl.IsOff(err):
-		return description{}, err
+	const consistent = false
+	described, err := c.readToken(ctx, secret, consistent)
+	if !acl.IsOff(err) {
+		return described, err
 	}
 	// An agent can have ACLs off while its servers enforce them.
 	enforced, err := c.serversEnforceACLs(ctx)
@@ -79,21 +73,17 @@ func (c *consul) describe(ctx context.Context, secret string) (description, erro
 	return description{scope: digest(secret)}, nil
 }
 
-// describeConsistently waits until the server has all of its state. The agent must have ACLs on.
-func (c *consul) describeConsistently(ctx context.Context, secret string) (described description, err error) {
+// readToken needs an agent with ACLs on. A consistent read waits until the server has all of its state.
+func (c *consul) readToken(ctx context.Context, secret string, consistent bool) (described description, err error) {
 	err = ask(ctx, c.slots, secret, func(options *api.QueryOptions) error {
-		options.RequireConsistent = true
+		options.RequireConsistent = consistent
 		token, _, err := c.client.ACL().TokenReadSelf(options)
 		if err == nil {
-			described = descriptionOf(token)
+			described = description{accessor: token.AccessorID, scope: scopeOf(token)}
 		}
 		return err
 	})
 	return described, err
-}
-
-func descriptionOf(token *api.ACLToken) description {
-	return description{accessor: token.AccessorID, scope: scopeOf(token)}
 }
 
 // scopeOf returns a digest of all that decides which services a token may read.

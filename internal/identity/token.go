@@ -178,7 +178,8 @@ func (a *Authority) confirmed(ctx context.Context, t *token, err error) error {
 	if !isGone || !t.agentJudges() {
 		return err
 	}
-	described, readErr := a.consul.describeConsistently(ctx, t.secret)
+	const consistent = true
+	described, readErr := a.consul.readToken(ctx, t.secret, consistent)
 	switch {
 	case acl.IsOff(readErr):
 		return err
