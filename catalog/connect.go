@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -78,12 +79,24 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, erro
 	m.versions.record(servers)
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
 	return state.ConsulCluster{
-		Datacenter:      servers[0].Node.Datacenter,
-		DefaultAllow:    allow,
-		ChainIPs:        newestMinor(servers) >= 16,
-		ChecksOverrides: anyMayBe(servers, version{2, 0, 4}),
-		Enterprise:      m.transport.enterprise.Load(),
+		Datacenter:        servers[0].Node.Datacenter,
+		DefaultAllow:      allow,
+		ChainIPs:          newestMinor(servers) >= 16,
+		ChecksOverrides:   anyMayBe(servers, version{2, 0, 4}),
+		SidecarsNormalize: anyMayBe(servers, version{1, 20, 1}),
+		GatewaysNormalize: anyMayBe(servers, version{2, 0, 0}),
+		DNSDomain:         m.dnsDomain(ctx),
+		Enterprise:        m.transport.enterprise.Load(),
 	}, err
+}
+
+// dnsDomain returns the agent's, or the last one that it showed. That is none for a token without agent:read.
+func (m *Mirror) dnsDomain(ctx context.Context) string {
+	var self struct{ DebugConfig struct{ DNSDomain string } }
+	if _, err := m.client.Raw().Query("/v1/agent/self", &self, withContext(ctx)); err != nil {
+		return m.store.View().Reader().Cluster().DNSDomain
+	}
+	return strings.Trim(strings.ToLower(self.DebugConfig.DNSDomain), ".")
 }
 
 // servers returns Consul's servers. They are always in the catalog, so they show the datacenter, the version and

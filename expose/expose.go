@@ -16,14 +16,14 @@ func Paths(exposure mesh.Exposure) ([]mesh.ExposedPath, []mesh.Problem) {
 	var accepted pathList
 	var problems []mesh.Problem
 	for _, path := range exposure.Paths {
-		if refused := accepted.add(path, exposure.ServicePort); refused != nil {
+		if refused := accepted.add(path, exposure); refused != nil {
 			problems = append(problems, refused.about(mesh.AboutExposedPath.Named(path.Path)))
 		}
 	}
 	for _, check := range exposure.Checks {
 		path, refused := pathOfCheck(check, exposure)
 		if path != nil {
-			refused = accepted.add(*path, exposure.ServicePort)
+			refused = accepted.add(*path, exposure)
 		}
 		if refused != nil {
 			problems = append(problems, refused.about(mesh.AboutExposedCheck.Named(check.ID)))
@@ -50,8 +50,8 @@ func (r *refusal) about(subject mesh.Subject) mesh.Problem {
 type pathList []mesh.ExposedPath
 
 // add appends a path, unless it is there already, is invalid, or clashes with an earlier one.
-func (l *pathList) add(wanted mesh.PathToExpose, servicePort int) *refusal {
-	path, refused := validate(wanted, servicePort)
+func (l *pathList) add(wanted mesh.PathToExpose, exposure mesh.Exposure) *refusal {
+	path, refused := validate(wanted, exposure)
 	if refused != nil || slices.Contains(*l, path) {
 		return refused
 	}
@@ -74,11 +74,11 @@ func clash(a, b mesh.ExposedPath) bool {
 	return a.ListenerPort == b.ListenerPort && (samePath || a.AgentOnly != b.AgentOnly)
 }
 
-func validate(wanted mesh.PathToExpose, servicePort int) (mesh.ExposedPath, *refusal) {
+func validate(wanted mesh.PathToExpose, exposure mesh.Exposure) (mesh.ExposedPath, *refusal) {
 	protocol, _ := mesh.ParseProtocol(cmp.Or(strings.TrimSpace(wanted.Protocol), "http"))
 	// A query string is no part of what Envoy matches.
 	path, _, _ := strings.Cut(strings.TrimSpace(wanted.Path), "?")
-	localPort := cmp.Or(wanted.LocalPort, servicePort)
+	localPort := cmp.Or(wanted.LocalPort, exposure.ServicePort)
 	invalid := func(cause, fix string) (mesh.ExposedPath, *refusal) {
 		return mesh.ExposedPath{}, &refusal{reason: mesh.InvalidExposedPath, cause: cause, fix: fix}
 	}
@@ -89,7 +89,7 @@ func validate(wanted mesh.PathToExpose, servicePort int) (mesh.ExposedPath, *ref
 		return invalid(fmt.Sprintf("its protocol %q has no paths", wanted.Protocol), "use http or http2")
 	case !mesh.IsPort(wanted.ListenerPort):
 		return invalid(fmt.Sprintf("its listener port is %d", wanted.ListenerPort), "set listener_port to a free port")
-	case !mesh.IsPort(localPort):
+	case !mesh.IsPort(localPort) && (localPort != 0 || !exposure.OnSocket):
 		return invalid(fmt.Sprintf("its local port is %d", localPort),
 			"set local_path_port to the port on which the app serves it")
 	}

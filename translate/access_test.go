@@ -2,7 +2,7 @@ package translate_test
 
 import (
 	"net/url"
-	"regexp"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -31,7 +31,9 @@ func TestEnvoyEnforcesTheIntentions(t *testing.T) {
 	for _, kind := range []api.ServiceKind{api.ServiceKindConnectProxy, api.ServiceKindTerminatingGateway} {
 		for _, protocol := range []mesh.Protocol{mesh.TCP, mesh.HTTP} {
 			t.Run(string(kind)+"/"+string(protocol), rapid.MakeCheck(func(t *rapid.T) {
-				checkIntentions(t, drawPolicy(t, protocol), kind)
+				p := drawPolicy(t, protocol)
+				p.profile = oneOf(t, "profile", mesh.CurrentEnvoy, mesh.ClassicEnvoy)
+				checkIntentions(t, p, kind)
 			}))
 		}
 	}
@@ -39,22 +41,19 @@ func TestEnvoyEnforcesTheIntentions(t *testing.T) {
 
 func checkIntentions(t *rapid.T, p policy, kind api.ServiceKind) {
 	reader, proxy := p.resolve(kind)
-	envoy := sentTo(t, reader, proxy)
+	envoy := sentAs(t, reader, proxy, p.profile)
 	access := resolve.NewMesh(reader).Access(mesh.Local(callee))
 	for _, name := range append(callerNames(), "stranger") {
 		verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: name})
 		for _, c := range drawCalls(t, p.protocol) {
-			want := p.allows(name, c, access.StrictPaths)
-			if got := verdictAllows(verdict, p.protocol, c, access.StrictPaths); got != want {
-				t.Fatalf("resolve says %t for %q and %+v", got, name, c)
-			}
 			for _, datacenter := range []string{"dc1", "dc2"} {
 				c.uriSAN = mesh.SPIFFEID(trustDomain, datacenter, name)
-				if got := envoy.admits(c); got != want {
+				got := envoy.admits(c)
+				if !p.permits(name, c, got) || verdictAllows(verdict, p.protocol, c) != got {
 					t.Fatalf("Envoy says %t for %+v", got, c)
 				}
-				if p.protocol == mesh.TCP && envoy.keeps(c) != want {
-					t.Fatalf("Envoy says %t for the open connection of %s", !want, c.uriSAN)
+				if p.protocol == mesh.TCP && p.profile == mesh.CurrentEnvoy && envoy.keeps(c) != got {
+					t.Fatalf("Envoy says %t for the open connection of %s", !got, c.uriSAN)
 				}
 			}
 			for _, c.uriSAN = range impostors(name) {
@@ -96,10 +95,9 @@ func TestEachPermissionOnEachRequest(t *testing.T) {
 			}
 			reader, proxy := p.resolve(api.ServiceKindConnectProxy)
 			envoy := sentTo(t, reader, proxy)
-			namesPath := http.PathExact+http.PathPrefix+http.PathRegex != ""
 			for _, c := range calls {
 				c.uriSAN = mesh.SPIFFEID(trustDomain, "dc1", "web")
-				if got := envoy.admits(c); got != p.allows("web", c, namesPath) {
+				if got := envoy.admits(c); !p.permits("web", c, got) {
 					t.Errorf("with %s %+v, Envoy says %t for %+v", action, http, got, c)
 				}
 			}
@@ -121,7 +119,7 @@ func TestADrainingTCPListenerDeniesCallersWithPermissions(t *testing.T) {
 		now.protocol = mesh.TCP
 		for _, name := range append(callerNames(), "stranger") {
 			c := call{uriSAN: mesh.SPIFFEID(trustDomain, "dc1", name)}
-			if want := now.allows(name, c, false); envoy.admits(c) != want || envoy.keeps(c) != want {
+			if want := now.allows(name, c); envoy.admits(c) != want || envoy.keeps(c) != want {
 				t.Fatalf("for %q, admits is %t and keeps is %t", name, envoy.admits(c), envoy.keeps(c))
 			}
 		}
@@ -170,7 +168,7 @@ func TestTheSubstituteOfIntentionsDeniesEveryone(t *testing.T) {
 			if !envoy.admits(c) {
 				t.Fatalf("%s, %s: the call is denied before the substitute", kind, protocol)
 			}
-			for _, part := range intentionsOf(reader, proxy) {
+			for _, part := range intentionsOf(reader, proxy, mesh.CurrentEnvoy) {
 				replacements, _ := part.Substitute().Build()
 				envoy.resources = append(replacements, envoy.resources...)
 			}
@@ -181,22 +179,26 @@ func TestTheSubstituteOfIntentionsDeniesEveryone(t *testing.T) {
 	}
 }
 
-func intentionsOf(reader *state.Reader, proxy mesh.Proxy) (parts []translate.Part) {
+func intentionsOf(reader *state.Reader, proxy mesh.Proxy, profile mesh.Profile) (parts []translate.Part) {
 	for _, inbound := range proxy.Inbounds {
 		access, _ := resolve.Access(reader, inbound.Callee)
-		parts = append(parts, translate.Intentions(inbound, access, mesh.CurrentEnvoy))
+		parts = append(parts, translate.Intentions(inbound, access, profile))
 	}
 	return parts
 }
 
 func sentTo(t failer, reader *state.Reader, proxy mesh.Proxy) envoyModel {
+	return sentAs(t, reader, proxy, mesh.CurrentEnvoy)
+}
+
+func sentAs(t failer, reader *state.Reader, proxy mesh.Proxy, profile mesh.Profile) envoyModel {
 	envoy := envoyModel{t: t}
-	for _, part := range append(intentionsOf(reader, proxy), translate.Parts(proxy, mesh.CurrentEnvoy)...) {
+	for _, part := range append(intentionsOf(reader, proxy, profile), translate.Parts(proxy, profile)...) {
 		resources, _ := part.Build()
 		envoy.resources = append(envoy.resources, resources...)
 	}
 	for _, assignment := range proxy.Assignments {
-		envoy.resources = append(envoy.resources, translate.Endpoints(resolve.Endpoints(reader, assignment), mesh.CurrentEnvoy))
+		envoy.resources = append(envoy.resources, translate.Endpoints(resolve.Endpoints(reader, assignment), profile))
 	}
 	return envoy
 }
@@ -205,6 +207,7 @@ func sentTo(t failer, reader *state.Reader, proxy mesh.Proxy) envoyModel {
 type policy struct {
 	protocol     mesh.Protocol
 	defaultAllow bool
+	profile      mesh.Profile
 	// toCallee and toAnyone are the sources of the callee's own entry, and of the entry for *.
 	toCallee, toAnyone []*api.SourceIntention
 }
@@ -230,27 +233,55 @@ func (p policy) resolve(kind api.ServiceKind) (*state.Reader, mesh.Proxy) {
 		service.Proxy = &api.AgentServiceConnectProxyConfig{DestinationServiceName: callee, LocalServicePort: 8080}
 	}
 	reader := store.View().Reader()
-	return reader, resolve.Registered(reader, &state.Registration{Node: "node", Service: service}, "")
+	return reader, resolve.Registered(reader, &state.Registration{Node: "node", Service: service}, resolve.Asker{Profile: p.profile})
+}
+
+// permits reports whether Envoy may give an answer. For a plain path there is one right answer. Another spelling may be
+// allowed only if the path that an app would take it for is, and denied only if the caller is denied some path.
+func (p policy) permits(caller string, c call, allowed bool) bool {
+	sent, _, _ := strings.Cut(c.path, "?")
+	decoded, _ := url.PathUnescape(sent)
+	c.path = path.Clean("/" + strings.NewReplacer(`\`, "/", "..;", "..").Replace(decoded))
+	if strings.HasSuffix(decoded, "/") && c.path != "/" {
+		c.path += "/"
+	}
+	if c.path == sent || allowed {
+		return p.allows(caller, c) == allowed
+	}
+	return !p.allows(caller, c) || p.namesPath(caller)
+}
+
+// namesPath reports whether a source that covers a caller has a permission for less than every path.
+func (p policy) namesPath(caller string) bool {
+	source := p.sourceFor(caller)
+	return source != nil && slices.ContainsFunc(source.Permissions, func(permission *api.IntentionPermission) bool {
+		http := permission.HTTP
+		return http.PathExact+http.PathRegex != "" || len(http.PathPrefix) > 1
+	})
 }
 
 // allows follows Consul's documentation: the most exact destination wins, then the most exact source, then the first
 // permission that matches, then the default.
-func (p policy) allows(caller string, c call, strictPaths bool) bool {
-	if strictPaths && hasEscapedSlash(c.path) {
-		return false
-	}
-	for _, sources := range [][]*api.SourceIntention{p.toCallee, p.toAnyone} {
-		for _, name := range []string{caller, "*"} {
-			i := slices.IndexFunc(sources, func(s *api.SourceIntention) bool { return s.Name == name && s.Peer == "" })
-			if i >= 0 {
-				return p.sourceAllows(sources[i], c, strictPaths)
-			}
-		}
+func (p policy) allows(caller string, c call) bool {
+	if source := p.sourceFor(caller); source != nil {
+		return p.sourceAllows(source, c)
 	}
 	return p.defaultAllow
 }
 
-func (p policy) sourceAllows(source *api.SourceIntention, c call, strictPaths bool) bool {
+func (p policy) sourceFor(caller string) *api.SourceIntention {
+	for _, sources := range [][]*api.SourceIntention{p.toCallee, p.toAnyone} {
+		for _, name := range []string{caller, "*"} {
+			i := slices.IndexFunc(sources, func(s *api.SourceIntention) bool { return s.Name == name && s.Peer == "" })
+			if i >= 0 {
+				return sources[i]
+			}
+		}
+	}
+	return nil
+}
+
+func (p policy) sourceAllows(source *api.SourceIntention, c call) bool {
 	if len(source.Permissions) == 0 || p.protocol == mesh.TCP {
 		return source.Action == api.IntentionActionAllow
 	}
@@ -266,15 +297,12 @@ func (p policy) sourceAllows(source *api.SourceIntention, c call, strictPaths bo
 		}
 		verdict.Rules = append(verdict.Rules, mesh.Rule{Match: match, Allow: permission.Action == api.IntentionActionAllow})
 	}
-	return verdictAllows(verdict, p.protocol, c, strictPaths)
+	return verdictAllows(verdict, p.protocol, c)
 }
 
-func verdictAllows(verdict mesh.Verdict, protocol mesh.Protocol, c call, strictPaths bool) bool {
+func verdictAllows(verdict mesh.Verdict, protocol mesh.Protocol, c call) bool {
 	if protocol == mesh.TCP {
 		return verdict.Allow && len(verdict.Rules) == 0
-	}
-	if strictPaths && hasEscapedSlash(c.path) {
-		return false
 	}
 	for _, rule := range verdict.Rules {
 		if applies(rule, c) {
@@ -284,9 +312,7 @@ func verdictAllows(verdict mesh.Verdict, protocol mesh.Protocol, c call, strictP
 	return verdict.Allow
 }
 
-func hasEscapedSlash(path string) bool { return regexp.MustCompile(`(?i)%2f|%5c`).MatchString(path) }
-
-// applies judges by the path that an app would see, with escapes decoded and slashes merged.
+// applies judges by the path without its query.
 func applies(rule mesh.Rule, c call) bool {
 	match := rule.Match
 	if len(match.Methods) > 0 && !slices.Contains(match.Methods, c.method) {
@@ -298,14 +324,14 @@ func applies(rule mesh.Rule, c call) bool {
 			return false
 		}
 	}
-	if match.PathRegex != "" && strings.Contains(c.path, "//") {
-		// An expression cannot be widened to repeated slashes, so such a path counts against the caller.
-		return !rule.Allow
+	sent, _, _ := strings.Cut(c.path, "?")
+	if rule.Guard {
+		return matchesWhole(match.PathRegex, sent) != rule.InvertPath
 	}
+	path, _ := url.PathUnescape(sent)
 	if match.PathRegex != "" {
-		return matchesWhole(match.PathRegex, c.path)
+		return matchesWhole(match.PathRegex, path)
 	}
-	path, _ := url.PathUnescape(regexp.MustCompile("/+").ReplaceAllString(c.path, "/"))
 	return matchesValue(mesh.ValueMatch{Exact: match.PathExact, Prefix: match.PathPrefix}, path)
 }
 
@@ -357,6 +383,11 @@ func pathPermissions() []api.IntentionHTTPPermission {
 		{PathPrefix: "/admin/"},
 		{PathPrefix: "/"},
 		{PathRegex: "/admin/.*"},
+		{PathRegex: `.*\.b`},
+		{PathRegex: `^/(admin|a:b)$`},
+		{PathRegex: `/[^/]+`},
+		{PathRegex: `(?i)/ADMIN\b.*`},
+		{PathRegex: `/admin\?x`},
 	}
 }
 
@@ -386,6 +417,9 @@ func requestPaths() []string {
 	return []string{
 		"/", "/admin", "/admins", "/admin/x", "//admin", "//admin/x", "/admin//x", "/%61d%6Din", "/ad%6din/x",
 		"/admin%2Fx", "/admin%5cx", "/a.b", "/axb", "/x/admin/",
+		"/admin?x", "/admin?", "/x?/admin/", "/x?y.b", "/a.b?x//../%2F", "/a:b", "/a%3ab", "/a%2eb",
+		"/x/../admin", "/x/%2e%2E/admin", "/x/.%2e/admin/y", "/x/..;/admin", "/./admin", "/admin/x/..", `/x\..\admin`,
+		"/admin/../x", "/admin/..x", "/.admin",
 	}
 }
 

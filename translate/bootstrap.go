@@ -61,7 +61,7 @@ func (t translator) ownGateway(at netip.AddrPort) *listenerv3.Listener {
 		Routes:        mesh.OwnRoutes,
 		Normalization: mesh.Normalization{Path: true},
 		Upgrades:      []string{"websocket"},
-		Edge:          true,
+		Front:         &mesh.Front{Edge: true, AppendsPeer: true},
 	}
 	chain := mesh.Chain{Protocol: mesh.HTTP, Filters: []mesh.Filter{router}}
 	return &listenerv3.Listener{

@@ -12,49 +12,47 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// The names of callerMatcher's actions, besides that of a set of permissions.
-const (
-	allowAction = "allow"
-	denyAction  = "deny"
-)
+// judge returns what becomes of the calls of a caller with a verdict. Equal verdicts get the same pointer.
+type judge func(mesh.Verdict) *outcome
 
-func actionName(allow bool) string {
-	if allow {
-		return allowAction
-	}
-	return denyAction
-}
-
-// callerMatcher finds the RBAC action for a caller's certificate; nameOf names the action for a verdict. It reads the
-// URI SAN alone: RBAC's "authenticated" principal also tries DNS SANs, which the holder of any service's token can have
-// Consul sign. Local callers cost one hash lookup, however many there are.
-func callerMatcher(access mesh.Access, nameOf func(mesh.Verdict) string) *xdsmatcherv3.Matcher {
-	deny := rbacAction(denyAction)
+// callerMatcher finds the outcome for a caller's certificate. It reads the URI SAN alone: RBAC's "authenticated"
+// principal also tries DNS SANs, which the holder of any service's token can have Consul sign.
+func callerMatcher(access mesh.Access, outcomeOf judge) *xdsmatcherv3.Matcher {
+	deny := rbacAction(false)
 	if access.TrustDomain == "" {
 		return firstOf(nil, deny)
 	}
 	localPrefix := localIDPrefix(access)
 
-	// A named caller is found by its whole ID if it is local, and by the end of that in another datacenter.
-	namedLocal := outcomes{}
-	suffixesByAction := map[string][]*predicate{}
+	// A local caller with a plain verdict costs one hash lookup, however many there are. The others are found by the end
+	// of their IDs, so that Envoy compiles each set of permissions once.
+	plainLocal := outcomes{}
+	var results []*outcome
+	suffixes := map[*outcome][]*predicate{}
 	for _, caller := range namedCallers(access) {
-		name := nameOf(caller.verdict)
-		namedLocal[caller.localID] = rbacAction(name)
+		result := outcomeOf(caller.verdict)
+		if result.GetAction() != nil {
+			plainLocal[caller.localID] = result
+		}
+		if suffixes[result] == nil {
+			results = append(results, result)
+		}
 		suffix := "/svc/" + strings.TrimPrefix(caller.localID, localPrefix)
-		suffixesByAction[name] = append(suffixesByAction[name], hasSuffix(uriSAN(), suffix))
+		suffixes[result] = append(suffixes[result], hasSuffix(uriSAN(), suffix))
 	}
-	var namedRemote []*matchCase
-	for _, name := range sortedKeys(suffixesByAction) {
-		namedRemote = append(namedRemote, when(anyOf(suffixesByAction[name]), rbacAction(name)))
+	isLocal := hasPrefix(uriSAN(), localPrefix)
+	var named []*matchCase
+	for _, result := range results {
+		condition := anyOf(suffixes[result])
+		if result.GetAction() != nil {
+			condition = allOf([]*predicate{invertedIf(true, isLocal), condition})
+		}
+		named = append(named, when(condition, result))
 	}
 
-	others := rbacAction(nameOf(access.Others))
-	rest := firstOf([]*matchCase{
-		when(hasPrefix(uriSAN(), localPrefix), others),
-		when(hasPrefix(uriSAN(), anyDatacenterPrefix(access)), nested(firstOf(namedRemote, others))),
-	}, deny)
-	return lookUp(uriSAN(), namedLocal, nested(rest))
+	inTrustDomain := hasPrefix(uriSAN(), anyDatacenterPrefix(access))
+	rest := firstOf([]*matchCase{when(inTrustDomain, nested(firstOf(named, outcomeOf(access.Others))))}, deny)
+	return lookUp(uriSAN(), plainLocal, nested(rest))
 }
 
 // namedCaller is a caller with a verdict of its own.
@@ -89,13 +87,11 @@ func anyDatacenterPrefix(access mesh.Access) string {
 	return local[:strings.LastIndex(local, "/dc/")+len("/dc/")]
 }
 
-// rbacAction allows, unless it is denyAction. Either way, Envoy leaves its name in the request's metadata.
-func rbacAction(name string) *outcome {
-	config := &rbacv3.Action{Name: name}
-	if name == denyAction {
-		config.Action = rbacv3.RBAC_DENY
+func rbacAction(allow bool) *outcome {
+	if allow {
+		return action("action", &rbacv3.Action{Name: "allow"})
 	}
-	return action("action", config)
+	return action("action", &rbacv3.Action{Name: "deny", Action: rbacv3.RBAC_DENY})
 }
 
 func uriSAN() *matchInput { return matcherExtension("uri_san", &sslinputsv3.UriSanInput{}) }

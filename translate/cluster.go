@@ -3,9 +3,12 @@ package translate
 import (
 	"strconv"
 	"strings"
+	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
 	httpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/upstreams/http/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
@@ -41,6 +44,9 @@ func (t translator) clusterSubstitutes(rejected rejectedCluster) []proto.Message
 }
 
 func (t translator) ourCluster(c mesh.Cluster) *clusterv3.Cluster {
+	if len(c.Members) > 0 {
+		return aggregateCluster(c)
+	}
 	cluster := &clusterv3.Cluster{
 		Name:                      c.Name,
 		ConnectTimeout:            positiveDuration(c.ConnectTimeout),
@@ -54,6 +60,10 @@ func (t translator) ourCluster(c mesh.Cluster) *clusterv3.Cluster {
 	case c.Static != nil:
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STATIC}
 		cluster.LoadAssignment = singleEndpoint(c.Name, address(*c.Static))
+	case c.DNS != nil:
+		resolveInEnvoy(cluster, *c.DNS)
+		cluster.OutlierDetection = outlierDetection(c)
+		setLoadBalancer(cluster, c.LoadBalancer)
 	default:
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS}
 		cluster.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: t.timedSource()}
@@ -70,6 +80,39 @@ func (t translator) ourCluster(c mesh.Cluster) *clusterv3.Cluster {
 	}
 	setMutualTLS(cluster, c)
 	return cluster
+}
+
+func aggregateCluster(c mesh.Cluster) *clusterv3.Cluster {
+	return &clusterv3.Cluster{
+		Name:           c.Name,
+		ConnectTimeout: positiveDuration(c.ConnectTimeout),
+		LbPolicy:       clusterv3.Cluster_CLUSTER_PROVIDED,
+		ClusterDiscoveryType: &clusterv3.Cluster_ClusterType{ClusterType: &clusterv3.Cluster_CustomClusterType{
+			Name:        "envoy.clusters.aggregate",
+			TypedConfig: pack(&aggregatev3.ClusterConfig{Clusters: c.Members}),
+		}},
+	}
+}
+
+func resolveInEnvoy(cluster *clusterv3.Cluster, dns mesh.DNSEndpoints) {
+	const consulsRefreshRate = 10 * time.Second
+	cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STRICT_DNS}
+	if dns.Logical {
+		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_LOGICAL_DNS}
+	}
+	cluster.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED
+	cluster.DnsRefreshRate = positiveDuration(consulsRefreshRate) //nolint:staticcheck // classic Envoy has no other field
+	group := &endpointv3.LocalityLbEndpoints{}
+	for _, host := range dns.Hosts {
+		endpoint := endpointAt(hostAddress(host.Host, host.Port))
+		endpoint.HealthStatus = corev3.HealthStatus_HEALTHY
+		endpoint.LoadBalancingWeight = positiveUint32(host.Weight)
+		group.LbEndpoints = append(group.LbEndpoints, endpoint)
+	}
+	cluster.LoadAssignment = &endpointv3.ClusterLoadAssignment{
+		ClusterName: cluster.GetName(),
+		Endpoints:   []*endpointv3.LocalityLbEndpoints{group},
+	}
 }
 
 // setMutualTLS replaces all transport sockets of a mesh cluster. Each failover priority has its own SNI and SPIFFE ID,

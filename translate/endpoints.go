@@ -14,7 +14,7 @@ import (
 const failoverWhenNone = 1_000_000
 
 // Endpoints returns the EDS resource of a cluster, for clients of one Profile.
-func Endpoints(e mesh.Endpoints, _ mesh.Profile) *endpointv3.ClusterLoadAssignment {
+func Endpoints(e mesh.Endpoints, profile mesh.Profile) *endpointv3.ClusterLoadAssignment {
 	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: e.Name}
 	for priority, endpoints := range e.Priorities {
 		group := &endpointv3.LocalityLbEndpoints{
@@ -22,6 +22,9 @@ func Endpoints(e mesh.Endpoints, _ mesh.Profile) *endpointv3.ClusterLoadAssignme
 			LbEndpoints: make([]*endpointv3.LbEndpoint, len(endpoints)),
 		}
 		for i, endpoint := range endpoints {
+			if profile == mesh.ClassicEnvoy {
+				endpoint.AdditionalAddresses = nil
+			}
 			group.LbEndpoints[i] = lbEndpoint(endpoint, priority)
 		}
 		assignment.Endpoints = append(assignment.Endpoints, group)
@@ -30,7 +33,7 @@ func Endpoints(e mesh.Endpoints, _ mesh.Profile) *endpointv3.ClusterLoadAssignme
 		// These are a terminating gateway's endpoints: one priority, and no other metadata.
 		addRevocation(assignment, *e.Revoke)
 	}
-	if len(e.Priorities) > 1 {
+	if e.HasFailover {
 		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{
 			OverprovisioningFactor: wrapperspb.UInt32(failoverWhenNone),
 		}

@@ -48,8 +48,11 @@ type call struct {
 }
 
 func (c call) header(name string) (value string, present bool) {
-	if name == ":method" {
+	switch name {
+	case ":method":
 		return c.method, true
+	case ":path":
+		return c.path, true
 	}
 	value, present = c.headers[name]
 	return value, present
@@ -91,7 +94,7 @@ func (e envoyModel) admits(c call) bool {
 		switch config := e.unpack(config).(type) {
 		case *networkrbacv3.RBAC:
 			// No endpoint has been chosen yet, so a condition on its metadata fails, and its policy does not match.
-			if allowed, _ := e.decide(config.GetMatcher(), config.GetRules(), c, rbacContext{}); !allowed {
+			if !e.allows(config.GetMatcher(), config.GetRules(), c, rbacContext{}) {
 				return false
 			}
 		case *hcmv3.HttpConnectionManager:
@@ -117,7 +120,7 @@ func (e envoyModel) keeps(c call) bool {
 		if filter.GetTypedConfig().UnmarshalTo(config) != nil || config.GetEnforcementType() != networkrbacv3.RBAC_CONTINUOUS {
 			continue
 		}
-		if allowed, _ := e.decide(config.GetMatcher(), config.GetRules(), c, context); !allowed {
+		if !e.allows(config.GetMatcher(), config.GetRules(), c, context) {
 			return false
 		}
 	}
@@ -133,7 +136,6 @@ func (e envoyModel) admitsRequest(manager *hcmv3.HttpConnectionManager, c call) 
 		}
 		return strings.HasPrefix(c.path, r.GetMatch().GetPrefix())
 	})]
-	var context rbacContext
 	for _, filter := range manager.GetHttpFilters() {
 		config := &httprbacv3.RBAC{}
 		if filter.GetTypedConfig().UnmarshalTo(config) != nil {
@@ -144,9 +146,7 @@ func (e envoyModel) admitsRequest(manager *hcmv3.HttpConnectionManager, c call) 
 		if override != nil {
 			config = e.unpack(override).(*httprbacv3.RBACPerRoute).GetRbac()
 		}
-		var allowed bool
-		allowed, context.lastPolicy = e.decide(config.GetMatcher(), config.GetRules(), c, context)
-		if !allowed {
+		if !e.allows(config.GetMatcher(), config.GetRules(), c, rbacContext{}) {
 			return false
 		}
 	}
@@ -155,34 +155,34 @@ func (e envoyModel) admitsRequest(manager *hcmv3.HttpConnectionManager, c call) 
 
 // rbacContext is what an RBAC filter can read besides the call.
 type rbacContext struct {
-	// lastPolicy is the name that the previous RBAC filter left in the request's metadata.
-	lastPolicy   string
 	upstreamHost *corev3.Metadata
 }
 
-// decide runs one RBAC filter, and returns the name of the action or policy that matched.
-func (e envoyModel) decide(matcher *xdsmatcherv3.Matcher, rules *rbacv3.RBAC, c call, context rbacContext) (allowed bool, name string) {
+// allows runs one RBAC filter.
+func (e envoyModel) allows(matcher *xdsmatcherv3.Matcher, rules *rbacv3.RBAC, c call, context rbacContext) bool {
 	if matcher != nil {
 		action := e.match(matcher, c)
-		return action != nil && action.GetAction() == rbacv3.RBAC_ALLOW, action.GetName()
+		return action != nil && action.GetAction() == rbacv3.RBAC_ALLOW
 	}
 	if rules == nil {
-		return true, context.lastPolicy
+		return true
 	}
-	for name, policy := range rules.GetPolicies() {
-		if slices.ContainsFunc(policy.GetPrincipals(), func(p *rbacv3.Principal) bool { return e.isPrincipal(p, context) }) &&
-			slices.ContainsFunc(policy.GetPermissions(), func(p *rbacv3.Permission) bool { return e.permits(p, c) }) &&
-			e.holds(policy.GetCondition(), c, context) {
-			return rules.GetAction() != rbacv3.RBAC_DENY, name
+	for _, policy := range rules.GetPolicies() {
+		if !policy.GetPrincipals()[0].GetAny() || !policy.GetPermissions()[0].GetAny() {
+			e.t.Fatalf("unknown policy %v", policy)
+		}
+		if e.holds(policy.GetCondition(), c, context) {
+			return rules.GetAction() != rbacv3.RBAC_DENY
 		}
 	}
-	return rules.GetAction() != rbacv3.RBAC_ALLOW, ""
+	return rules.GetAction() != rbacv3.RBAC_ALLOW
 }
 
 func (e envoyModel) match(matcher *xdsmatcherv3.Matcher, c call) *rbacv3.Action {
 	next := matcher.GetOnNoMatch()
 	if tree := matcher.GetMatcherTree(); tree != nil {
-		next = cmp.Or(tree.GetExactMatchMap().GetMap()[e.input(tree.GetInput().GetTypedConfig(), c)], next)
+		key, _ := e.input(tree.GetInput().GetTypedConfig(), c)
+		next = cmp.Or(tree.GetExactMatchMap().GetMap()[key], next)
 	}
 	for _, candidate := range matcher.GetMatcherList().GetMatchers() {
 		if e.satisfies(candidate.GetPredicate(), c) {
@@ -199,62 +199,32 @@ func (e envoyModel) match(matcher *xdsmatcherv3.Matcher, c call) *rbacv3.Action 
 	return e.unpack(next.GetAction().GetTypedConfig()).(*rbacv3.Action)
 }
 
-func (e envoyModel) input(config *anypb.Any, c call) string {
-	if !config.MessageIs(&sslinputsv3.UriSanInput{}) {
-		e.t.Fatalf("a caller is matched by %s", config.GetTypeUrl())
+func (e envoyModel) input(config *anypb.Any, c call) (value string, present bool) {
+	switch input := e.unpack(config).(type) {
+	case *sslinputsv3.UriSanInput:
+		return c.uriSAN, c.uriSAN != ""
+	case *matcherv3.HttpRequestHeaderMatchInput:
+		return c.header(input.GetHeaderName())
 	}
-	return c.uriSAN
+	e.t.Fatalf("a call is matched by %s", config.GetTypeUrl())
+	return "", false
 }
 
 func (e envoyModel) satisfies(p *xdsmatcherv3.Matcher_MatcherList_Predicate, c call) bool {
-	if or := p.GetOrMatcher(); or != nil {
-		return slices.ContainsFunc(or.GetPredicate(), func(p *xdsmatcherv3.Matcher_MatcherList_Predicate) bool { return e.satisfies(p, c) })
+	holds := func(p *xdsmatcherv3.Matcher_MatcherList_Predicate) bool { return e.satisfies(p, c) }
+	switch {
+	case p.GetOrMatcher() != nil:
+		return slices.ContainsFunc(p.GetOrMatcher().GetPredicate(), holds)
+	case p.GetAndMatcher() != nil:
+		return !slices.ContainsFunc(p.GetAndMatcher().GetPredicate(), func(p *xdsmatcherv3.Matcher_MatcherList_Predicate) bool { return !holds(p) })
+	case p.GetNotMatcher() != nil:
+		return !holds(p.GetNotMatcher())
 	}
-	value := e.input(p.GetSinglePredicate().GetInput().GetTypedConfig(), c)
-	switch pattern := p.GetSinglePredicate().GetValueMatch().GetMatchPattern().(type) {
-	case *xdsmatcherv3.StringMatcher_Prefix:
-		return strings.HasPrefix(value, pattern.Prefix)
-	case *xdsmatcherv3.StringMatcher_Suffix:
-		return strings.HasSuffix(value, pattern.Suffix)
-	}
-	e.t.Fatalf("unknown predicate %v", p)
-	return false
+	value, present := e.input(p.GetSinglePredicate().GetInput().GetTypedConfig(), c)
+	return present && e.matchesString(p.GetSinglePredicate().GetValueMatch(), value)
 }
 
-func (e envoyModel) isPrincipal(p *rbacv3.Principal, context rbacContext) bool {
-	if p.GetAny() {
-		return true
-	}
-	metadata := p.GetSourcedMetadata().GetMetadataMatcher()
-	if metadata.GetFilter() != "envoy.filters.http.rbac" || metadata.GetPath()[0].GetKey() != "enforced_effective_policy_id" {
-		e.t.Fatalf("unknown principal %v", p)
-	}
-	return e.matchesString(metadata.GetValue().GetStringMatch(), context.lastPolicy)
-}
-
-func (e envoyModel) permits(p *rbacv3.Permission, c call) bool {
-	switch rule := p.GetRule().(type) {
-	case *rbacv3.Permission_Any:
-		return true
-	case *rbacv3.Permission_NotRule:
-		return !e.permits(rule.NotRule, c)
-	case *rbacv3.Permission_AndRules:
-		return !slices.ContainsFunc(rule.AndRules.GetRules(), func(p *rbacv3.Permission) bool { return !e.permits(p, c) })
-	case *rbacv3.Permission_UrlPath:
-		return e.matchesString(rule.UrlPath.GetPath(), c.path)
-	case *rbacv3.Permission_Header:
-		value, present := c.header(rule.Header.GetName())
-		if rule.Header.GetPresentMatch() {
-			return present != rule.Header.GetInvertMatch()
-		}
-		// A missing header matches no text, inverted or not.
-		return present && e.matchesString(rule.Header.GetStringMatch(), value) != rule.Header.GetInvertMatch()
-	}
-	e.t.Fatalf("unknown permission %v", p)
-	return false
-}
-
-func (e envoyModel) matchesString(m *matcherv3.StringMatcher, text string) bool {
+func (e envoyModel) matchesString(m *xdsmatcherv3.StringMatcher, text string) bool {
 	fold := func(s string) string {
 		if m.GetIgnoreCase() {
 			return strings.ToLower(s)
@@ -262,15 +232,15 @@ func (e envoyModel) matchesString(m *matcherv3.StringMatcher, text string) bool 
 		return s
 	}
 	switch pattern := m.GetMatchPattern().(type) {
-	case *matcherv3.StringMatcher_Exact:
+	case *xdsmatcherv3.StringMatcher_Exact:
 		return fold(text) == fold(pattern.Exact)
-	case *matcherv3.StringMatcher_Prefix:
+	case *xdsmatcherv3.StringMatcher_Prefix:
 		return strings.HasPrefix(fold(text), fold(pattern.Prefix))
-	case *matcherv3.StringMatcher_Suffix:
+	case *xdsmatcherv3.StringMatcher_Suffix:
 		return strings.HasSuffix(fold(text), fold(pattern.Suffix))
-	case *matcherv3.StringMatcher_Contains:
+	case *xdsmatcherv3.StringMatcher_Contains:
 		return strings.Contains(fold(text), fold(pattern.Contains))
-	case *matcherv3.StringMatcher_SafeRegex:
+	case *xdsmatcherv3.StringMatcher_SafeRegex:
 		return matchesWhole(pattern.SafeRegex.GetRegex(), text)
 	}
 	e.t.Fatalf("unknown string matcher %v", m)

@@ -64,10 +64,7 @@ func (t translator) httpChainFilters(filters []mesh.Filter) (network []*listener
 		case mesh.ForwardClientCert:
 			forwardClientCert(manager)
 		case mesh.Intentions:
-			manager.HttpFilters = append(manager.HttpFilters, requestIntentions()...)
-		case mesh.OriginalDestinationHeader:
-			manager.EarlyHeaderMutationExtensions = append(manager.EarlyHeaderMutationExtensions,
-				setOriginalDestination())
+			manager.HttpFilters = append(manager.HttpFilters, requestIntentions(intentionsFilter))
 		case mesh.OnDemandClusters:
 			manager.HttpFilters = append(manager.HttpFilters, onDemandClusters())
 		case mesh.GRPCStats:

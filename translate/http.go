@@ -3,23 +3,19 @@ package translate
 import (
 	"cmp"
 
-	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	grpcbridgev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_http1_bridge/v3"
 	grpcstatsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3"
 	ondemandv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/on_demand/v3"
 	routerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
-	earlymutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/early_header_mutation/header_mutation/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/xds/xds/internal/mesh"
 )
-
-// originalDestinationHeader carries the address that the app dialled to the route table. It does not leave the proxy.
-const originalDestinationHeader = "x-xds-dialled"
 
 // configureManager always takes the routes over RDS, so that a change of routes cuts no connection.
 func (t translator) configureManager(manager *hcmv3.HttpConnectionManager, router mesh.HTTPRouter) {
@@ -35,11 +31,28 @@ func (t translator) configureManager(manager *hcmv3.HttpConnectionManager, route
 		})
 	}
 	normalize(manager, router.Normalization)
-	if router.Edge {
-		manager.UseRemoteAddress = wrapperspb.Bool(true)
-		manager.XffNumTrustedHops = router.TrustedHops
+	manager.HttpProtocolOptions = t.lenientHTTP1()
+	if front := router.Front; front != nil {
 		manager.StripTrailingHostDot = true
+		if front.Edge || front.TrustedHops > 0 {
+			manager.UseRemoteAddress = wrapperspb.Bool(true)
+			manager.XffNumTrustedHops = front.TrustedHops
+			manager.PreserveExternalRequestId = !front.Edge
+			manager.SkipXffAppend = !front.AppendsPeer
+		}
 	}
+}
+
+// lenientHTTP1 serves two kinds of request that Envoy would refuse: HTTP/1.0, which nginx sends, and the offer to switch
+// to TLS, which Apache's Java client adds. The offer is removed, and never taken up.
+func (t translator) lenientHTTP1() *corev3.Http1ProtocolOptions {
+	options := &corev3.Http1ProtocolOptions{AcceptHttp_10: true, DefaultHostForHttp_10: "localhost"}
+	if t.profile != mesh.ClassicEnvoy {
+		options.IgnoreHttp_11Upgrade = []*matcherv3.StringMatcher{
+			stringMatcher(mesh.ValueMatch{Prefix: "TLS/", IgnoreCase: true}),
+		}
+	}
+	return options
 }
 
 func (t translator) rds(table string) *hcmv3.HttpConnectionManager_Rds {
@@ -67,7 +80,7 @@ func normalize(manager *hcmv3.HttpConnectionManager, n mesh.Normalization) {
 // tracing starts no traces by default, as in Consul: a sidecar only joins those that the app started.
 func (t translator) tracing(override mesh.Override) *hcmv3.HttpConnectionManager_Tracing {
 	custom := &hcmv3.HttpConnectionManager_Tracing{}
-	if !override.IsZero() && t.usable(override, decodeOverride(override, custom)) {
+	if !override.IsZero() && t.decode(override, custom) {
 		return custom
 	}
 	return &hcmv3.HttpConnectionManager_Tracing{RandomSampling: &typev3.Percent{}}
@@ -82,20 +95,6 @@ func forwardClientCert(manager *hcmv3.HttpConnectionManager) {
 		Dns:     true,
 		Uri:     true,
 	}
-}
-
-// setOriginalDestination overwrites the header before routing, so an app cannot choose its value.
-func setOriginalDestination() *corev3.TypedExtensionConfig {
-	header := &corev3.HeaderValueOption{
-		Header: &corev3.HeaderValue{
-			Key:   originalDestinationHeader,
-			Value: "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%",
-		},
-		AppendAction: corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD,
-	}
-	return extension("dialled", &earlymutationv3.HeaderMutation{
-		Mutations: []*mutationrulesv3.HeaderMutation{{Action: &mutationrulesv3.HeaderMutation_Append{Append: header}}},
-	})
 }
 
 func onDemandClusters() *hcmv3.HttpFilter {

@@ -3,11 +3,9 @@ package translate
 import (
 	"maps"
 	"net/http"
-	"slices"
 
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -54,81 +52,66 @@ func Intentions(inbound mesh.Inbound, access mesh.Access, profile mesh.Profile) 
 
 // inbound returns the intentions for TCP and for HTTP whatever the protocol is now. A listener that is draining, or
 // whose replacement Envoy rejected, must still get them.
-func (translator) inbound(input inboundInput) []proto.Message {
-	resources := []proto.Message{connectionRules(input.name, input.access)}
+func (t translator) inbound(input inboundInput) (resources []proto.Message) {
+	if t.profile != mesh.ClassicEnvoy {
+		resources = append(resources, extension(input.name, connectionRules(input.access)))
+	}
 	if input.access.Handshake != nil {
 		resources = append(resources, handshakeRules(input.handshakeSecret, input.access))
 	}
 	if input.app != nil {
-		resources = append(resources, appEndpoints(*input.app, input.access))
+		resources = append(resources, t.appEndpoints(*input.app, input.access))
 	}
+	rules := requestRules(input.access)
+	custom := customRouting(input.override)
 	for _, name := range sortedKeys(input.routes) {
-		table := inboundRouteTable(name, input.routes[name], input.access.StrictPaths)
-		resources = append(resources, withIntentions(table, input.access))
+		table := inboundRouteTable(name, input.routes[name])
+		resources = append(resources, withIntentions(table, custom.rulesFor(name, rules)))
 	}
-	for _, table := range inlineRouteTables(input.override) {
+	for _, table := range custom.tables {
 		if input.withoutInlineRoutes {
-			table = inboundRouteTable(table.GetName(), mesh.Route{Status: http.StatusForbidden}, false)
+			table = inboundRouteTable(table.GetName(), mesh.Route{Status: http.StatusForbidden})
 		}
-		resources = append(resources, withIntentions(table, input.access))
+		resources = append(resources, withIntentions(table, custom.rulesFor(table.GetName(), rules)))
 	}
 	return resources
 }
 
-func appEndpoints(app mesh.Address, access mesh.Access) *endpointv3.ClusterLoadAssignment {
+func (t translator) appEndpoints(app mesh.Address, access mesh.Access) *endpointv3.ClusterLoadAssignment {
 	if app.IsZero() {
 		return &endpointv3.ClusterLoadAssignment{ClusterName: mesh.AppCluster}
 	}
 	endpoints := singleEndpoint(mesh.AppCluster, address(app))
-	addRevocation(endpoints, access)
+	if t.profile != mesh.ClassicEnvoy {
+		addRevocation(endpoints, access)
+	}
 	return endpoints
 }
 
-func inboundRouteTable(name string, toApp mesh.Route, strictPaths bool) *routev3.RouteConfiguration {
-	routes := []*routev3.Route{route(toApp)}
-	if strictPaths {
-		// The app must see the path that the rules saw.
-		toApp.Match.PathRegex = `\C*//\C*`
-		merging := route(toApp)
-		merging.GetRoute().RegexRewrite = &matcherv3.RegexMatchAndSubstitute{
-			Pattern:      regex("//+", false),
-			Substitution: "/",
-		}
-		routes = slices.Insert(routes, 0, merging)
-	}
-	return &routev3.RouteConfiguration{
-		Name:         name,
-		VirtualHosts: []*routev3.VirtualHost{{Name: name, Domains: []string{"*"}, Routes: routes}},
-	}
+func inboundRouteTable(name string, toApp mesh.Route) *routev3.RouteConfiguration {
+	host := &routev3.VirtualHost{Name: name, Domains: []string{"*"}, Routes: []*routev3.Route{route(toApp)}}
+	return &routev3.RouteConfiguration{Name: name, VirtualHosts: []*routev3.VirtualHost{host}}
 }
 
-// withIntentions puts the intentions on every host of a table, and takes out anything that could stand in for them.
-func withIntentions(table *routev3.RouteConfiguration, access mesh.Access) *routev3.RouteConfiguration {
-	removeRequestRules(table.GetTypedPerFilterConfig())
-	for _, host := range table.GetVirtualHosts() {
-		for _, r := range host.GetRoutes() {
-			removeRequestRules(r.GetTypedPerFilterConfig())
-			for _, split := range r.GetRoute().GetWeightedClusters().GetClusters() {
-				removeRequestRules(split.GetTypedPerFilterConfig())
-			}
+// withIntentions puts the rules on every host of a table, and takes out anything that could stand in for them.
+func withIntentions(table *routev3.RouteConfiguration, rules map[string]*anypb.Any) *routev3.RouteConfiguration {
+	takeOut := func(overrides map[string]*anypb.Any) {
+		for name := range rules {
+			delete(overrides, name)
 		}
 	}
-	rules := requestRules(access)
+	takeOut(table.GetTypedPerFilterConfig())
 	for _, host := range table.GetVirtualHosts() {
+		for _, r := range host.GetRoutes() {
+			takeOut(r.GetTypedPerFilterConfig())
+			for _, split := range r.GetRoute().GetWeightedClusters().GetClusters() {
+				takeOut(split.GetTypedPerFilterConfig())
+			}
+		}
 		if host.TypedPerFilterConfig == nil {
 			host.TypedPerFilterConfig = map[string]*anypb.Any{}
 		}
 		maps.Copy(host.TypedPerFilterConfig, rules)
-		if access.StrictPaths {
-			host.Routes = slices.Insert(host.Routes, 0, refuseEscapedSlashes())
-		}
 	}
 	return table
-}
-
-func refuseEscapedSlashes() *routev3.Route {
-	return route(mesh.Route{
-		Match:  mesh.Match{PathRegex: `\C*%(2[fF]|5[cC])\C*`},
-		Status: http.StatusBadRequest,
-	})
 }

@@ -8,12 +8,18 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// connectionIntentions returns the two filters of TCP intentions. A change of intentions changes neither, since any
-// edit to a chain cuts all of its connections.
+// connectionIntentions returns the filters of TCP intentions. A change of intentions changes neither of the two, since
+// any edit to a chain cuts all of its connections.
 //
 // The first admits new connections by rules that arrive over ECDS; without them it denies. But a connection keeps the
 // rules that admitted it. So the second, in revocation.go, closes the open connections of a caller that is now denied.
+//
+// Classic Envoy can do neither. It gets the rules in the chain, as from Consul, so that a change drains it.
 func (t translator) connectionIntentions(intentions mesh.Intentions) []*listenerv3.Filter {
+	const consulsName = "envoy.filters.network.rbac"
+	if t.profile == mesh.ClassicEnvoy {
+		return []*listenerv3.Filter{networkFilter(consulsName, connectionRules(intentions.Access))}
+	}
 	admission := &listenerv3.Filter{
 		Name: intentions.Name,
 		ConfigType: &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: &corev3.ExtensionConfigSource{
@@ -21,16 +27,17 @@ func (t translator) connectionIntentions(intentions mesh.Intentions) []*listener
 			TypeUrls:     []string{pack(&networkrbacv3.RBAC{}).GetTypeUrl()},
 		}},
 	}
-	return []*listenerv3.Filter{admission, t.revocationFilter(intentions.Cluster)}
+	return []*listenerv3.Filter{admission, t.revocationFilter(intentions)}
 }
 
-// connectionRules returns the ECDS resource that admits new connections.
-func connectionRules(name string, access mesh.Access) *corev3.TypedExtensionConfig {
-	return extension(name, &networkrbacv3.RBAC{
+// connectionRules admit new connections.
+func connectionRules(access mesh.Access) *networkrbacv3.RBAC {
+	byAnswer := map[bool]*outcome{true: rbacAction(true), false: rbacAction(false)}
+	return &networkrbacv3.RBAC{
 		// The stat prefix is Consul's, so that dashboards keep counting denials.
 		StatPrefix: "connect_authz",
-		Matcher: callerMatcher(access, func(verdict mesh.Verdict) string {
-			return actionName(verdict.AllowsConnection())
+		Matcher: callerMatcher(access, func(verdict mesh.Verdict) *outcome {
+			return byAnswer[verdict.AllowsConnection()]
 		}),
-	})
+	}
 }

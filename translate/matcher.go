@@ -4,6 +4,8 @@ import (
 	xdscorev3 "github.com/cncf/xds/go/xds/core/v3"
 	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 // This file has short forms of Envoy's generic matchers, which choose filter chains and RBAC actions.
@@ -69,6 +71,42 @@ func anyOf(predicates []*predicate) *predicate {
 	return &predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_OrMatcher{
 		OrMatcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: predicates},
 	}}
+}
+
+func allOf(predicates []*predicate) *predicate {
+	if len(predicates) == 1 {
+		return predicates[0]
+	}
+	return &predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_AndMatcher{
+		AndMatcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: predicates},
+	}}
+}
+
+func invertedIf(invert bool, p *predicate) *predicate {
+	if !invert {
+		return p
+	}
+	return &predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_NotMatcher{NotMatcher: p}}
+}
+
+// matchesValue ignores the match's Name and Invert. An input that is missing matches nothing.
+func matchesValue(input *matchInput, v mesh.ValueMatch) *predicate {
+	value := &xdsmatcherv3.StringMatcher{IgnoreCase: v.IgnoreCase}
+	switch {
+	case v.Exact != "":
+		value.MatchPattern = &xdsmatcherv3.StringMatcher_Exact{Exact: v.Exact}
+	case v.Prefix != "":
+		value.MatchPattern = &xdsmatcherv3.StringMatcher_Prefix{Prefix: v.Prefix}
+	case v.Suffix != "":
+		value.MatchPattern = &xdsmatcherv3.StringMatcher_Suffix{Suffix: v.Suffix}
+	case v.Contains != "":
+		value.MatchPattern = &xdsmatcherv3.StringMatcher_Contains{Contains: v.Contains}
+	case v.Regex != "":
+		return matchesRegex(input, regex(v.Regex, v.IgnoreCase).GetRegex())
+	default:
+		return matchesRegex(input, anyBytes)
+	}
+	return inputIs(input, value)
 }
 
 func hasPrefix(input *matchInput, prefix string) *predicate {

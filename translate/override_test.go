@@ -109,7 +109,7 @@ func TestEveryChainOfAPublicListenerKeepsMTLSAndIntentions(t *testing.T) {
 
 func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
 	const noRules = `{"@type": "type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBACPerRoute"}`
-	const off = `"typed_per_filter_config": {"xds:callers": ` + noRules + `, "xds:permissions": ` + noRules + `}`
+	const off = `"typed_per_filter_config": {"envoy.filters.http.rbac": ` + noRules + `, "xds:callers": ` + noRules + `, "xds:permissions": ` + noRules + `}`
 	proxy := overriddenSidecar(`{"filter_chains": [{"filters": [{"name": "http", "typed_config": {
 		"@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
 		"stat_prefix": "mine", "http_filters": [{"name": "router"}],
@@ -123,18 +123,18 @@ func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
 		t.Fatal(err, problems)
 	}
 	for _, filters := range [][]*hcmv3.HttpFilter{manager.GetHttpFilters(), manager.GetUpgradeConfigs()[0].GetFilters()} {
-		if len(filters) != 3 || filters[0].GetName() != callersFilter || filters[1].GetName() != permissionsFilter {
+		if len(filters) != 2 || filters[0].GetName() != intentionsFilter {
 			t.Errorf("the guards do not come first in %v", filters)
 		}
 	}
 	tables, _ := built[*routev3.RouteConfiguration](t, proxy)
-	ours := tables[mesh.PublicRoutes].GetVirtualHosts()[0].GetTypedPerFilterConfig()[callersFilter]
+	ours := tables[mesh.PublicRoutes].GetVirtualHosts()[0].GetTypedPerFilterConfig()[intentionsFilter]
 	table := tables[manager.GetRds().GetRouteConfigName()]
 	if kept := table.GetTypedPerFilterConfig(); len(kept) > 0 {
 		t.Errorf("the table kept %v", kept)
 	}
 	host := table.GetVirtualHosts()[0]
-	if host.GetName() != "mine" || ours == nil || !proto.Equal(host.GetTypedPerFilterConfig()[callersFilter], ours) {
+	if host.GetName() != "mine" || ours == nil || !proto.Equal(host.GetTypedPerFilterConfig()[intentionsFilter], ours) {
 		t.Errorf("the user's host lacks the intentions: %v", host)
 	}
 	if kept := host.GetRoutes()[0].GetTypedPerFilterConfig(); len(kept) > 0 {

@@ -22,14 +22,15 @@ import (
 const revocationKey = "xds"
 
 // revocationFilter closes a connection to the cluster once its caller is denied.
-func (t translator) revocationFilter(cluster *mesh.Cluster) *listenerv3.Filter {
+func (t translator) revocationFilter(intentions mesh.Intentions) *listenerv3.Filter {
 	revoked := &rbacv3.Policy{
-		Permissions: []*rbacv3.Permission{anyRequest()},
+		Permissions: []*rbacv3.Permission{{Rule: &rbacv3.Permission_Any{Any: true}}},
 		Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
 		Condition:   callerIsRevoked(),
 	}
-	return networkFilter(t.revocationName(cluster), &networkrbacv3.RBAC{
-		StatPrefix:      "revocation",
+	return networkFilter(t.revocationName(intentions), &networkrbacv3.RBAC{
+		// It counts each chunk. With two labels in the prefix, those counts stay out of the metric of admissions.
+		StatPrefix:      "xds.revocation",
 		EnforcementType: networkrbacv3.RBAC_CONTINUOUS,
 		Rules: &rbacv3.RBAC{
 			Action:   rbacv3.RBAC_DENY,
@@ -40,10 +41,15 @@ func (t translator) revocationFilter(cluster *mesh.Cluster) *listenerv3.Filter {
 
 // revocationName names the filter after a hash of the cluster. When a cluster is edited, open connections keep its old
 // endpoints, whose metadata no later deny would reach. The new name changes the chain, so Envoy drains them.
-func (t translator) revocationName(cluster *mesh.Cluster) string {
+//
+// Endpoints that Envoy resolves itself have no metadata. The hash is then of the rules, so that a deny drains.
+func (t translator) revocationName(intentions mesh.Intentions) string {
 	// The cluster's own part reports its Problems.
 	t.problems = new(mesh.Problems)
-	encoded := pack(t.clusters(*cluster)[0]).GetValue()
+	encoded := pack(t.clusters(*intentions.Cluster)[0]).GetValue()
+	if intentions.Cluster.DNS != nil {
+		encoded = pack(connectionRules(intentions.Access)).GetValue()
+	}
 	return fmt.Sprintf("xds:revocation:%x", xxhash.Sum64(encoded))
 }
 

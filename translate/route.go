@@ -15,7 +15,15 @@ import (
 func (t translator) routeTable(table mesh.RouteTable) []proto.Message {
 	config := &routev3.RouteConfiguration{Name: table.Name, IgnorePortInHostMatching: table.IgnorePort}
 	for _, host := range table.Hosts {
-		virtualHost := &routev3.VirtualHost{Name: host.Name, Domains: host.Domains}
+		virtualHost := &routev3.VirtualHost{
+			Name:                    host.Name,
+			Domains:                 host.Domains,
+			RequestHeadersToAdd:     headersToAdd(host.Headers.Request),
+			RequestHeadersToRemove:  host.Headers.Request.Remove,
+			ResponseHeadersToAdd:    headersToAdd(host.Headers.Response),
+			ResponseHeadersToRemove: host.Headers.Response.Remove,
+		}
+		t.reviewHeaders(host.Headers)
 		for _, r := range host.Routes {
 			virtualHost.Routes = append(virtualHost.Routes, route(r))
 			t.reviewHeaders(r.Headers)
@@ -24,6 +32,9 @@ func (t translator) routeTable(table mesh.RouteTable) []proto.Message {
 			}
 		}
 		config.VirtualHosts = append(config.VirtualHosts, virtualHost)
+	}
+	if t.profile == mesh.ClassicEnvoy {
+		useClassicFields(config)
 	}
 	return []proto.Message{config}
 }

@@ -2,8 +2,6 @@ package translate
 
 import (
 	"cmp"
-	"regexp"
-	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
@@ -11,6 +9,10 @@ import (
 
 	"github.com/xds/xds/internal/mesh"
 )
+
+// originalDestinationHeader is where a transparent listener of the first release puts the address that the app dialled.
+// It does not leave the proxy.
+const originalDestinationHeader = "x-xds-dialled"
 
 func routeMatch(m mesh.Match) *routev3.RouteMatch {
 	match := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: cmp.Or(m.PathPrefix, "/")}}
@@ -51,11 +53,7 @@ func parameterMatcher(parameter mesh.ValueMatch) *routev3.QueryParameterMatcher 
 }
 
 func methodMatcher(methods []string) *routev3.HeaderMatcher {
-	quoted := make([]string, len(methods))
-	for i, method := range methods {
-		quoted[i] = regexp.QuoteMeta(method)
-	}
-	return headerMatcher(mesh.ValueMatch{Name: ":method", Regex: "(?:" + strings.Join(quoted, "|") + ")"})
+	return headerMatcher(mesh.ValueMatch{Name: ":method", Regex: methodPattern(methods)})
 }
 
 func headerMatcher(h mesh.ValueMatch) *routev3.HeaderMatcher {

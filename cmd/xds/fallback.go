@@ -19,9 +19,10 @@ import (
 
 // fallbackFlags lead to Consul's own xDS server, and say which proxies are relayed to it.
 type fallbackFlags struct {
-	address string
-	caFile  string
-	only    []string
+	address      string
+	caFile       string
+	only         []string
+	serveClassic bool
 }
 
 func (f *fallbackFlags) register(flags *pflag.FlagSet) {
@@ -32,6 +33,8 @@ func (f *fallbackFlags) register(flags *pflag.FlagSet) {
 		"CA of that port's certificate (default: the one for Consul's HTTPS)")
 	flags.StringSliceVar(&f.only, "only", nil,
 		"serve only the services that match, such as 'web*', and relay the rest; may repeat")
+	flags.BoolVar(&f.serveClassic, "serve-classic", false,
+		"serve Envoy 1.24 to 1.33 also with --fallback, which otherwise relays them")
 }
 
 // fallback returns the relay's settings, or nil if there is no --fallback.
@@ -50,7 +53,7 @@ func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads
 	if err := cmp.Or(checkPort("--fallback", text), checkPEMFiles(f.caFile)); err != nil {
 		return nil, err
 	}
-	fallback := &ads.Fallback{Credentials: insecure.NewCredentials()}
+	fallback := &ads.Fallback{Credentials: insecure.NewCredentials(), ServeClassic: f.serveClassic}
 	if len(only) > 0 {
 		fallback.Only = func(service string) bool { return matchesAny(only, service) }
 	}

@@ -3,6 +3,7 @@ package ads
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -54,7 +55,7 @@ type admitter struct {
 // admitOrResume admits the client or, if Consul is away, resumes a recent admission of it. It returns an admission to
 // close even with an error.
 func (ad *admitter) admitOrResume(ctx context.Context) (*admission, error) {
-	if ad.client.version.tooOld() {
+	if ad.client.version.tooOld() || ad.fallback.relaysClassic(ad.client) {
 		return ad.admit(ctx)
 	}
 	attempt, cancel := context.WithCancelCause(ctx)
@@ -89,6 +90,7 @@ func (ad *admitter) resume() (*admission, bool) {
 		a.node = *ad.client.own
 		a.node.Scope = recent.node.Scope
 	}
+	a.node.Profile = ad.client.version.profile()
 	a.session, a.lease = recent.session.Resume(ad.end, ad.leafChanged)
 	if a.session == nil {
 		return nil, false
@@ -126,6 +128,7 @@ func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
 		return a, err
 	}
 	a.node.Scope = a.session.Scope()
+	a.node.Profile = ad.client.version.profile()
 
 	a.relayReason, err = ad.chooseRelay(ctx, a)
 	if err != nil || a.isRelayed() {
@@ -244,6 +247,9 @@ func (ad *admitter) chooseRelay(ctx context.Context, a *admission) (reason strin
 	}
 	if reason == "" {
 		reason = ad.fallback.Reason(a.proxy, nil)
+	}
+	if reason == "" && ad.fallback.relaysClassic(ad.client) {
+		reason = fmt.Sprintf("Envoy %s is older than 1.%d, and --serve-classic is off", ad.client.version, firstCurrentEnvoy)
 	}
 	if reason != "" {
 		return reason, nil

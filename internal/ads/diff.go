@@ -28,6 +28,11 @@ func diff(t resource.Type, sub *subscription, src *source) (c changes) {
 		known := true
 		if sub.names.has(name) || (sub.wildcard && src.inWildcard(t, name)) {
 			r, known = src.lookUp(t, name)
+			// What this stream has sent before is simply gone. Anything else may be an alias.
+			wasSent := sub.held[name] != nil && sub.held[name].Body != nil
+			if r == nil && known && !wasSent && src.wantAliases() {
+				known = false
+			}
 		} else {
 			src.release(t, name)
 		}

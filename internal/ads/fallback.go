@@ -28,6 +28,13 @@ type Fallback struct {
 	Credentials credentials.TransportCredentials
 	// Only, if set, says which services to serve. The rest are relayed.
 	Only func(service string) bool
+	// ServeClassic serves the Envoys of mesh.ClassicEnvoy too.
+	ServeClassic bool
+}
+
+// relaysClassic reports whether a client is relayed for the age of its Envoy, though we could serve it.
+func (f *Fallback) relaysClassic(c *client) bool {
+	return f != nil && !f.ServeClassic && c.version.profile() == mesh.ClassicEnvoy
 }
 
 // Reason returns why a proxy with these Problems is relayed whatever its Envoy, or "".

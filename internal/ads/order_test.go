@@ -36,12 +36,12 @@ func TestOrder(t *testing.T) {
 	onBoth(t, "a route waits for its new cluster, and the old cluster for the route", func(_ *testing.T, w *world) {
 		w.entries(speaksHTTP("api"), speaksHTTP("cache"))
 		s := w.warm()
-		s.fetch(load.Route, listenerOf("api"))
+		s.fetch(load.Route, "api")
 		w.entries(speaksHTTP("api"), speaksHTTP("cache"), redirect("api", "cache"))
 		s.expectChange(load.Cluster, webClusters, cacheCluster)
 		s.expectNothing()
 		s.ack(load.Cluster)
-		s.expect(load.Route, listenerOf("api"))
+		s.expect(load.Route, "api")
 		s.expectNothing()
 		s.ack(load.Route)
 		s.expectChange(load.Cluster, []string{mesh.AppCluster, dbCluster, cacheCluster}, "-"+apiCluster)
@@ -54,7 +54,7 @@ func TestOrder(t *testing.T) {
 		s.expectChange(load.Listener, []string{publicListener, listenerOf("db")}, listenerOf("api"))
 		s.ack(load.Listener)
 		s.expectNothing()
-		s.fetch(load.Route, listenerOf("api"))
+		s.fetch(load.Route, "api")
 		s.expectChange(load.Cluster, []string{mesh.AppCluster, dbCluster, cacheCluster}, "-"+apiCluster)
 	})
 	onBoth(t, "a changed cluster gets its endpoints again, before it is ACKed", func(_ *testing.T, w *world) {
@@ -69,12 +69,12 @@ func TestOrder(t *testing.T) {
 	onBoth(t, "a changed listener gets its routes again", func(_ *testing.T, w *world) {
 		w.entries(speaksHTTP("api"))
 		s := w.warm()
-		s.fetch(load.Route, listenerOf("api"))
+		s.fetch(load.Route, "api")
 		web := sidecar("web", "n1", "10.0.0.1", "api", "db")
 		web.Service.Proxy.Upstreams[0].Config = map[string]any{"balance_outbound_connections": "exact_balance"}
 		w.registerWeb(web)
 		s.expectChange(load.Listener, []string{publicListener, listenerOf("db")}, listenerOf("api"))
-		s.expect(load.Route, listenerOf("api"))
+		s.expect(load.Route, "api")
 	})
 	onBoth(t, "listeners wait for the ACK of clusters, but not endpoints or secrets", func(_ *testing.T, w *world) {
 		s := w.open()
@@ -138,9 +138,9 @@ func TestOrder(t *testing.T) {
 	onBoth(t, "intentions share no response with what Envoy might reject", func(_ *testing.T, w *world) {
 		w.entries(speaksHTTP("api"))
 		s := w.open()
-		s.subscribe(load.Route, listenerOf("api"), mesh.PublicRoutes)
+		s.subscribe(load.Route, "api", mesh.PublicRoutes)
 		s.expect(load.Route, mesh.PublicRoutes)
-		s.expect(load.Route, listenerOf("api"))
+		s.expect(load.Route, "api")
 	})
 	onBoth(t, "a simulated Envoy follows a change of every type", func(t *testing.T, w *world) {
 		p := w.proxy()
@@ -153,7 +153,7 @@ func TestOrder(t *testing.T) {
 				hasEndpoints("cache", 2)(s) &&
 				slices.Equal(heldBy(s, load.Cluster), clusters) &&
 				slices.Equal(heldBy(s, load.Endpoint), clusters) &&
-				slices.Equal(heldBy(s, load.Route), []string{listenerOf("cache"), mesh.PublicRoutes}) &&
+				slices.Equal(heldBy(s, load.Route), []string{"cache", mesh.PublicRoutes}) &&
 				len(s.Resources[load.Extension]) == 0
 		}))
 	})

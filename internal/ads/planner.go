@@ -17,9 +17,10 @@ type planner struct {
 	// opened is when the stream's first request arrived.
 	opened time.Time
 
-	// listenersHeldSince and removalsHeldSince are zero unless those are being held back.
-	listenersHeldSince time.Time
-	removalsHeldSince  time.Time
+	// These are zero unless such changes are being held back.
+	aggregatesHeldSince time.Time
+	listenersHeldSince  time.Time
+	removalsHeldSince   time.Time
 	// retryAt is when the first of the last plan's waits ends. It is zero if nothing waits.
 	retryAt   time.Time
 	retrier   retrier
@@ -45,6 +46,7 @@ func (p *planner) plan(subs *subscriptions, src *source, now, replanBy time.Time
 	p.retryAt = replanBy
 	p.retryBy(p.retrier.retryIfDue(subs, src, now))
 
+	src.coverMembers(&subs[resource.Cluster])
 	var due [resource.NumTypes]changes
 	hasRemovals := false
 	for t := range resource.Type(resource.NumTypes) {
@@ -55,8 +57,11 @@ func (p *planner) plan(subs *subscriptions, src *source, now, replanBy time.Time
 		len(due[resource.Listener].updated) > 0 ||
 		len(due[resource.Listener].removed) > 0 ||
 		len(due[resource.Route].updated) > 0
-	removalsTooEarly := hasRemovals && (routingChanges || p.mayUseOldRouting(subs, src, now))
+	mayUseMembers := mayUseRemovedMembers(due[resource.Cluster], &subs[resource.Cluster])
+	removalsTooEarly := hasRemovals && (routingChanges || mayUseMembers || p.mayUseOldRouting(subs, src, now))
 	mayRemove := !p.holdBack(&p.removalsHeldSince, now, removalsTooEarly)
+
+	due[resource.Cluster].updated = p.withoutEarlyAggregates(due[resource.Cluster].updated, &subs[resource.Cluster], now)
 
 	out := &p.responses
 	out.reset(now)

@@ -25,7 +25,7 @@ var (
 		load.Cluster:  {"*", apiCluster, dbCluster, cacheCluster, "missing"},
 		load.Endpoint: {"*", apiCluster, dbCluster, cacheCluster, mesh.AppCluster},
 		load.Listener: {"*", listenerOf("api"), listenerOf("cache")},
-		load.Route:    {listenerOf("api"), listenerOf("cache"), mesh.PublicRoutes},
+		load.Route:    {"api", "cache", mesh.PublicRoutes},
 	}
 )
 

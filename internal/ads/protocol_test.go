@@ -109,7 +109,10 @@ func TestBothVariants(t *testing.T) {
 	onBoth(t, "a missing resource is sent when it appears", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.subscribe(load.Endpoint, cacheCluster)
-		s.drain()
+		if w.delta {
+			s.expect(load.Endpoint, "-"+cacheCluster)
+		}
+		s.expectNothing()
 		w.upstreams("cache")
 		s.expect(load.Endpoint, cacheCluster)
 	})
@@ -240,7 +243,8 @@ func TestDelta(t *testing.T) {
 	on(t, true, "a name that does not exist is removed", func(_ *testing.T, w *world) {
 		s := w.open()
 		s.subscribe(load.Cluster, "missing", apiCluster)
-		s.expect(load.Cluster, "-missing", apiCluster)
+		s.expect(load.Cluster, apiCluster)
+		s.expect(load.Cluster, "-missing")
 	})
 	on(t, true, "a deleted resource is removed", func(_ *testing.T, w *world) {
 		s := w.open()

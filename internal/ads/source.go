@@ -33,6 +33,8 @@ type source struct {
 	access    *snapshot.AccessWatch
 	endpoints map[string]endpointsWatch
 	secrets   *streamSecrets
+	// members names the clusters that come along with others; see aggregates.go.
+	members set
 }
 
 // endpointsWatch follows the endpoints that an Assignment describes.
@@ -90,6 +92,18 @@ func (s *source) coverNames(subs *subscriptions) {
 		s.node.Asked = names
 		s.loadNext()
 	}
+}
+
+// wantAliases asks for a snapshot that also has the names of earlier releases, and reports whether that is news.
+func (s *source) wantAliases() bool {
+	if s.node.WantsAliases || s.node.IsOwn() {
+		return false
+	}
+	s.node.WantsAliases = true
+	s.loadNext()
+	// Another stream may have had that snapshot built already, and then no notification comes.
+	s.pending.wake.Notify()
+	return true
 }
 
 // rejectIntentions puts rules that deny everyone in their place.
@@ -233,7 +247,10 @@ func (s *source) lookUpIntentions(t resource.Type, name string) (r *resource.Res
 
 // inWildcard reports whether a wildcard subscription covers a name.
 func (s *source) inWildcard(t resource.Type, name string) bool {
-	return s.current == nil || s.current.InWildcard(t, name) || s.access.Resource(resource.ID{Type: t, Name: name}) != nil
+	return s.current == nil ||
+		s.current.InWildcard(t, name) ||
+		s.access.Resource(resource.ID{Type: t, Name: name}) != nil ||
+		t == resource.Cluster && s.members.has(name)
 }
 
 // markWildcard marks the names that a wildcard subscription covers as dirty.

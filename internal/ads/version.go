@@ -3,11 +3,17 @@ package ads
 import (
 	"fmt"
 	"slices"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
-// OldestEnvoy is the minor version of the first Envoy that takes our configuration. Intentions use RBAC's
-// sourced_metadata, from 1.33, and CEL's re.extract, from 1.34.
-const OldestEnvoy = 34
+// These are minor versions of Envoy.
+const (
+	// OldestEnvoy is the first that takes our configuration.
+	OldestEnvoy = 24
+	// firstCurrentEnvoy is the first that has all of mesh.CurrentEnvoy. The last to come was CEL's re.extract.
+	firstCurrentEnvoy = 34
+)
 
 // version is Envoy's major, minor and patch number. It is zero for any other client.
 type version [3]uint32
@@ -19,6 +25,15 @@ func (v version) String() string {
 	return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2])
 }
 
-func (v version) tooOld() bool {
-	return v != version{} && slices.Compare(v[:], []uint32{1, OldestEnvoy}) < 0
+func (v version) isBefore(minor uint32) bool {
+	return v != version{} && slices.Compare(v[:], []uint32{1, minor}) < 0
+}
+
+func (v version) tooOld() bool { return v.isBefore(OldestEnvoy) }
+
+func (v version) profile() mesh.Profile {
+	if v.isBefore(firstCurrentEnvoy) {
+		return mesh.ClassicEnvoy
+	}
+	return mesh.CurrentEnvoy
 }

@@ -87,6 +87,11 @@ func (c proxyCall) checkBehindGateway(call meshCall, gateway resolvedProxy) Step
 			if step, ok := denyingSubstitute(stepCallee, gateway.Proxy, server.SNI, mesh.Override{}); ok {
 				return step
 			}
+			if resolvesItself(gateway.config, server.SNI) {
+				const text = "the service's hostname does not resolve where xds runs, so it is left to the Envoy of %s"
+				return unknownStep(stepCallee, text, gateway).
+					withFix("look for the service's addresses at /clusters on that Envoy's admin port")
+			}
 			onward := clusterCall{cluster: server.SNI, textPrefix: "behind the gateway, "}
 			_, step := c.checkHealth(stepCallee, gateway.config, onward)
 			return step
@@ -94,6 +99,13 @@ func (c proxyCall) checkBehindGateway(call meshCall, gateway resolvedProxy) Step
 	}
 	return brokenStep(stepCallee, "%s has no cluster for %q", gateway, shortClusterName(call.cluster)).
 		withFix(gateway.statusCommand())
+}
+
+// resolvesItself reports whether Envoy gets a cluster's hostnames rather than their addresses.
+func resolvesItself(config mesh.Proxy, name string) bool {
+	return slices.ContainsFunc(config.Clusters, func(cluster mesh.Cluster) bool {
+		return cluster.Name == name && cluster.DNS != nil && len(cluster.DNS.Hosts) > 0
+	})
 }
 
 // checkApp judges the address to which a sidecar passes calls.

@@ -25,7 +25,7 @@ func (c proxyCall) checkIntentions(call meshCall) Steps {
 	if len(callees) == 0 {
 		central := accessPolicy{
 			access:        c.view.resolved.Access(call.service),
-			normalization: mesh.Normalization{Path: true},
+			normalization: mesh.Normalization{Path: c.view.state.Cluster().SidecarsNormalize},
 		}
 		return Steps{c.checkAccess(call, central)}
 	}
@@ -55,9 +55,6 @@ func (c proxyCall) checkIntentions(call meshCall) Steps {
 func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 	access := policy.access
 	req, refusal := call.request.normalized(policy.normalization)
-	if refusal == "" && access.StrictPaths && escapedSlash.MatchString(req.path) {
-		refusal = "its path has an escaped slash, which could slip past a rule on a path"
-	}
 	if refusal != "" {
 		return brokenStep(stepIntention, "%s is refused: %s", call.request, refusal).withFix(normalizationFix)
 	}
@@ -67,11 +64,20 @@ func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 	subject := c.describeIntention(call.service)
 	editFix := "edit the Permissions in: consul config read -kind service-intentions -name " +
 		shellQuote(intention.Destination)
-	for i, rule := range verdict.Rules {
-		if !req.matchesPermission(rule, access.StrictPaths) {
+	number := 0
+	for _, rule := range verdict.Rules {
+		if !rule.Guard {
+			number++
+		}
+		if !req.matchesPermission(rule) {
 			continue
 		}
-		permission := fmt.Sprintf("permission %d (%s) of %s", i+1, describeMatch(rule.Match), subject)
+		if rule.Guard {
+			const text = "%s is refused: %s limits the caller by path, and this spelling could slip past that"
+			return brokenStep(stepIntention, text, req, subject).
+				withFix("send the path without dot segments, repeated or escaped slashes and needless escapes")
+		}
+		permission := fmt.Sprintf("permission %d (%s) of %s", number, describeMatch(rule.Match), subject)
 		if rule.Allow {
 			return okStep(stepIntention, "%s allows %s", permission, req)
 		}

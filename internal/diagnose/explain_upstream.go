@@ -115,7 +115,7 @@ func (u *upstreamCall) receive(req request, config mesh.Proxy) {
 		u.route = u.Routes[0]
 		return
 	}
-	router := routerOf(listener)
+	router := routerOf(listener, u.Host)
 	u.request, u.refusal = req.withProxyHeaders(router, u.usesTLS).normalized(router.Normalization)
 	u.route = u.request.selectRoute(u.Routes)
 	i := slices.IndexFunc(config.Routes, func(table mesh.RouteTable) bool { return table.Name == router.Routes })

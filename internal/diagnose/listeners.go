@@ -63,12 +63,14 @@ func mainChain(listener mesh.Listener) mesh.Chain {
 	return listener.Chains[0]
 }
 
-// routerOf returns the HTTP router of a listener's main chain. If some hosts have a chain with a certificate of their
-// own, it returns that of such a chain, whose route table has all hosts.
-func routerOf(listener mesh.Listener) mesh.HTTPRouter {
+// routerOf returns the HTTP router that takes the calls to a host: that of the chain with the host's certificate, or else
+// of the listener's main chain.
+func routerOf(listener mesh.Listener, host string) mesh.HTTPRouter {
 	chain := mainChain(listener)
-	if listener.Dispatch == mesh.ByServerName {
-		chain = listener.Chains[len(listener.Chains)-1]
+	for _, candidate := range listener.Chains {
+		if slices.Contains(candidate.Match.ServerNames, resolve.CleanName(host)) {
+			chain = candidate
+		}
 	}
 	router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
 	return router

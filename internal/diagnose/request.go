@@ -107,7 +107,7 @@ func (r request) withProxyHeaders(router mesh.HTTPRouter, usesTLS bool) request 
 		scheme = "https"
 	}
 	_, hasScheme := r.header("x-forwarded-proto")
-	distrustsClient := router.Edge && router.TrustedHops == 0
+	distrustsClient := router.Front != nil && router.Front.Edge && router.Front.TrustedHops == 0
 	if !hasScheme || distrustsClient {
 		r.headers["x-forwarded-proto"] = scheme
 	}

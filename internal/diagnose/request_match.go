@@ -113,7 +113,7 @@ func (r request) matchesMethod(match mesh.Match) bool {
 }
 
 // matchesPermission reports whether an intention's permission applies to the request.
-func (r request) matchesPermission(rule mesh.Rule, strictPaths bool) bool {
+func (r request) matchesPermission(rule mesh.Rule) bool {
 	match := rule.Match
 	for _, header := range match.Headers {
 		value, present := r.header(header.Name)
@@ -122,27 +122,21 @@ func (r request) matchesPermission(rule mesh.Rule, strictPaths bool) bool {
 			return false
 		}
 	}
-	switch {
-	case !r.matchesMethod(match):
+	if !r.matchesMethod(match) {
 		return false
-	case match.PathRegex == "":
-		path := mesh.ValueMatch{
-			Exact:  canonicalPath(match.PathExact, strictPaths),
-			Prefix: canonicalPath(match.PathPrefix, strictPaths),
-		}
-		return matchesText(path, canonicalPath(r.path, strictPaths))
-	case strictPaths && strings.Contains(r.path, "//"):
-		// Repeated slashes could slip past an expression, so they match every one that denies and none that allows.
-		return !rule.Allow
 	}
-	return matchesText(mesh.ValueMatch{Regex: match.PathRegex}, r.path)
+	if match.PathRegex != "" {
+		// An expression matches the punctuation that it names in either spelling.
+		expression := mesh.ValueMatch{Regex: match.PathRegex}
+		matches := matchesText(expression, r.path) || !rule.Guard && matchesText(expression, canonicalPath(r.path))
+		return matches != rule.InvertPath
+	}
+	path := mesh.ValueMatch{Exact: canonicalPath(match.PathExact), Prefix: canonicalPath(match.PathPrefix)}
+	return matchesText(path, canonicalPath(r.path))
 }
 
 // canonicalPath gives one form to all spellings of a path. An escaped slash stays escaped.
-func canonicalPath(path string, strictPaths bool) string {
-	if strictPaths {
-		path = mergeSlashes(path)
-	}
+func canonicalPath(path string) string {
 	return percentEscape.ReplaceAllStringFunc(path, func(escape string) string {
 		return strings.ReplaceAll(unescape(escape), "/", "%2F")
 	})

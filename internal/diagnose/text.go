@@ -43,6 +43,9 @@ func summarize(items []string) string {
 // shortClusterName returns the SUBSET.SERVICE or SERVICE at the start of a cluster's name in Consul's form.
 func shortClusterName(cluster string) string {
 	name, _, _ := strings.Cut(cluster, ".default.")
+	if _, afterPrefix, found := strings.Cut(name, "~"); found {
+		return afterPrefix
+	}
 	return name
 }
 

@@ -27,9 +27,6 @@ type Access struct {
 	Callers map[Caller]Verdict
 	// Others is the verdict for every other service of TrustDomain.
 	Others Verdict
-	// StrictPaths makes a rule on a path hold for repeated slashes too, and refuses escaped ones. It is not a
-	// setting of the listener, so that the first such rule cuts no connection.
-	StrictPaths bool
 	// Handshake is set for a Callee with a HandshakeSecret.
 	Handshake *Handshake
 }
@@ -93,5 +90,9 @@ func (v Verdict) AllowsConnection() bool { return v.Allow && len(v.Rules) == 0 }
 // Rule allows or denies the requests that it matches.
 type Rule struct {
 	Match Match
-	Allow bool
+	// InvertPath makes it match the paths that Match does not.
+	InvertPath bool
+	Allow      bool
+	// Guard marks a rule that no user wrote. It denies spellings of a path that the next rules could misjudge.
+	Guard bool
 }

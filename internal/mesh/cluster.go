@@ -3,14 +3,20 @@ package mesh
 import "time"
 
 // Cluster is a group of endpoints and the way to dial them.
-// Its endpoints come from the Assignment of the same name, unless Static or OriginalDestination is set.
+// Its endpoints come from the Assignment of the same name, unless Static, DNS, Members or OriginalDestination is
+// set.
 type Cluster struct {
 	Name   string
 	Static *Address
+	DNS    *DNSEndpoints
+	// Members names other clusters. A later one gets traffic only when no earlier one has a healthy endpoint.
+	Members []string
 	// OriginalDestination dials the address that the app dialled.
 	OriginalDestination bool
 	// Lazy keeps the cluster from a proxy until it asks for it by name.
 	Lazy bool
+	// Alias marks a second name for what another cluster of the proxy does.
+	Alias bool
 
 	// Servers turns on mTLS. It holds one item for each Target of the Assignment, in the same order.
 	Servers       []ServerIdentity
@@ -26,6 +32,20 @@ type Cluster struct {
 	Keepalive        *Keepalive
 	// Override replaces all but the cluster's name and mTLS.
 	Override Override
+}
+
+// DNSEndpoints are endpoints whose hostnames Envoy resolves.
+type DNSEndpoints struct {
+	Hosts []HostEndpoint
+	// Logical uses one address of the one host at a time, and keeps its connections when that changes.
+	Logical bool
+}
+
+// HostEndpoint is a healthy instance, with a hostname or an IP address.
+type HostEndpoint struct {
+	Host   string
+	Port   uint16
+	Weight uint32
 }
 
 // Limits are circuit breakers. Zero is Envoy's default of 1,024.

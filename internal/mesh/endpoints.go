@@ -14,6 +14,8 @@ type Assignment struct {
 	// ForOwnEnvoy is set for a user-run Envoy, whose clusters we may not have written. It attaches labels for subset
 	// balancing and leaves out unhealthy endpoints, which Envoy's default panic mode would use.
 	ForOwnEnvoy bool
+	// InAggregate is set for one of a cluster's Members.
+	InAggregate bool
 	// Undecided is set while it is not yet known whether the proxy may read a target. That target is left empty.
 	Undecided bool
 	// Revoke is the TCP service behind these endpoints, or nil. Envoy gets its intentions as the endpoints' metadata,
@@ -25,6 +27,7 @@ type Assignment struct {
 func (a Assignment) Equal(b Assignment) bool {
 	return a.Name == b.Name &&
 		a.ForOwnEnvoy == b.ForOwnEnvoy &&
+		a.InAggregate == b.InAggregate &&
 		a.Undecided == b.Undecided &&
 		slices.Equal(a.Targets, b.Targets) &&
 		reflect.DeepEqual(a.Revoke, b.Revoke)
@@ -55,6 +58,8 @@ type Endpoints struct {
 	Name string
 	// Priorities has one list for each Target.
 	Priorities [][]Endpoint
+	// HasFailover is set when other endpoints take over once none of the first is healthy.
+	HasFailover bool
 	// Revoke is the intentions of the Assignment's Revoke.
 	Revoke *Access
 	// Partial is set while a slow answer may still add to the lists. They then must not replace what a proxy holds.

@@ -4,7 +4,9 @@ package mesh
 type Exposure struct {
 	// ServicePort is the app's port, and the default for every local port.
 	ServicePort int
-	Paths       []PathToExpose
+	// OnSocket is set when the app listens on a unix socket, and so needs no ServicePort.
+	OnSocket bool
+	Paths    []PathToExpose
 	// Checks is empty unless Expose.Checks is on.
 	Checks []CheckToExpose
 	// CheckPorts gives the local port of checks, by lower-case ID or name. Consul does not show it.

@@ -29,10 +29,10 @@ type Intentions struct {
 	// Cluster is where the chain's TCP connections go. The metadata of its endpoints closes the open connections of a
 	// caller that has been denied since.
 	Cluster *Cluster
+	// Access is set only where no metadata can do that, so that a change of it must drain the chain: for ClassicEnvoy,
+	// and for a Cluster with DNS.
+	Access Access
 }
-
-// OriginalDestinationHeader lets routes match on the address that the app dialled: see Match.OriginalDestination.
-type OriginalDestinationHeader struct{}
 
 // OnDemandClusters fetches a Lazy cluster at its first use.
 type OnDemandClusters struct{}
@@ -61,12 +61,20 @@ type HTTPRouter struct {
 	MaxHeadersKB  uint32
 	// Upgrades are the protocols, such as websocket, to which a request may switch.
 	Upgrades []string
-	// Edge is set when the clients are outside the mesh, so that their X-Forwarded-* headers are not believed.
+	// Front is set when the clients are outside the mesh.
+	Front     *Front
+	AccessLog *AccessLog
+	Tracing   Override
+}
+
+// Front says what a gateway believes of the headers in which a load balancer describes its client.
+type Front struct {
+	// Edge replaces X-Request-Id and, unless there are TrustedHops, X-Forwarded-Proto.
 	Edge bool
-	// TrustedHops is how many proxies before an Edge may name the client in X-Forwarded-For.
+	// TrustedHops is how many proxies before this one may name the client in X-Forwarded-For.
 	TrustedHops uint32
-	AccessLog   *AccessLog
-	Tracing     Override
+	// AppendsPeer adds the peer to X-Forwarded-For on every route. It needs Edge or TrustedHops.
+	AppendsPeer bool
 }
 
 // Normalization says how a request is cleaned before any filter sees it.
@@ -79,12 +87,11 @@ type Normalization struct {
 	Underscores    string
 }
 
-func (ConnectionLimit) isFilter()           {}
-func (ForwardClientCert) isFilter()         {}
-func (Intentions) isFilter()                {}
-func (OriginalDestinationHeader) isFilter() {}
-func (OnDemandClusters) isFilter()          {}
-func (GRPCStats) isFilter()                 {}
-func (GRPCBridge) isFilter()                {}
-func (TCPProxy) isFilter()                  {}
-func (HTTPRouter) isFilter()                {}
+func (ConnectionLimit) isFilter()   {}
+func (ForwardClientCert) isFilter() {}
+func (Intentions) isFilter()        {}
+func (OnDemandClusters) isFilter()  {}
+func (GRPCStats) isFilter()         {}
+func (GRPCBridge) isFilter()        {}
+func (TCPProxy) isFilter()          {}
+func (HTTPRouter) isFilter()        {}

@@ -10,6 +10,8 @@ const (
 	AppCluster = "local_app"
 	// PublicRoutes is the route table of the public listener.
 	PublicRoutes = "public_listener"
+	// FailoverPrefix is in the name of each of a cluster's Members.
+	FailoverPrefix = "failover-target~"
 	// OwnRoutes is the ready route table of a user-run Envoy.
 	OwnRoutes = "xds"
 )

@@ -4,5 +4,9 @@ package mesh
 // sends an ACK, so it must never be sent another Profile's resources.
 type Profile int
 
-// CurrentEnvoy is Envoy 1.34 and later.
-const CurrentEnvoy Profile = iota
+const (
+	// CurrentEnvoy is Envoy 1.34 and later.
+	CurrentEnvoy Profile = iota
+	// ClassicEnvoy is Envoy 1.24 to 1.33. It gets only what 1.24 has.
+	ClassicEnvoy
+)

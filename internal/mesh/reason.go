@@ -40,7 +40,8 @@ const (
 	UncheckedSpelling  = Reason(BadValue + "/unchecked_spelling")
 	InvalidOverride    = Reason(BadValue + "/invalid_override")
 
-	KeyNotRead = Reason(UnknownKey + "/key_not_read")
+	OverrideFieldIgnored = Reason(UnknownKey + "/override_field_ignored")
+	KeyNotRead           = Reason(UnknownKey + "/key_not_read")
 
 	MissingFeature   = Reason(Unsupported + "/missing_feature")
 	NeedsMeshGateway = Reason(Unsupported + "/needs_mesh_gateway")

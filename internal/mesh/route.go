@@ -18,6 +18,8 @@ type VirtualHost struct {
 	Name    string
 	Domains []string
 	Routes  []Route
+	// Headers are changed after those of a route.
+	Headers HeaderChanges
 }
 
 // Route is one rule of a VirtualHost.
@@ -53,7 +55,8 @@ type Match struct {
 	Methods    []string
 	Headers    []ValueMatch
 	Query      []ValueMatch
-	// OriginalDestination is the address that a transparent proxy's app dialled.
+	// OriginalDestination is the address that a transparent proxy's app dialled. Only a listener of the first release
+	// tells its routes that.
 	OriginalDestination netip.Addr
 }
 

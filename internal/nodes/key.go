@@ -18,6 +18,9 @@ type Key struct {
 	Scope string
 	// Asked holds the sorted names of the resources that a user-run Envoy has asked for.
 	Asked []string
+	// WantsAliases is set once a registered proxy has asked for a name that its Snapshot lacks, such as one of an earlier
+	// release.
+	WantsAliases bool
 	// Refused holds the sorted services, among a Snapshot's Certificates, that the client's token may not write.
 	Refused []mesh.ServiceID
 	// Rejected holds the listeners and clusters that the client has refused, by their versions. It must not be changed
@@ -99,5 +102,6 @@ func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registrat
 	if registration == nil || ProxyOf(registration).Key().proxy != k.proxy || !k.proxy.Served {
 		return mesh.Proxy{}, nil, false
 	}
-	return resolve.Registered(r, registration, k.Scope, k.Refused...), registration, true
+	asker := resolve.Asker{Profile: k.Profile, Scope: k.Scope, Refused: k.Refused, WantsAliases: k.WantsAliases}
+	return resolve.Registered(r, registration, asker), registration, true
 }

@@ -70,8 +70,6 @@ func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
 	maps.DeleteFunc(access.Callers, func(_ mesh.Caller, verdict mesh.Verdict) bool {
 		return len(verdict.Rules) == 0 && len(access.Others.Rules) == 0 && verdict.Allow == access.Others.Allow
 	})
-	// A user who has configured normalization has chosen how paths are read.
-	access.StrictPaths = normalizationConfig(c.meshEntry) == nil && hasPathRule(access)
 	return access
 }
 
@@ -83,13 +81,6 @@ func intentionsHidden(c *consul) mesh.Problem {
 		return needsConsul(mesh.IntentionsHidden, subject, cause, `give that token namespace_prefix "" { `+rule+` }`)
 	}
 	return mesh.NewProblem(mesh.IntentionsHidden, subject, cause, "give that token "+rule+" with no narrower deny")
-}
-
-func hasPathRule(access mesh.Access) bool {
-	verdicts := append(slices.Collect(maps.Values(access.Callers)), access.Others)
-	return slices.ContainsFunc(verdicts, func(verdict mesh.Verdict) bool {
-		return slices.ContainsFunc(verdict.Rules, func(rule mesh.Rule) bool { return rule.Match.HasPath() })
-	})
 }
 
 func mayRestrict(extension api.EnvoyExtension) bool {
@@ -143,7 +134,11 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 		}
 		verdict.Rules = append(verdict.Rules, rule)
 	}
-	return verdict
+	if normalizationConfig(c.meshEntry) != nil {
+		// A user who has configured normalization has chosen how paths are read.
+		return verdict
+	}
+	return withPathGuards(verdict)
 }
 
 func needsJWT(i intention) bool {

@@ -51,7 +51,7 @@ func (a *additions) proxyOf(c *client) mesh.Proxy {
 		ValidationContexts: a.ValidationContexts,
 		Inbounds:           a.Inbounds,
 		Listeners:          a.Listeners,
-		Routes:             a.Routes,
+		Routes:             distinctByName(a.Routes, func(table mesh.RouteTable) string { return table.Name }),
 		Clusters:           distinctClusters(a.Clusters),
 		Assignments:        distinctAssignments(a.Assignments),
 		Upstreams:          a.Upstreams,
@@ -76,10 +76,16 @@ func distinctClusters(all []mesh.Cluster) []mesh.Cluster {
 }
 
 func distinctAssignments(all []mesh.Assignment) []mesh.Assignment {
+	return distinctByName(all, func(assignment mesh.Assignment) string { return assignment.Name })
+}
+
+// distinctByName keeps the first item of each name.
+func distinctByName[T any](all []T, nameOf func(T) string) []T {
 	seen := make(map[string]bool, len(all))
-	return slices.DeleteFunc(all, func(assignment mesh.Assignment) bool {
-		repeated := seen[assignment.Name]
-		seen[assignment.Name] = true
+	return slices.DeleteFunc(all, func(item T) bool {
+		name := nameOf(item)
+		repeated := seen[name]
+		seen[name] = true
 		return repeated
 	})
 }

@@ -27,6 +27,12 @@ func parseIP(text string) (netip.Addr, bool) {
 	return ip.Unmap(), err == nil && ip.Zone() == ""
 }
 
+// isHostname is false for a mistyped IP address.
+func isHostname(text string) bool {
+	text = strings.TrimSpace(text)
+	return strings.Trim(text, "0123456789.") != "" && hostname.MatchString(text)
+}
+
 // cleanHostname undoes what typing adds to a hostname.
 func cleanHostname(text string) string {
 	return strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), ".")
@@ -64,14 +70,13 @@ func (h hostPort) lookUp(
 	if ip, literal := parseIP(host); literal {
 		return []netip.AddrPort{netip.AddrPortFrom(ip, uint16(h.port))}, false
 	}
-	mistypedIP := strings.Trim(host, "0123456789.") == ""
-	if mistypedIP || !hostname.MatchString(host) {
+	if !isHostname(host) {
 		problems.Report(mesh.InvalidAddress, subject,
 			fmt.Sprintf("its address %q is neither an IP address nor a hostname", host),
 			"register it with an address alone, without a scheme or a port")
 		return nil, false
 	}
-	lookup := r.Host(host)
+	lookup := r.Host(cleanHostname(host))
 	if lookup.Err != "" {
 		problems.Report(mesh.NoAnswer, mesh.AboutHostname.Named(host),
 			lookup.Err,

@@ -11,6 +11,7 @@ type client struct {
 	token  aclToken
 	// identity is the service that it acts as. It is zero for a user-run Envoy outside the mesh.
 	identity mesh.ServiceID
+	profile  mesh.Profile
 	// outgoingTLS bounds the handshakes of its mesh clusters.
 	outgoingTLS mesh.TLSParameters
 }

@@ -28,30 +28,32 @@ func (b clusterBuilder) discoveryChain() discoveryChain {
 	return discoveryChain{consul: b.client.consul, problems: &b.out.Problems}
 }
 
-// routesTo returns the routes for calls to a service, and adds their clusters. A TCP service has one route.
+// routesTo returns the routes for calls to a service, and adds their clusters under Consul's names. A TCP service has one
+// route.
 func (b clusterBuilder) routesTo(service mesh.ServiceID, config upstreamConfig) []mesh.Route {
-	return b.routesWithNames(service, config, b.client.consul.sni)
+	compiled := b.compile(service, config)
+	prefix := customizationPrefix(b.client.consul, service, config, compiled)
+	return routesOver(compiled, func(to destination) string { return b.addDestination(prefix, to, config) })
 }
 
-// routesWithNames is routesTo with other names for the clusters than Consul's.
-func (b clusterBuilder) routesWithNames(
-	service mesh.ServiceID, config upstreamConfig, name func(subsetID) string,
-) []mesh.Route {
-	var compiled []chainRoute
+func (b clusterBuilder) compile(service mesh.ServiceID, config upstreamConfig) []chainRoute {
 	chain := b.discoveryChain()
+	// The service's own resolver is checked even if no route ends there.
+	whole := chain.destination(subsetID{service: service})
 	if config.protocol.IsHTTP() {
-		// The service's own resolver is checked even if no route ends there.
-		chain.destination(subsetID{service: service})
-		compiled = chain.compile(service)
-	} else {
-		compiled = []chainRoute{{shares: allTo(chain.destination(subsetID{service: service}))}}
+		return chain.compile(service)
 	}
+	return []chainRoute{{shares: allTo(whole)}}
+}
+
+// routesOver gives each destination the cluster that clusterOf names.
+func routesOver(compiled []chainRoute, clusterOf func(destination) string) []mesh.Route {
 	routes := make([]mesh.Route, len(compiled))
 	for i, c := range compiled {
 		route := c.route
 		for _, share := range c.shares {
 			// A split with no weight keeps its cluster, so that it is warm when traffic shifts to it.
-			cluster := b.addMeshCluster(name(share.to.subsetID), share.to, config)
+			cluster := clusterOf(share.to)
 			if weight := uint32(math.Round(share.weight)); weight > 0 {
 				route.Splits = append(route.Splits, mesh.Split{
 					Cluster: cluster,
@@ -68,11 +70,37 @@ func (b clusterBuilder) routesWithNames(
 	return routes
 }
 
-// addMeshCluster adds the mTLS cluster for a destination, and returns the name that it got.
-func (b clusterBuilder) addMeshCluster(name string, to destination, config upstreamConfig) string {
+// addDestination adds the cluster for a destination, and returns the name that it got. With failover, each target has a
+// cluster and counters of its own.
+func (b clusterBuilder) addDestination(prefix string, to destination, config upstreamConfig) string {
+	consul := b.client.consul
+	cluster, assignment := b.meshCluster(consul.sni(to.subsetID), to, config)
+	b.reserved.aliases.addCluster(cluster, &assignment)
+	cluster.Name = prefix + cluster.Name
+	if len(to.failover) == 0 {
+		return b.add(cluster, assignment)
+	}
+	var members []string
+	for i, target := range to.targets() {
+		member := cluster
+		member.Name = mesh.FailoverPrefix + prefix + consul.sni(target.subsetID)
+		member.Servers = cluster.Servers[i : i+1]
+		members = append(members, b.add(member, mesh.Assignment{
+			Targets:     assignment.Targets[i : i+1],
+			Undecided:   assignment.Undecided && target.service.IsLocal(),
+			InAggregate: true,
+		}))
+	}
+	cluster.Members = members
+	// The endpoints of all targets stay available under the cluster's name, which is how they are explained too.
+	return b.add(cluster, assignment)
+}
+
+// meshCluster returns the mTLS cluster for a destination, with a priority for each target.
+func (b clusterBuilder) meshCluster(name string, to destination, config upstreamConfig) (mesh.Cluster, mesh.Assignment) {
 	consul, problems := b.client.consul, &b.out.Problems
 	cluster := b.newCluster(name, config)
-	cluster.ConnectTimeout = cmp.Or(config.connectTimeout, max(to.resolver.ConnectTimeout, 0), cluster.ConnectTimeout)
+	cluster.ConnectTimeout = cmp.Or(config.connectTimeout, to.connectTimeout(cluster.ConnectTimeout))
 	cluster.LoadBalancer = loadBalancer(to.resolver, problems)
 	assignment := mesh.Assignment{ForOwnEnvoy: config.forOwnEnvoy}
 	for _, target := range to.targets() {
@@ -84,7 +112,7 @@ func (b clusterBuilder) addMeshCluster(name string, to destination, config upstr
 		}
 		cluster.Servers = append(cluster.Servers, serverIdentity(consul, target.subsetID, problems))
 	}
-	return b.add(cluster, assignment)
+	return cluster, assignment
 }
 
 // instancesOf selects the instances that take a target's calls. It selects none where the calls must fail.
@@ -164,7 +192,7 @@ func needsMeshGateway(c *consul, to mesh.ServiceID, config upstreamConfig, probl
 	if to.IsLocal() {
 		return false
 	}
-	mode := cmp.Or(config.gatewayMode, c.serviceDefaults(to).MeshGateway.Mode, c.proxyDefaults.MeshGateway.Mode)
+	mode := cmp.Or(config.gatewayMode, c.gatewayModeOf(to))
 	if mode != api.MeshGatewayModeLocal && mode != api.MeshGatewayModeRemote {
 		return false
 	}

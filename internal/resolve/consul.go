@@ -83,6 +83,11 @@ func (c *consul) protocolOf(service mesh.ServiceID) mesh.Protocol {
 	return mesh.TCP
 }
 
+// gatewayModeOf returns how central configuration says that a service is reached from another datacenter.
+func (c *consul) gatewayModeOf(service mesh.ServiceID) api.MeshGatewayMode {
+	return cmp.Or(c.serviceDefaults(service).MeshGateway.Mode, c.proxyDefaults.MeshGateway.Mode)
+}
+
 // hasChain reports whether a router, splitter or resolver steers the calls to a service.
 func (c *consul) hasChain(service mesh.ServiceID) bool {
 	return slices.ContainsFunc(state.ChainKinds(), func(kind string) bool {

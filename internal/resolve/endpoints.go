@@ -36,7 +36,11 @@ type endpointsBuilder struct {
 }
 
 func (b *endpointsBuilder) build(assignment mesh.Assignment) mesh.Endpoints {
-	b.result = mesh.Endpoints{Name: assignment.Name, Partial: assignment.Undecided}
+	b.result = mesh.Endpoints{
+		Name:        assignment.Name,
+		Partial:     assignment.Undecided,
+		HasFailover: assignment.InAggregate || len(assignment.Targets) > 1,
+	}
 	if assignment.Revoke != nil {
 		// The Problems belong to the service's Inbound, which has the same Access.
 		access, _ := Access(b.state, *assignment.Revoke)

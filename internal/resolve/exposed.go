@@ -11,7 +11,6 @@ import (
 
 	"github.com/xds/xds/expose"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/state"
 )
 
 // escapesPrefix matches the spellings by which a path under a prefix could reach another once the app decodes it.
@@ -20,7 +19,11 @@ const escapesPrefix = `(?i)\C*(/\.\.|\\|%2e|%2f|%5c|%25)\C*`
 
 // exposedPaths opens a plain listener for each port on which a sidecar exposes paths or checks.
 func exposedPaths(p *registered, reserved *reservations) (out additions) {
-	exposure := mesh.Exposure{ServicePort: p.spec.LocalServicePort, CheckPorts: p.config.checkPorts}
+	exposure := mesh.Exposure{
+		ServicePort: p.spec.LocalServicePort,
+		OnSocket:    p.spec.LocalServiceSocketPath != "",
+		CheckPorts:  p.config.checkPorts,
+	}
 	for _, path := range p.expose.Paths {
 		exposure.Paths = append(exposure.Paths, mesh.PathToExpose{
 			ListenerPort: path.ListenerPort,
@@ -47,43 +50,6 @@ func exposedPaths(p *registered, reserved *reservations) (out additions) {
 	return out
 }
 
-// checksToExpose prefers the node's agent to the catalog, which learns a check's port and path minutes later.
-func checksToExpose(p *registered, problems *mesh.Problems) (checks []mesh.CheckToExpose) {
-	app := p.app()
-	if app == nil || len(app.Probes) == 0 {
-		return nil
-	}
-	probes := app.Probes
-	agent := p.consul.state.AgentProbes(p.Node, p.NodeAddress)
-	if agent.Answered {
-		probes = slices.DeleteFunc(slices.Clone(agent.Value), func(probe state.Probe) bool {
-			return probe.ServiceID != app.Service.ID
-		})
-	}
-	node := mesh.AboutNode.Named(p.Node)
-	if agent.Err != "" && agent.Answered {
-		problems.Report(mesh.NoAnswer, node.Worded("the agent of %s", node),
-			"its exposed checks stay as it last gave them: "+agent.Err,
-			"check that the agent runs")
-	} else if agent.Err != "" {
-		problems.Report(mesh.ChecksFromCatalog, node.Worded("Expose.Checks on %s", node),
-			"its checks come from the catalog, which can lag by minutes: "+agent.Err,
-			"run xds beside that agent, add the agent's address to --agent-cidr, or list the paths in Expose.Paths")
-	}
-	for _, probe := range probes {
-		checks = append(checks, mesh.CheckToExpose{
-			ID:            probe.ID,
-			Name:          probe.Name,
-			GRPC:          probe.GRPC,
-			ExposedPort:   probe.ExposedPort,
-			LastTarget:    probe.LastTarget,
-			DefinedTarget: probe.DefinedTarget,
-			NoOutput:      probe.NoOutput,
-		})
-	}
-	return checks
-}
-
 // exposedPort serves the paths that share one listener.
 func exposedPort(p *registered, reserved *reservations, paths []mesh.ExposedPath) (out additions) {
 	first := paths[0]
@@ -97,19 +63,11 @@ func exposedPort(p *registered, reserved *reservations, paths []mesh.ExposedPath
 	if !reserved.bind(address, mesh.AboutExposedPath.Named(first.Path), &out.Problems) {
 		return out
 	}
-	for _, path := range paths {
-		if app := p.localAddress(int(path.LocalPort), &out.Problems); !app.IsZero() {
-			name, protocol := exposedCluster(path)
-			out.Clusters = append(out.Clusters, mesh.Cluster{
-				Name:           name,
-				Static:         &app,
-				Protocol:       protocol,
-				ConnectTimeout: cmp.Or(p.config.localConnectTimeout, defaultConnectTimeout),
-			})
-		}
-	}
-	name := fmt.Sprintf("exposed_path_%d", first.ListenerPort)
-	out.Routes = []mesh.RouteTable{anyHost(name, exposedRoutes(paths))}
+	routes := exposedRoutes(paths, func(path mesh.ExposedPath) string { return addExposedCluster(p, reserved, path, &out) })
+	label := pathLabel(first.Path)
+	table := reserved.nameTable(anyHost(fmt.Sprintf("exposed_path_filter_%s_%d", label, first.ListenerPort), routes))
+	out.Routes = []mesh.RouteTable{table}
+	reserved.aliases.addTable(anyHost(fmt.Sprintf("exposed_path_%d", first.ListenerPort), routes))
 
 	match := mesh.ChainMatch{Default: true}
 	if first.AgentOnly {
@@ -118,10 +76,10 @@ func exposedPort(p *registered, reserved *reservations, paths []mesh.ExposedPath
 	spec := chainSpec{
 		protocol: mesh.HTTP,
 		// No upgrades: one would open a tunnel past the path match.
-		http: mesh.HTTPRouter{StatPrefix: name, Routes: name, AccessLog: p.accessLog},
+		http: mesh.HTTPRouter{StatPrefix: table.Name, Routes: table.Name, AccessLog: p.accessLog},
 	}
 	out.Listeners = []mesh.Listener{{
-		Name:      name + ":" + address.String(),
+		Name:      listenerName("exposed_path_"+label, address),
 		Address:   address,
 		Inbound:   true,
 		Chains:    []mesh.Chain{spec.chain("", match, nil)},
@@ -130,19 +88,56 @@ func exposedPort(p *registered, reserved *reservations, paths []mesh.ExposedPath
 	return out
 }
 
-func exposedCluster(path mesh.ExposedPath) (name string, protocol mesh.Protocol) {
-	name = fmt.Sprintf("exposed_cluster_%d", path.LocalPort)
-	if path.Protocol.IsHTTP2() {
-		return name + "_http2", mesh.HTTP2
+// addExposedCluster returns the cluster for a path. On the app's own port that is the one of the mesh's calls, with its
+// socket, protocol and override.
+func addExposedCluster(p *registered, reserved *reservations, path mesh.ExposedPath, out *additions) string {
+	cluster := mesh.Cluster{
+		Name:           fmt.Sprintf("exposed_cluster_%d", path.LocalPort),
+		Protocol:       mesh.HTTP,
+		ConnectTimeout: cmp.Or(p.config.localConnectTimeout, defaultConnectTimeout),
 	}
-	return name, mesh.HTTP
+	released := cluster.Name
+	if path.Protocol.IsHTTP2() {
+		cluster.Protocol = mesh.HTTP2
+		released += "_http2"
+	}
+	isApp := int(path.LocalPort) == p.spec.LocalServicePort
+	app := appAddress(p, &out.Problems)
+	if !isApp {
+		app = p.localAddress(int(path.LocalPort), &out.Problems)
+	}
+	cluster.Static = &app
+	if !app.IsZero() {
+		alias := cluster
+		alias.Name = released
+		reserved.aliases.addCluster(alias, nil)
+	}
+	if isApp && !needsOwnHTTP2(p, path) {
+		return mesh.AppCluster
+	}
+	// It stays out of the proxy while the address is unusable or not yet known.
+	if !app.IsZero() {
+		cluster.Name = reserved.nameCluster(cluster, mesh.Assignment{})
+		out.Clusters = append(out.Clusters, cluster)
+	}
+	return cluster.Name
+}
+
+// needsOwnHTTP2 reports a path that must stay HTTP/2, while the app's cluster would speak HTTP/1.1. That is a gRPC check,
+// or an HTTP/2 path of a service whose other calls pass as bytes.
+func needsOwnHTTP2(p *registered, path mesh.ExposedPath) bool {
+	service := p.config.protocol
+	return path.Protocol.IsHTTP2() &&
+		!service.IsHTTP2() &&
+		p.config.localClusterOverride.IsZero() &&
+		(path.AgentOnly || !service.IsHTTP())
 }
 
 // exposedRoutes lets a prefix match its own path too, but a path that was exposed by name comes first.
-func exposedRoutes(paths []mesh.ExposedPath) []mesh.Route {
+func exposedRoutes(paths []mesh.ExposedPath, clusterOf func(mesh.ExposedPath) string) []mesh.Route {
 	var named, prefixesThemselves, belowPrefixes []mesh.Route
 	for _, path := range paths {
-		cluster, _ := exposedCluster(path)
+		cluster := clusterOf(path)
 		exact := mesh.RouteTo(cluster)
 		exact.Match.PathExact = path.Path
 		if !path.Prefix {

@@ -92,16 +92,17 @@ func externalChains(
 		})
 		if config.protocol.IsHTTP() && !literal {
 			host := mesh.VirtualHost{
-				Name:    address.host,
+				Name:    cluster,
 				Domains: []string{address.host, address.host + "."},
 				Routes:  routes,
 			}
 			hostsByPort[address.port] = append(hostsByPort[address.port], host)
 			continue
 		}
-		spec := upstreamChainSpec(p, address.service, config)
+		spec := upstreamChainSpec(p, "upstream."+address.sni(p.consul), config)
 		spec.tcp.Cluster = cluster
 		if config.protocol.IsHTTP() {
+			spec.http.StatPrefix = "upstream." + externalPortName(p.consul, address.port)
 			spec.http.Routes = address.sni(p.consul)
 			out.Routes = append(out.Routes, anyHost(spec.http.Routes, routes))
 		}
@@ -115,6 +116,8 @@ func externalChains(
 		chain, table := externalHTTPPort(p, port, hostsByPort[port])
 		chains = append(chains, chain)
 		out.Routes = append(out.Routes, table)
+		table.Name = fmt.Sprintf("destinations:%d", port)
+		reserved.aliases.addTable(table)
 	}
 	return chains, out
 }
@@ -164,6 +167,11 @@ func addExternalCluster(clusters clusterBuilder, address externalAddress, config
 	return clusters.add(cluster, clusters.assign(mesh.Target{Service: address.service.Folded(), Mesh: true}))
 }
 
+// externalPortName is Consul's for all HTTP Destinations on a port.
+func externalPortName(c *consul, port uint16) string {
+	return externalAddress{service: mesh.Local("~http"), host: strconv.Itoa(int(port))}.sni(c)
+}
+
 // externalHTTPPort serves the HTTP Destinations that share a port, by Host.
 func externalHTTPPort(p *registered, port uint16, hosts []mesh.VirtualHost) (mesh.Chain, mesh.RouteTable) {
 	if passesThrough(p.consul) {
@@ -172,8 +180,8 @@ func externalHTTPPort(p *registered, port uint16, hosts []mesh.VirtualHost) (mes
 		others.Timeout = new(time.Duration(0))
 		hosts = append(hosts, anyHost(passthroughCluster, []mesh.Route{others}).Hosts...)
 	}
-	table := mesh.RouteTable{Name: fmt.Sprintf("destinations:%d", port), Hosts: hosts, IgnorePort: true}
-	spec := p.newChainSpec(fmt.Sprintf("upstream.destinations_%d", port), mesh.HTTP)
+	table := mesh.RouteTable{Name: externalPortName(p.consul, port), Hosts: hosts, IgnorePort: true}
+	spec := p.newChainSpec("upstream."+table.Name, mesh.HTTP)
 	spec.http.Routes = table.Name
 	return destinationChain(spec, mesh.Destination{Port: port}), table
 }

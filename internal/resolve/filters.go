@@ -9,36 +9,31 @@ type chainSpec struct {
 	maxConnections    uint32
 	forwardClientCert bool
 	intentions        mesh.Intentions
-	// routeByDestination lets routes match on the address that the app dialled.
-	routeByDestination bool
-	onDemand           bool
+	onDemand          bool
 
 	// The protocol decides which of these two ends the chain.
 	tcp  mesh.TCPProxy
 	http mesh.HTTPRouter
 }
 
-// filters is the one place that decides the order of filters, for every listener of every kind of proxy: how many may
-// connect, who is calling, whether they may, and then where the call goes.
+// filters is the one place that decides the order of filters, for every listener of every kind of proxy: who is calling,
+// whether they may, and then where the call goes. As in Consul, gRPC's filters also see the calls that are denied.
 func (s chainSpec) filters() (list []mesh.Filter) {
 	isHTTP := s.protocol.IsHTTP()
-	if s.maxConnections > 0 {
-		list = append(list, mesh.ConnectionLimit{Max: s.maxConnections})
-	}
 	if isHTTP && s.forwardClientCert {
 		list = append(list, mesh.ForwardClientCert{})
+	}
+	if s.protocol == mesh.GRPC {
+		list = append(list, mesh.GRPCStats{}, mesh.GRPCBridge{})
 	}
 	if s.intentions.Name != "" {
 		list = append(list, s.intentions)
 	}
-	if isHTTP && s.routeByDestination {
-		list = append(list, mesh.OriginalDestinationHeader{})
+	if s.maxConnections > 0 {
+		list = append(list, mesh.ConnectionLimit{Max: s.maxConnections})
 	}
 	if s.onDemand {
 		list = append(list, mesh.OnDemandClusters{})
-	}
-	if s.protocol == mesh.GRPC {
-		list = append(list, mesh.GRPCStats{}, mesh.GRPCBridge{})
 	}
 	if isHTTP {
 		return append(list, s.http)
@@ -62,6 +57,22 @@ func (s chainSpec) onlyChain() []mesh.Chain {
 	return []mesh.Chain{s.chain("", mesh.ChainMatch{Default: true}, nil)}
 }
 
+// refusingChain closes the connections that no other chain takes, and counts them.
+func refusingChain(p *registered, statPrefix string) mesh.Chain {
+	return p.newChainSpec(statPrefix, mesh.TCP).chain("no-route", mesh.ChainMatch{Default: true}, nil)
+}
+
+// intentionsFilter returns the filter for a chain that leads to a cluster of an Inbound.
+func (p *registered) intentionsFilter(inbound mesh.Inbound, cluster *mesh.Cluster) mesh.Intentions {
+	filter := mesh.Intentions{Name: inbound.Name, Cluster: cluster}
+	mayHaveTCPChain := !inbound.HTTP || !inbound.Override.IsZero()
+	if mayHaveTCPChain && (p.profile == mesh.ClassicEnvoy || cluster.DNS != nil) {
+		// The Problems belong to the Inbound, which has the same Access.
+		filter.Access, _ = Access(p.consul.state, inbound.Callee)
+	}
+	return filter
+}
+
 // newChainSpec returns what all of a proxy's chains have in common. The caller adds the cluster or the route table.
 func (p *registered) newChainSpec(statPrefix string, protocol mesh.Protocol) chainSpec {
 	return chainSpec{
@@ -79,9 +90,4 @@ func (p *registered) newChainSpec(statPrefix string, protocol mesh.Protocol) cha
 			Tracing:      p.config.tracing,
 		},
 	}
-}
-
-// upstreamStatPrefix is the one that Consul's bootstrap parses into tags.
-func upstreamStatPrefix(c *consul, service mesh.ServiceID) string {
-	return "upstream." + service.Name + ".default.default." + c.datacenterOf(service)
 }

@@ -14,17 +14,23 @@ func aboutGateway(p *registered, kind string) mesh.Subject {
 	return subject.Worded("%s %s", kind, subject)
 }
 
+// namedAddress is where a gateway binds. A terminating gateway names its listener after it.
+type namedAddress struct {
+	name string
+	netip.AddrPort
+}
+
 // gatewayAddresses returns where a gateway binds, wildcards first, so that they win over what they cover.
-func gatewayAddresses(p *registered, problems *mesh.Problems) (addresses []netip.AddrPort) {
+func gatewayAddresses(p *registered, problems *mesh.Problems) (addresses []namedAddress) {
 	config := p.config.gateway
 	if !config.noDefaultBind {
-		addresses = append(addresses, netip.AddrPortFrom(p.serviceIP(), portOrZero(p.Service.Port)))
+		addresses = append(addresses, namedAddress{"default", netip.AddrPortFrom(p.serviceIP(), portOrZero(p.Service.Port))})
 	}
 	if config.bindTaggedAddresses {
 		for _, tag := range slices.Sorted(maps.Keys(p.Service.TaggedAddresses)) {
 			tagged := p.Service.TaggedAddresses[tag]
 			if ip, ok := parseIP(tagged.Address); ok && !mesh.VirtualRange().Contains(ip) {
-				addresses = append(addresses, netip.AddrPortFrom(ip, portOrZero(tagged.Port)))
+				addresses = append(addresses, namedAddress{tag, netip.AddrPortFrom(ip, portOrZero(tagged.Port))})
 			}
 		}
 	}
@@ -34,7 +40,7 @@ func gatewayAddresses(p *registered, problems *mesh.Problems) (addresses []netip
 			"envoy_gateway_no_default_bind leaves it no address",
 			"set envoy_gateway_bind_addresses")
 	}
-	slices.SortStableFunc(addresses, func(a, b netip.AddrPort) int { return a.Addr().Compare(b.Addr()) })
+	slices.SortStableFunc(addresses, func(a, b namedAddress) int { return a.Addr().Compare(b.Addr()) })
 	return addresses
 }
 

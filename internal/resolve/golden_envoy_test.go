@@ -27,7 +27,7 @@ func envoyResources(t testing.TB, w *world, proxy mesh.Proxy) []*resource.Resour
 		messages = append(messages, built...)
 	}
 	for _, assignment := range proxy.Assignments {
-		messages = append(messages, translate.Endpoints(Endpoints(w.reader(), assignment), mesh.CurrentEnvoy))
+		messages = append(messages, translate.Endpoints(Endpoints(w.reader(), assignment), w.profile))
 	}
 	var resources []*resource.Resource
 	for _, message := range messages {

@@ -20,6 +20,16 @@ type hostClaim struct {
 	port    string
 	service mesh.ServiceID
 	routes  []mesh.Route
+	// headers are the service's changes, which come after those of a route.
+	headers mesh.HeaderChanges
+}
+
+func (c hostClaim) routesWithHeaders() []mesh.Route {
+	routes := slices.Clone(c.routes)
+	for i := range routes {
+		routes[i].Headers = mergeHeaders(routes[i].Headers, c.headers)
+	}
+	return routes
 }
 
 // hostClaimer collects the claims of one listener.
@@ -32,7 +42,8 @@ type hostAndPort struct{ host, port string }
 
 // add claims a service's hosts. The first service to claim a host keeps it.
 func (c *hostClaimer) add(
-	service api.IngressService, routes []mesh.Route, listener mesh.Subject, problems *mesh.Problems,
+	service api.IngressService, routes []mesh.Route, headers mesh.HeaderChanges,
+	listener mesh.Subject, problems *mesh.Problems,
 ) {
 	hosts := service.Hosts
 	if len(hosts) == 0 {
@@ -44,6 +55,7 @@ func (c *hostClaimer) add(
 			port:    portSuffix.FindString(strings.TrimSpace(text)),
 			service: mesh.Local(service.Name),
 			routes:  routes,
+			headers: headers,
 		}
 		subject := mesh.AboutHost.Named(text)
 		subject = subject.Worded("%s on %s", subject, listener)
@@ -84,11 +96,9 @@ func (c hostClaims) hostsOf(service mesh.ServiceID) (hosts []string) {
 	return hosts
 }
 
-// without leaves out the claims of some services.
-func (c hostClaims) without(services []mesh.ServiceID) hostClaims {
-	return slices.DeleteFunc(slices.Clone(c), func(claim hostClaim) bool {
-		return slices.Contains(services, claim.service)
-	})
+// where keeps the claims of some services.
+func (c hostClaims) where(keep func(mesh.ServiceID) bool) hostClaims {
+	return slices.DeleteFunc(slices.Clone(c), func(claim hostClaim) bool { return !keep(claim.service) })
 }
 
 // routeTable matches hosts on any port, since a load balancer in front has its own.
@@ -102,12 +112,23 @@ func (c hostClaims) routeTable(name string) mesh.RouteTable {
 		byHost[claim.host] = append(byHost[claim.host], claim)
 	}
 	table := mesh.RouteTable{Name: name, IgnorePort: true}
+	indexOf := map[mesh.ServiceID]int{}
 	for _, host := range hosts {
-		table.Hosts = append(table.Hosts, mesh.VirtualHost{
-			Name:    host,
-			Domains: []string{host},
-			Routes:  byHost[host].routesByPort(),
-		})
+		claims := byHost[host]
+		first := claims[0]
+		if slices.ContainsFunc(claims, func(claim hostClaim) bool { return claim.service != first.service }) {
+			shared := mesh.VirtualHost{Name: host, Domains: []string{host}, Routes: claims.routesByPort()}
+			table.Hosts = append(table.Hosts, shared)
+			continue
+		}
+		i, listed := indexOf[first.service]
+		if !listed {
+			i = len(table.Hosts)
+			indexOf[first.service] = i
+			own := mesh.VirtualHost{Name: first.service.Name, Routes: first.routes, Headers: first.headers}
+			table.Hosts = append(table.Hosts, own)
+		}
+		table.Hosts[i].Domains = append(table.Hosts[i].Domains, host)
 	}
 	return table
 }
@@ -124,12 +145,12 @@ func (c hostClaims) routesByPort() (routes []mesh.Route) {
 			continue
 		}
 		hasPort := mesh.ValueMatch{Name: ":authority", Suffix: claim.port}
-		for _, route := range claim.routes {
+		for _, route := range claim.routesWithHeaders() {
 			route.Match.Headers = append(slices.Clip(route.Match.Headers), hasPort)
 			routes = append(routes, route)
 		}
 	}
-	return append(routes, anyPort.routes...)
+	return append(routes, anyPort.routesWithHeaders()...)
 }
 
 // anyHost returns a route table that does not look at the Host header.

@@ -127,7 +127,19 @@ func implicitUpstreamConfig(p *registered, service mesh.ServiceID, problems *mes
 			break
 		}
 	}
-	return readUpstreamConfig(p, declared, problems).forService(p.consul, service, problems)
+	config := readUpstreamConfig(p, declared, problems).forService(p.consul, service, problems)
+	if override := config.listenerOverride; !override.IsZero() && !hasListenerFor(p, service) {
+		problems.Add(needsConsul(mesh.MissingFeature, override.Origin,
+			"the upstream has no listener of its own for it to replace, so it is ignored",
+			"give the upstream a local_bind_port"))
+	}
+	return config
+}
+
+func hasListenerFor(p *registered, service mesh.ServiceID) bool {
+	return slices.ContainsFunc(p.spec.Upstreams, func(u api.Upstream) bool {
+		return hasBind(u) && upstreamService(p.consul, u).Folded() == service.Folded()
+	})
 }
 
 // egressListener opens a loopback HTTP port that routes by Host. It needs no iptables, so an app's UID does not matter.
@@ -137,7 +149,7 @@ func egressListener(p *registered, reserved *reservations, upstreams []implicitU
 		return out
 	}
 	table := mesh.RouteTable{Name: "egress_listener", IgnorePort: true}
-	name := table.Name + ":" + address.String()
+	name := listenerName(table.Name, address)
 	for _, u := range upstreams {
 		label := escapeLabel(u.id.Folded().Name)
 		host := label + virtualSuffix
@@ -157,6 +169,7 @@ func egressListener(p *registered, reserved *reservations, upstreams []implicitU
 	}
 	spec := p.newChainSpec("upstream.egress", mesh.HTTP)
 	spec.onDemand = true
+	table = reserved.nameTable(table)
 	spec.http.Routes = table.Name
 	out.Routes = []mesh.RouteTable{table}
 	out.Listeners = []mesh.Listener{{

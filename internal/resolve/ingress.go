@@ -150,29 +150,32 @@ func (l ingressListener) open(p *registered, reserved *reservations, ips []netip
 	}
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	spec := p.newChainSpec(fmt.Sprintf("ingress_upstream_%d", l.port), l.protocol)
+	name := string(l.protocol)
 	var hosts hostClaims
 	var upstreams []mesh.Upstream
 	if l.protocol.IsHTTP() {
-		hosts = l.claimHosts(p, clusters)
+		front, completeHeaders := ingressFront(p.config.gateway, l.services)
+		hosts = l.claimHosts(p, clusters, completeHeaders)
 		for _, claim := range hosts {
 			upstreams = append(upstreams, mesh.Upstream{
 				Service: claim.service,
 				Host:    claim.host + claim.port,
-				Routes:  claim.routes,
+				Routes:  claim.routesWithHeaders(),
 			})
 		}
 		spec.onDemand = true
 		spec.http.Routes = strconv.Itoa(int(l.port))
-		spec.http.Normalization = normalization(p.consul.meshEntry, &out.Problems)
-		spec.http.Edge = true
-		spec.http.TrustedHops = p.config.gateway.trustedHops
+		spec.http.Normalization = normalization(p.consul.meshEntry, false, &out.Problems)
+		spec.http.Front = front
 	} else {
 		// A TCP listener has no way to tell services apart, so the first gets it.
 		routes := l.routesTo(l.services[0], p, clusters)
 		upstreams = []mesh.Upstream{{Service: l.services[0].id(), Routes: routes}}
+		name = l.services[0].Name
+		spec.tcp.StatPrefix = upstreamStatPrefix(p.consul, l.services[0].id())
 		spec.tcp.Cluster = onlyCluster(routes)
 	}
-	listener, tables, ok := l.withTLS(spec, hosts, &out.Problems)
+	listener, tables, ok := l.withTLS(spec, hosts, reserved, &out.Problems)
 	if !ok {
 		return out
 	}
@@ -188,7 +191,7 @@ func (l ingressListener) open(p *registered, reserved *reservations, ips []netip
 		if covered || !reserved.bind(address, l.subject, &out.Problems) {
 			continue
 		}
-		listener.Name = "ingress:" + address.String()
+		listener.Name = listenerName(name, address)
 		listener.Address = address
 		out.Listeners = append(out.Listeners, listener)
 		for _, upstream := range upstreams {
@@ -202,16 +205,15 @@ func (l ingressListener) open(p *registered, reserved *reservations, ips []netip
 }
 
 // claimHosts gives each service of an HTTP listener its hosts.
-func (l ingressListener) claimHosts(p *registered, clusters clusterBuilder) hostClaims {
+func (l ingressListener) claimHosts(
+	p *registered, clusters clusterBuilder, completeHeaders func(mesh.HeaderChanges) mesh.HeaderChanges,
+) hostClaims {
 	problems := &clusters.out.Problems
 	hosts := hostClaimer{owners: map[hostAndPort]mesh.ServiceID{}}
 	for _, service := range l.services {
 		routes := l.routesTo(service, p, clusters)
 		headers := headerChanges(service.RequestHeaders, service.ResponseHeaders, l.subject, problems)
-		for i := range routes {
-			routes[i].Headers = mergeHeaders(routes[i].Headers, headers)
-		}
-		hosts.add(service.IngressService, routes, l.subject, problems)
+		hosts.add(service.IngressService, routes, completeHeaders(headers), l.subject, problems)
 	}
 	return hosts.claims
 }
@@ -251,6 +253,7 @@ func ingressUpstreamConfig(
 		defaultConnectTimeout: p.config.gateway.connectTimeout,
 		gatewayMode:           p.gatewayMode,
 		keepalive:             p.config.keepalive,
+		followsChain:          true,
 		limits: mesh.Limits{
 			Connections:     cmp.Or(orZero(service.MaxConnections), orZero(defaults.MaxConnections)),
 			PendingRequests: cmp.Or(orZero(service.MaxPendingRequests), orZero(defaults.MaxPendingRequests)),

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -63,51 +64,70 @@ func (t ingressTLS) forService(sds api.GatewayTLSSDSConfig) *mesh.ServerTLS {
 	return &mesh.ServerTLS{Parameters: t.parameters, Secret: sds.CertResource, SecretCluster: sds.ClusterName}
 }
 
-// withTLS returns a listener that has only its chains, one for each certificate, and their route tables. It reports
-// false when TLS is asked for and cannot be had: such a listener must not open in the clear.
+// withTLS returns a listener that has only its chains, and their route tables. A service with a certificate of its own
+// has a chain of its own. It reports false when TLS is asked for and cannot be had: such a listener must not open in the
+// clear.
 func (l ingressListener) withTLS(
-	spec chainSpec, hosts hostClaims, problems *mesh.Problems,
-) (mesh.Listener, []mesh.RouteTable, bool) {
+	spec chainSpec, hosts hostClaims, reserved *reservations, problems *mesh.Problems,
+) (_ mesh.Listener, tables []mesh.RouteTable, ok bool) {
+	addTable := func(name string, claims hostClaims) string {
+		tables = append(tables, reserved.nameTable(claims.routeTable(name)))
+		return tables[len(tables)-1].Name
+	}
+	port := spec.http.Routes
+	if l.protocol.IsHTTP() {
+		spec.http.Routes = addTable(port, hosts)
+	}
+	own := l.ownCertificates()
 	defaultTLS := l.tls.forListener()
-	var byName []mesh.Chain
-	var withOwnCertificate []mesh.ServiceID
+	var withChain []ingressService
 	for _, service := range l.services {
-		sds := orZero(service.TLS).SDS
-		if sds == nil {
+		if tls := own[service.id()]; tls == nil {
 			continue
-		}
-		withOwnCertificate = append(withOwnCertificate, service.id())
-		tls := l.tls.forService(*sds)
-		serverNames := hosts.hostsOf(service.id())
-		takesAll := !l.protocol.IsHTTP() || slices.Contains(serverNames, wildcard)
-		if takesAll {
+		} else if !l.protocol.IsHTTP() || slices.Contains(hosts.hostsOf(service.id()), wildcard) {
 			defaultTLS = tls
-		} else if len(serverNames) > 0 {
-			byName = addCertificateChain(byName, spec, tls, serverNames)
+		} else if len(hosts.hostsOf(service.id())) > 0 {
+			withChain = append(withChain, service)
 		}
 	}
-	incomplete := func(chain mesh.Chain) bool { return !isComplete(chain.TLS) }
-	if !isComplete(defaultTLS) || slices.ContainsFunc(byName, incomplete) {
+	incomplete := func(service ingressService) bool { return !isComplete(own[service.id()]) }
+	if !isComplete(defaultTLS) || slices.ContainsFunc(withChain, incomplete) {
 		problems.Report(mesh.IncompleteSDS, l.subject,
 			"its SDS settings lack a ClusterName or a CertResource",
 			"set both, on the service, the listener or the gateway")
 		return mesh.Listener{}, nil, false
 	}
-
-	var tables []mesh.RouteTable
-	if l.protocol.IsHTTP() {
-		tables = append(tables, hosts.routeTable(spec.http.Routes))
-		if defaultTLS == nil && len(withOwnCertificate) > 0 {
-			// A service with a certificate of its own must not also answer in the clear.
-			spec.http.Routes += "_plain"
-			tables = append(tables, hosts.without(withOwnCertificate).routeTable(spec.http.Routes))
-		}
+	if l.protocol.IsHTTP() && defaultTLS == nil && len(own) > 0 {
+		// A service with a certificate of its own must not also answer in the clear.
+		spec.http.Routes = addTable(port+"_plain", hosts.where(func(id mesh.ServiceID) bool { return own[id] == nil }))
 	}
-	if defaultTLS == nil && len(byName) == 0 {
+	if defaultTLS == nil && len(withChain) == 0 {
 		return mesh.Listener{Chains: spec.onlyChain()}, tables, true
 	}
-	chains := slices.Insert(byName, 0, spec.chain("default", mesh.ChainMatch{Default: true}, defaultTLS))
+
+	chains := []mesh.Chain{spec.chain("default", mesh.ChainMatch{Default: true}, defaultTLS)}
+	for _, service := range withChain {
+		tls := own[service.id()]
+		// An HTTP/2 client uses one connection for all hosts of a certificate.
+		sharing := hosts.where(func(id mesh.ServiceID) bool { return reflect.DeepEqual(own[id], tls) })
+		forService := spec
+		forService.http.StatPrefix += "_" + service.Name
+		forService.http.Routes = addTable(port+"_"+service.Name, sharing)
+		match := mesh.ChainMatch{ServerNames: hosts.hostsOf(service.id())}
+		chains = append(chains, forService.chain("service:"+service.Name, match, tls))
+	}
 	return mesh.Listener{Dispatch: mesh.ByServerName, Chains: chains}, tables, true
+}
+
+// ownCertificates returns the TLS of the services that have SDS settings of their own.
+func (l ingressListener) ownCertificates() map[mesh.ServiceID]*mesh.ServerTLS {
+	own := map[mesh.ServiceID]*mesh.ServerTLS{}
+	for _, service := range l.services {
+		if sds := orZero(service.TLS).SDS; sds != nil {
+			own[service.id()] = l.tls.forService(*sds)
+		}
+	}
+	return own
 }
 
 // isComplete reports whether Envoy can find the certificate of a chain. A plain chain needs none.
@@ -115,20 +135,9 @@ func isComplete(tls *mesh.ServerTLS) bool {
 	return tls == nil || tls.Secret == ingressSecret || tls.Secret != "" && tls.SecretCluster != ""
 }
 
-// addCertificateChain gives some server names a chain with a certificate. Names with one certificate share a chain.
-func addCertificateChain(chains []mesh.Chain, spec chainSpec, tls *mesh.ServerTLS, serverNames []string) []mesh.Chain {
-	name := tls.SecretCluster + "/" + tls.Secret
-	i := slices.IndexFunc(chains, func(chain mesh.Chain) bool { return chain.Name == name })
-	if i < 0 {
-		return append(chains, spec.chain(name, mesh.ChainMatch{ServerNames: serverNames}, tls))
-	}
-	chains[i].Match.ServerNames = append(chains[i].Match.ServerNames, serverNames...)
-	return chains
-}
-
 // ingressCertificate is the gateway's one certificate, with the ingress DNS names and the hosts of some listeners.
 func ingressCertificate(p *registered, listeners []ingressListener) mesh.Certificate {
-	domain := cmp.Or(p.config.gateway.dnsDomain, "consul")
+	domain := cmp.Or(p.config.gateway.dnsDomain, p.consul.cluster.DNSDomain, "consul")
 	hosts := []string{"*.ingress." + domain, "*.ingress." + p.consul.cluster.Datacenter + "." + domain}
 	for _, listener := range listeners {
 		for _, service := range listener.services {

@@ -81,14 +81,18 @@ func normalizationConfig(e *api.MeshConfigEntry) *api.RequestNormalizationMeshCo
 	return orZero(orZero(e.HTTP).Incoming).RequestNormalization
 }
 
-func normalization(e *api.MeshConfigEntry, problems *mesh.Problems) mesh.Normalization {
+// normalization follows the mesh entry. Where that is silent, paths are normalized only byDefault.
+func normalization(e *api.MeshConfigEntry, byDefault bool, problems *mesh.Problems) mesh.Normalization {
+	config := normalizationConfig(e)
+	if config == nil {
+		return mesh.Normalization{Path: byDefault}
+	}
 	subject := aboutMeshEntry("HTTP.Incoming.RequestNormalization")
 	slashActions := []string{
 		"IMPLEMENTATION_SPECIFIC_DEFAULT", "KEEP_UNCHANGED", "REJECT_REQUEST",
 		"UNESCAPE_AND_REDIRECT", "UNESCAPE_AND_FORWARD",
 	}
 	underscoreActions := []string{"ALLOW", "REJECT_REQUEST", "DROP_HEADER"}
-	config := orZero(normalizationConfig(e))
 	// An action that is not known may be stricter than the default.
 	action := func(text string, known []string) string {
 		if strings.TrimSpace(text) == "" {

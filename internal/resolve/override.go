@@ -70,6 +70,14 @@ func (s *settings) override(key overrideKey) mesh.Override {
 	return mesh.Override{}
 }
 
+// json returns the text of a key that holds JSON, unchecked.
+func (s *settings) json(key string) string {
+	if !s.has(key) {
+		return ""
+	}
+	return overrideText(s.values[foldKey(key)][0].value)
+}
+
 func overrideText(value any) string {
 	text, isText := value.(string)
 	if !isText {

@@ -151,7 +151,7 @@ func addOwnCluster(clusters clusterBuilder, name string, n clusterName, lazy boo
 			"register it with a sidecar, or use "+escapeLabel(n.service)+serviceSuffix)
 	}
 	to := clusters.discoveryChain().destination(subsetID{service: n.spelledServiceID(c.consul)})
-	return clusters.addMeshCluster(name, to, config)
+	return clusters.add(clusters.meshCluster(name, to, config))
 }
 
 // isOnlyPlain reports a local service that the client can see, but not call through the mesh.
@@ -180,11 +180,12 @@ func ownHost(clusters clusterBuilder, n clusterName) mesh.VirtualHost {
 	consul := clusters.client.consul
 	service := n.spelledServiceID(consul)
 	whole := clusters.discoveryChain().destination(subsetID{service: service}).subsetID
-	host.Routes = clusters.routesWithNames(service, ownUpstreamConfig(consul, n), func(to subsetID) string {
-		if to == whole {
-			return name
+	config := ownUpstreamConfig(consul, n)
+	host.Routes = routesOver(clusters.compile(service, config), func(to destination) string {
+		if to.subsetID == whole {
+			return clusters.add(clusters.meshCluster(name, to, config))
 		}
-		return consul.sni(to)
+		return clusters.add(clusters.meshCluster(consul.sni(to.subsetID), to, config))
 	})
 	return host
 }

@@ -28,7 +28,9 @@ type proxyConfig struct {
 	publicListenerOverride mesh.Override
 	localClusterOverride   mesh.Override
 	tracing                mesh.Override
-	gateway                gatewayConfig
+	// staticListeners act in the bootstrap. They matter here for the clusters that they name.
+	staticListeners string
+	gateway         gatewayConfig
 
 	// These come from the keys that only xds has.
 	idleTimeout     *time.Duration
@@ -45,11 +47,13 @@ type proxyConfig struct {
 
 type gatewayConfig struct {
 	connectTimeout      time.Duration
-	bindAddresses       []netip.AddrPort
+	bindAddresses       []namedAddress
 	bindTaggedAddresses bool
 	noDefaultBind       bool
 	// keepalive is towards the services behind the gateway.
 	keepalive     *mesh.Keepalive
+	strictDNS     bool
+	edge          bool
 	trustedHops   uint32
 	proxyProtocol bool
 	dnsDomain     string
@@ -74,6 +78,7 @@ func readProxyConfig(s *settings) proxyConfig {
 		publicListenerOverride: s.override(publicListenerKey),
 		localClusterOverride:   s.override(localClusterKey),
 		tracing:                s.override(tracingKey),
+		staticListeners:        s.json("envoy_extra_static_listeners_json"),
 		gateway:                readGatewayConfig(s),
 
 		idleTimeout: s.duration("xds_idle_timeout_ms", time.Millisecond),
@@ -111,12 +116,12 @@ func readGatewayConfig(s *settings) gatewayConfig {
 		connectTimeout:      orZero(s.duration("connect_timeout_ms", time.Millisecond)),
 		bindTaggedAddresses: s.flag("envoy_gateway_bind_tagged_addresses", "envoy_mesh_gateway_bind_tagged_addresses"),
 		noDefaultBind:       s.restriction("envoy_gateway_no_default_bind", "envoy_mesh_gateway_no_default_bind"),
+		strictDNS:           s.choice("envoy_dns_discovery_type", "logical_dns", "strict_dns") == "strict_dns",
+		edge:                s.restriction("xds_edge"),
 		trustedHops:         s.count("xds_trusted_hops"),
 		proxyProtocol:       s.flag("xds_proxy_protocol"),
 		dnsDomain:           strings.Trim(strings.ToLower(s.text("xds_dns_domain")), "."),
 	}
-	// Hostnames are resolved in xds, so either value gives the same clusters.
-	s.choice("envoy_dns_discovery_type", "logical_dns", "strict_dns")
 	keepalive := mesh.Keepalive{
 		IdleSeconds:     s.count("envoy_gateway_remote_tcp_keepalive_time"),
 		IntervalSeconds: s.count("envoy_gateway_remote_tcp_keepalive_interval"),
@@ -129,8 +134,8 @@ func readGatewayConfig(s *settings) gatewayConfig {
 	return c
 }
 
-// readBindAddresses reads a block of named addresses. The names mean nothing.
-func readBindAddresses(s *settings) (addresses []netip.AddrPort) {
+// readBindAddresses reads a block of named addresses.
+func readBindAddresses(s *settings) (addresses []namedAddress) {
 	if s == nil {
 		return nil
 	}
@@ -139,7 +144,7 @@ func readBindAddresses(s *settings) (addresses []netip.AddrPort) {
 			ip, port := bind.ip("address"), bind.port("port")
 			// Only an address that is left out means all. One that cannot be read opens nothing.
 			if ip.IsValid() || !bind.has("address") {
-				addresses = append(addresses, netip.AddrPortFrom(cmp.Or(ip, netip.IPv4Unspecified()), port))
+				addresses = append(addresses, namedAddress{name, netip.AddrPortFrom(cmp.Or(ip, netip.IPv4Unspecified()), port)})
 			}
 			bind.reportUnread()
 		}

@@ -56,7 +56,10 @@ func (m Mesh) Health(service mesh.ServiceID) (health Health) {
 	c := m.client.consul
 	var out additions
 	clusters := newClusterBuilder(m.client, newReservations(), &out)
-	clusters.routesTo(service, upstreamConfig{protocol: c.protocolOf(service)})
+	config := upstreamConfig{protocol: c.protocolOf(service)}
+	routesOver(clusters.compile(service, config), func(to destination) string {
+		return clusters.add(clusters.meshCluster(c.sni(to.subsetID), to, config))
+	})
 	var local mesh.Assignment
 	for _, assignment := range distinctAssignments(out.Assignments) {
 		for _, target := range assignment.Targets {

@@ -7,11 +7,14 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// reservations hands out what must be unique within one proxy: the addresses of its listeners and the names of its
-// clusters. The first feature to ask wins.
+// reservations hands out what must be unique within one proxy: the addresses of its listeners, and the names of its
+// clusters and route tables. The first feature to ask wins.
 type reservations struct {
 	addresses []reservedAddress
 	clusters  map[string]*reservedCluster
+	tables    map[string][]mesh.VirtualHost
+	// aliases is nil unless the proxy needs them.
+	aliases *aliases
 }
 
 type reservedAddress struct {
@@ -25,7 +28,13 @@ type reservedCluster struct {
 	assignment mesh.Assignment
 }
 
-func newReservations() *reservations { return &reservations{clusters: map[string]*reservedCluster{}} }
+func newReservations() *reservations {
+	return &reservations{
+		clusters: map[string]*reservedCluster{},
+		// A service may have the name of the public listener's table.
+		tables: map[string][]mesh.VirtualHost{mesh.PublicRoutes: {}},
+	}
+}
 
 // bind reserves an address for a listener, or reports why it cannot. Envoy would reject a second listener there.
 func (r *reservations) bind(address mesh.Address, subject mesh.Subject, problems *mesh.Problems) bool {
@@ -65,6 +74,19 @@ func (r *reservations) nameCluster(cluster mesh.Cluster, assignment mesh.Assignm
 			return cluster.Name
 		}
 		cluster.Name = fmt.Sprintf("%d~%s", n, wanted)
+	}
+}
+
+// nameTable is nameCluster for a route table. It returns the table with its name.
+func (r *reservations) nameTable(table mesh.RouteTable) mesh.RouteTable {
+	wanted := table.Name
+	for n := 2; ; n++ {
+		holder, taken := r.tables[table.Name]
+		if !taken || reflect.DeepEqual(holder, table.Hosts) {
+			r.tables[table.Name] = table.Hosts
+			return table
+		}
+		table.Name = fmt.Sprintf("%d~%s", n, wanted)
 	}
 }
 

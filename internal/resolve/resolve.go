@@ -36,14 +36,34 @@ func featuresOf(kind api.ServiceKind) func(*registered, *reservations) additions
 	}
 }
 
-// Registered resolves a sidecar or a gateway of a kind that is Served. Scope names what its token may read, as in
-// state.Store.SetRights. Refused holds the services among the result's Certificates that the token may not write.
-func Registered(r *state.Reader, registration *state.Registration, scope string, refused ...mesh.ServiceID) mesh.Proxy {
-	c, out := newClient(r, Identity(registration), scope)
-	c.token.refused = refused
+// Asker is what a registered proxy's configuration depends on, besides Consul's state.
+type Asker struct {
+	Profile mesh.Profile
+	// Scope names what its token may read, as in state.Store.SetRights.
+	Scope string
+	// Refused holds the services among the result's Certificates that the token may not write.
+	Refused []mesh.ServiceID
+	// WantsAliases is set once it has asked for a name that it was not given.
+	WantsAliases bool
+}
+
+// Registered resolves a sidecar or a gateway of a kind that is Served.
+func Registered(r *state.Reader, registration *state.Registration, asker Asker) mesh.Proxy {
+	c, out := newClient(r, Identity(registration), asker.Scope)
+	c.token.refused = asker.Refused
+	c.profile = asker.Profile
 	p, problems := newRegistered(c, registration)
 	out.Problems.Add(problems...)
-	out.add(featuresOf(registration.Service.Kind)(p, newReservations()))
+
+	features := featuresOf(registration.Service.Kind)
+	added := features(p, newReservations())
+	if texts := envoyTexts(p, added); asker.WantsAliases || len(texts) > 0 {
+		reserved := newReservations()
+		reserved.aliases = newAliases()
+		added = features(p, reserved)
+		reserved.aliases.addTo(&added, texts)
+	}
+	out.add(added)
 
 	proxy := out.proxyOf(c)
 	proxy.FetchTimeout = p.config.fetchTimeout

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -27,6 +28,11 @@ type chainTarget struct {
 
 func deadEnd(at subsetID) chainTarget {
 	return chainTarget{subsetID: at, resolver: &api.ServiceResolverConfigEntry{}, broken: true}
+}
+
+// connectTimeout returns the resolver's, if it has one.
+func (t chainTarget) connectTimeout(otherwise time.Duration) time.Duration {
+	return cmp.Or(max(t.resolver.ConnectTimeout, 0), otherwise)
 }
 
 // destination is where calls end up: one cluster.

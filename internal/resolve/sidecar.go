@@ -52,12 +52,12 @@ func inbound(p *registered, reserved *reservations) (out additions) {
 		App:      &app,
 		Override: p.config.publicListenerOverride,
 	}}
-	out.add(publicListener(p, reserved, callee, &cluster))
+	out.add(publicListener(p, reserved, out.Inbounds[0], &cluster))
 	return out
 }
 
 // publicListener is a sidecar's mTLS listener, in front of the cluster of its app.
-func publicListener(p *registered, reserved *reservations, callee mesh.Callee, app *mesh.Cluster) (out additions) {
+func publicListener(p *registered, reserved *reservations, inbound mesh.Inbound, app *mesh.Cluster) (out additions) {
 	subject := mesh.AboutPublicListener.Described("the public listener")
 	port := cmp.Or(int(p.config.bindPort), p.Service.Port)
 	if !mesh.IsPort(port) {
@@ -74,17 +74,17 @@ func publicListener(p *registered, reserved *reservations, callee mesh.Callee, a
 	spec := p.newChainSpec("public_listener", app.Protocol)
 	spec.maxConnections = p.config.maxInboundConnections
 	spec.forwardClientCert = forwardsClientCert(meshEntry)
-	spec.intentions = mesh.Intentions{Name: sidecarIntentions, Cluster: app}
+	spec.intentions = p.intentionsFilter(inbound, app)
 	spec.tcp.Cluster = mesh.AppCluster
 	spec.http.Routes = mesh.PublicRoutes
 	if app.Protocol.IsHTTP() {
-		spec.http.Normalization = normalization(meshEntry, &out.Problems)
+		spec.http.Normalization = normalization(meshEntry, p.consul.cluster.SidecarsNormalize, &out.Problems)
 	}
 	tls := incomingTLS(meshEntry, mesh.LeafSecret, &out.Problems)
-	tls.Clients = callee.HandshakeSecret
+	tls.Clients = inbound.HandshakeSecret
 	chains := []mesh.Chain{spec.chain("", mesh.ChainMatch{Default: true}, tls)}
 	out.Listeners = []mesh.Listener{{
-		Name:         "public_listener:" + address.String(),
+		Name:         listenerName("public_listener", address),
 		Address:      address,
 		Inbound:      true,
 		Chains:       append(chains, permissiveChains(p, app.Protocol, &out.Problems)...),

@@ -46,8 +46,10 @@ func terminatingGateway(p *registered, reserved *reservations) (out additions) {
 		chains = append(chains, serviceChains...)
 		out.add(forService)
 	}
+	// With this chain the port is open before any service is linked, so that the gateway's own check passes.
+	chains = append(chains, refusingChain(p, "terminating_gateway.default"))
 	for _, ip := range gatewayAddresses(p, &out.Problems) {
-		address := mesh.Address{IP: ip}
+		address := mesh.Address{IP: ip.AddrPort}
 		if ip.Port() == 0 {
 			out.Problems.Report(mesh.NoPort, subject,
 				fmt.Sprintf("its address %s has no port from 1 to 65535", ip.Addr()),
@@ -55,9 +57,9 @@ func terminatingGateway(p *registered, reserved *reservations) (out additions) {
 			continue
 		}
 		// An address that an earlier one covers is no mistake.
-		if len(chains) > 0 && reserved.overlapping(address) == nil && reserved.bind(address, subject, &out.Problems) {
+		if reserved.overlapping(address) == nil && reserved.bind(address, subject, &out.Problems) {
 			out.Listeners = append(out.Listeners, mesh.Listener{
-				Name:      "terminating:" + address.String(),
+				Name:      listenerName(ip.name, address),
 				Address:   address,
 				Inbound:   true,
 				Dispatch:  mesh.ByServerName,
@@ -141,7 +143,7 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 	targets := linkedTargets(p.consul, service.id, problems)
 	for _, sni := range slices.Sorted(maps.Keys(targets)) {
 		cluster, assignment := linkedCluster(p, service, sni, targets[sni], problems)
-		if !protocol.IsHTTP() {
+		if !protocol.IsHTTP() && cluster.DNS == nil && p.profile != mesh.ClassicEnvoy {
 			assignment.Revoke = &inbound.Callee
 		}
 		cluster.Name = clusters.add(cluster, assignment)
@@ -153,14 +155,14 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 
 		spec := p.newChainSpec(upstreamStatPrefix(p.consul, service.id), protocol)
 		spec.forwardClientCert = forwardsClientCert(meshEntry)
-		spec.intentions = mesh.Intentions{Name: inbound.Name, Cluster: &cluster}
+		spec.intentions = p.intentionsFilter(inbound, &cluster)
 		spec.onDemand = true
 		spec.tcp.Cluster = cluster.Name
 		// Consul names its table by the SNI alone. With that name, a proxy that moves to Consul would give our draining
 		// listener Consul's table, which holds no intentions.
 		spec.http.Routes = "xds:guarded:" + sni
 		if protocol.IsHTTP() {
-			spec.http.Normalization = normalization(meshEntry, problems)
+			spec.http.Normalization = normalization(meshEntry, p.consul.cluster.GatewaysNormalize, problems)
 			route = withTimeout(route, inboundTimeout(p, service.id, problems))
 		}
 		inbound.Routes[spec.http.Routes] = route
@@ -220,6 +222,7 @@ func linkedCluster(
 	if !usable {
 		target = mesh.Target{}
 	}
+	cluster.DNS = linkedDNS(p, target)
 	return cluster, mesh.Assignment{Targets: []mesh.Target{target}}
 }
 

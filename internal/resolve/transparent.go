@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -13,8 +15,6 @@ const (
 	defaultOutboundPort = 15001
 	// passthroughCluster carries connections to addresses outside the mesh.
 	passthroughCluster = "original-destination"
-	// outboundRoutes is the route table of all HTTP services behind virtual IPs.
-	outboundRoutes = "outbound_listener"
 )
 
 // reserveOutbound reserves the address to which iptables redirects, before an upstream can take it and be sent every
@@ -43,11 +43,8 @@ func reserveOutbound(p *registered, reserved *reservations, problems *mesh.Probl
 func transparentListener(
 	p *registered, reserved *reservations, address mesh.Address, upstreams []implicitUpstream,
 ) (out additions) {
-	name := "outbound_listener:" + address.String()
-	// HTTP services share one chain, since a chain costs Envoy far more than a route.
-	var httpDestinations []mesh.Destination
-	var httpRoutes []mesh.Route
-	var tcpChains []mesh.Chain
+	name := listenerName("outbound_listener", address)
+	var serviceChains []mesh.Chain
 	meshAddresses := map[netip.Addr]bool{}
 	for _, u := range upstreams {
 		out.Problems.Add(u.problems...)
@@ -62,23 +59,33 @@ func transparentListener(
 		}
 		out.Upstreams = append(out.Upstreams, upstream)
 
-		if len(virtual) > 0 && u.config.protocol.IsHTTP() {
-			httpDestinations = append(httpDestinations, mesh.Destination{Addresses: virtual})
-			httpRoutes = append(httpRoutes, routesForAddresses(u.routes, virtual)...)
-		} else if len(virtual) > 0 {
-			tcpChains = append(tcpChains, tcpServiceChain(p, u, virtual, onlyCluster(u.routes)))
+		spec := implicitChainSpec(p, u)
+		if len(virtual) > 0 {
+			if u.config.protocol.IsHTTP() {
+				table := reserved.nameTable(upstreamTable(p.consul, api.Upstream{DestinationName: u.id.Name}, u.routes))
+				out.Routes = append(out.Routes, table)
+				spec.http.Routes = table.Name
+			} else {
+				spec.tcp.Cluster = onlyCluster(u.routes)
+			}
+			serviceChains = append(serviceChains, destinationChain(spec, mesh.Destination{Addresses: virtual}))
 		}
 		if len(direct) > 0 {
 			cluster := directCluster(p, u, &out.Problems)
 			out.Clusters = append(out.Clusters, cluster)
-			tcpChains = append(tcpChains, tcpServiceChain(p, u, direct, cluster.Name))
+			// A call to one instance is not routed, whatever the service speaks.
+			spec.protocol = mesh.TCP
+			spec.tcp.Cluster = cluster.Name
+			serviceChains = append(serviceChains, destinationChain(spec, mesh.Destination{Addresses: direct}))
 		}
 	}
 	external, forExternal := externalChains(p, reserved, meshAddresses)
 	out.add(forExternal)
-	out.Routes = append(out.Routes, anyHost(outboundRoutes, httpRoutes))
+	if reserved.aliases != nil {
+		reserved.aliases.addTable(releasedOutboundTable(upstreams))
+	}
 
-	chains := []mesh.Chain{httpServicesChain(p, httpDestinations)}
+	var chains []mesh.Chain
 	if passesThrough(p.consul) {
 		chains = append(chains, passthroughChain(p))
 		out.Clusters = append(out.Clusters, mesh.Cluster{
@@ -87,11 +94,15 @@ func transparentListener(
 			ConnectTimeout:      defaultConnectTimeout,
 		})
 	}
+	if len(chains)+len(serviceChains)+len(external) == 0 {
+		// Envoy rejects a listener without chains.
+		chains = []mesh.Chain{refusingChain(p, "upstream.refused")}
+	}
 	out.Listeners = []mesh.Listener{{
 		Name:      name,
 		Address:   address,
 		Dispatch:  mesh.ByDestination,
-		Chains:    slices.Concat(chains, tcpChains, external),
+		Chains:    slices.Concat(chains, serviceChains, external),
 		AccessLog: p.accessLog,
 	}}
 	return out
@@ -106,33 +117,12 @@ func passthroughChain(p *registered) mesh.Chain {
 	return spec.chain("passthrough", mesh.ChainMatch{Default: true}, nil)
 }
 
-func httpServicesChain(p *registered, destinations []mesh.Destination) mesh.Chain {
-	spec := p.newChainSpec("upstream.transparent", mesh.HTTP)
-	spec.routeByDestination = true
+// implicitChainSpec is that of an explicit upstream. It is the same for eager and lazy clusters, so that passing
+// maxEagerServices cuts no connection.
+func implicitChainSpec(p *registered, u implicitUpstream) chainSpec {
+	spec := upstreamChainSpec(p, upstreamStatPrefix(p.consul, u.id), u.config)
 	spec.onDemand = true
-	spec.http.Routes = outboundRoutes
-	return spec.chain("http", mesh.ChainMatch{Destinations: destinations}, nil)
-}
-
-// routesForAddresses repeats a service's routes for each of its addresses.
-func routesForAddresses(routes []mesh.Route, addresses []netip.Addr) (repeated []mesh.Route) {
-	for _, address := range addresses {
-		for _, route := range routes {
-			route.Match.OriginalDestination = address
-			repeated = append(repeated, route)
-		}
-	}
-	return repeated
-}
-
-// tcpServiceChain passes connections to some of a service's addresses on to a cluster, whatever the service speaks.
-func tcpServiceChain(p *registered, u implicitUpstream, addresses []netip.Addr, cluster string) mesh.Chain {
-	spec := upstreamChainSpec(p, u.id, u.config)
-	spec.protocol = mesh.TCP
-	spec.tcp.Cluster = cluster
-	// The chain is the same for eager and lazy clusters, so that passing maxEagerServices cuts no connection.
-	spec.onDemand = true
-	return destinationChain(spec, mesh.Destination{Addresses: addresses})
+	return spec
 }
 
 // destinationChain names a chain after where it leads. Two services may lead to one cluster, but they differ in their

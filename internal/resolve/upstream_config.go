@@ -26,6 +26,8 @@ type upstreamConfig struct {
 	tag                   string
 	idleTimeout           *time.Duration
 	keepalive             *mesh.Keepalive
+	// followsChain is set on a gateway, whose protocol is not a setting of the upstream.
+	followsChain bool
 	// lazy is set for implicit upstreams when there are too many to send.
 	lazy        bool
 	forOwnEnvoy bool

@@ -104,11 +104,17 @@ func upstreamListener(p *registered, reserved *reservations, u api.Upstream, add
 	}
 
 	dial := address.String()
-	name := service.Name + ":" + dial
-	spec := upstreamChainSpec(p, service, config)
+	name := listenerName(upstreamID(u), address)
+	statPrefix := upstreamStatPrefix(p.consul, service)
+	if isQuery(u) {
+		statPrefix = queryStatPrefix(u)
+	}
+	spec := upstreamChainSpec(p, statPrefix, config)
 	if config.protocol.IsHTTP() {
-		spec.http.Routes = name
-		out.Routes = []mesh.RouteTable{anyHost(name, routes)}
+		table := reserved.nameTable(upstreamTable(p.consul, u, routes))
+		spec.http.Routes = table.Name
+		out.Routes = []mesh.RouteTable{table}
+		reserved.aliases.addTable(anyHost(service.Name+":"+dial, routes))
 	} else {
 		spec.tcp.Cluster = onlyCluster(routes)
 	}
@@ -130,10 +136,19 @@ func upstreamListener(p *registered, reserved *reservations, u api.Upstream, add
 	return out
 }
 
-func upstreamChainSpec(p *registered, service mesh.ServiceID, config upstreamConfig) chainSpec {
-	spec := p.newChainSpec(upstreamStatPrefix(p.consul, service), config.protocol)
+func upstreamChainSpec(p *registered, statPrefix string, config upstreamConfig) chainSpec {
+	spec := p.newChainSpec(statPrefix, config.protocol)
 	spec.tcp.IdleTimeout = config.idleTimeout
 	return spec
+}
+
+// upstreamTable returns the route table of an HTTP upstream.
+func upstreamTable(c *consul, u api.Upstream, routes []mesh.Route) mesh.RouteTable {
+	table := anyHost(upstreamID(u), routes)
+	if service := upstreamService(c, u); !isQuery(u) && !c.hasChain(service) {
+		table.Hosts[0].Name = chainName(c, service)
+	}
+	return table
 }
 
 // onlyCluster returns where the routes of a TCP service lead.
@@ -165,5 +180,6 @@ func addQueryCluster(clusters clusterBuilder, query mesh.ServiceID, config upstr
 	}
 	assignment := clusters.assign(target)
 	assignment.Undecided = assignment.Undecided || !lookup.Answered
+	clusters.reserved.aliases.addCluster(cluster, &assignment)
 	return clusters.add(cluster, assignment)
 }

@@ -42,6 +42,10 @@ type world struct {
 	// AgentProbes is what the agent of the proxy's node answers. Without it, the agent has yet to answer.
 	AgentProbes []state.Probe
 
+	// WantsAliases is as in Asker.
+	WantsAliases bool
+
+	profile mesh.Profile
 	entries []api.ConfigEntry
 }
 
@@ -121,14 +125,16 @@ func (w *world) resolve() mesh.Proxy {
 	if w.Metadata != nil {
 		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope)
 	}
-	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, scope, w.Refused...)
+	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, Asker{
+		Profile: w.profile, Scope: scope, Refused: w.Refused, WantsAliases: w.WantsAliases,
+	})
 }
 
 // parts returns all of a proxy's, with the intentions first. Each also gives the Problems of its Access.
 func (w *world) parts(proxy mesh.Proxy) (parts []translate.Part) {
 	for _, inbound := range proxy.Inbounds {
 		access, problems := Access(w.reader(), inbound.Callee)
-		part := translate.Intentions(inbound, access, mesh.CurrentEnvoy)
+		part := translate.Intentions(inbound, access, w.profile)
 		build := part.Build
 		part.Build = func() ([]proto.Message, []mesh.Problem) {
 			messages, found := build()
@@ -136,7 +142,7 @@ func (w *world) parts(proxy mesh.Proxy) (parts []translate.Part) {
 		}
 		parts = append(parts, part)
 	}
-	return append(parts, translate.Parts(proxy, mesh.CurrentEnvoy)...)
+	return append(parts, translate.Parts(proxy, w.profile)...)
 }
 
 // translated fails the test for what Envoy would reject, and returns the Problems of the translation.

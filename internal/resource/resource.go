@@ -15,6 +15,7 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -34,6 +35,8 @@ type Resource struct {
 	Delta *discoveryv3.Resource
 	// Needs names the endpoints of a cluster, or the route tables of a listener.
 	Needs []string
+	// Members names the clusters to which an aggregate cluster leads.
+	Members []string
 	// Roots is the PEM of the CAs that a secret trusts, and Chain that of the certificate that it presents.
 	Roots string
 	Chain string
@@ -91,7 +94,7 @@ func New(message proto.Message) (*Resource, error) {
 func describe(message proto.Message) (*Resource, error) {
 	switch m := message.(type) {
 	case *clusterv3.Cluster:
-		return &Resource{Type: Cluster, Name: m.GetName(), Needs: endpointNames(m)}, nil
+		return &Resource{Type: Cluster, Name: m.GetName(), Needs: endpointNames(m), Members: memberNames(m)}, nil
 	case *endpointv3.ClusterLoadAssignment:
 		return &Resource{Type: Endpoint, Name: m.GetClusterName()}, nil
 	case *tlsv3.Secret:
@@ -123,6 +126,14 @@ func endpointNames(cluster *clusterv3.Cluster) []string {
 		return nil
 	}
 	return []string{cmp.Or(eds.GetServiceName(), cluster.GetName())}
+}
+
+func memberNames(cluster *clusterv3.Cluster) []string {
+	aggregate := &aggregatev3.ClusterConfig{}
+	if config := cluster.GetClusterType().GetTypedConfig(); config == nil || config.UnmarshalTo(aggregate) != nil {
+		return nil
+	}
+	return aggregate.GetClusters()
 }
 
 // routeNames returns the route tables that a listener fetches over ADS.

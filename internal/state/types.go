@@ -51,6 +51,12 @@ type ConsulCluster struct {
 	ChainIPs bool
 	// ChecksOverrides is set from Consul 2.0.4 on, where a registration needs mesh:write to hold an envoy_*_json key.
 	ChecksOverrides bool
+	// SidecarsNormalize is set from Consul 1.20.1 on, whose sidecars normalize paths by default. GatewaysNormalize is
+	// set from 2.0 on, whose terminating gateways do.
+	SidecarsNormalize bool
+	GatewaysNormalize bool
+	// DNSDomain is the agent's, with no dot at its end. It is empty unless the token has agent:read.
+	DNSDomain string
 	// Enterprise is set for Consul Enterprise, of which only the default namespace is mirrored.
 	Enterprise bool
 }

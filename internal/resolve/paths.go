@@ -1,0 +1,62 @@
+package resolve
+
+import (
+	"regexp"
+	"slices"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+// Paths reach an app as they were sent, and the app may read two spellings as one. So a caller that is limited by path
+// may not use the spellings that a rule could misjudge. Doing this in the rules leaves the listener, and every other
+// caller, as they are.
+
+const (
+	printablePath = `[!-~]*`
+	// ambiguousPath has a repeated or escaped slash, a backslash, or a dot segment.
+	ambiguousPath = `(?i).*(//|\\|%2f|%5c|/(\.|%2e){1,2}([/;]|$)).*`
+	// needlessEscape has an escaped letter or digit, or one of -._~, which an expression would not recognise.
+	needlessEscape = `(?i).*%(2[de]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e).*`
+)
+
+// withPathGuards returns a verdict that denies ambiguous spellings, from the first rule on where the path matters.
+func withPathGuards(verdict mesh.Verdict) mesh.Verdict {
+	deciding := decidingRules(verdict)
+	first := slices.IndexFunc(deciding, limitsPath)
+	if first < 0 {
+		return verdict
+	}
+	guards := []mesh.Rule{
+		{Guard: true, Match: mesh.Match{PathRegex: printablePath}, InvertPath: true},
+		{Guard: true, Match: mesh.Match{PathRegex: ambiguousPath}},
+	}
+	hasExpression := func(rule mesh.Rule) bool { return limitsPath(rule) && rule.Match.PathRegex != "" }
+	if slices.ContainsFunc(deciding, hasExpression) {
+		guards = append(guards, mesh.Rule{Guard: true, Match: mesh.Match{PathRegex: needlessEscape}})
+	}
+	verdict.Rules = slices.Concat(verdict.Rules[:first], guards, verdict.Rules[first:])
+	return verdict
+}
+
+// decidingRules leaves out the last rules, as far as requests fare the same without them.
+func decidingRules(verdict mesh.Verdict) []mesh.Rule {
+	rules, otherwise := verdict.Rules, verdict.Allow
+	if i := slices.IndexFunc(rules, matchesEveryRequest); i >= 0 {
+		rules, otherwise = rules[:i], rules[i].Allow
+	}
+	for len(rules) > 0 && rules[len(rules)-1].Allow == otherwise {
+		rules = rules[:len(rules)-1]
+	}
+	return rules
+}
+
+func matchesEveryRequest(rule mesh.Rule) bool {
+	return !limitsPath(rule) && len(rule.Match.Methods)+len(rule.Match.Headers) == 0
+}
+
+// everyPath matches the usual expressions for any path.
+var everyPath = regexp.MustCompile(`^\^?/?\.\*\$?$`)
+
+func limitsPath(rule mesh.Rule) bool {
+	return rule.Match.HasPath() && rule.Match.PathPrefix != "/" && !everyPath.MatchString(rule.Match.PathRegex)
+}

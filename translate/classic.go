@@ -1,0 +1,33 @@
+package translate
+
+import (
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+)
+
+// useClassicFields says in the older way what one of our route tables says. Envoy 1.24 has the field append_action but
+// ignores it, so it would add a header that was to be replaced.
+//
+//nolint:staticcheck // the older fields are deprecated
+func useClassicFields(table *routev3.RouteConfiguration) {
+	// Range fails only if the callback does.
+	_ = protorange.Range(table.ProtoReflect(), func(path protopath.Values) error {
+		message, isMessage := path.Index(-1).Value.Interface().(protoreflect.Message)
+		if !isMessage {
+			return nil
+		}
+		switch m := message.Interface().(type) {
+		case *corev3.HeaderValueOption:
+			m.Append = wrapperspb.Bool(m.GetAppendAction() == corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD)
+			m.AppendAction = corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD
+		case *matcherv3.RegexMatcher:
+			m.EngineType = &matcherv3.RegexMatcher_GoogleRe2{GoogleRe2: &matcherv3.RegexMatcher_GoogleRE2{}}
+		}
+		return nil
+	})
+}
