@@ -177,6 +177,7 @@ linters:
           files: ["${base-path}/e2e/**", "!${base-path}/e2e/bench/**"]
           allow:
             - github.com/xds/xds/e2e/harness
+            - github.com/xds/xds/e2e/oracle
             - github.com/xds/xds/internal/load
           deny:
             - pkg: github.com/xds/xds

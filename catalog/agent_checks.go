@@ -40,6 +40,9 @@ type agentPoller struct {
 	probes []state.Probe
 	// noOutputSince holds, by ID, the checks that have shown no URL.
 	noOutputSince map[string]time.Time
+	// xds is the last result of xdsAddress.
+	xds        string
+	xdsFoundAt time.Time
 }
 
 func (p *agentPoller) fetch(ctx context.Context) ([]state.Probe, error) {
@@ -53,6 +56,9 @@ func (p *agentPoller) fetch(ctx context.Context) ([]state.Probe, error) {
 	}
 	p.probes = state.KeepKnownURLs(probes, p.probes)
 	p.markMissingOutput(time.Now())
+	for i := range p.probes {
+		p.probes[i].AgentXDS = p.xdsAddress(ctx)
+	}
 	return p.probes, nil
 }
 
@@ -91,6 +97,7 @@ func (p *agentPoller) readChecks(ctx context.Context) (checks []*api.HealthCheck
 	if len(checks) > 0 {
 		p.client = remote
 		p.wrongAgent = false
+		p.xdsFoundAt = time.Time{}
 	}
 	return checks, nil
 }

@@ -12,6 +12,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -80,14 +81,14 @@ func TestRandomChainsCompileAsInConsul(t *testing.T) {
 			continue // Consul refuses loops and missing subsets, which leaves the valid entries
 		}
 		written = append(written, step)
-		for i, service := range services {
+		for _, service := range services {
 			chain, _, err := m.Client.DiscoveryChain().Get(service, nil, nil)
 			h.Check(t, err)
 			want := consulLegs(chain.Chain, chain.Chain.StartNode, leg{Prefix: "/", Percent: 100})
 			what := fmt.Sprintf("the chain of %s after\n%s", service, strings.Join(written[max(len(written)-12, 0):], "\n"))
 			awaitAgreement(t, proxy, what, func(s load.State) string {
 				// Consul rounds at each level of nested splits, and xds once.
-				return cmp.Diff(want, servedLegs(s, fmt.Sprintf("%s:127.0.0.1:%d", service, i+1)), cmpopts.EquateApprox(0, 0.021))
+				return cmp.Diff(want, servedLegs(s, service), cmpopts.EquateApprox(0, 0.021))
 			})
 		}
 	}
@@ -160,13 +161,16 @@ func servedLegs(s load.State, table string) (legs []leg) {
 		for _, route := range host.GetRoutes() {
 			action := route.GetRoute()
 			add := func(name string, percent float64) {
+				l := leg{Prefix: route.GetMatch().GetPrefix(), Rewrite: action.GetPrefixRewrite(), Percent: percent}
 				cluster, _ := s.Resources[load.Cluster][name].Message.(*clusterv3.Cluster)
-				l := leg{
-					Prefix: route.GetMatch().GetPrefix(), Rewrite: action.GetPrefixRewrite(), Percent: percent, SNIs: []string{sniOf(cluster.GetTransportSocket())},
-					Timeout: cluster.GetConnectTimeout().AsDuration().String(), Policy: strings.ToLower(cluster.GetLbPolicy().String()),
+				failover := &aggregatev3.ClusterConfig{}
+				if cluster.GetClusterType().GetTypedConfig().UnmarshalTo(failover) != nil {
+					failover.Clusters = []string{name}
 				}
-				for _, match := range cluster.GetTransportSocketMatches() {
-					l.SNIs = append(l.SNIs, sniOf(match.GetTransportSocket()))
+				for _, member := range failover.GetClusters() {
+					cluster, _ := s.Resources[load.Cluster][member].Message.(*clusterv3.Cluster)
+					l.SNIs = append(l.SNIs, sniOf(cluster.GetTransportSocket()))
+					l.Timeout, l.Policy = cluster.GetConnectTimeout().AsDuration().String(), strings.ToLower(cluster.GetLbPolicy().String())
 				}
 				legs = append(legs, l)
 			}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -42,6 +43,33 @@ func checkedApp(t *testing.T, m *h.Mesh, p pod, name, checks, config string) *h.
 
 const liveAndReady = `{HTTP: "http://127.0.0.1:8080/live", Interval: 1s}, {HTTP: "http://127.0.0.1:8080/ready?full=1", Interval: 1s}`
 
+func awaitRequests(t *testing.T, app *h.App) {
+	t.Helper()
+	h.Eventually(t, "a check to reach "+app.Name, func() error {
+		if app.Requests.Load() == 0 {
+			return errors.New("none has")
+		}
+		return nil
+	})
+}
+
+const onManagementPort = `{HTTP: "http://127.0.0.1:9191/up", Interval: 1s}`
+
+func TestACheckOnAManagementPortPassesThroughARestart(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	m := startOnNode(t, true)
+	p := newPod(t, 2)
+	h.ServeHTTP(t, "management", p.Listen(t, "127.0.0.1:9191"))
+	checkedApp(t, m, p, "api", onManagementPort, "")
+	check := h.Request{Address: fmt.Sprintf("%s:%d", p.ip, awaitChecks(t, m.Consul, "api", 1)["service:api"].ExposedPort), Path: "/up"}
+	underLoad(t, func() error { return check.Do().From("management") }, func() {
+		m.XDS.Restart()
+		awaitAnswer(t, m, "status api", 0, "serving synced synced synced synced")
+	})
+}
+
 func TestExposedChecksPassThroughTheProxy(t *testing.T) {
 	if !isolated(t) {
 		return
@@ -59,6 +87,12 @@ func TestExposedChecksPassThroughTheProxy(t *testing.T) {
 	h.Check(t, m.Put("/v1/agent/check/register", `{ID: added, Name: metrics, ServiceID: api, HTTP: "http://127.0.0.1:9090/up", Interval: 1s}`))
 	awaitChecks(t, m.Consul, "api", 4)
 	equal(t, "the check on another port reached it", admin.Requests.Load() > 0, true)
+
+	// The agent's own xDS shows this port. The app's port would answer too, so only the count tells them apart.
+	management := h.ServeHTTP(t, "management", p.Listen(t, "127.0.0.1:9191"))
+	h.Check(t, m.Put("/v1/agent/check/register", `{ID: managed, Name: managed, ServiceID: api, HTTP: "http://127.0.0.1:9191/up", Interval: 1s}`))
+	awaitRequests(t, management)
+	h.Check(t, m.Client.Agent().CheckDeregister("managed"))
 
 	// With a port free below the others, a restarted agent gives the checks other ports.
 	h.Check(t, m.Client.Agent().CheckDeregister("service:api:1"))
@@ -103,18 +137,27 @@ func TestAnotherNodesAgentIsAskedOnlyInsideTheListedRanges(t *testing.T) {
 	closedOff := server.WithXDS(binary, "--agent-cidr", "10.77.1.0/24").XDS
 	checkedApp(t, &h.Mesh{Consul: agent, XDS: closedOff}, newPod(t, 2), "slow", liveAndReady, "")
 	closedOff.AwaitProblem("checks_delayed", "node-9", "--agent-cidr")
+	equal(t, "connections to the agent's gRPC port", strings.Contains(node.Run(t, h.Command("ss", "-Htn", "src", agent.GRPC)), ":"), false)
 
 	open := server.WithXDS(binary, "--agent-cidr", "10.77.0.0/24").XDS
-	checkedApp(t, &h.Mesh{Consul: agent, XDS: open}, newPod(t, 3), "api", liveAndReady, "")
-	awaitChecks(t, agent, "api", 2)
+	p := newPod(t, 3)
+	management := h.ServeHTTP(t, "management", p.Listen(t, "127.0.0.1:9191"))
+	checkedApp(t, &h.Mesh{Consul: agent, XDS: open}, p, "api", liveAndReady+", "+onManagementPort, "")
+	awaitChecks(t, agent, "api", 3)
+	awaitRequests(t, management)
 	equal(t, "a delay is reported", strings.Contains(open.Output(), "checks_delayed"), false)
 }
 
-func TestACheckThatShowsNoPathIsAProblem(t *testing.T) {
+func TestACheckWithoutOutputNeedsTheAgentsOwnXDS(t *testing.T) {
 	if !isolated(t) {
 		return
 	}
 	m := h.StartMesh(t, binary, h.ConsulOptions{IP: nodeIP, Config: map[string]any{"discard_check_output": true}})
 	checkedApp(t, m, newPod(t, 2), "api", liveAndReady, "")
+	awaitChecks(t, m.Consul, "api", 2)
+
+	shell(t, local, "iptables -A OUTPUT -p tcp --dport "+m.GRPC[len(nodeIP)+1:]+" -j REJECT")
+	m.XDS.Restart()
+	m.XDS.AwaitOutput(t, "cannot ask the agent", "xds_check_ports")
 	m.XDS.AwaitProblem("no_listener", "service:api:1", "discard_check_output")
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 
@@ -61,7 +62,7 @@ func TestIngressAppliesRoutingHeadersLimitsAndItsWildcard(t *testing.T) {
 		ports[0], ports[1], ports[2], ports[3]))
 	edge := f.Ingress("edge", "")
 
-	reply := h.Get(named, "/a/../next")
+	reply := h.Get(named, "/next")
 	h.Check(t, reply.From("next"))
 	equal(t, "the path and headers", reply.Seen.Path+" "+reply.Seen.Header.Get("X-Via")+" "+reply.Header.Get("X-Served"), "/next edge edge")
 	edge.AwaitOutput(t, `"path":"/next"`)
@@ -127,9 +128,7 @@ func TestIngressBindsAsNomadAsksAndTellsTheClientsAddress(t *testing.T) {
 
 	h.Check(t, h.Get(fmt.Sprintf("127.0.0.4:%d", bridge), "/").From("api"))
 	seen := h.Get(h.Local(bridge), "/", "X-Forwarded-For: 198.51.100.1, 192.0.2.7").Seen.Header
-	// For a peer on loopback Envoy appends the host's own address, which differs from machine to machine.
-	forwarded := seen.Get("X-Forwarded-For")
-	equal(t, "X-Forwarded-For before the peer", forwarded[:strings.LastIndex(forwarded, ",")+1], "198.51.100.1, 192.0.2.7,")
+	equal(t, "X-Forwarded-For", seen.Get("X-Forwarded-For"), "198.51.100.1, 192.0.2.7,127.0.0.1")
 	equal(t, "the trusted client", seen.Get("X-Envoy-External-Address"), "192.0.2.7")
 
 	h.Check(t, h.NobodyListens(h.Get(h.Local(host), "/").Err))
@@ -137,4 +136,42 @@ func TestIngressBindsAsNomadAsksAndTellsTheClientsAddress(t *testing.T) {
 	_, err := fmt.Fprint(conn, "PROXY TCP4 192.0.2.9 192.0.2.1 4000 80\r\n")
 	h.Check(t, err)
 	equal(t, "X-Forwarded-For", conn.Do(h.Request{}).Seen.Header.Get("X-Forwarded-For"), "192.0.2.9")
+}
+
+func TestIngressKeepsTheHeadersOfABalancerUnlessItIsAtTheEdge(t *testing.T) {
+	m := startPlain(t)
+	startHTTPServices(t, m, "api", "shop")
+	for i, test := range []struct{ config, preamble, want, wantOfShop string }{
+		{"", "", "https mine 192.0.2.7,127.0.0.2 ", "192.0.2.7,entry"},
+		{"xds_trusted_hops: 1", "", "https mine 192.0.2.7,127.0.0.2 192.0.2.7", "192.0.2.7,entry"},
+		{"xds_proxy_protocol: true", "PROXY TCP4 192.0.2.9 192.0.2.1 4000 80\r\n", "https mine 192.0.2.7,192.0.2.9 ", ""},
+		{"xds_proxy_protocol: true, xds_edge: true", "PROXY TCP4 192.0.2.9 192.0.2.1 4000 80\r\n", "http new 192.0.2.7,192.0.2.9 192.0.2.9", ""},
+	} {
+		name := fmt.Sprint("edge", i)
+		p, address := port(t)
+		shop := ""
+		if test.wantOfShop != "" {
+			shop = "{Name: shop, Hosts: [shop], RequestHeaders: {Add: {X-Forwarded-For: entry}}}"
+		}
+		m.Write(`{Kind: ingress-gateway, Name: %s, Listeners: [{Port: %d, Protocol: http, Services: [{Name: api, Hosts: [app]}, %s]}]}`, name, p, shop)
+		m.Ingress(name, "Address: 127.0.0.1, Proxy: {Config: {"+test.config+"}}")
+		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}
+		socket, err := dialer.DialContext(t.Context(), "tcp", address)
+		h.Check(t, err)
+		defer socket.Close()
+		_, err = fmt.Fprint(socket, test.preamble)
+		h.Check(t, err)
+		conn := h.NewConn(socket)
+		request := h.Request{Headers: []string{"X-Forwarded-Proto: https", "X-Request-Id: mine", "X-Forwarded-For: 192.0.2.7"}}
+		seen := conn.Do(request).Seen.Header
+		id := seen.Get("X-Request-Id")
+		if len(id) == len("00000000-0000-4000-8000-000000000000") {
+			id = "new"
+		}
+		got := []string{seen.Get("X-Forwarded-Proto"), id, seen.Get("X-Forwarded-For"), seen.Get("X-Envoy-External-Address")}
+		equal(t, "the headers with {"+test.config+"}", strings.Join(got, " "), test.want)
+		if request.Authority = "shop"; shop != "" {
+			equal(t, "X-Forwarded-For that the entry changes", conn.Do(request).Seen.Header.Get("X-Forwarded-For"), test.wantOfShop)
+		}
+	}
 }

@@ -49,6 +49,7 @@ func isolated(t testing.TB, programs ...string) bool {
 	if err != nil || !strings.Contains(string(output), t.Name()) {
 		t.Fatalf("in its namespace: %v\n%s", err, output)
 	}
+	t.Logf("%s", output)
 	if _, benchmark := t.(*testing.B); benchmark {
 		fmt.Printf("%s", output)
 	}
@@ -129,10 +130,15 @@ func (p pod) sidecar(t testing.TB, m *h.Mesh, s h.Service) *h.Sidecar {
 // break its connection to xds.
 func (p pod) behindRedirect(t testing.TB, m *h.Mesh, proxyID string) h.EnvoyOptions {
 	return h.EnvoyOptions{Host: p.Host, IP: p.ip, Prepare: func(envoy *exec.Cmd) {
-		p.Run(t, h.Command("consul", "connect", "redirect-traffic", "-http-addr", m.HTTP, "-token", m.Token,
-			"-proxy-id", proxyID, "-proxy-uid", strconv.Itoa(proxyUID)))
+		p.redirect(t, m, proxyID)
 		asProxyUser(t)(envoy)
 	}}
+}
+
+func (p pod) redirect(t testing.TB, m *h.Mesh, proxyID string) {
+	t.Helper()
+	p.Run(t, h.Command("consul", "connect", "redirect-traffic", "-http-addr", m.HTTP, "-token", m.Token,
+		"-proxy-id", proxyID, "-proxy-uid", strconv.Itoa(proxyUID)))
 }
 
 // onNode is a service whose sidecar runs outside any pod.

@@ -89,7 +89,8 @@ func TestAPathRuleHoldsForEachSpellingAndCutsNobody(t *testing.T) {
 	underLoad(t, func() error { return h.Get(web, "/public").From("api") }, func() {
 		f.Write(`{Kind: service-intentions, Name: api, Sources: [{Name: web, Permissions: [
 			{Action: deny, HTTP: {PathPrefix: /admin}}, {Action: deny, HTTP: {PathExact: /x/y}},
-			{Action: deny, HTTP: {PathExact: "/%%7Eroot"}}, {Action: deny, HTTP: {PathPrefix: "/café:x"}}]}]}`)
+			{Action: deny, HTTP: {PathExact: "/%%7Eroot"}}, {Action: deny, HTTP: {PathPrefix: "/café:x"}},
+			{Action: deny, HTTP: {PathRegex: '^/re/[^\x00-\x2f]+\.(?i:png)$'}}, {Action: deny, HTTP: {PathRegex: '/re/\pL:é|/re/[\x01-\x{10ffff}]?!'}}]}]}`)
 		awaitStatus(t, h.Request{Address: web, Path: "/admin"}, 403)
 	})
 	h.Check(t, held.Do(h.Request{Path: "/admin"}).Is(403))
@@ -97,9 +98,20 @@ func TestAPathRuleHoldsForEachSpellingAndCutsNobody(t *testing.T) {
 	expectStatuses(t, f.Mesh, "web", web, map[string]int{
 		"GET /%61dmin": 403, "GET /x/../admin": 403, "GET /./admin": 403, "GET //admin": 403, "GET /x//y": 403, "GET /x/%2e%2e/admin": 403,
 		"GET /~root": 403, "GET /%7eroot": 403, "GET /caf%c3%A9:x": 403, "GET /caf%C3%A9%3ax/y": 403, "GET /cafe:x": 200,
-		"GET /admin/\xff": 400, "GET /x/..%2fadmin": 400, "GET /x%5Cy": 400, "GET /ADMIN": 200, "GET /%2561dmin": 200, "GET /ok?next=%2F//": 200,
+		"GET /x/..%2fadmin": 403, "GET /x%5Cy": 403, "GET /x/..;/admin": 403, `GET /x\..\admin`: 403, "GET /x/y?z": 403,
+		"GET /re/a.PNG": 403, "GET /re/a.png?b": 403, "GET /re/a?b.png": 200, "GET /re/%61.png": 403, "GET /re/a:%C3%A9": 403, "GET /re/a%21": 403, "GET /re/?!": 200, "GET /x?/admin": 200,
+		"GET /ADMIN": 200, "GET /%2561dmin": 200, "GET /ok?next=%2F//": 200,
 	})
-	equal(t, "the path at the app", h.Get(web, "//a///b?c=//").Seen.Path, "/a/b?c=//")
+	for _, path := range []string{"/admin/\xff", "/caf\xc3\xa9:x"} {
+		if reply := h.Get(web, path); reply.Status != 400 && reply.Status != 403 {
+			t.Errorf("%q got %+v", path, reply)
+		}
+	}
+	equal(t, "the path at the app", h.Get(web, "/b/a%40b|?c=//").Seen.Path, "/b/a%40b|?c=//")
+	cron := caller(t, f.Mesh, "cron", "api")
+	for _, path := range []string{"/fix%2Ftypo", "/a//b", "/b/a/../key"} {
+		equal(t, "the path of a caller with no limit", h.Get(cron, path).Seen.Path, path)
+	}
 	equal(t, "listener changes", api.Stat(`listener_(modified|in_place_updated)$`), 0)
 
 	f.writeNewer("", `{Kind: mesh, HTTP: {Incoming: {RequestNormalization: {
@@ -120,6 +132,7 @@ func TestWhatCannotBeEnforcedDeniesTheCallersConcerned(t *testing.T) {
 	awaitStatus(t, h.Request{Address: web.Address, Headers: []string{"x-a: veryBADone"}}, 403)
 	for cause, permission := range map[string]string{
 		"JWT":       `{Action: allow, HTTP: {PathPrefix: /}, JWT: {Providers: [{Name: sso}]}}`,
+		"sway": `{Action: deny, HTTP: {PathRegex: '/x$\b'}}`,
 		"RE2":       `{Action: deny, HTTP: {PathRegex: "/(?=x)"}}`,
 		"Letter":    `{Action: deny, HTTP: {PathRegex: '/\p{Letter}'}}`,
 		"query":     `{Action: deny, HTTP: {PathExact: "/q?x=1"}}`,

@@ -17,13 +17,6 @@ func startWithFallback(t *testing.T, options h.ConsulOptions, args ...string) *h
 	return consul.WithXDS(binary, append(args, "--fallback", consul.GRPC)...)
 }
 
-// claimingVersion makes an Envoy report an older version than any that can be downloaded.
-func claimingVersion(minor int) func(*exec.Cmd) {
-	return func(envoy *exec.Cmd) {
-		envoy.Args = append(envoy.Args, "--config-yaml", fmt.Sprintf("node: {user_agent_build_version: {version: {major_number: 1, minor_number: %d}}}", minor))
-	}
-}
-
 // draining lets a listener that is replaced keep its connections for minutes, as Envoy usually does.
 func draining(envoy *exec.Cmd) {
 	usual := strings.NewReplacer("--drain-time-s\n0", "--drain-time-s\n600", "immediate", "gradual")
@@ -38,7 +31,7 @@ func TestWhatCannotBeServedIsRelayedWithItsOwnToken(t *testing.T) {
 		awaitPing(t, local, caller(t, m, name, "api"), "api")
 	}
 	upstream, address := port(t)
-	m.Sidecar(h.Service{Name: "old", Upstreams: map[string]int{"api": upstream}, EnvoyOptions: h.EnvoyOptions{Prepare: claimingVersion(24)}})
+	m.Sidecar(h.Service{Name: "old", Upstreams: map[string]int{"api": upstream}, EnvoyOptions: h.EnvoyOptions{Minor: 24}})
 	awaitPing(t, local, address, "api")
 
 	// Consul finds a proxy of another node only through the node_name that the relay adds.
@@ -61,6 +54,28 @@ func TestWhatCannotBeServedIsRelayedWithItsOwnToken(t *testing.T) {
 	h.Check(t, ask(t, m, "explain", "cron", "api").is(0, "is relayed to Consul"))
 
 	m.Bootstrapped("--proxy-id", "cron-sidecar-proxy").AwaitOutput(t, "closed", "the anonymous token lacks service:write")
+}
+
+func TestClassicEnvoyIsServedBesideAFallbackOnlyWhenAsked(t *testing.T) {
+	m := startWithFallback(t, h.ConsulOptions{})
+	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api"), EnvoyOptions: h.EnvoyOptions{Minor: 33}})
+	upstream, address := port(t)
+	m.Sidecar(h.Service{Name: "web", Upstreams: map[string]int{"api": upstream}, EnvoyOptions: h.EnvoyOptions{Minor: 34}})
+	awaitPing(t, local, address, "api")
+	awaitAnswer(t, m, "status", 0, "api-sidecar-proxy is relayed: Envoy 1.33.0 is older than 1.34, and --serve-classic is off")
+	equal(t, "streams relayed", m.XDS.Metric(`xds_streams{state="relayed"}`), 1)
+
+	m.XDS.Restart("--serve-classic")
+	awaitMetric(t, m.XDS, `xds_streams{state="serving"}`, 2)
+	awaitAnswer(t, m, "status api", 0, "serving synced synced synced")
+	var held *h.Conn
+	h.Eventually(t, "a connection on the new listener", func() error {
+		held = hold(t, local, address)
+		return held.Ping("api")
+	})
+	m.Intend("api", "web deny")
+	awaitClosed(t, local, address, "api")
+	h.Eventually(t, "the drain", func() error { return h.Closed(held.Ping("api")) })
 }
 
 func TestAStreamMovesWhenTheChoiceToRelayItChanges(t *testing.T) {
@@ -103,8 +118,8 @@ func TestGatewaysMoveToConsulAndBackUnderLoad(t *testing.T) {
 		// One moves at a time, so that the other keeps its connections to it.
 		for _, only := range []string{"edge", "nothing", "edge", "edge,egress"} {
 			m.XDS.Restart("--only", only)
-			egress.AwaitAdmin("/listeners", "terminating:", strings.Contains(only, "egress"))
-			edge.AwaitAdmin("/listeners", "ingress:", strings.Contains(only, "edge"))
+			egress.AwaitAdmin("/config_dump?resource=dynamic_listeners&mask=active_state", "xds:leaf", strings.Contains(only, "egress"))
+			edge.AwaitAdmin("/config_dump?resource=dynamic_listeners&mask=active_state", "websocket", strings.Contains(only, "edge"))
 			awaitShares(t, call, map[string]int{"legacy": 20})
 		}
 	})
@@ -129,9 +144,9 @@ func TestARelayedProxysRejectionsShow(t *testing.T) {
 func TestWithoutAWorkingFallbackAProxyKeepsWhatItHas(t *testing.T) {
 	m := startPlain(t)
 	id := m.RegisterService(h.Service{Name: "old"}, h.FreePort(t))
-	m.Proxy(id, h.EnvoyOptions{Prepare: claimingVersion(33)}).AwaitOutput(t, "closed", "Envoy 1.33.0 is older than 1.34")
+	m.Proxy(id, h.EnvoyOptions{Minor: 23}).AwaitOutput(t, "closed", "Envoy 1.23.0 is older than 1.24")
 	equal(t, "responses to it", m.XDS.Metric("xds_pushes_total"), 0)
-	awaitAnswer(t, m, "status", 1, "old-sidecar-proxy is refused: Envoy 1.33.0")
+	awaitAnswer(t, m, "status", 1, "old-sidecar-proxy is refused: Envoy 1.23.0")
 
 	for fallback, cause := range map[string]string{h.Local(h.FreePort(t)): "connection refused", m.XDS.GRPC: "--fallback leads to an xds"} {
 		relaying := m.WithXDS(binary, "--fallback", fallback, "--only", "nothing")

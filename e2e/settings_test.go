@@ -271,7 +271,7 @@ func TestWhatEnvoyRejectsGivesWayToSomethingSafe(t *testing.T) {
 
 		// Envoy rejects this, so the old rules would stay in force.
 		m.Write(`{Kind: service-intentions, Name: api, Sources: [{Name: web, Action: deny},
-			{Name: cron, Permissions: [{Action: allow, HTTP: {PathRegex: '%s'}}]}]}`, hugeExpression)
+			{Name: cron, Permissions: [{Action: allow, HTTP: {Header: [{Name: x-a, Regex: '%s'}]}}]}]}`, hugeExpression)
 		awaitStatus(t, web, 403)
 		m.XDS.AwaitProblem("rejected", "every caller is denied")
 		m.Intend("api", "web allow")

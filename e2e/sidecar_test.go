@@ -21,8 +21,10 @@ import (
 
 var local h.Host
 
-func grpcHealth(address string) error {
-	conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+func grpcHealth(address string) error { return grpcHealthFrom(local, address) }
+
+func grpcHealthFrom(host h.Host, address string) error {
+	conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(host.Dial))
 	if err != nil {
 		return err
 	}

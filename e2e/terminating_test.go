@@ -55,7 +55,7 @@ func TestATerminatingGatewayActsForItsServices(t *testing.T) {
 	equal(t, "the Host at an IP address", awaitApp(t, legacy, "by-ip").Seen.Host, "app")
 
 	p, ingress := port(t)
-	m.Write(`{Kind: ingress-gateway, Name: edge, Listeners: [{Port: %d, Protocol: http, Services: [{Name: "*"}]}]}`, p)
+	m.Write(`{Kind: ingress-gateway, Name: edge, Listeners: [{Port: %d, Protocol: http, Services: [{Name: billing}]}]}`, p)
 	m.Ingress("edge", "")
 	h.Check(t, h.Request{Address: ingress, Authority: "billing.ingress.consul"}.Do().From("billing"))
 	_, own := gateway(t, m, "delta", "--identity", "own", "--token", m.ServiceToken("own"), "--services", "*.virtual.consul")

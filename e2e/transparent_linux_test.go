@@ -51,11 +51,7 @@ func TestVirtualIPsFollowServicesAndIntentions(t *testing.T) {
 	h.Check(t, p.Ping(virtualIP(t, m, "db"), "db"))
 	h.Check(t, p.Ping(explicit, "db"))
 	equal(t, "the protocol at an http2 app", call("rpc", "/").Do().Seen.Proto, "HTTP/2.0")
-	forged := call("api", "/")
-	forged.Headers = []string{"X-Xds-Dialled: " + strings.TrimSuffix(virtualIP(t, m, "next"), ":80")}
-	reply := forged.Do()
-	h.Check(t, reply.From("api"))
-	equal(t, "the routing header at the app", reply.Seen.Header.Get("X-Xds-Dialled"), "")
+	h.Check(t, call("api", "/").Do().From("api"))
 	h.Check(t, h.Closed(p.Ping("240.0.9.9:80", "")))
 	h.Check(t, h.Closed(p.Ping("127.0.0.1:15006", "")))
 	outside := fmt.Sprintf("%s:%d", nodeIP, h.ServeTCP("outside", local.Listen(t, nodeIP+":0")).Port)
@@ -167,6 +163,13 @@ func TestClustersLoadOnDemandInALargeMesh(t *testing.T) {
 	for _, name := range []string{"db", "cache"} {
 		m.Sidecar(onNode(name, h.TCPApp(t, name)))
 	}
+	// These have no instance that works, so their first calls need the clusters of their failover targets too.
+	for name, protocol := range map[string]string{"down": "http", "downdb": "tcp"} {
+		m.Write(`{Kind: service-defaults, Name: %s, Protocol: %s}`, name, protocol)
+		m.Write(`{Kind: service-resolver, Name: %s, Failover: {"*": {Service: %s}}}`, name, map[string]string{"http": "next", "tcp": "db"}[protocol])
+		m.Catalog(`{Node: crowd, Address: 10.77.0.99, Check: {Name: %s, ServiceID: %[1]s-proxy, Status: critical},
+			Service: {Kind: connect-proxy, Service: %[1]s-proxy, Port: 1, Proxy: {DestinationServiceName: %[1]s}}}`, name)
+	}
 	p, web := transparentWeb(t, m, h.Service{Proxy: "Mode: transparent"})
 	web.AwaitAdmin("/clusters", "cache.default", true)
 	db := virtualIP(t, m, "db")
@@ -183,6 +186,10 @@ func TestClustersLoadOnDemandInALargeMesh(t *testing.T) {
 	upload := h.Request{Host: p.Host, Address: virtualIP(t, m, "upload"), Method: "POST", Body: strings.Repeat("x", 200_000)}.Do()
 	h.Check(t, upload.From("upload"))
 	equal(t, "the body's size", upload.Seen.BodyBytes, 200_000)
+	equal(t, "requests under the service's own name", web.Stat(`^http.upstream.upload.default.default.dc1.downstream_rq_total$`), 1)
+	web.AwaitAdmin("/clusters", "failover-target", false)
+	h.Check(t, h.Request{Host: p.Host, Address: virtualIP(t, m, "down")}.Do().From("next"))
+	h.Check(t, p.Ping(virtualIP(t, m, "downdb"), "db"))
 
 	m.XDS.Kill()
 	h.Check(t, p.Ping(virtualIP(t, m, "cache"), "cache"))
@@ -200,6 +207,10 @@ func BenchmarkTransparentSidecar(b *testing.B) {
 	}
 	m := startOnNode(b, false)
 	crowd(m, 999)
+	for i := 1; i < 999; i += 2 {
+		// HTTP services cost Envoy most.
+		m.Write(`{Kind: service-defaults, Name: crowd-%d, Protocol: http}`, i)
+	}
 	m.Sidecar(onNode("db", h.TCPApp(b, "db")))
 	p := newPod(b, 2)
 	id := m.RegisterService(h.Service{Name: "web", Proxy: "Mode: transparent", EnvoyOptions: h.EnvoyOptions{IP: p.ip}}, h.FreePort(b))

@@ -17,15 +17,23 @@ const grpcHealthPath = "/grpc.health.v1.Health/Check"
 func pathOfCheck(check mesh.CheckToExpose, exposure mesh.Exposure) (*mesh.PathToExpose, *refusal) {
 	last := parseTarget(check.LastTarget, check.GRPC)
 	defined := parseTarget(check.DefinedTarget, check.GRPC)
+	// The agent reports no port when the sidecar was registered before the service, but the output shows it.
+	listenerPort := cmp.Or(check.ExposedPort, last.port)
+	var atAgent mesh.AgentPath
+	for _, candidate := range exposure.AgentPaths {
+		if candidate.ListenerPort == listenerPort {
+			atAgent = candidate
+		}
+	}
 	path := &mesh.PathToExpose{
-		// The agent reports no port when the sidecar was registered before the service, but the output shows it.
-		ListenerPort: cmp.Or(check.ExposedPort, last.port),
+		ListenerPort: listenerPort,
 		LocalPort: cmp.Or(
 			exposure.CheckPorts[strings.ToLower(check.ID)],
 			exposure.CheckPorts[strings.ToLower(check.Name)],
+			atAgent.LocalPort,
 			defined.port,
 		),
-		Path:      cmp.Or(defined.path, last.path),
+		Path:      cmp.Or(defined.path, last.path, atAgent.Path),
 		AgentOnly: true,
 	}
 	if check.GRPC {
@@ -44,8 +52,8 @@ func pathOfCheck(check mesh.CheckToExpose, exposure mesh.Exposure) (*mesh.PathTo
 	case check.NoOutput && (path.Path == "" || path.ListenerPort == 0):
 		return nil, &refusal{
 			reason: mesh.CheckPathUnknown,
-			cause:  "Consul shows its path only in its output, and there has been none",
-			fix: "turn off discard_check_output on the agent, or list the path in Expose.Paths; " +
+			cause:  "Consul shows its path only in its output and over its own xDS, and neither has come",
+			fix: "turn off discard_check_output on the agent, open its gRPC port, or list the path in Expose.Paths; " +
 				"a check with a long interval only needs its first run",
 		}
 	case nothingKnown || path.Path == "":

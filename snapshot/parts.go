@@ -34,6 +34,7 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 	s := &nodes.Snapshot{
 		Assignments:  make(map[string]*nodes.Assignment, len(proxy.Assignments)),
 		Certificates: proxy.Certificates,
+		AgentXDS:     proxy.AgentXDS,
 		Problems:     proxy.Problems,
 	}
 	for _, assignment := range proxy.Assignments {

@@ -22,9 +22,10 @@ const serverCluster = "xds"
 func Bootstrap(b mesh.Bootstrap) *bootstrapv3.Bootstrap {
 	// By default Envoy gives up after 15 s and reports itself ready, with nothing to serve.
 	t := translator{fetchTimeout: new(time.Duration(0))}
+	ads := serverAPI(mesh.ServerAccess{Cluster: serverCluster, Token: b.Token, StateOfTheWorld: b.StateOfTheWorld})
 	bootstrap := &bootstrapv3.Bootstrap{
 		Node:             &corev3.Node{Id: b.NodeID, Cluster: b.Cluster, Metadata: nodeMetadata(b)},
-		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(b), CdsConfig: t.timedSource()},
+		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: ads, CdsConfig: t.timedSource()},
 		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{clusterToServer(b)}},
 		LayeredRuntime:   largeExpressions(),
 	}
@@ -86,23 +87,6 @@ func nodeMetadata(b mesh.Bootstrap) *structpb.Struct {
 		own.Fields["services"] = stringList(b.Services)
 	}
 	return &structpb.Struct{Fields: map[string]*structpb.Value{"xds": structpb.NewStructValue(own)}}
-}
-
-func adsConfig(b mesh.Bootstrap) *corev3.ApiConfigSource {
-	service := grpcService(serverCluster)
-	if b.Token != "" {
-		service.InitialMetadata = []*corev3.HeaderValue{{Key: "x-consul-token", Value: string(b.Token)}}
-	}
-	config := &corev3.ApiConfigSource{
-		ApiType:                   corev3.ApiConfigSource_DELTA_GRPC,
-		TransportApiVersion:       corev3.ApiVersion_V3,
-		GrpcServices:              []*corev3.GrpcService{service},
-		SetNodeOnFirstMessageOnly: true,
-	}
-	if b.StateOfTheWorld {
-		config.ApiType = corev3.ApiConfigSource_GRPC
-	}
-	return config
 }
 
 // clusterToServer takes its certificates from files: a static cluster with secrets over ADS crashes Envoy at start.

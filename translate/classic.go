@@ -2,21 +2,26 @@ package translate
 
 import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protopath"
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
-// useClassicFields says in the older way what one of our route tables says. Envoy 1.24 has the field append_action but
-// ignores it, so it would add a header that was to be replaced.
+// adapt says in the older way, for classic Envoy, what a message of ours says. Envoy 1.24 has the field append_action
+// but ignores it, so it would add a header that was to be replaced.
 //
 //nolint:staticcheck // the older fields are deprecated
-func useClassicFields(table *routev3.RouteConfiguration) {
+func (t translator) adapt(ours proto.Message) {
+	if t.profile != mesh.ClassicEnvoy {
+		return
+	}
 	// Range fails only if the callback does.
-	_ = protorange.Range(table.ProtoReflect(), func(path protopath.Values) error {
+	_ = protorange.Range(ours.ProtoReflect(), func(path protopath.Values) error {
 		message, isMessage := path.Index(-1).Value.Interface().(protoreflect.Message)
 		if !isMessage {
 			return nil

@@ -3,6 +3,7 @@ package translate
 import (
 	"maps"
 	"net/http"
+	"strings"
 
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -57,22 +58,26 @@ func (t translator) inbound(input inboundInput) (resources []proto.Message) {
 		resources = append(resources, extension(input.name, connectionRules(input.access)))
 	}
 	if input.access.Handshake != nil {
-		resources = append(resources, handshakeRules(input.handshakeSecret, input.access))
+		secret := handshakeRules(input.handshakeSecret, input.access)
+		t.adapt(secret)
+		resources = append(resources, secret)
 	}
 	if input.app != nil {
 		resources = append(resources, t.appEndpoints(*input.app, input.access))
 	}
 	rules := requestRules(input.access)
 	custom := customRouting(input.override)
+	addTable := func(table *routev3.RouteConfiguration) {
+		resources = append(resources, withIntentions(table, custom.rulesFor(table.GetName(), rules)))
+	}
 	for _, name := range sortedKeys(input.routes) {
-		table := inboundRouteTable(name, input.routes[name])
-		resources = append(resources, withIntentions(table, custom.rulesFor(name, rules)))
+		addTable(inboundRouteTable(name, input.routes[name]))
 	}
 	for _, table := range custom.tables {
 		if input.withoutInlineRoutes {
 			table = inboundRouteTable(table.GetName(), mesh.Route{Status: http.StatusForbidden})
 		}
-		resources = append(resources, withIntentions(table, custom.rulesFor(table.GetName(), rules)))
+		addTable(table)
 	}
 	return resources
 }
@@ -89,7 +94,11 @@ func (t translator) appEndpoints(app mesh.Address, access mesh.Access) *endpoint
 }
 
 func inboundRouteTable(name string, toApp mesh.Route) *routev3.RouteConfiguration {
-	host := &routev3.VirtualHost{Name: name, Domains: []string{"*"}, Routes: []*routev3.Route{route(toApp)}}
+	host := &routev3.VirtualHost{
+		Name:    strings.TrimPrefix(name, mesh.GuardedRoutesPrefix),
+		Domains: []string{"*"},
+		Routes:  []*routev3.Route{route(toApp)},
+	}
 	return &routev3.RouteConfiguration{Name: name, VirtualHosts: []*routev3.VirtualHost{host}}
 }
 

@@ -5,8 +5,10 @@ import (
 	"net/url"
 	"regexp"
 	"regexp/syntax"
+	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/xds/xds/internal/mesh"
 )
@@ -43,9 +45,9 @@ var queryMark = &syntax.Regexp{Op: syntax.OpCapture, Name: "xds query", Sub: []*
 func withinPath(re *syntax.Regexp) *syntax.Regexp {
 	switch re.Op {
 	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
-		return classWithoutQuestionMark([]rune{0, unicode.MaxRune})
+		return classWithinPath([]rune{0, unicode.MaxRune})
 	case syntax.OpCharClass:
-		return classWithoutQuestionMark(re.Rune)
+		return classWithinPath(re.Rune)
 	case syntax.OpEndLine, syntax.OpEndText:
 		return &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{queryMark, re}}
 	case syntax.OpLiteral:
@@ -58,17 +60,29 @@ func withinPath(re *syntax.Regexp) *syntax.Regexp {
 	}
 }
 
-// classWithoutQuestionMark takes the first and the last rune of each range.
-func classWithoutQuestionMark(ranges []rune) *syntax.Regexp {
+// classWithinPath takes the first and the last rune of each range. The result names only ASCII, since newer Envoy reads
+// an expression as Latin-1. Other characters are percent-encoded in a path, and count only if the class has them all.
+func classWithinPath(ranges []rune) *syntax.Regexp {
 	class := &syntax.Regexp{Op: syntax.OpCharClass}
-	for i := 0; i < len(ranges); i += 2 {
-		first, last := ranges[i], ranges[i+1]
-		if first < '?' {
-			class.Rune = append(class.Rune, first, min(last, '?'-1))
+	add := func(first, last rune) {
+		if first <= last {
+			class.Rune = append(class.Rune, first, last)
 		}
-		if last > '?' {
-			class.Rune = append(class.Rune, max(first, '?'+1), last)
+	}
+	for pair := range slices.Chunk(ranges, 2) {
+		first, last := pair[0], pair[1]
+		if first > utf8.RuneSelf || last < unicode.MaxRune {
+			last = min(last, unicode.MaxASCII)
 		}
+		add(first, min(last, '?'-1))
+		add(max(first, '?'+1), last)
+	}
+	// No path has a NUL. With it, a class is never empty, and a wide one is printed as the few characters that it lacks.
+	switch {
+	case len(class.Rune) == 0 || class.Rune[0] > 1:
+		class.Rune = slices.Insert(class.Rune, 0, 0, 0)
+	default:
+		class.Rune[0] = 0
 	}
 	return class
 }

@@ -33,9 +33,7 @@ func (t translator) routeTable(table mesh.RouteTable) []proto.Message {
 		}
 		config.VirtualHosts = append(config.VirtualHosts, virtualHost)
 	}
-	if t.profile == mesh.ClassicEnvoy {
-		useClassicFields(config)
-	}
+	t.adapt(config)
 	return []proto.Message{config}
 }
 

@@ -29,11 +29,11 @@ func routeMatch(m mesh.Match) *routev3.RouteMatch {
 		destination := mesh.ValueMatch{Name: originalDestinationHeader, Exact: m.OriginalDestination.String()}
 		match.Headers = append(match.Headers, headerMatcher(destination))
 	}
-	if len(m.Methods) > 0 {
-		match.Headers = append(match.Headers, methodMatcher(m.Methods))
-	}
 	for _, h := range m.Headers {
 		match.Headers = append(match.Headers, headerMatcher(h))
+	}
+	if len(m.Methods) > 0 {
+		match.Headers = append(match.Headers, methodMatcher(m.Methods))
 	}
 	for _, parameter := range m.Query {
 		match.QueryParameters = append(match.QueryParameters, parameterMatcher(parameter))

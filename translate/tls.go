@@ -3,6 +3,7 @@ package translate
 import (
 	"cmp"
 	"net/netip"
+	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
@@ -45,11 +46,13 @@ func serverTLS(tls *mesh.ServerTLS, protocol mesh.Protocol) *corev3.TransportSoc
 	}
 	certificate := secret(tls.Secret)
 	if tls.SecretCluster != "" {
+		service := grpcService(tls.SecretCluster)
+		service.Timeout = positiveDuration(5 * time.Second)
 		certificate.SdsConfig.ConfigSourceSpecifier = &corev3.ConfigSource_ApiConfigSource{
 			ApiConfigSource: &corev3.ApiConfigSource{
 				ApiType:             corev3.ApiConfigSource_GRPC,
 				TransportApiVersion: corev3.ApiVersion_V3,
-				GrpcServices:        []*corev3.GrpcService{grpcService(tls.SecretCluster)},
+				GrpcServices:        []*corev3.GrpcService{service},
 			},
 		}
 	}

@@ -69,13 +69,18 @@ func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err
 	if err != nil {
 		return s, err
 	}
+	agentCredentials, err := identity.ConsulCredentials(config.TLSConfig)
+	if err != nil {
+		return s, err
+	}
 	s.ads = ads.NewServer(store, s.cache, s.authority, ads.Options{
-		StaleAfter: f.staleAfter,
-		RootWait:   f.rootWait,
-		Limits:     f.limits,
-		Fallback:   fallback,
-		Logger:     log,
-		Metrics:    s.metrics,
+		StaleAfter:       f.staleAfter,
+		RootWait:         f.rootWait,
+		Limits:           f.limits,
+		Fallback:         fallback,
+		AgentCredentials: agentCredentials,
+		Logger:           log,
+		Metrics:          s.metrics,
 	})
 	s.inspector = &diagnose.Inspector{Store: store, Cache: s.cache, Server: s.ads}
 	return s, nil

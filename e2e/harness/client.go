@@ -32,6 +32,8 @@ type Reply struct {
 	Status int
 	Header http.Header
 	Body   string
+	// Closes is set when the server has said that the connection ends.
+	Closes bool
 	// Seen is filled in if an App answered.
 	Seen Seen
 }
@@ -115,7 +117,7 @@ func (c *Conn) Do(r Request) Reply {
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	reply := Reply{Err: badAnswer(err), Status: response.StatusCode, Header: response.Header, Body: string(body)}
+	reply := Reply{Err: badAnswer(err), Status: response.StatusCode, Header: response.Header, Body: string(body), Closes: response.Close}
 	_ = json.Unmarshal(body, &reply.Seen) // not every answer is an App's
 	return reply
 }

@@ -3,6 +3,7 @@ package harness
 import (
 	"fmt"
 	"net/url"
+	"os"
 	"os/exec"
 	"regexp"
 	"strconv"
@@ -18,9 +19,14 @@ type EnvoyOptions struct {
 	Host          Host
 	// IP is the host's address.
 	IP string
+	// Minor makes it claim to be Envoy 1.Minor.
+	Minor int
 	// Prepare may change the command before it runs.
 	Prepare func(*exec.Cmd)
 }
+
+// Classic reports whether every Envoy claims to be 1.24, and so is configured in the classic shape.
+func Classic() bool { return os.Getenv("E2E_CLASSIC") != "" }
 
 // Envoy is a running Envoy.
 type Envoy struct {
@@ -38,6 +44,13 @@ func StartEnvoy(t T, name, bootstrap, admin string, options EnvoyOptions) *Envoy
 	// With so short a drain, a test sees at once any connection that a change would cut.
 	cmd := Command("envoy", "-c", bootstrap, "--disable-hot-restart", "--concurrency", "1", "-l", "warn",
 		"--drain-time-s", "0", "--drain-strategy", "immediate", "--file-flush-interval-msec", "20")
+	if options.Minor == 0 && Classic() {
+		options.Minor = 24
+	}
+	if options.Minor != 0 {
+		const version = "node: {user_agent_build_version: {version: {major_number: 1, minor_number: %d}}}"
+		cmd.Args = append(cmd.Args, "--config-yaml", fmt.Sprintf(version, options.Minor))
+	}
 	if options.Prepare != nil {
 		options.Prepare(cmd)
 	}
@@ -61,6 +74,11 @@ var rejected = regexp.MustCompile(`config for \S+ rejected: .*`)
 // Get calls the admin interface.
 func (e *Envoy) Get(path string) Reply {
 	return Request{Host: e.host, Address: e.Admin, Path: path}.Do()
+}
+
+// Post does so for a page that changes something.
+func (e *Envoy) Post(path string) Reply {
+	return Request{Host: e.host, Address: e.Admin, Method: "POST", Path: path}.Do()
 }
 
 // AwaitReady waits until Envoy serves its first configuration.

@@ -37,6 +37,13 @@ func NewXDS(t T, binary string, consul *Consul, args ...string) *XDS {
 	return x
 }
 
+// Of returns a server with the same ports and arguments, but another binary.
+func (x *XDS) Of(binary string) *XDS {
+	other := *x
+	other.binary = binary
+	return &other
+}
+
 // Launch runs the server, also again after a Kill. At cleanup it must have logged no error and no data race.
 func (x *XDS) Launch() {
 	x.t.Helper()

@@ -5,21 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 
-	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
 )
-
-// relayedHeader marks a relayed stream. It keeps a fallback that leads to an xds from making a loop.
-const relayedHeader = "x-xds-relayed"
 
 // Fallback is Consul's own xDS server, for the proxies that xds cannot serve in full.
 type Fallback struct {
@@ -30,6 +23,8 @@ type Fallback struct {
 	Only func(service string) bool
 	// ServeClassic serves the Envoys of mesh.ClassicEnvoy too.
 	ServeClassic bool
+
+	connections consulConnections
 }
 
 // relaysClassic reports whether a client is relayed for the age of its Envoy, though we could serve it.
@@ -74,19 +69,9 @@ func (f *Fallback) accepts(v variant, c client) bool {
 	return f != nil && v.delta && v.isAggregated() && c.own == nil
 }
 
-// open starts a stream on a new connection, which lasts as long as ctx. A connection of its own gives each proxy its
-// own flow control and backoff, as it would have had.
+// open starts a stream that lasts as long as ctx.
 func (f *Fallback) open(ctx context.Context, token string) (consulStream, error) {
-	conn, err := grpc.NewClient(f.Target,
-		grpc.WithTransportCredentials(f.Credentials),
-		grpc.WithNoProxy(),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
-	if err != nil {
-		return nil, err
-	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	outgoing := metadata.AppendToOutgoingContext(ctx, tokenHeader, token, relayedHeader, "true")
-	return discoveryv3.NewAggregatedDiscoveryServiceClient(conn).DeltaAggregatedResources(outgoing)
+	return f.connections.stream(ctx, f.Target, f.Credentials, token)
 }
 
 // whyUnservable returns why xds can send a client nothing at all, or "".

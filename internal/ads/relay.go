@@ -13,8 +13,6 @@ import (
 	"github.com/xds/xds/internal/resource"
 )
 
-type consulStream = discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesClient
-
 // relay copies messages between a client and Consul's own xDS. Each direction runs on a goroutine of its own.
 type relay struct {
 	client *wire

@@ -22,13 +22,17 @@ import (
 	"sync/atomic"
 	"time"
 
+	clusterservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/cluster/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	endpointservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/endpoint/v3"
+	listenerservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/listener/v3"
+	routeservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/route/v3"
 	secretservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/secret/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -48,8 +52,10 @@ type Options struct {
 	Limits   Limits
 	// Fallback may be nil.
 	Fallback *Fallback
-	Logger   *slog.Logger
-	Metrics  prometheus.Registerer
+	// AgentCredentials are for the gRPC ports of agents that have TLS.
+	AgentCredentials credentials.TransportCredentials
+	Logger           *slog.Logger
+	Metrics          prometheus.Registerer
 }
 
 const (
@@ -60,9 +66,12 @@ const (
 	warningBurst      = 50
 )
 
-// Server handles ADS, and EDS and SDS as services of their own for Envoys whose ADS goes elsewhere.
+// Server handles ADS, and each type as a service of its own for Envoys that have no ADS, or whose ADS goes elsewhere.
 type Server struct {
 	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
+	clusterservicev3.UnimplementedClusterDiscoveryServiceServer
+	listenerservicev3.UnimplementedListenerDiscoveryServiceServer
+	routeservicev3.UnimplementedRouteDiscoveryServiceServer
 	endpointservicev3.UnimplementedEndpointDiscoveryServiceServer
 	secretservicev3.UnimplementedSecretDiscoveryServiceServer
 
@@ -83,6 +92,7 @@ type Server struct {
 	recentAdmissions recentAdmissions
 	rootGate         *rootGate
 	refusals         refusals
+	toAgents         consulConnections
 	staleProxies     *staleProxies
 	// warnings paces the log lines that clients can cause at will.
 	warnings *rate.Limiter

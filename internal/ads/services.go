@@ -3,8 +3,11 @@ package ads
 import (
 	"time"
 
+	clusterservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/cluster/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	endpointservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/endpoint/v3"
+	listenerservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/listener/v3"
+	routeservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/route/v3"
 	secretservicev3 "github.com/envoyproxy/go-control-plane/envoy/service/secret/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
@@ -34,6 +37,9 @@ func (s *Server) GRPC(extra ...grpc.ServerOption) *grpc.Server {
 	}
 	server := grpc.NewServer(append(options, extra...)...)
 	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, s)
+	clusterservicev3.RegisterClusterDiscoveryServiceServer(server, s)
+	listenerservicev3.RegisterListenerDiscoveryServiceServer(server, s)
+	routeservicev3.RegisterRouteDiscoveryServiceServer(server, s)
 	endpointservicev3.RegisterEndpointDiscoveryServiceServer(server, s)
 	secretservicev3.RegisterSecretDiscoveryServiceServer(server, s)
 	return server
@@ -71,4 +77,34 @@ func (s *Server) StreamSecrets(stream secretservicev3.SecretDiscoveryService_Str
 // DeltaSecrets serves delta SDS.
 func (s *Server) DeltaSecrets(stream secretservicev3.SecretDiscoveryService_DeltaSecretsServer) error {
 	return s.handle(stream, variant{delta: true, onlyType: resource.Secret.URL()})
+}
+
+// StreamClusters serves state-of-the-world CDS.
+func (s *Server) StreamClusters(stream clusterservicev3.ClusterDiscoveryService_StreamClustersServer) error {
+	return s.handle(stream, variant{onlyType: resource.Cluster.URL()})
+}
+
+// DeltaClusters serves delta CDS.
+func (s *Server) DeltaClusters(stream clusterservicev3.ClusterDiscoveryService_DeltaClustersServer) error {
+	return s.handle(stream, variant{delta: true, onlyType: resource.Cluster.URL()})
+}
+
+// StreamListeners serves state-of-the-world LDS.
+func (s *Server) StreamListeners(stream listenerservicev3.ListenerDiscoveryService_StreamListenersServer) error {
+	return s.handle(stream, variant{onlyType: resource.Listener.URL()})
+}
+
+// DeltaListeners serves delta LDS.
+func (s *Server) DeltaListeners(stream listenerservicev3.ListenerDiscoveryService_DeltaListenersServer) error {
+	return s.handle(stream, variant{delta: true, onlyType: resource.Listener.URL()})
+}
+
+// StreamRoutes serves state-of-the-world RDS.
+func (s *Server) StreamRoutes(stream routeservicev3.RouteDiscoveryService_StreamRoutesServer) error {
+	return s.handle(stream, variant{onlyType: resource.Route.URL()})
+}
+
+// DeltaRoutes serves delta RDS.
+func (s *Server) DeltaRoutes(stream routeservicev3.RouteDiscoveryService_DeltaRoutesServer) error {
+	return s.handle(stream, variant{delta: true, onlyType: resource.Route.URL()})
 }

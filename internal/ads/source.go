@@ -33,6 +33,9 @@ type source struct {
 	access    *snapshot.AccessWatch
 	endpoints map[string]endpointsWatch
 	secrets   *streamSecrets
+	// agent is set while the snapshot has exposed checks whose ports only the agent knows; see agent_paths.go.
+	agents agentAsker
+	agent  *agentWatch
 	// members names the clusters that come along with others; see aggregates.go.
 	members set
 }
@@ -176,9 +179,10 @@ func (s *source) refresh(subs *subscriptions, changed changeFlags) {
 		// What carries intentions need not wait for the first snapshot.
 		subs[resource.Endpoint].allDirty = true
 	}
+	waitsForAgent := s.followAgent()
 	// A gateway is sent only the services that its token may write, so its snapshot waits until that is known.
 	waits := len(s.secrets.undecided) > 0 || s.access.IsLoading() || s.isLoading() && !s.node.IsOwn()
-	if !s.lagging || waits {
+	if !s.lagging || waits || waitsForAgent {
 		return
 	}
 	s.current = s.latest
@@ -319,6 +323,7 @@ func (s *source) close() {
 	s.watch.Close()
 	s.next.Close()
 	s.access.Close()
+	s.agent.close()
 	s.secrets.report(nil)
 	for _, w := range s.endpoints {
 		w.Close()

@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/xds/xds/internal/await"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resource"
 )
 
 // stream owns the parts of one xDS stream, and starts their goroutines. One goroutine receives and one sends, so that
@@ -50,6 +52,9 @@ func (st *stream) begin(ctx context.Context, first *request) {
 	c := newClient(ctx, first.node)
 	st.log = st.log.With("proxy", shorten(c.id))
 	options := &st.server.options
+	if v := st.wire.variant; v.onlyType == resource.Cluster.URL() && c.own != nil && c.own.ServerCluster() != "" {
+		st.wire.withoutADS = &mesh.ServerAccess{Cluster: c.own.ServerCluster(), Token: c.token, StateOfTheWorld: !v.delta}
+	}
 
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -148,6 +153,14 @@ func (st *stream) serve(ctx context.Context, a *admission, isHeld bool) error {
 	roots := st.joinRootGate(a)
 	defer roots.leave()
 	src := newSource(st.server.cache, &st.pending, st.client.id, a, roots)
+	src.agents = agentAsker{
+		connections: &st.server.toAgents,
+		security:    st.server.options.AgentCredentials,
+		proxyID:     a.proxy.ID,
+		token:       a.session.Secret(),
+		log:         st.log,
+		notify:      st.pending.wake.Notify,
+	}
 	st.protocol.attach(src, st.server.recentAdmissions.lastSent(st.client), isHeld)
 	defer st.protocol.detach()
 	if isHeld {

@@ -11,7 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/translate"
 )
 
 // variant is the variant of the xDS protocol that a stream speaks.
@@ -72,6 +74,8 @@ type response struct {
 type wire struct {
 	grpc.ServerStream
 	variant variant
+	// withoutADS is set, before the first response, for a client that fetches all from the separate services.
+	withoutADS *mesh.ServerAccess
 }
 
 // nodeMode says whether to decode the node of a request.
@@ -124,7 +128,29 @@ func (w *wire) read(message proto.Message, nodeField protowire.Number, mode node
 	return w.RecvMsg(&withoutField{message, nodeField})
 }
 
-func (w *wire) send(r response) error {
+// sendable returns resources as this client must get them. Its token goes into no resource that is kept or shared.
+func (w *wire) sendable(resources []*resource.Resource) ([]*resource.Resource, error) {
+	if w.withoutADS == nil {
+		return resources, nil
+	}
+	own := make([]*resource.Resource, len(resources))
+	for i, shared := range resources {
+		body, err := translate.WithoutADS(shared.Body, *w.withoutADS)
+		if err != nil {
+			return nil, err
+		}
+		own[i] = &resource.Resource{
+			Body:  body,
+			Delta: &discoveryv3.Resource{Name: shared.Name, Version: shared.Version, Resource: body},
+		}
+	}
+	return own, nil
+}
+
+func (w *wire) send(r response) (err error) {
+	if r.resources, err = w.sendable(r.resources); err != nil {
+		return err
+	}
 	if w.variant.delta {
 		m := &discoveryv3.DeltaDiscoveryResponse{
 			TypeUrl:           r.typ.URL(),

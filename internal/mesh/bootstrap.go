@@ -31,3 +31,11 @@ type Bootstrap struct {
 	// StateOfTheWorld chooses that variant of the protocol over delta.
 	StateOfTheWorld bool
 }
+
+// ServerAccess is how an Envoy opens a stream to the server.
+type ServerAccess struct {
+	// Cluster is the one in its bootstrap that leads there.
+	Cluster         string
+	Token           Secret
+	StateOfTheWorld bool
+}

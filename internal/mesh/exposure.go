@@ -9,8 +9,17 @@ type Exposure struct {
 	Paths    []PathToExpose
 	// Checks is empty unless Expose.Checks is on.
 	Checks []CheckToExpose
-	// CheckPorts gives the local port of checks, by lower-case ID or name. Consul does not show it.
+	// CheckPorts gives the local port of checks, by lower-case ID or name.
 	CheckPorts map[string]int
+	AgentPaths []AgentPath
+}
+
+// AgentPath is a path or a check as the agent's own xDS would expose it.
+type AgentPath struct {
+	ListenerPort int
+	// LocalPort is zero for the service's.
+	LocalPort int
+	Path      string
 }
 
 // PathToExpose is an exposed path as a user wrote it.

@@ -10,6 +10,10 @@ const (
 	AppCluster = "local_app"
 	// PublicRoutes is the route table of the public listener.
 	PublicRoutes = "public_listener"
+	// GuardedRoutesPrefix comes before the SNI in the name of a terminating gateway's route table. Consul has the SNI
+	// alone. With that name, a proxy that moves to Consul would give our draining listener a table with no intentions, and
+	// all of its calls would be denied.
+	GuardedRoutesPrefix = "xds:guarded:"
 	// FailoverPrefix is in the name of each of a cluster's Members.
 	FailoverPrefix = "failover-target~"
 	// OwnRoutes is the ready route table of a user-run Envoy.

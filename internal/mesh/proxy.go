@@ -22,6 +22,9 @@ type Proxy struct {
 	// FetchTimeout is how long Envoy waits for endpoints and routes. Nil is its default, and zero is for ever.
 	FetchTimeout *time.Duration
 
+	// AgentXDS is where to ask for AgentPaths, if the proxy exposes checks: HOST:PORT or https://HOST:PORT.
+	AgentXDS string
+
 	// Upstreams say how the proxy's app or clients reach each service. They are for diagnosis: Envoy needs none.
 	Upstreams []Upstream
 	// Implicit is set when Upstreams follow the intentions, as in transparent mode.

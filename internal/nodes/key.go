@@ -21,6 +21,8 @@ type Key struct {
 	// WantsAliases is set once a registered proxy has asked for a name that its Snapshot lacks, such as one of an earlier
 	// release.
 	WantsAliases bool
+	// AgentPaths is what the proxy's agent would expose. It must not be changed in place.
+	AgentPaths []mesh.AgentPath
 	// Refused holds the sorted services, among a Snapshot's Certificates, that the client's token may not write.
 	Refused []mesh.ServiceID
 	// Rejected holds the listeners and clusters that the client has refused, by their versions. It must not be changed
@@ -60,6 +62,14 @@ func (k Key) WithoutHistory() Key {
 
 // IsOwn reports whether the client is a user-run Envoy.
 func (k Key) IsOwn() bool { return k.own != nil }
+
+// ServerCluster returns that of a user-run Envoy, as in resolve.OwnEnvoy.
+func (k Key) ServerCluster() string {
+	if k.IsOwn() {
+		return k.own.ServerCluster
+	}
+	return ""
+}
 
 // Proxy returns the client's registered proxy. It is zero for a user-run Envoy.
 func (k Key) Proxy() Proxy { return k.proxy }
@@ -102,6 +112,12 @@ func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registrat
 	if registration == nil || ProxyOf(registration).Key().proxy != k.proxy || !k.proxy.Served {
 		return mesh.Proxy{}, nil, false
 	}
-	asker := resolve.Asker{Profile: k.Profile, Scope: k.Scope, Refused: k.Refused, WantsAliases: k.WantsAliases}
+	asker := resolve.Asker{
+		Profile:      k.Profile,
+		Scope:        k.Scope,
+		Refused:      k.Refused,
+		WantsAliases: k.WantsAliases,
+		AgentPaths:   k.AgentPaths,
+	}
 	return resolve.Registered(r, registration, asker), registration, true
 }

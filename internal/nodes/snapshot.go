@@ -22,7 +22,9 @@ type Snapshot struct {
 	Inbounds []*Inbound
 	// Certificates are the leaves that a gateway needs besides its own. Its stream must obtain them.
 	Certificates []mesh.Certificate
-	Problems     mesh.Problems
+	// AgentXDS is as in mesh.Proxy.
+	AgentXDS string
+	Problems mesh.Problems
 	// Parts are where the Resources come from. The cache forgets a Part that no Snapshot holds.
 	Parts []*Part
 	// Registration is the last one seen, which a deregistered proxy keeps.
@@ -95,6 +97,7 @@ func (s *Snapshot) InWildcard(t resource.Type, name string) bool {
 func (s *Snapshot) Equal(other *Snapshot) bool {
 	return other != nil &&
 		s.Replaced == other.Replaced &&
+		s.AgentXDS == other.AgentXDS &&
 		s.Registration == other.Registration &&
 		slices.Equal(s.Parts, other.Parts) &&
 		slices.Equal(s.Inbounds, other.Inbounds) &&

@@ -3,6 +3,7 @@ package resolve
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
@@ -149,10 +150,15 @@ func needsJWT(i intention) bool {
 		})
 }
 
+var boundaryAfterEnd = regexp.MustCompile(`(\$|\\z).*\\[bB]`)
+
 func ruleOf(permission *api.IntentionPermission) (mesh.Rule, error) {
 	match, err := permissionMatch(orZero(permission.HTTP))
 	if err != nil {
 		return mesh.Rule{}, err
+	}
+	if boundaryAfterEnd.MatchString(match.PathRegex) {
+		return mesh.Rule{}, fmt.Errorf(`%q has a \b after a $, which the query could sway`, match.PathRegex)
 	}
 	if permission.Action != api.IntentionActionAllow && permission.Action != api.IntentionActionDeny {
 		return mesh.Rule{}, fmt.Errorf("the action %q is not known", permission.Action)

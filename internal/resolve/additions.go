@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/xds/xds/internal/mesh"
@@ -18,6 +19,7 @@ type additions struct {
 	Assignments        []mesh.Assignment
 	Upstreams          []mesh.Upstream
 	Implicit           bool
+	AgentXDS           string
 	Problems           mesh.Problems
 }
 
@@ -32,6 +34,7 @@ func (a *additions) add(other additions) {
 	a.Assignments = join(a.Assignments, other.Assignments)
 	a.Upstreams = join(a.Upstreams, other.Upstreams)
 	a.Implicit = a.Implicit || other.Implicit
+	a.AgentXDS = cmp.Or(a.AgentXDS, other.AgentXDS)
 	a.Problems.Add(other.Problems...)
 }
 
@@ -56,6 +59,7 @@ func (a *additions) proxyOf(c *client) mesh.Proxy {
 		Assignments:        distinctAssignments(a.Assignments),
 		Upstreams:          a.Upstreams,
 		Implicit:           a.Implicit,
+		AgentXDS:           a.AgentXDS,
 		Problems:           a.Problems,
 	}
 }

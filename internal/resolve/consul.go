@@ -95,6 +95,18 @@ func (c *consul) hasChain(service mesh.ServiceID) bool {
 	})
 }
 
+// hasDefaultChain is true also for a service with a resolver that sets nothing.
+func (c *consul) hasDefaultChain(service mesh.ServiceID) bool {
+	resolver := c.serviceResolver(service)
+	return c.state.Entry(api.ServiceRouter, service.Name) == nil &&
+		c.state.Entry(api.ServiceSplitter, service.Name) == nil &&
+		len(resolver.Subsets)+len(resolver.Failover) == 0 &&
+		resolver.Redirect == nil &&
+		resolver.LoadBalancer == nil &&
+		resolver.ConnectTimeout == 0 &&
+		resolver.RequestTimeout == 0
+}
+
 // inMesh reports whether anything takes mTLS calls for a local service.
 func (c *consul) inMesh(service state.Service) bool {
 	return len(service.Providers) > 0 || len(gatewaysOf(c.state, service)) > 0

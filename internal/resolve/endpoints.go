@@ -175,17 +175,18 @@ func defaultWeights() api.AgentWeights { return api.AgentWeights{Passing: 1, War
 // critical check, and a weight of zero takes an instance out.
 func weigh(checks api.HealthChecks, weights api.AgentWeights, onlyPassing bool) (weight uint32, healthy bool) {
 	weights = cmp.Or(weights, defaultWeights())
-	n := weights.Passing
+	n, healthy := weights.Passing, true
 	for _, check := range checks {
-		switch {
-		case check.Status == api.HealthPassing, check.Status == state.StatusGrace:
-		case check.Status == api.HealthWarning && !onlyPassing:
+		switch check.Status {
+		case api.HealthPassing, state.StatusGrace:
+		case api.HealthWarning:
 			n = weights.Warning
+			healthy = healthy && !onlyPassing
 		default:
-			return 1, false
+			healthy = false
 		}
 	}
-	return uint32(min(max(n, 1), math.MaxUint16)), n > 0
+	return uint32(min(max(n, 1), math.MaxUint16)), healthy && n > 0
 }
 
 func isInGrace(instance *api.ServiceEntry) bool {

@@ -24,9 +24,9 @@ func TestWeigh(t *testing.T) {
 		"no checks":                {"", weights, false, 10, true},
 		"no weights":               {"warning", api.AgentWeights{}, false, 1, true},
 		"the worst check counts":   {"warning passing", weights, false, 2, true},
-		"critical":                 {"passing critical warning", weights, false, 1, false},
-		"maintenance":              {"maintenance", weights, false, 1, false},
-		"warning, only passing":    {"warning", weights, true, 1, false},
+		"critical":                 {"passing critical warning", weights, false, 2, false},
+		"maintenance":              {"maintenance", weights, false, 10, false},
+		"warning, only passing":    {"warning", weights, true, 2, false},
 		"a warning weight of zero": {"warning", api.AgentWeights{Passing: 10}, false, 1, false},
 		"a weight is capped":       {"passing", api.AgentWeights{Passing: 1 << 30}, false, 65535, true},
 	} {

@@ -23,6 +23,7 @@ func exposedPaths(p *registered, reserved *reservations) (out additions) {
 		ServicePort: p.spec.LocalServicePort,
 		OnSocket:    p.spec.LocalServiceSocketPath != "",
 		CheckPorts:  p.config.checkPorts,
+		AgentPaths:  p.agentPaths,
 	}
 	for _, path := range p.expose.Paths {
 		exposure.Paths = append(exposure.Paths, mesh.PathToExpose{
@@ -35,7 +36,7 @@ func exposedPaths(p *registered, reserved *reservations) (out additions) {
 	}
 	exposure.Paths = append(exposure.Paths, p.config.exposed...)
 	if p.expose.Checks {
-		exposure.Checks = checksToExpose(p, &out.Problems)
+		exposure.Checks, out.AgentXDS = checksToExpose(p, &out.Problems)
 	}
 	paths, problems := expose.Paths(exposure)
 	out.Problems.Add(problems...)
@@ -95,6 +96,7 @@ func addExposedCluster(p *registered, reserved *reservations, path mesh.ExposedP
 		Name:           fmt.Sprintf("exposed_cluster_%d", path.LocalPort),
 		Protocol:       mesh.HTTP,
 		ConnectTimeout: cmp.Or(p.config.localConnectTimeout, defaultConnectTimeout),
+		Limits:         mesh.Limits{Connections: p.config.maxInboundConnections},
 	}
 	released := cluster.Name
 	if path.Protocol.IsHTTP2() {

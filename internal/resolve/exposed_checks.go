@@ -7,11 +7,12 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// checksToExpose prefers the node's agent to the catalog, which learns a check's port and path minutes later.
-func checksToExpose(p *registered, problems *mesh.Problems) (checks []mesh.CheckToExpose) {
+// checksToExpose prefers the node's agent to the catalog, which learns a check's port and path minutes later. It
+// also returns where that agent shows the checks' local ports.
+func checksToExpose(p *registered, problems *mesh.Problems) (checks []mesh.CheckToExpose, agentXDS string) {
 	app := p.app()
 	if app == nil || len(app.Probes) == 0 {
-		return nil
+		return nil, ""
 	}
 	probes := app.Probes
 	agent := p.consul.state.AgentProbes(p.Node, p.NodeAddress)
@@ -31,6 +32,7 @@ func checksToExpose(p *registered, problems *mesh.Problems) (checks []mesh.Check
 			"run xds beside that agent, add the agent's address to --agent-cidr, or list the paths in Expose.Paths")
 	}
 	for _, probe := range probes {
+		agentXDS = probe.AgentXDS
 		checks = append(checks, mesh.CheckToExpose{
 			ID:            probe.ID,
 			Name:          probe.Name,
@@ -41,5 +43,5 @@ func checksToExpose(p *registered, problems *mesh.Problems) (checks []mesh.Check
 			NoOutput:      probe.NoOutput,
 		})
 	}
-	return checks
+	return checks, agentXDS
 }

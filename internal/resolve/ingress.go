@@ -29,19 +29,19 @@ func ingressGateway(p *registered, reserved *reservations) (out additions) {
 	}
 	ips = slices.Compact(ips)
 
-	var certified []ingressListener
+	var listeners []ingressListener
+	needsCertificate := false
 	for _, config := range gateway.Listeners {
 		listener, ok := readIngressListener(p.client, gateway, config, &out.Problems)
 		if !ok {
 			continue
 		}
 		out.add(listener.open(p, reserved, ips))
-		if listener.tls.usesConsulCertificate() && listener.leadsAnywhere() {
-			certified = append(certified, listener)
-		}
+		listeners = append(listeners, listener)
+		needsCertificate = needsCertificate || listener.tls.usesConsulCertificate() && listener.leadsAnywhere()
 	}
-	if len(certified) > 0 {
-		out.Certificates = []mesh.Certificate{ingressCertificate(p, certified)}
+	if needsCertificate {
+		out.Certificates = []mesh.Certificate{ingressCertificate(p, listeners)}
 	}
 	return out
 }
@@ -127,8 +127,8 @@ func ingressServices(
 func servicesSpeaking(c *client, protocol mesh.Protocol) (names []string) {
 	for _, found := range meshServices(c.consul).sorted() {
 		id := mesh.Local(found.Name)
-		// As in Consul, * publishes only what runs in the mesh: a config entry alone does not make a service public.
-		if c.consul.inMesh(found) && c.consul.protocolOf(id) == protocol && c.token.seesInMesh(id) {
+		// As in Consul, * publishes only what runs in the mesh, and nothing behind a terminating gateway.
+		if len(found.Providers) > 0 && c.consul.protocolOf(id) == protocol && c.token.seesInMesh(id) {
 			names = append(names, found.Name)
 		}
 	}
@@ -253,7 +253,7 @@ func ingressUpstreamConfig(
 		defaultConnectTimeout: p.config.gateway.connectTimeout,
 		gatewayMode:           p.gatewayMode,
 		keepalive:             p.config.keepalive,
-		followsChain:          true,
+		onGateway:             true,
 		limits: mesh.Limits{
 			Connections:     cmp.Or(orZero(service.MaxConnections), orZero(defaults.MaxConnections)),
 			PendingRequests: cmp.Or(orZero(service.MaxPendingRequests), orZero(defaults.MaxPendingRequests)),

@@ -135,7 +135,7 @@ func isComplete(tls *mesh.ServerTLS) bool {
 	return tls == nil || tls.Secret == ingressSecret || tls.Secret != "" && tls.SecretCluster != ""
 }
 
-// ingressCertificate is the gateway's one certificate, with the ingress DNS names and the hosts of some listeners.
+// ingressCertificate is the gateway's one certificate, with the ingress DNS names and the hosts of its listeners.
 func ingressCertificate(p *registered, listeners []ingressListener) mesh.Certificate {
 	domain := cmp.Or(p.config.gateway.dnsDomain, p.consul.cluster.DNSDomain, "consul")
 	hosts := []string{"*.ingress." + domain, "*.ingress." + p.consul.cluster.Datacenter + "." + domain}

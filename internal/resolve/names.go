@@ -67,11 +67,23 @@ type customization = struct {
 	OverrideConnectTimeout time.Duration
 }
 
+// chainProtocol is protocolOf as Consul's discovery chains see it. For those, service-defaults without a protocol hide
+// that of proxy-defaults, which then comes back as a setting of each upstream.
+func chainProtocol(c *consul, service mesh.ServiceID) mesh.Protocol {
+	if defaults := c.serviceDefaults(service); defaults.Name != "" && defaults.Protocol == "" {
+		return mesh.TCP
+	}
+	return c.protocolOf(service)
+}
+
 // customizationPrefix starts the name of each cluster of an upstream whose own settings differ from those of any of its
 // targets. It is Consul's CustomizationHash and a tilde, or else empty.
 func customizationPrefix(c *consul, service mesh.ServiceID, config upstreamConfig, routes []chainRoute) string {
+	if config.onGateway {
+		return ""
+	}
 	var changed customization
-	if config.protocol != c.protocolOf(service) && !config.followsChain {
+	if config.protocol != chainProtocol(c, service) {
 		changed.OverrideProtocol = string(config.protocol)
 	}
 	for _, route := range routes {

@@ -13,6 +13,8 @@ type OwnEnvoy struct {
 	// Services holds its patterns when Explicit is set. Otherwise a wildcard gets everything.
 	Services []string
 	Explicit bool
+	// ServerCluster is the cluster in its bootstrap that leads to xds. Only an Envoy without ADS must name it.
+	ServerCluster string
 	// Problems are the mistakes in its metadata.
 	Problems mesh.Problems
 }
@@ -31,6 +33,7 @@ func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
 	s.addLayer(subject, values)
 	own.Identity = mesh.Local(s.text("identity"))
 	own.Services, _ = s.list("services")
+	own.ServerCluster = s.text("cluster")
 	s.reportUnread()
 
 	// A list that was mistyped must select nothing, not everything.

@@ -17,8 +17,9 @@ type registered struct {
 	*client
 	*state.Registration
 	// spec is the registration's own part, and defaults its service's entry. Neither is nil.
-	spec     *api.AgentServiceConnectProxyConfig
-	defaults *api.ServiceConfigEntry
+	spec       *api.AgentServiceConnectProxyConfig
+	defaults   *api.ServiceConfigEntry
+	agentPaths []mesh.AgentPath
 
 	// The rest is merged.
 	config       proxyConfig

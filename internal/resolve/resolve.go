@@ -45,6 +45,8 @@ type Asker struct {
 	Refused []mesh.ServiceID
 	// WantsAliases is set once it has asked for a name that it was not given.
 	WantsAliases bool
+	// AgentPaths is what its agent has answered at the result's AgentXDS.
+	AgentPaths []mesh.AgentPath
 }
 
 // Registered resolves a sidecar or a gateway of a kind that is Served.
@@ -53,6 +55,7 @@ func Registered(r *state.Reader, registration *state.Registration, asker Asker) 
 	c.token.refused = asker.Refused
 	c.profile = asker.Profile
 	p, problems := newRegistered(c, registration)
+	p.agentPaths = asker.AgentPaths
 	out.Problems.Add(problems...)
 
 	features := featuresOf(registration.Service.Kind)

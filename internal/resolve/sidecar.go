@@ -43,7 +43,7 @@ func inbound(p *registered, reserved *reservations) (out additions) {
 	route := mesh.RouteTo(mesh.AppCluster)
 	route.IdleTimeout = p.config.streamIdleTimeout
 	if protocol.IsHTTP() {
-		route = withTimeout(route, inboundTimeout(p, p.identity, &out.Problems))
+		route = withTimeout(route, inboundTimeout(p, p.config.requestTimeout, p.identity, &out.Problems))
 	}
 	out.Inbounds = []mesh.Inbound{{
 		Callee:   callee,

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -46,8 +47,6 @@ func terminatingGateway(p *registered, reserved *reservations) (out additions) {
 		chains = append(chains, serviceChains...)
 		out.add(forService)
 	}
-	// With this chain the port is open before any service is linked, so that the gateway's own check passes.
-	chains = append(chains, refusingChain(p, "terminating_gateway.default"))
 	for _, ip := range gatewayAddresses(p, &out.Problems) {
 		address := mesh.Address{IP: ip.AddrPort}
 		if ip.Port() == 0 {
@@ -58,12 +57,14 @@ func terminatingGateway(p *registered, reserved *reservations) (out additions) {
 		}
 		// An address that an earlier one covers is no mistake.
 		if reserved.overlapping(address) == nil && reserved.bind(address, subject, &out.Problems) {
+			// With this chain the port is open before any service is linked, so that the gateway's own check passes.
+			others := refusingChain(p, "terminating_gateway."+ip.name)
 			out.Listeners = append(out.Listeners, mesh.Listener{
 				Name:      listenerName(ip.name, address),
 				Address:   address,
 				Inbound:   true,
 				Dispatch:  mesh.ByServerName,
-				Chains:    chains,
+				Chains:    append(slices.Clip(chains), others),
 				Keepalive: p.config.keepalive,
 				AccessLog: p.accessLog,
 			})
@@ -150,7 +151,7 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 
 		route := mesh.RouteTo(cluster.Name)
 		route.HashPolicies = hashPolicies(resolver, problems)
-		route.IdleTimeout = p.config.streamIdleTimeout
+		route.IdleTimeout = ifLonger(p.config.streamIdleTimeout, defaultStreamIdle)
 		route.RewriteHost = !service.link.DisableAutoHostRewrite && targets[sni].Host == ""
 
 		spec := p.newChainSpec(upstreamStatPrefix(p.consul, service.id), protocol)
@@ -158,12 +159,11 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 		spec.intentions = p.intentionsFilter(inbound, &cluster)
 		spec.onDemand = true
 		spec.tcp.Cluster = cluster.Name
-		// Consul names its table by the SNI alone. With that name, a proxy that moves to Consul would give our draining
-		// listener Consul's table, which holds no intentions.
-		spec.http.Routes = "xds:guarded:" + sni
+		spec.http.Routes = mesh.GuardedRoutesPrefix + sni
 		if protocol.IsHTTP() {
 			spec.http.Normalization = normalization(meshEntry, p.consul.cluster.GatewaysNormalize, problems)
-			route = withTimeout(route, inboundTimeout(p, service.id, problems))
+			own := ifLonger(p.config.requestTimeout, defaultRequestTimeout)
+			route = withTimeout(route, inboundTimeout(p, own, service.id, problems))
 		}
 		inbound.Routes[spec.http.Routes] = route
 		tls := incomingTLS(meshEntry, service.leafSecret(), problems)
@@ -172,6 +172,15 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 	}
 	out.Inbounds = []mesh.Inbound{inbound}
 	return chains, out
+}
+
+// ifLonger returns a timeout only if it allows more than Envoy's default. Consul applies a sidecar's timeouts to no
+// gateway, so those in proxy-defaults must not start to cut its calls.
+func ifLonger(timeout *time.Duration, byDefault time.Duration) *time.Duration {
+	if timeout == nil || *timeout != 0 && *timeout <= byDefault {
+		return nil
+	}
+	return timeout
 }
 
 // linkedTargets returns what each SNI that callers may send leads to.

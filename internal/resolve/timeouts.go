@@ -42,8 +42,7 @@ func withTimeout(route mesh.Route, timeout *time.Duration) mesh.Route {
 
 // inboundTimeout is that of the hop from a proxy to a service's app. It keeps Envoy's default of 15 s from cutting a
 // longer timeout that callers were given.
-func inboundTimeout(p *registered, service mesh.ServiceID, problems *mesh.Problems) *time.Duration {
-	own := p.config.requestTimeout
+func inboundTimeout(p *registered, own *time.Duration, service mesh.ServiceID, problems *mesh.Problems) *time.Duration {
 	longest, origin := longerTimeoutTo(p.consul, service, *cmp.Or(own, new(defaultRequestTimeout)))
 	if longest == nil {
 		return own

@@ -138,13 +138,14 @@ func destinationChain(spec chainSpec, destination mesh.Destination) mesh.Chain {
 // directCluster carries a call to the very instance that the app dialled, with mTLS but no routing.
 func directCluster(p *registered, u implicitUpstream, problems *mesh.Problems) mesh.Cluster {
 	to := subsetID{service: u.id}
+	resolved := quietChain(p.consul).followRedirects(to)
 	return mesh.Cluster{
 		Name:                "passthrough~" + p.consul.sni(to),
 		OriginalDestination: true,
 		Lazy:                u.config.lazy,
 		Servers:             []mesh.ServerIdentity{serverIdentity(p.consul, to, problems)},
 		TLSParameters:       p.outgoingTLS,
-		ConnectTimeout:      cmp.Or(u.config.connectTimeout, defaultConnectTimeout),
+		ConnectTimeout:      cmp.Or(u.config.connectTimeout, resolved.connectTimeout(defaultConnectTimeout)),
 		Limits:              u.config.limits,
 	}
 }

@@ -26,8 +26,8 @@ type upstreamConfig struct {
 	tag                   string
 	idleTimeout           *time.Duration
 	keepalive             *mesh.Keepalive
-	// followsChain is set on a gateway, whose protocol is not a setting of the upstream.
-	followsChain bool
+	// onGateway is set when the settings are a gateway's, which change no names.
+	onGateway bool
 	// lazy is set for implicit upstreams when there are too many to send.
 	lazy        bool
 	forOwnEnvoy bool
@@ -41,7 +41,8 @@ func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Pro
 		own := aboutUpstream(upstream.DestinationName)
 		s.addRegistered(p.consul, own.Worded("the config of %s", own), upstream.Config)
 	}
-	if central := p.defaults.UpstreamConfig; central != nil {
+	// Consul applies those to services alone.
+	if central := p.defaults.UpstreamConfig; central != nil && !isQuery(upstream) {
 		origin := aboutEntry(api.ServiceDefaults, p.defaults.Name)
 		for _, override := range central.Overrides {
 			if strings.EqualFold(override.Name, upstream.DestinationName) && isLocalOverride(override) {
@@ -69,7 +70,7 @@ func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Pro
 // forService completes the config with what is known about the service.
 func (config upstreamConfig) forService(c *consul, service mesh.ServiceID, problems *mesh.Problems) upstreamConfig {
 	config.protocol = cmp.Or(config.protocol, c.protocolOf(service))
-	if !c.hasChain(service) {
+	if c.hasDefaultChain(service) {
 		return config
 	}
 	for _, override := range []*mesh.Override{&config.listenerOverride, &config.clusterOverride} {

@@ -145,7 +145,7 @@ func upstreamChainSpec(p *registered, statPrefix string, config upstreamConfig) 
 // upstreamTable returns the route table of an HTTP upstream.
 func upstreamTable(c *consul, u api.Upstream, routes []mesh.Route) mesh.RouteTable {
 	table := anyHost(upstreamID(u), routes)
-	if service := upstreamService(c, u); !isQuery(u) && !c.hasChain(service) {
+	if service := upstreamService(c, u); !isQuery(u) && c.hasDefaultChain(service) {
 		table.Hosts[0].Name = chainName(c, service)
 	}
 	return table

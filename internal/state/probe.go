@@ -25,6 +25,8 @@ type Probe struct {
 	DefinedTarget string
 	// NoOutput is set when the agent has shown no LastTarget for so long that it probably discards check output.
 	NoOutput bool
+	// AgentXDS is where the agent that showed the check serves its own xDS, as in mesh.Proxy.
+	AgentXDS string
 	// fromError marks a LastTarget that was taken from an error message, which may name the target of a redirect
 	// rather than the check's own URL.
 	fromError bool

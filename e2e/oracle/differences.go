@@ -1,0 +1,181 @@
+package oracle
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+)
+
+// Difference is one way in which xds differs from Consul's own xDS on purpose.
+type Difference struct {
+	// Subject is short, and unique in the list.
+	Subject string
+	What    string
+	Why     string
+
+	// undo takes it out of the resources of both servers.
+	undo []func(configs)
+	// added and lacking are expressions for the stat series that only xds, or only Consul, gives.
+	added   string
+	lacking string
+	// recounted is one for the counters whose values differ.
+	recounted string
+}
+
+// The Subjects of those that apps and callers can see.
+const (
+	MoreRequests = "More requests"
+	Permissions  = "Permissions"
+	Ingress      = "Ingress"
+)
+
+// Differences lists them all, in the order in which they are undone.
+//
+//nolint:lll // each text is a cell of one table
+func Differences() []Difference {
+	return []Difference{{
+		Subject: "Delivery",
+		What:    "Certificates come by SDS and routes by RDS, which have stats of their own, and name the certificate in `envoy_tls_certificate`. A service's name is looked for only in a certificate's URI",
+		Why:     "A renewal or a new route cuts no connection",
+		undo:    []func(configs){inlineSecretsAndRoutes},
+		added:   `^envoy_(sds|http_.*rds)_|_ssl_context_update_by_sds|_secrets_not_ready`,
+	}, {
+		Subject: "Filter chains",
+		What:    "A matcher chooses the chain, and only ports that need it wait for the client's first bytes",
+		Why:     "A new service cuts no connection, and a server may speak first",
+		undo:    []func(configs){keyChainsByMatch},
+	}, {
+		Subject: "Intentions",
+		What:    "The rules come by RDS or ECDS. `local_app` is an EDS cluster with a second endpoint that is always unhealthy, so alert on its `membership_healthy`, not on a ratio",
+		Why:     "[A deny ends that caller's connections](security.md#what-a-deny-does), and no others",
+		undo:    []func(configs){markIntentions},
+		added:   `^envoy_(extension_config_discovery|xds_revocation)_|envoy_cluster_name="local_app"`,
+	}, {
+		Subject: Permissions,
+		What:    "A caller that is limited by path is denied [ambiguous spellings](#path-spellings). `Invert` also matches a missing header",
+		Why:     "Either could slip past a deny",
+	}, {
+		Subject: MoreRequests,
+		What:    "HTTP/1.0, WebSockets and an offer to upgrade to TLS are served. A terminating gateway offers ALPN",
+		Why:     "Consul answers 426 or 403",
+		undo:    []func(configs){dropLeniency},
+	}, {
+		Subject: "Many services",
+		What:    "Beyond 16 services by transparent mode or `*`, a cluster and its stats appear at its first use, which needs the server",
+		Why:     "Each cluster delays Envoy's start by 0.1 s",
+		undo:    []func(configs){dropOnDemand},
+		added:   `_on_demand_cluster_|^envoy_cluster_manager_odcds`,
+	}, {
+		Subject: "Table names",
+		What:    "A terminating gateway's route tables start with `xds:guarded:`. The plain chain of an ingress listener with per-service certificates has `PORT_plain`",
+		Why:     "Open connections keep working during a move",
+		undo:    []func(configs){matchTableNames},
+		lacking: `^envoy_http_.*rds_.*consul_source_service="terminating"`,
+	}, {
+		Subject: Ingress,
+		What:    "The peer is appended to `X-Forwarded-For`, and a host matches on any port. TLS asks for no client certificate, and keeps the listener's versions for every service",
+		Why:     "Apps see the client, also behind a balancer",
+		undo:    []func(configs){dropIngressAdditions},
+	}, {
+		Subject: "Terminating",
+		What:    "Hostnames are resolved by `xds` where it can. An unknown SNI leads nowhere",
+		Why:     "All instances get calls, and none passes without mTLS",
+		undo:    []func(configs){matchTerminating},
+	}, {
+		Subject: "Balancing",
+		What:    "A critical instance is never called, and failover starts when none is healthy. A sidecar without weights has those of its service",
+		Why:     "Consul documents it so",
+		undo:    []func(configs){dropHealthPolicies, dropAppWeights},
+	}, {
+		Subject: "Prepared queries",
+		What:    "The instance must have the certificate of the query's service",
+		Why:     "Consul accepts any service",
+		undo:    []func(configs){dropQueryIdentity},
+	}, {
+		Subject: "`PrefixRewrite`",
+		What:    "`/v1` rewritten to `/` turns `/v1/x` into `/x`, not `//x`",
+		Why:     "Rules on paths would refuse that",
+		undo:    []func(configs){dropSlashVariants},
+	}, {
+		Subject: "Ignored settings",
+		What:    "A callee waits as long as the longest route to it. Also applied: an ingress's `connect_timeout_ms`, hash policies under nested splitters, and upstream settings on Destinations and direct calls",
+		Why:     "Consul 1.14 drops them in silence",
+		undo:    []func(configs){dropTimeouts, dropNestedHashPolicies, dropUpstreamSettings},
+	}, {
+		Subject:   "Overrides",
+		What:      "A public listener's tables are `public_listener_N`, count their 404s as `rq_direct_response`, and get the tracing. A cluster is also served under the name that it replaces",
+		Why:       "Intentions and routes keep working",
+		recounted: `^envoy_http_no_route.*envoy_http_conn_manager_prefix="custom"`,
+		undo:      []func(configs){matchOverrides},
+	}, {
+		Subject: "Exposed paths",
+		What:    "HTTP/2 stays HTTP/2 on the port of a TCP service. Other ports work beside `envoy_local_cluster_json`",
+		Why:     "With Consul such checks fail",
+		undo:    []func(configs){dropExposedHTTP2},
+	}, {
+		Subject: "Shared targets",
+		What:    "Of two upstreams with different settings for one target, the later has a cluster that starts with `2~`",
+		Why:     "Consul gives both the settings of either",
+		undo:    []func(configs){mergeNumberedClusters},
+	}, {
+		Subject: "Transparent mode",
+		What:    "It reaches every allowed service, in that service's own protocol: also itself, and one with an explicit upstream. A Destination's IP address works with any `Host`, and other hosts on its port pass through",
+		Why:     "With Consul such calls hang or fail",
+		undo:    []func(configs){matchDestinations, dropExtraDestinations},
+		added:   `consul_(upstream|destination)_service="transparent"`,
+	}}
+}
+
+// Table returns the Differences as Markdown.
+func Table() string {
+	var table strings.Builder
+	table.WriteString("| Where | With `xds` | Why |\n|---|---|---|\n")
+	for _, d := range Differences() {
+		fmt.Fprintf(&table, "| %s | %s | %s |\n", d.Subject, d.What, d.Why)
+	}
+	return table.String()
+}
+
+// Seen collects the Differences that comparisons have met, so that none stays in the list after it is gone.
+type Seen struct{ keys sync.Map }
+
+// The ways in which a Difference shows.
+const (
+	inResources = "resources"
+	inAdded     = "added series"
+	inLacking   = "lacking series"
+	inCounts    = "counts"
+	inCalls     = "calls"
+)
+
+func (s *Seen) add(d Difference, way string) { s.keys.Store(d.Subject+" in "+way, true) }
+
+// InCall records that a call has shown a Difference.
+func (s *Seen) InCall(subject string) { s.add(Difference{Subject: subject}, inCalls) }
+
+// MissedInResources returns the Differences that should have shown in resources, and have not.
+func (s *Seen) MissedInResources() (missed []string) {
+	for _, d := range Differences() {
+		missed = s.expect(missed, d.undo != nil, d, inResources)
+	}
+	return missed
+}
+
+// MissedInTraffic is MissedInResources for stats and calls.
+func (s *Seen) MissedInTraffic() (missed []string) {
+	for _, d := range Differences() {
+		missed = s.expect(missed, d.added != "", d, inAdded)
+		missed = s.expect(missed, d.lacking != "", d, inLacking)
+		missed = s.expect(missed, d.recounted != "", d, inCounts)
+		missed = s.expect(missed, d.undo == nil, d, inCalls)
+	}
+	return missed
+}
+
+func (s *Seen) expect(missed []string, expected bool, d Difference, way string) []string {
+	key := d.Subject + " in " + way
+	if _, seen := s.keys.Load(key); expected && !seen {
+		return append(missed, key)
+	}
+	return missed
+}
