@@ -172,6 +172,16 @@ linters:
             - github.com/xds/xds/internal/load
           deny:
             - pkg: github.com/xds/xds
+        selftest:
+          list-mode: lax
+          files: ["${base-path}/internal/selftest/**", "!$test"]
+          allow:
+            - github.com/xds/xds/translate
+            - github.com/xds/xds/internal/acl
+            - github.com/xds/xds/internal/diagnose
+            - github.com/xds/xds/internal/mesh
+          deny:
+            - pkg: github.com/xds/xds
         e2e:
           list-mode: lax
           files: ["${base-path}/e2e/**", "!${base-path}/e2e/bench/**"]

@@ -66,11 +66,7 @@ func (f *bootstrapFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.server, "server", defaultListen, "address of xds: HOST:PORT or unix://PATH")
 	flags.StringVar(&f.token, "token", "", "ACL token that Envoy presents; it is written into the output")
 	flags.StringVar(&f.tokenFile, "token-file", "", "file that holds that token")
-	flags.StringVar(&f.CAFile, "ca-file", "", "CA of the server's certificate, as Envoy will find it; turns on TLS")
-	flags.StringVar(&f.ServerName, "tls-server-name", "",
-		"name to expect in that certificate (default: the server's host)")
-	flags.StringVar(&f.CertFile, "client-cert", "", "client certificate for the server")
-	flags.StringVar(&f.KeyFile, "client-key", "", "key of that certificate")
+	registerServerTLS(flags, &f.Bootstrap)
 	flags.StringVar(&f.admin, "envoy-admin", "127.0.0.1:19000", "IP:PORT of Envoy's admin interface; empty for none")
 	choiceVar(flags, &f.protocol, "protocol", "xDS variant: delta, or state of the world", "delta", "sotw")
 	f.consul.register(flags)
@@ -124,8 +120,6 @@ func (f *bootstrapFlags) bootstrap() (mesh.Bootstrap, error) {
 // check refuses flags that do not go together, and patterns that are wrong.
 func (f *bootstrapFlags) check(b mesh.Bootstrap) error {
 	hasOwnEnvoyFlags := b.Identity != "" || len(b.Services) > 0 || f.gateway != "" || b.NodeID != ""
-	lacksCA := b.CAFile == "" && (b.ServerName != "" || b.CertFile != "")
-	halfAKeyPair := (b.CertFile == "") != (b.KeyFile == "")
 	switch {
 	case !b.Own && hasOwnEnvoyFlags:
 		return errors.New("--proxy-id takes its settings from Consul; " +
@@ -136,12 +130,31 @@ func (f *bootstrapFlags) check(b mesh.Bootstrap) error {
 		return errors.New("--gateway publishes only what --services names; add --services")
 	case len(b.Identity) > mesh.MaxNameBytes:
 		return fmt.Errorf("--identity has %d bytes; a service's name may have %d", len(b.Identity), mesh.MaxNameBytes)
-	case lacksCA || halfAKeyPair:
-		return errors.New("TLS needs --ca-file, and a client certificate needs both --client-cert and --client-key")
+	}
+	if err := checkServerTLS(b); err != nil {
+		return err
 	}
 	problems := resolve.CheckPatterns(b.Identity, b.Services)
 	if len(problems) > 0 {
 		return fmt.Errorf("%s: %s; %s", problems[0].Subject, problems[0].Cause, problems[0].Fix)
+	}
+	return nil
+}
+
+// registerServerTLS adds the flags for Envoy's TLS to xds.
+func registerServerTLS(flags *pflag.FlagSet, b *mesh.Bootstrap) {
+	flags.StringVar(&b.CAFile, "ca-file", "", "CA of the server's certificate, as Envoy will find it; turns on TLS")
+	flags.StringVar(&b.ServerName, "tls-server-name", "",
+		"name to expect in that certificate (default: the server's host)")
+	flags.StringVar(&b.CertFile, "client-cert", "", "client certificate for the server")
+	flags.StringVar(&b.KeyFile, "client-key", "", "key of that certificate")
+}
+
+func checkServerTLS(b mesh.Bootstrap) error {
+	lacksCA := b.CAFile == "" && (b.ServerName != "" || b.CertFile != "")
+	halfAKeyPair := (b.CertFile == "") != (b.KeyFile == "")
+	if lacksCA || halfAKeyPair {
+		return errors.New("TLS needs --ca-file, and a client certificate needs both --client-cert and --client-key")
 	}
 	return nil
 }

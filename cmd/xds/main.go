@@ -84,6 +84,7 @@ func newRootCommand() *cobra.Command {
 		newExplainCommand(),
 		newConfigCommand(),
 		newDoctorCommand(),
+		newSelftestCommand(),
 		newReadyCommand(),
 		newVersionCommand(),
 	)
