@@ -29,7 +29,7 @@ func TestAnExpressionJudgesThePathAloneWhateverTheQuery(t *testing.T) {
 			t.Fatalf("%q is not ASCII", sent)
 		}
 		theirs, ours := whole(pattern), whole(sent)
-		for _, path := range []string{"", "a", "A", "aa", "ab", "/", "/a", "a/", ".", "a.b", "/a/b"} {
+		for _, path := range []string{"a", "A", "aa", "ab", "/", "/a", "a/", ".", "a.b", "/a/b"} {
 			for _, query := range []string{"", "?", "?a", "?/a.b?"} {
 				if ours.MatchString(path+query) != theirs.MatchString(path) {
 					t.Fatalf("%q misjudges %q", sent, path+query)

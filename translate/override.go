@@ -41,8 +41,11 @@ func (t translator) decode(override mesh.Override, message proto.Message) bool {
 	}
 	if err := checkNothingIsLost(message); err != nil {
 		t.problems.Report(mesh.OverrideFieldIgnored, override.Origin,
-			err.Error()+", which Envoy ignores",
+			err.Error()+", so that field is left out",
 			"correct it to Envoy's v3 JSON form")
+		// It was decoded from these very bytes.
+		encoded, _ := proto.Marshal(message)
+		_ = proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(encoded, message)
 	}
 	return true
 }

@@ -150,12 +150,20 @@ func needsJWT(i intention) bool {
 		})
 }
 
-var boundaryAfterEnd = regexp.MustCompile(`(\$|\\z).*\\[bB]`)
+var (
+	boundaryAfterEnd = regexp.MustCompile(`(\$|\\z).*\\[bB]`)
+	// everyPath matches the usual expressions for any path.
+	everyPath = regexp.MustCompile(`^\^?/?\.\*\$?$`)
+)
 
 func ruleOf(permission *api.IntentionPermission) (mesh.Rule, error) {
 	match, err := permissionMatch(orZero(permission.HTTP))
 	if err != nil {
 		return mesh.Rule{}, err
+	}
+	if everyPath.MatchString(match.PathRegex) {
+		// A prefix limits nobody, and also matches a path that is not UTF-8.
+		match.PathRegex, match.PathPrefix = "", "/"
 	}
 	if boundaryAfterEnd.MatchString(match.PathRegex) {
 		return mesh.Rule{}, fmt.Errorf(`%q has a \b after a $, which the query could sway`, match.PathRegex)

@@ -1,7 +1,6 @@
 package resolve
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/xds/xds/internal/mesh"
@@ -54,9 +53,6 @@ func matchesEveryRequest(rule mesh.Rule) bool {
 	return !limitsPath(rule) && len(rule.Match.Methods)+len(rule.Match.Headers) == 0
 }
 
-// everyPath matches the usual expressions for any path.
-var everyPath = regexp.MustCompile(`^\^?/?\.\*\$?$`)
-
 func limitsPath(rule mesh.Rule) bool {
-	return rule.Match.HasPath() && rule.Match.PathPrefix != "/" && !everyPath.MatchString(rule.Match.PathRegex)
+	return rule.Match.HasPath() && rule.Match.PathPrefix != "/"
 }
