@@ -79,14 +79,17 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, erro
 	m.versions.record(servers)
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
 	return state.ConsulCluster{
-		Datacenter:        servers[0].Node.Datacenter,
-		DefaultAllow:      allow,
-		ChainIPs:          newestMinor(servers) >= 16,
-		ChecksOverrides:   anyMayBe(servers, version{2, 0, 4}),
-		SidecarsNormalize: anyMayBe(servers, version{1, 20, 1}),
-		GatewaysNormalize: anyMayBe(servers, version{2, 0, 0}),
-		DNSDomain:         m.dnsDomain(ctx),
-		Enterprise:        m.transport.enterprise.Load(),
+		Datacenter:              servers[0].Node.Datacenter,
+		DefaultAllow:            allow,
+		ChainIPs:                newestMinor(servers) >= 16,
+		ChecksOverrides:         anyMayBe(servers, version{2, 0, 4}),
+		SidecarsNormalize:       anyMayBe(servers, version{1, 20, 1}),
+		GatewaysNormalize:       anyMayBe(servers, version{2, 0, 0}),
+		HidesClientCert:         anyMayBe(servers, version{2, 0, 1}),
+		HidesClientCertFromGRPC: anyMayBe(servers, version{2, 0, 3}),
+		PostQuantum:             anyMayBe(servers, version{2, 1, 0}),
+		DNSDomain:               m.dnsDomain(ctx),
+		Enterprise:              m.transport.enterprise.Load(),
 	}, err
 }
 

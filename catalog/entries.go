@@ -30,10 +30,26 @@ func (m *Mirror) entryLoops() []watchLoop {
 	return []watchLoop{m.newIntentionFollower(api.ServiceIntentions).follow, m.followAllNamespaces, followOthers}
 }
 
+// readEntries lists a kind raw, so that the entries keep the fields that the api module lacks.
+func (m *Mirror) readEntries(kind string, options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
+	var raw []map[string]any
+	meta, err := m.client.Raw().Query("/v1/config/"+kind, &raw, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	entries := make([]api.ConfigEntry, len(raw))
+	for i := range raw {
+		if entries[i], err = state.DecodeEntry(raw[i]); err != nil {
+			return nil, nil, err
+		}
+	}
+	return entries, meta, nil
+}
+
 // listEntries fails if ACLs hide an entry that the Store holds.
 func (m *Mirror) listEntries(kind string, options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
 	list := func(options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
-		return m.client.ConfigEntries().List(kind, options)
+		return m.readEntries(kind, options)
 	}
 	return readWhole(m, options, list, func(answer []api.ConfigEntry) (questions []question) {
 		for _, entry := range missingEntries(m.store.View().Reader().Entries(kind), answer) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"time"
 
@@ -99,10 +100,10 @@ func (f *intentionFollower) fetch(options *api.QueryOptions) (*api.QueryMeta, er
 
 func (f *intentionFollower) list(options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
 	if f.kind == api.ServiceIntentions {
-		return f.mirror.client.ConfigEntries().List(api.ServiceIntentions, options)
+		return f.mirror.readEntries(api.ServiceIntentions, options)
 	}
 	options.Namespace = allNamespaces
-	entries, meta, err := f.mirror.client.ConfigEntries().List(api.ServiceIntentions, options)
+	entries, meta, err := f.mirror.readEntries(api.ServiceIntentions, options)
 	entries = slices.DeleteFunc(entries, func(e api.ConfigEntry) bool { return e.GetNamespace() != allNamespaces })
 	if len(entries) > 0 {
 		// There is only one such entry, so whatever is hidden belongs to other namespaces.
@@ -113,7 +114,8 @@ func (f *intentionFollower) list(options *api.QueryOptions) ([]api.ConfigEntry, 
 
 // hiddenEntries returns those of the Store's entries that an answer lacks, and that are not known to be deleted.
 func (f *intentionFollower) hiddenEntries(ctx context.Context, answer []api.ConfigEntry) ([]api.ConfigEntry, error) {
-	missing := missingEntries(f.mirror.store.View().Reader().Entries(f.kind), answer)
+	held := f.mirror.store.View().Reader()
+	missing := missingEntries(held.Entries(f.kind), answer)
 	if len(missing) > 0 {
 		// Rights can come back while other entries stay hidden. One question for each answer finds that out in time.
 		delete(f.hidden, missing[rand.N(len(missing))].GetName())
@@ -136,7 +138,7 @@ func (f *intentionFollower) hiddenEntries(ctx context.Context, answer []api.Conf
 			}
 		}
 		if hidden[name] || exists {
-			kept = append(kept, entry)
+			kept = append(kept, state.WithNewerFields(entry, held.NewerFields(f.kind, name)))
 		}
 	}
 	f.hidden = hidden
@@ -146,7 +148,10 @@ func (f *intentionFollower) hiddenEntries(ctx context.Context, answer []api.Conf
 // withoutNewWildcardAllows takes only the denials from a change to the entry for *, its deletion included. Any other
 // entry outranks all that may be hidden. This one could allow a call that a hidden entry has come to deny.
 func (f *intentionFollower) withoutNewWildcardAllows(answer []api.ConfigEntry) []api.ConfigEntry {
-	last, _ := f.mirror.store.View().Reader().Entry(f.kind, "*").(*api.ServiceIntentionsConfigEntry)
+	held := f.mirror.store.View().Reader()
+	last, _ := held.Entry(f.kind, "*").(*api.ServiceIntentionsConfigEntry)
+	// A newer field denies, so those of both versions count.
+	newer := slices.Clone(held.NewerFields(f.kind, "*"))
 	var next api.ServiceIntentionsConfigEntry
 	var before []*api.SourceIntention
 	if last != nil {
@@ -155,17 +160,26 @@ func (f *intentionFollower) withoutNewWildcardAllows(answer []api.ConfigEntry) [
 		next.Sources = nil
 	}
 	if i := slices.IndexFunc(answer, func(e api.ConfigEntry) bool { return e.GetName() == "*" }); i >= 0 {
-		next = *answer[i].(*api.ServiceIntentionsConfigEntry)
+		plain, fields := state.SplitEntry(answer[i])
+		next = *plain.(*api.ServiceIntentionsConfigEntry)
+		for _, field := range fields {
+			if !slices.ContainsFunc(newer, func(known state.NewerField) bool { return reflect.DeepEqual(known, field) }) {
+				newer = append(newer, field)
+			}
+		}
 		answer = slices.Delete(answer, i, i+1)
+	}
+	denies := func(source *api.SourceIntention) bool {
+		return source.Action == api.IntentionActionDeny || state.NewerFieldOf(newer, source) != ""
 	}
 	var sources []*api.SourceIntention
 	for _, source := range next.Sources {
-		if source.Action == api.IntentionActionDeny {
+		if denies(source) {
 			sources = append(sources, source)
 		}
 	}
 	for _, source := range before {
-		stillHolds := source.Action == api.IntentionActionDeny || hasSource(next.Sources, source)
+		stillHolds := denies(source) || hasSource(next.Sources, source)
 		if stillHolds && !hasSource(sources, source) {
 			sources = append(sources, source)
 		}
@@ -174,18 +188,12 @@ func (f *intentionFollower) withoutNewWildcardAllows(answer []api.ConfigEntry) [
 		return answer
 	}
 	next.Sources = sources
-	return append(answer, &next)
+	return append(answer, state.WithNewerFields(&next, newer))
 }
 
 // hasSource reports whether a list has an intention for the same callers as source.
 func hasSource(list []*api.SourceIntention, source *api.SourceIntention) bool {
-	return slices.ContainsFunc(list, func(other *api.SourceIntention) bool {
-		return other.Name == source.Name &&
-			other.Namespace == source.Namespace &&
-			other.Partition == source.Partition &&
-			other.Peer == source.Peer &&
-			other.SamenessGroup == source.SamenessGroup
-	})
+	return slices.ContainsFunc(list, func(other *api.SourceIntention) bool { return state.SameCallers(other, source) })
 }
 
 // followAllNamespaces is the watchLoop of Consul Enterprise's intentions to */*, which no namespace lists.

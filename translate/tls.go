@@ -149,6 +149,7 @@ func tlsParameters(p mesh.TLSParameters) *tlsv3.TlsParameters {
 		TlsMinimumProtocolVersion: version(p.MinVersion),
 		TlsMaximumProtocolVersion: version(p.MaxVersion),
 		CipherSuites:              p.Ciphers,
+		EcdhCurves:                p.Curves,
 	}
 }
 

@@ -108,7 +108,7 @@ func enforcementProblem(problems []mesh.Problem, intention resolve.Intention) (m
 	if problem, ok := findProblem(problems, hasCode(mesh.Unenforceable), isAboutIntention(intention)); ok {
 		return problem, true
 	}
-	deniesEveryone := hasReason(mesh.IntentionsHidden, mesh.RestrictingExtension)
+	deniesEveryone := hasReason(mesh.IntentionsHidden, mesh.RestrictingExtension, mesh.NewerSource)
 	return findProblem(problems, deniesEveryone)
 }
 

@@ -17,6 +17,8 @@ type TLSParameters struct {
 	MinVersion string
 	MaxVersion string
 	Ciphers    []string
+	// Curves are the key exchanges, best first.
+	Curves []string
 }
 
 // ServerTLS is the TLS side of a filter chain.

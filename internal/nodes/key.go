@@ -105,7 +105,7 @@ func (k Key) Resolve(r *state.Reader) (mesh.Proxy, *state.Registration, bool) {
 // read.
 func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registration, bool) {
 	if k.IsOwn() {
-		return resolve.Own(r, *k.own, k.Asked, k.Scope), nil, true
+		return resolve.Own(r, *k.own, k.Asked, k.Scope, k.Profile), nil, true
 	}
 	// The Envoy of a deregistered proxy may still be draining, and must keep getting intentions.
 	registration := cmp.Or(r.Registration(k.proxy.ConsulNode, k.proxy.ID), k.lastRegistration)

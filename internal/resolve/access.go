@@ -51,12 +51,13 @@ func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
 		problems.Add(intentionsHidden(c))
 		return access
 	}
-	if to.DenyAll {
+	intentions := intentionsTo(c, to.Service)
+	if to.DenyAll || deniesUnknownCallers(intentions, problems) {
 		return access
 	}
 	access.Callers = map[mesh.Caller]mesh.Verdict{}
 	access.Others = mesh.Verdict{Allow: c.cluster.DefaultAllow}
-	for _, i := range intentionsTo(c, to.Service) {
+	for _, i := range intentions {
 		if i.Name == wildcard {
 			// It covers every caller that has no verdict yet, so nothing weaker applies.
 			access.Others = verdictOf(c, i, to, problems)
@@ -101,6 +102,9 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 	const outcome = ", so that caller is denied"
 	var deny mesh.Verdict
 	switch {
+	case i.newerField != "":
+		problems.Add(newerIntention(i))
+		return deny
 	case i.Action == api.IntentionActionDeny:
 		return deny
 	case needsJWT(i):

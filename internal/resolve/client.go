@@ -1,6 +1,8 @@
 package resolve
 
 import (
+	"github.com/hashicorp/consul/api"
+
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
 )
@@ -17,12 +19,13 @@ type client struct {
 }
 
 // newClient also returns what an identity adds to a proxy: the mesh's roots.
-func newClient(r *state.Reader, identity mesh.ServiceID, scope string) (*client, additions) {
+func newClient(r *state.Reader, identity mesh.ServiceID, scope string, profile mesh.Profile) (*client, additions) {
 	consul := newConsul(r)
 	c := &client{
 		consul:   consul,
 		token:    aclToken{consul: consul, scope: scope},
 		identity: identity,
+		profile:  profile,
 	}
 	var out additions
 	if identity.IsZero() {
@@ -36,7 +39,9 @@ func newClient(r *state.Reader, identity mesh.ServiceID, scope string) (*client,
 		return c, out
 	}
 	out.ValidationContexts = []mesh.ValidationContext{{Name: mesh.RootsSecret, RootPEM: consul.roots.PEM}}
-	c.outgoingTLS = outgoingTLS(consul.meshEntry, &out.Problems)
+	c.outgoingTLS = outgoingTLS(c, &out.Problems)
+	out.Problems.Add(newerProblems(consul, api.MeshConfig, api.MeshConfigMesh)...)
+	out.Problems.Add(newerProblems(consul, api.ProxyDefaults, api.ProxyConfigGlobal)...)
 	return c, out
 }
 
@@ -48,9 +53,9 @@ func (c *client) mayCall(service mesh.ServiceID) bool {
 // derive returns the answer to a question that takes a look at many services. The proxy is then built again only when
 // that answer changes: see state.Derive. The question must be plain data, and answer a function that captures nothing.
 func derive[Q, A any](c *client, question Q, answer func(*client, Q) A) A {
-	identity, scope := c.identity, c.token.scope
+	identity, scope, profile := c.identity, c.token.scope, c.profile
 	return state.Derive(c.consul.state, func(r *state.Reader) A {
-		asking, _ := newClient(r, identity, scope)
+		asking, _ := newClient(r, identity, scope, profile)
 		return answer(asking, question)
 	})
 }

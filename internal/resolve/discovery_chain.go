@@ -56,6 +56,7 @@ func (r chainRoute) reaches(wanted func(mesh.ServiceID) bool) bool {
 // compile returns the routes for HTTP calls to a service. The last one matches everything.
 func (d discoveryChain) compile(service mesh.ServiceID) (routes []chainRoute) {
 	router := entryOrEmpty[api.ServiceRouterConfigEntry](d.consul.state, api.ServiceRouter, service.Name)
+	d.problems.Add(newerProblems(d.consul, api.ServiceRouter, service.Name)...)
 	for i, rule := range router.Routes {
 		subject := aboutEntry(api.ServiceRouter, router.Name)
 		subject = subject.Worded("route %d of %s", i+1, subject)
@@ -147,6 +148,7 @@ func (d discoveryChain) split(from subsetID, visited []string) (shares []share) 
 	if splitter == nil {
 		return allTo(d.destination(from))
 	}
+	d.problems.Add(newerProblems(d.consul, api.ServiceSplitter, splitter.Name)...)
 	subject := aboutEntry(api.ServiceSplitter, splitter.Name)
 	if slices.Contains(visited, splitter.Name) {
 		d.problems.Report(mesh.SplitLoop, subject, "its splits lead back to it", "break the loop")

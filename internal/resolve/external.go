@@ -81,6 +81,7 @@ func externalChains(
 		}
 		owners[address.hostPort()] = address.service
 
+		out.Problems.Add(newerProblems(p.consul, api.ServiceDefaults, address.service.Name)...)
 		config := implicitUpstreamConfig(p, address.service, &out.Problems)
 		cluster := addExternalCluster(clusters, address, config)
 		routes := []mesh.Route{mesh.RouteTo(cluster)}

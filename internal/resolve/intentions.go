@@ -15,6 +15,8 @@ import (
 type intention struct {
 	*api.SourceIntention
 	entry *api.ServiceIntentionsConfigEntry
+	// newerField names a field of the source or the entry that xds does not know.
+	newerField string
 }
 
 func (i intention) subject() mesh.Subject {
@@ -58,8 +60,9 @@ func intentionsTo(c *consul, service mesh.ServiceID) (intentions []intention) {
 		if e == nil {
 			continue
 		}
+		newer := c.state.NewerFields(destination.kind, destination.name)
 		for _, source := range rankSources(e.Sources, e.Name == destination.name) {
-			intentions = append(intentions, intention{source, e})
+			intentions = append(intentions, intention{source, e, state.NewerFieldOf(newer, source)})
 		}
 	}
 	return intentions
@@ -134,7 +137,7 @@ func entryProblems(c *consul, destination intentionEntry) (problems mesh.Problem
 			"write the entry with the service's spelling")
 	}
 	aboutSource := func(source *api.SourceIntention) mesh.Subject {
-		return intention{source, e}.subject().Worded("source %q of %s", source.Name, entrySubject)
+		return intention{SourceIntention: source, entry: e}.subject().Worded("source %q of %s", source.Name, entrySubject)
 	}
 	for _, source := range e.Sources {
 		if !isLocalSource(source) {

@@ -11,14 +11,17 @@ import (
 
 // This file reads the mesh config entry.
 
-func outgoingTLS(e *api.MeshConfigEntry, problems *mesh.Problems) mesh.TLSParameters {
-	return tlsParameters(orZero(orZero(e.TLS).Outgoing), aboutMeshEntry("TLS.Outgoing"), problems)
+func outgoingTLS(c *client, problems *mesh.Problems) mesh.TLSParameters {
+	config := orZero(orZero(c.consul.meshEntry.TLS).Outgoing)
+	return withCurves(c, outgoingCurves, tlsParameters(config, aboutMeshEntry("TLS.Outgoing"), problems), problems)
 }
 
 // incomingTLS is the TLS side of a chain that takes calls from the mesh, and presents a leaf.
-func incomingTLS(e *api.MeshConfigEntry, leaf string, problems *mesh.Problems) *mesh.ServerTLS {
+func incomingTLS(c *client, leaf string, problems *mesh.Problems) *mesh.ServerTLS {
+	config := orZero(orZero(c.consul.meshEntry.TLS).Incoming)
+	parameters := tlsParameters(config, aboutMeshEntry("TLS.Incoming"), problems)
 	return &mesh.ServerTLS{
-		Parameters: tlsParameters(orZero(orZero(e.TLS).Incoming), aboutMeshEntry("TLS.Incoming"), problems),
+		Parameters: withCurves(c, incomingCurves, parameters, problems),
 		Secret:     leaf,
 		Mutual:     true,
 	}
@@ -74,6 +77,15 @@ func envoyCipher(suite string) (name string, known bool) {
 
 func forwardsClientCert(e *api.MeshConfigEntry) bool {
 	return !orZero(e.HTTP).SanitizeXForwardedClientCert
+}
+
+// sidecarForwardsClientCert follows the version too: a newer Consul's sidecars keep the header from their apps.
+func sidecarForwardsClientCert(c *consul, protocol mesh.Protocol) bool {
+	hidden := c.cluster.HidesClientCert
+	if protocol == mesh.GRPC {
+		hidden = c.cluster.HidesClientCertFromGRPC
+	}
+	return !hidden && forwardsClientCert(c.meshEntry)
 }
 
 // normalizationConfig is nil unless the user has written one.

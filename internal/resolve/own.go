@@ -11,8 +11,8 @@ import (
 )
 
 // Own resolves a user-run Envoy. Asked holds the clusters, endpoints and secrets that it has asked for by name.
-func Own(r *state.Reader, own OwnEnvoy, asked []string, scope string) mesh.Proxy {
-	c, out := newClient(r, own.Identity, scope)
+func Own(r *state.Reader, own OwnEnvoy, asked []string, scope string, profile mesh.Profile) mesh.Proxy {
+	c, out := newClient(r, own.Identity, scope, profile)
 	reserved := newReservations()
 	out.Problems.Add(own.Problems...)
 	out.add(selectedClusters(c, reserved, own))

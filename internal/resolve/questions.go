@@ -15,7 +15,7 @@ type Mesh struct{ client *client }
 
 // NewMesh returns a Mesh that reads from r.
 func NewMesh(r *state.Reader) Mesh {
-	anyone, _ := newClient(r, mesh.ServiceID{}, "")
+	anyone, _ := newClient(r, mesh.ServiceID{}, "", mesh.CurrentEnvoy)
 	return Mesh{client: anyone}
 }
 

@@ -64,6 +64,7 @@ func newRegistered(c *client, registration *state.Registration) (*registered, me
 	config.addLayer(aboutProxyDefaults(), global.Config)
 	p.config = readProxyConfig(config)
 	problems.Add(unsupportedSettings(p)...)
+	problems.Add(ownNewerProblems(p)...)
 	return p, problems
 }
 

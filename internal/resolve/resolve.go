@@ -51,9 +51,8 @@ type Asker struct {
 
 // Registered resolves a sidecar or a gateway of a kind that is Served.
 func Registered(r *state.Reader, registration *state.Registration, asker Asker) mesh.Proxy {
-	c, out := newClient(r, Identity(registration), asker.Scope)
+	c, out := newClient(r, Identity(registration), asker.Scope, asker.Profile)
 	c.token.refused = asker.Refused
-	c.profile = asker.Profile
 	p, problems := newRegistered(c, registration)
 	p.agentPaths = asker.AgentPaths
 	out.Problems.Add(problems...)

@@ -118,6 +118,7 @@ func failoverTargets(failover api.ServiceResolverFailover) (targets []api.Servic
 func (d discoveryChain) followRedirects(at subsetID) chainTarget {
 	visited := []subsetID{at}
 	for {
+		d.problems.Add(serviceNewerProblems(d.consul, at.service)...)
 		resolver := d.consul.serviceResolver(at.service)
 		subject := aboutEntry(api.ServiceResolver, cmp.Or(resolver.Name, at.service.Name))
 		redirect := orZero(resolver.Redirect)

@@ -73,14 +73,14 @@ func publicListener(p *registered, reserved *reservations, inbound mesh.Inbound,
 	meshEntry := p.consul.meshEntry
 	spec := p.newChainSpec("public_listener", app.Protocol)
 	spec.maxConnections = p.config.maxInboundConnections
-	spec.forwardClientCert = forwardsClientCert(meshEntry)
+	spec.forwardClientCert = sidecarForwardsClientCert(p.consul, app.Protocol)
 	spec.intentions = p.intentionsFilter(inbound, app)
 	spec.tcp.Cluster = mesh.AppCluster
 	spec.http.Routes = mesh.PublicRoutes
 	if app.Protocol.IsHTTP() {
 		spec.http.Normalization = normalization(meshEntry, p.consul.cluster.SidecarsNormalize, &out.Problems)
 	}
-	tls := incomingTLS(meshEntry, mesh.LeafSecret, &out.Problems)
+	tls := incomingTLS(p.client, mesh.LeafSecret, &out.Problems)
 	tls.Clients = inbound.HandshakeSecret
 	chains := []mesh.Chain{spec.chain("", mesh.ChainMatch{Default: true}, tls)}
 	out.Listeners = []mesh.Listener{{

@@ -131,6 +131,7 @@ func wildcardCandidates(c *client) serviceIndex {
 // linkedChains returns a chain for each SNI by which callers reach a linked service, and what those chains need.
 func linkedChains(p *registered, reserved *reservations, service linkedService) (chains []mesh.Chain, out additions) {
 	problems := &out.Problems
+	problems.Add(serviceNewerProblems(p.consul, service.id)...)
 	meshEntry := p.consul.meshEntry
 	protocol := p.consul.protocolOf(service.id)
 	resolver := p.consul.serviceResolver(service.id)
@@ -166,7 +167,7 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 			route = withTimeout(route, inboundTimeout(p, own, service.id, problems))
 		}
 		inbound.Routes[spec.http.Routes] = route
-		tls := incomingTLS(meshEntry, service.leafSecret(), problems)
+		tls := incomingTLS(p.client, service.leafSecret(), problems)
 		tls.Clients = inbound.HandshakeSecret
 		chains = append(chains, spec.chain(sni, mesh.ChainMatch{ServerNames: []string{sni}}, tls))
 	}

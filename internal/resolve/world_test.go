@@ -33,6 +33,10 @@ type world struct {
 	// ChecksOverrides and Enterprise are as in state.ConsulCluster.
 	ChecksOverrides bool
 	Enterprise      bool
+	// Cluster holds the rest of that.
+	Cluster state.ConsulCluster
+	// Classic makes the Envoy a mesh.ClassicEnvoy.
+	Classic bool
 	// IntentionsHidden says that ACLs hide some intentions from the server.
 	IntentionsHidden bool
 	// Refused names the services behind a gateway that the token may not write.
@@ -47,6 +51,8 @@ type world struct {
 
 	profile mesh.Profile
 	entries []api.ConfigEntry
+	// newer holds the newer fields of each of those.
+	newer [][]state.NewerField
 }
 
 func parseWorld(t testing.TB, text string) *world {
@@ -56,11 +62,15 @@ func parseWorld(t testing.TB, text string) *world {
 		t.Fatal(err)
 	}
 	for _, raw := range w.Entries {
-		e, err := api.DecodeConfigEntry(raw)
+		e, err := state.DecodeEntry(raw)
 		if err != nil {
 			t.Fatal(err)
 		}
-		w.entries = append(w.entries, e)
+		plain, newer := state.SplitEntry(e)
+		w.entries, w.newer = append(w.entries, plain), append(w.newer, newer)
+	}
+	if w.Classic {
+		w.profile = mesh.ClassicEnvoy
 	}
 	for i, name := range w.Sidecars {
 		sidecar := sidecarOf(name, fmt.Sprintf("10.0.1.%d", i+1))
@@ -83,15 +93,17 @@ func testNode() *api.Node { return &api.Node{Node: "node", Address: "10.0.0.9", 
 
 func (w *world) reader() *state.Reader {
 	store := state.NewStore()
-	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: w.DefaultAllow, ChecksOverrides: w.ChecksOverrides, Enterprise: w.Enterprise})
+	cluster := w.Cluster
+	cluster.Datacenter, cluster.DefaultAllow, cluster.ChecksOverrides, cluster.Enterprise = "dc1", w.DefaultAllow, w.ChecksOverrides, w.Enterprise
+	store.SetCluster(cluster)
 	store.SetRoots(state.Roots{})
 	if !w.NoMesh {
 		store.SetRoots(state.Roots{TrustDomain: "td.consul", PEM: "roots"})
 	}
 	store.SetRights("token", w.Rights.Rights())
 	kinds := map[string][]api.ConfigEntry{}
-	for _, e := range w.entries {
-		kinds[e.GetKind()] = append(kinds[e.GetKind()], e)
+	for i, e := range w.entries {
+		kinds[e.GetKind()] = append(kinds[e.GetKind()], state.WithNewerFields(e, w.newer[i]))
 	}
 	store.SetEntries(kinds)
 	store.SetIntentions(api.ServiceIntentions, kinds[api.ServiceIntentions], w.IntentionsHidden)
@@ -123,7 +135,7 @@ func (w *world) resolve() mesh.Proxy {
 		scope = "token"
 	}
 	if w.Metadata != nil {
-		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope)
+		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope, w.profile)
 	}
 	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, Asker{
 		Profile: w.profile, Scope: scope, Refused: w.Refused, WantsAliases: w.WantsAliases,

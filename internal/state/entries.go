@@ -14,7 +14,8 @@ func putEntries(txn *memdb.Txn, kind string, entries []api.ConfigEntry) {
 		gone[old.ID] = old
 	}
 	for _, entry := range entries {
-		next := &entryRow{ID: entryKey(kind, entry.GetName()).id(), Kind: kind, Entry: entry}
+		entry, newer := SplitEntry(entry)
+		next := &entryRow{ID: entryKey(kind, entry.GetName()).id(), Kind: kind, Entry: entry, Newer: newer}
 		old := gone[next.ID]
 		delete(gone, next.ID)
 		if !reflect.DeepEqual(old, next) {

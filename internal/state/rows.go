@@ -64,6 +64,7 @@ type entryRow struct {
 	ID    string
 	Kind  string
 	Entry api.ConfigEntry
+	Newer []NewerField
 }
 
 func (r *entryRow) keys() []Key { return []Key{entryKey(r.Kind, r.Entry.GetName())} }

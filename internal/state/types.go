@@ -55,6 +55,12 @@ type ConsulCluster struct {
 	// set from 2.0 on, whose terminating gateways do.
 	SidecarsNormalize bool
 	GatewaysNormalize bool
+	// HidesClientCert is set from Consul 2.0.1 on, whose sidecars keep x-forwarded-client-cert from an HTTP app.
+	// HidesClientCertFromGRPC is set from 2.0.3 on.
+	HidesClientCert         bool
+	HidesClientCertFromGRPC bool
+	// PostQuantum is set from Consul 2.1 on, where a minimum of TLS 1.3 brings a post-quantum key exchange.
+	PostQuantum bool
 	// DNSDomain is the agent's, with no dot at its end. It is empty unless the token has agent:read.
 	DNSDomain string
 	// Enterprise is set for Consul Enterprise, of which only the default namespace is mirrored.
