@@ -2,7 +2,7 @@ package catalog
 
 import (
 	"context"
-	"strings"
+	"reflect"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -47,7 +47,7 @@ func (m *Mirror) pollCluster(ctx context.Context, cluster state.ConsulCluster) {
 	for await.Sleep(ctx, globalWait) {
 		current, err := m.describeCluster(ctx)
 		// The watches report an outage. Here the last confirmed value stays.
-		if err != nil || current == cluster {
+		if err != nil || reflect.DeepEqual(current, cluster) {
 			continue
 		}
 		if current.DefaultAllow != cluster.DefaultAllow {
@@ -78,6 +78,7 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, erro
 	m.aclsDeny.Store(meta.DefaultACLPolicy == "deny")
 	m.versions.record(servers)
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
+	dnsDomain, ranges := m.agentConfig(ctx)
 	return state.ConsulCluster{
 		Datacenter:              servers[0].Node.Datacenter,
 		DefaultAllow:            allow,
@@ -88,18 +89,11 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, erro
 		HidesClientCert:         anyMayBe(servers, version{2, 0, 1}),
 		HidesClientCertFromGRPC: anyMayBe(servers, version{2, 0, 3}),
 		PostQuantum:             anyMayBe(servers, version{2, 1, 0}),
-		DNSDomain:               m.dnsDomain(ctx),
+		DNSDomain:               dnsDomain,
+		VirtualRanges:           ranges,
+		IPv6Defaults:            newestMinor(servers) >= 22,
 		Enterprise:              m.transport.enterprise.Load(),
 	}, err
-}
-
-// dnsDomain returns the agent's, or the last one that it showed. That is none for a token without agent:read.
-func (m *Mirror) dnsDomain(ctx context.Context) string {
-	var self struct{ DebugConfig struct{ DNSDomain string } }
-	if _, err := m.client.Raw().Query("/v1/agent/self", &self, withContext(ctx)); err != nil {
-		return m.store.View().Reader().Cluster().DNSDomain
-	}
-	return strings.Trim(strings.ToLower(self.DebugConfig.DNSDomain), ".")
 }
 
 // servers returns Consul's servers. They are always in the catalog, so they show the datacenter, the version and

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/xds/xds/internal/await"
-	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -122,19 +121,4 @@ func (m *Mirror) queryFetcher(key state.Key) lookupFunc[[]*api.ServiceEntry] {
 		last = state.Normalize(instances)
 		return last, nil
 	}
-}
-
-// chainIP returns the virtual IP of a discovery chain, if any. It reads the raw chain, since the api module's type
-// drops its addresses.
-func (m *Mirror) chainIP(ctx context.Context, service string) (netip.Addr, error) {
-	var answer struct {
-		Chain struct{ AutoVirtualIPs []netip.Addr }
-	}
-	_, err := m.client.Raw().Query("/v1/discovery-chain/"+service, &answer, withContext(ctx))
-	for _, ip := range answer.Chain.AutoVirtualIPs {
-		if mesh.VirtualRange().Contains(ip) {
-			return ip, err
-		}
-	}
-	return netip.Addr{}, err
 }

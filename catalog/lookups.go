@@ -96,9 +96,7 @@ func (m *Mirror) runLookup(ctx context.Context, key state.Key, watches *semaphor
 			return m.queryTarget(ctx, key)
 		})
 	case state.TopicChainIP:
-		poll(ctx, m.store, key, lookupPollEvery, func(ctx context.Context) (netip.Addr, error) {
-			return m.chainIP(ctx, key.Name())
-		})
+		poll(ctx, m.store, key, lookupPollEvery, m.chainFetcher(key.Name()))
 	case state.TopicAgent:
 		agent := &agentPoller{
 			mirror:  m,

@@ -43,6 +43,7 @@ type Mirror struct {
 	services       *serviceSet
 	versions       *serverVersions
 	outage         *outage
+	chainPace      chainPace
 	// rereads restarts the global queries after Consul's state went back.
 	rereads *cancelGroup
 	// restoredAt is when that last happened.
@@ -56,12 +57,13 @@ type Mirror struct {
 // It completes config as api.NewClient does, so that other clients made from it share the Mirror's connections.
 func NewMirror(config *api.Config, store *Store, options Options) (*Mirror, error) {
 	m := &Mirror{
-		store:    (*state.Store)(store),
-		settings: options.Settings.withDefaults(),
-		log:      cmp.Or(options.Logger, slog.Default()),
-		config:   config,
-		versions: &serverVersions{},
-		rereads:  &cancelGroup{},
+		store:     (*state.Store)(store),
+		settings:  options.Settings.withDefaults(),
+		log:       cmp.Or(options.Logger, slog.Default()),
+		config:    config,
+		versions:  &serverVersions{},
+		rereads:   &cancelGroup{},
+		chainPace: newChainPace(),
 	}
 	if err := m.makeClients(); err != nil {
 		return nil, fmt.Errorf("cannot use the Consul settings: %w", err)

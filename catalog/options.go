@@ -45,6 +45,9 @@ type Settings struct {
 	HealthGrace time.Duration
 	// AgentRanges holds the addresses at which other nodes' agents may be asked for checks, with the Mirror's token.
 	AgentRanges []netip.Prefix
+	// VirtualRanges holds the ranges in which Consul assigns virtual IPs, besides its defaults and those that the agent
+	// shows.
+	VirtualRanges []netip.Prefix
 	// Resolver looks up the hostnames of instances.
 	Resolver *net.Resolver
 	Metrics  prometheus.Registerer

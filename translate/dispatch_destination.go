@@ -3,15 +3,17 @@ package translate
 import (
 	"cmp"
 	"maps"
-	"regexp"
+	"net/netip"
 	"slices"
 	"strconv"
 	"time"
 
+	xdscorev3 "github.com/cncf/xds/go/xds/core/v3"
 	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	networkinputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/network/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/xds/xds/internal/mesh"
 )
@@ -47,9 +49,10 @@ func dispatchByDestination(listener *listenerv3.Listener, l mesh.Listener) {
 	ip := matcherExtension("destination_ip", &networkinputsv3.DestinationIPInput{})
 	port := matcherExtension("destination_port", &networkinputsv3.DestinationPortInput{})
 	// Passing on a virtual IP would hang, and passing on the listener's own address would loop.
-	deadEnd := matchesRegex(ip, `2(4\d|5[0-5])\..*|`+regexp.QuoteMeta(l.Address.IP.Addr().String()))
+	own := l.Address.IP.Addr()
+	deadEnds := append(slices.Clip(l.VirtualRanges), netip.PrefixFrom(own, own.BitLen()))
 	outsideMesh := byPortAndServerName.matcher(port, serverName(), defaultChain(l))
-	unknownAddress := firstOf([]*matchCase{when(deadEnd, chainNamed(refusedChain))}, nested(outsideMesh))
+	unknownAddress := inRanges(ip, own, deadEnds, chainNamed(refusedChain), nested(outsideMesh))
 	listener.FilterChainMatcher = byAddressAndPort.matcher(ip, port, nested(unknownAddress))
 
 	listener.ListenerFilters = append(listener.ListenerFilters, originalDestination())
@@ -57,6 +60,36 @@ func dispatchByDestination(listener *listenerv3.Listener, l mesh.Listener) {
 		listener.ListenerFilters = append(listener.ListenerFilters, tlsInspectorOn(tlsPorts))
 		listener.ListenerFiltersTimeout = positiveDuration(inspectTimeout)
 		listener.ContinueOnListenerFiltersTimeout = true
+	}
+}
+
+// inRanges chooses by whether an input's address is in one of some ranges. It keeps to the family of the address like,
+// since Envoy rejects an IPv6 range on a host without IPv6.
+func inRanges(
+	input *matchInput, like netip.Addr, ranges []netip.Prefix, then, otherwise *outcome,
+) *xdsmatcherv3.Matcher {
+	within := func(result *outcome, prefixes ...netip.Prefix) *xdsmatcherv3.IPMatcher_IPRangeMatcher {
+		match := &xdsmatcherv3.IPMatcher_IPRangeMatcher{OnMatch: result}
+		for _, prefix := range prefixes {
+			if prefix.Addr().Is4() == like.Is4() {
+				match.Ranges = append(match.Ranges, &xdscorev3.CidrRange{
+					AddressPrefix: prefix.Addr().String(),
+					PrefixLen:     wrapperspb.UInt32(uint32(prefix.Bits())),
+				})
+			}
+		}
+		return match
+	}
+	// The longest prefix wins. An older Envoy may not apply on_no_match to this kind of matcher.
+	config := &xdsmatcherv3.IPMatcher{RangeMatchers: []*xdsmatcherv3.IPMatcher_IPRangeMatcher{
+		within(then, ranges...),
+		within(otherwise, netip.PrefixFrom(like, 0).Masked()),
+	}}
+	return &xdsmatcherv3.Matcher{
+		MatcherType: &xdsmatcherv3.Matcher_MatcherTree_{MatcherTree: &xdsmatcherv3.Matcher_MatcherTree{
+			Input:    input,
+			TreeType: &xdsmatcherv3.Matcher_MatcherTree_CustomMatch{CustomMatch: matcherExtension("ranges", config)},
+		}},
 	}
 }
 

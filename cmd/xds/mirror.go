@@ -23,6 +23,7 @@ type mirrorFlags struct {
 	defaultIntention string
 	dnsServer        string
 	agentRanges      []string
+	virtualRanges    []string
 }
 
 func (f *mirrorFlags) register(flags *pflag.FlagSet) {
@@ -35,6 +36,8 @@ func (f *mirrorFlags) register(flags *pflag.FlagSet) {
 		"verdict for calls with no intention (default: what Consul confirms)", "allow", "deny")
 	flags.StringSliceVar(&f.agentRanges, "agent-cidr", nil,
 		"addresses of other nodes' agents that may be asked for exposed checks, with our token; may repeat")
+	flags.StringSliceVar(&f.virtualRanges, "virtual-ip-range", nil,
+		"range in which Consul assigns virtual IPs, besides its defaults and what its agent shows; may repeat")
 	flags.StringVar(&f.dnsServer, "dns-server", "",
 		"IP or IP:PORT of the DNS server for instances' hostnames (default: the system's)")
 }
@@ -58,6 +61,13 @@ func (f *mirrorFlags) settings() (*api.Config, catalog.Settings, error) {
 			return nil, settings, fmt.Errorf("--agent-cidr %q is not a range such as 10.0.0.0/8", text)
 		}
 		settings.AgentRanges = append(settings.AgentRanges, prefix)
+	}
+	for _, text := range trimmed(f.virtualRanges) {
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil || prefix.Bits() == 0 || prefix.Addr().Is4In6() {
+			return nil, settings, fmt.Errorf("--virtual-ip-range %q is not a range such as 198.18.0.0/16", text)
+		}
+		settings.VirtualRanges = append(settings.VirtualRanges, prefix)
 	}
 	settings.Resolver, err = newResolver(strings.TrimSpace(f.dnsServer))
 	return config, settings, err

@@ -143,5 +143,5 @@ func expectedAppPort(view meshView, sidecar Proxy) int {
 	if app == nil || isFromNomad(service) {
 		return 0
 	}
-	return app.Service.Port
+	return app.Service.DefaultPort()
 }

@@ -145,8 +145,18 @@ func (c proxyCall) checkUpstream(upstream upstreamCall) Step {
 	if step, ok := rejectedListener(stepUpstream, c.source, upstream.Listener); ok {
 		return step
 	}
+	problems := c.source.config.Problems
+	if problem, ok := findProblem(problems, hasReason(mesh.OutboundExtension)); ok {
+		return brokenBy(stepUpstream, problem)
+	}
+	if problem, ok := findProblem(problems, hasReason(mesh.LambdaUpstream), concerns(upstream.Service)); ok {
+		return brokenBy(stepUpstream, problem)
+	}
 	service := upstream.Service.Name
+	outside, isOutside := findProblem(problems, hasReason(mesh.OutsideVirtualRanges), concerns(upstream.Service))
 	switch {
+	case upstream.Dial == "" && isOutside:
+		return brokenBy(stepUpstream, outside)
 	case upstream.Dial == "":
 		return brokenStep(stepUpstream, "Consul has given %q no virtual IP", service).
 			withFix("register an instance with a sidecar under that name, or add an upstream with a port")

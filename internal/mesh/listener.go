@@ -11,6 +11,8 @@ type Listener struct {
 	Inbound  bool
 	Dispatch Dispatch
 	Chains   []Chain
+	// VirtualRanges are set for ByDestination.
+	VirtualRanges []netip.Prefix
 
 	// ExactBalance spreads connections evenly over Envoy's workers.
 	ExactBalance bool
@@ -33,7 +35,7 @@ const (
 	// ByServerName looks at ChainMatch.ServerNames, as gateways do.
 	ByServerName
 	// ByDestination looks at ChainMatch.Destinations, on the listener to which iptables redirects an app's connections.
-	// It refuses the virtual IPs that no chain has, and its own address.
+	// It refuses the addresses in VirtualRanges that no chain has, and its own address.
 	ByDestination
 )
 

@@ -60,9 +60,6 @@ func (a Address) String() string {
 // IsPort reports whether a number can be listened on and dialled.
 func IsPort(n int) bool { return n > 0 && n <= math.MaxUint16 }
 
-// VirtualRange is where Consul assigns virtual IPs.
-func VirtualRange() netip.Prefix { return netip.MustParsePrefix("240.0.0.0/4") }
-
 // Keepalive configures TCP keepalive probes. Zero is the operating system's default.
 type Keepalive struct {
 	IdleSeconds     uint32

@@ -50,10 +50,12 @@ const (
 	RemotePattern    = Reason(Unsupported + "/remote_pattern")
 	OtherNamespaces  = Reason(Unsupported + "/other_namespaces")
 	NewerField       = Reason(Unsupported + "/newer_field")
+	LambdaUpstream   = Reason(Unsupported + "/lambda_upstream")
 	KindNotServed    = Reason(Unsupported + "/kind_not_served")
 
 	IntentionsHidden     = Reason(Unenforceable + "/intentions_hidden")
 	RestrictingExtension = Reason(Unenforceable + "/restricting_extension")
+	OutboundExtension    = Reason(Unenforceable + "/outbound_extension")
 	NeedsJWT             = Reason(Unenforceable + "/needs_jwt")
 	NewerIntentionField  = Reason(Unenforceable + "/newer_intention_field")
 	NewerSource          = Reason(Unenforceable + "/newer_source")
@@ -64,11 +66,12 @@ const (
 	TooManyDenials       = Reason(Unenforceable + "/too_many_denials")
 	InvalidPermission    = Reason(Unenforceable + "/invalid_permission")
 
-	InvalidPort        = Reason(BadAddress + "/invalid_port")
-	InvalidAddress     = Reason(BadAddress + "/invalid_address")
-	OnlySocket         = Reason(BadAddress + "/only_socket")
-	SocketPathTooLong  = Reason(BadAddress + "/socket_path_too_long")
-	InvalidDestination = Reason(BadAddress + "/invalid_destination")
+	InvalidPort          = Reason(BadAddress + "/invalid_port")
+	InvalidAddress       = Reason(BadAddress + "/invalid_address")
+	OnlySocket           = Reason(BadAddress + "/only_socket")
+	SocketPathTooLong    = Reason(BadAddress + "/socket_path_too_long")
+	OutsideVirtualRanges = Reason(BadAddress + "/outside_virtual_ranges")
+	InvalidDestination   = Reason(BadAddress + "/invalid_destination")
 
 	NoAnswer = Reason(LookupFailed + "/no_answer")
 

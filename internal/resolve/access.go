@@ -32,12 +32,8 @@ func newCallee(
 	if p.config.denyAtHandshake && !callee.HTTP {
 		callee.HandshakeSecret = handshakeSecret(p, service)
 	}
-	if i := slices.IndexFunc(extensions, mayRestrict); i >= 0 {
-		callee.DenyAll = true
-		problems.Add(needsConsul(mesh.RestrictingExtension, mesh.AboutExtension.Named(extensions[i].Name),
-			"it may restrict access and xds cannot run it, so every caller is denied",
-			"remove the extension"))
-	}
+	problems.Add(extensionProblems(extensions)...)
+	callee.DenyAll = extensionsDenyCallers(extensions, problems)
 	return callee
 }
 
@@ -83,18 +79,6 @@ func intentionsHidden(c *consul) mesh.Problem {
 		return needsConsul(mesh.IntentionsHidden, subject, cause, `give that token namespace_prefix "" { `+rule+` }`)
 	}
 	return mesh.NewProblem(mesh.IntentionsHidden, subject, cause, "give that token "+rule+" with no narrower deny")
-}
-
-func mayRestrict(extension api.EnvoyExtension) bool {
-	switch extension.Name {
-	case api.BuiltinExtAuthzExtension:
-		return true
-	case api.BuiltinAWSLambdaExtension, api.BuiltinOTELAccessLoggingExtension, api.BuiltinPropertyOverrideExtension:
-		return false
-	}
-	// Scripts can refuse requests, and so may an extension that is newer than xds. But only Required says that the
-	// service must not run without them.
-	return extension.Required
 }
 
 // verdictOf interprets one intention. One that cannot be enforced denies.

@@ -160,12 +160,12 @@ func (b *endpointsBuilder) endpoint(
 func dialAddress(instance *api.ServiceEntry, remote bool) hostPort {
 	service, node := instance.Service, instance.Node
 	if !remote {
-		return hostPort{host: cmp.Or(service.Address, node.Address), port: service.Port}
+		return hostPort{host: cmp.Or(service.Address, node.Address), port: service.DefaultPort()}
 	}
 	wan := service.TaggedAddresses["wan"]
 	return hostPort{
 		host: cmp.Or(wan.Address, service.Address, node.TaggedAddresses["wan"], node.Address),
-		port: cmp.Or(wan.Port, service.Port),
+		port: cmp.Or(wan.Port, service.DefaultPort()),
 	}
 }
 

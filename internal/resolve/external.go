@@ -38,7 +38,9 @@ func (e externalAddress) sni(c *consul) string {
 	return "destination." + label + "." + c.sni(subsetID{service: e.service})
 }
 
-func externalAddresses(defaults *api.ServiceConfigEntry, problems *mesh.Problems) (addresses []externalAddress) {
+func externalAddresses(
+	c *consul, defaults *api.ServiceConfigEntry, problems *mesh.Problems,
+) (addresses []externalAddress) {
 	destination := orZero(defaults.Destination)
 	for _, text := range destination.Addresses {
 		address := externalAddress{
@@ -47,11 +49,11 @@ func externalAddresses(defaults *api.ServiceConfigEntry, problems *mesh.Problems
 			port:    uint16(destination.Port),
 		}
 		ip, literal := address.ip()
-		usableHost := literal && !mesh.VirtualRange().Contains(ip) || !literal && hostname.MatchString(address.host)
+		usableHost := literal && !c.cluster.VirtualRanges.Contains(ip) || !literal && hostname.MatchString(address.host)
 		if !usableHost || !mesh.IsPort(destination.Port) {
 			problems.Report(mesh.InvalidDestination, aboutEntry(api.ServiceDefaults, defaults.Name),
 				fmt.Sprintf("%q and port %d are no usable Destination", text, destination.Port),
-				"give a hostname, or an IP address outside 240.0.0.0/4, and a port")
+				"give a hostname, or an IP address that is no virtual IP, and a port")
 		} else if !slices.Contains(addresses, address) {
 			addresses = append(addresses, address)
 		}
@@ -154,7 +156,7 @@ func callableExternals(c *client, wanted upstreamFilter) (found externals) {
 				"add it to a terminating-gateway entry")
 			continue
 		}
-		found.addresses = append(found.addresses, externalAddresses(defaults, &found.problems)...)
+		found.addresses = append(found.addresses, externalAddresses(c.consul, defaults, &found.problems)...)
 	}
 	return found
 }

@@ -24,8 +24,8 @@ func inert(owner reflect.Type, field string) bool {
 		"SourceIntention": {"Description", "Precedence", "Type", "LegacyID", "LegacyMeta", "LegacyCreateTime", "LegacyUpdateTime"},
 		// The first guards writes to Consul, and the second concerns only its servers and mesh gateways.
 		"MeshConfigEntry": {"AllowEnablingPermissiveMutualTLS", "Peering"},
-		// Every extension is reported by name, whatever it is set to do.
-		"EnvoyExtension": {"Arguments", "ConsulVersion", "EnvoyVersion"},
+		// Every extension is reported, whatever versions it is for.
+		"EnvoyExtension": {"ConsulVersion", "EnvoyVersion"},
 	}[owner.Name()], field)
 }
 

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/xds/xds/internal/mesh"
 )
@@ -24,12 +25,15 @@ type namedAddress struct {
 func gatewayAddresses(p *registered, problems *mesh.Problems) (addresses []namedAddress) {
 	config := p.config.gateway
 	if !config.noDefaultBind {
-		addresses = append(addresses, namedAddress{"default", netip.AddrPortFrom(p.serviceIP(), portOrZero(p.Service.Port))})
+		port := portOrZero(p.Service.DefaultPort())
+		addresses = append(addresses, namedAddress{"default", netip.AddrPortFrom(p.serviceIP(), port)})
 	}
 	if config.bindTaggedAddresses {
 		for _, tag := range slices.Sorted(maps.Keys(p.Service.TaggedAddresses)) {
 			tagged := p.Service.TaggedAddresses[tag]
-			if ip, ok := parseIP(tagged.Address); ok && !mesh.VirtualRange().Contains(ip) {
+			ip, ok := parseIP(tagged.Address)
+			isVirtual := strings.HasPrefix(tag, "consul-virtual") || p.consul.cluster.VirtualRanges.Contains(ip)
+			if ok && !isVirtual {
 				addresses = append(addresses, namedAddress{tag, netip.AddrPortFrom(ip, portOrZero(tagged.Port))})
 			}
 		}

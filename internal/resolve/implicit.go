@@ -32,8 +32,8 @@ type implicitUpstream struct {
 }
 
 // implicitUpstreams serves transparent mode and the egress port, which both reach all that intentions allow. Outbound
-// is the address of the transparent listener, if there is one.
-func implicitUpstreams(p *registered, reserved *reservations, outbound mesh.Address) (out additions) {
+// holds the addresses of the transparent listeners, if there are any.
+func implicitUpstreams(p *registered, reserved *reservations, outbound []mesh.Address) (out additions) {
 	if !p.hasImplicitUpstreams() {
 		if p.config.upstreams.narrowed {
 			out.Problems.Report(mesh.NothingToNarrow, mesh.AboutKey.Named("xds_upstreams"),
@@ -44,7 +44,7 @@ func implicitUpstreams(p *registered, reserved *reservations, outbound mesh.Addr
 	}
 	out.Implicit = true
 	out.Problems.Add(implicitUpstreamProblems(p)...)
-	question := implicitQuestion{wanted: p.config.upstreams, withAddresses: !outbound.IsZero()}
+	question := implicitQuestion{wanted: p.config.upstreams, withAddresses: len(outbound) > 0}
 	callable := derive(p.client, question, implicitServices)
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	upstreams := make([]implicitUpstream, len(callable))
@@ -57,7 +57,7 @@ func implicitUpstreams(p *registered, reserved *reservations, outbound mesh.Addr
 			routes:          clusters.routesTo(service.id, config),
 		}
 	}
-	if !outbound.IsZero() {
+	if len(outbound) > 0 {
 		out.add(transparentListener(p, reserved, outbound, upstreams))
 	}
 	if p.config.egressPort != 0 {

@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 
 	"github.com/hashicorp/consul/api"
 
@@ -55,8 +54,9 @@ func newRegistered(c *client, registration *state.Registration) (*registered, me
 		permissive:  cmp.Or(service.MutualTLSMode, global.MutualTLSMode) == api.MutualTLSModePermissive,
 		expose:      mergeExpose(global.Expose, service.Expose, spec.Expose),
 		gatewayMode: cmp.Or(spec.MeshGateway.Mode, service.MeshGateway.Mode, global.MeshGateway.Mode),
-		extensions:  slices.Concat(spec.EnvoyExtensions, service.EnvoyExtensions, global.EnvoyExtensions),
-		accessLog:   accessLog(logs, &problems),
+		extensions: extensionsFor(registration.Service.Kind,
+			global.EnvoyExtensions, service.EnvoyExtensions, spec.EnvoyExtensions),
+		accessLog: accessLog(logs, &problems),
 	}
 	config := newSettings(&problems)
 	config.addRegistered(c.consul, mesh.AboutProxy.Described("the registration's proxy config"), spec.Config)
@@ -100,9 +100,7 @@ func unsupportedSettings(p *registered) (problems mesh.Problems) {
 	if len(p.spec.LocalServicePorts) > 0 {
 		problems.Add(unsupported(proxy, "services with several ports"))
 	}
-	for _, extension := range p.extensions {
-		problems.Add(unsupported(mesh.AboutExtension.Named(extension.Name), "Envoy extensions"))
-	}
+	problems.Add(extensionProblems(p.extensions)...)
 	if p.defaults.RateLimits != nil {
 		problems.Add(unsupported(defaults, "RateLimits"))
 	}
@@ -125,6 +123,9 @@ func (p *registered) serviceIP() netip.Addr {
 	if ip, ok := parseIP(p.Service.Address); ok {
 		return ip
 	}
+	if p.onIPv6Node() {
+		return netip.IPv6Unspecified()
+	}
 	return netip.IPv4Unspecified()
 }
 
@@ -138,7 +139,7 @@ func (p *registered) app() *state.Registration {
 
 // localAddress returns a port of the app beside a sidecar. It is the zero Address if that is unusable or not yet known.
 func (p *registered) localAddress(port int, problems *mesh.Problems) mesh.Address {
-	app := hostPort{host: cmp.Or(p.spec.LocalServiceAddress, "127.0.0.1"), port: port}
+	app := hostPort{host: cmp.Or(p.spec.LocalServiceAddress, p.loopback().String()), port: port}
 	addresses, _ := app.lookUp(p.consul.state, aboutApp(), problems)
 	if len(addresses) == 0 {
 		return mesh.Address{}

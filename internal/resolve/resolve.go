@@ -66,6 +66,7 @@ func Registered(r *state.Reader, registration *state.Registration, asker Asker) 
 		reserved.aliases.addTo(&added, texts)
 	}
 	out.add(added)
+	closeGuardedOutbound(p, &out)
 
 	proxy := out.proxyOf(c)
 	proxy.FetchTimeout = p.config.fetchTimeout

@@ -128,6 +128,7 @@ func (d discoveryChain) followRedirects(at subsetID) chainTarget {
 		}
 		next := d.redirected(at, redirect.Service, redirect.ServiceSubset, redirect.Datacenter)
 		if next == at {
+			d.problems.Add(lambdaProblems(d.consul, at.service)...)
 			return d.chooseSubset(at, resolver, subject)
 		}
 		if slices.Contains(visited, next) {

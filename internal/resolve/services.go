@@ -87,8 +87,8 @@ func linkedVirtualIP(r *state.Reader, gateway, service string) netip.Addr {
 		tags := instance.TaggedAddresses
 		tag := cmp.Or(tags["consul-virtual:"+service], tags["consul-virtual:default/default/"+service])
 		ip, _ := netip.ParseAddr(tag.Address)
-		if instance.Kind == api.ServiceKindTerminatingGateway && mesh.VirtualRange().Contains(ip) {
-			return ip
+		if instance.Kind == api.ServiceKindTerminatingGateway && ip.IsValid() {
+			return ip.Unmap()
 		}
 	}
 	return netip.Addr{}
@@ -100,7 +100,7 @@ func (x serviceIndex) addChainIPs(c *consul) {
 		if c.inMesh(service) {
 			continue
 		}
-		ip := c.state.ChainIP(service.Name)
+		ip := c.state.ChainIPs(service.Name).Assigned
 		if x.freeVirtualIP(ip, service.Name) {
 			service.VirtualIP = ip
 			x.put(service)

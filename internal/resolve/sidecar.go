@@ -59,7 +59,7 @@ func inbound(p *registered, reserved *reservations) (out additions) {
 // publicListener is a sidecar's mTLS listener, in front of the cluster of its app.
 func publicListener(p *registered, reserved *reservations, inbound mesh.Inbound, app *mesh.Cluster) (out additions) {
 	subject := mesh.AboutPublicListener.Described("the public listener")
-	port := cmp.Or(int(p.config.bindPort), p.Service.Port)
+	port := cmp.Or(int(p.config.bindPort), p.Service.DefaultPort())
 	if !mesh.IsPort(port) {
 		out.Problems.Report(mesh.NoPort, subject,
 			"the proxy is registered without a port",
@@ -148,7 +148,7 @@ func hostPortProblems(p *registered) (problems mesh.Problems) {
 	if app == nil || app.Service.Kind != api.ServiceKindTypical {
 		return nil
 	}
-	if app.Service.Port == port && app.Service.Address == p.Service.Address {
+	if app.Service.DefaultPort() == port && app.Service.Address == p.Service.Address {
 		problems.Report(mesh.NomadHostPort, aboutApp(),
 			fmt.Sprintf("its port %d is one that Nomad published on the host; ", port)+
 				`if that port label has a "to", nothing listens on it beside the sidecar and mesh calls are reset`,

@@ -135,7 +135,7 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 	meshEntry := p.consul.meshEntry
 	protocol := p.consul.protocolOf(service.id)
 	resolver := p.consul.serviceResolver(service.id)
-	extensions := slices.Concat(p.extensions, p.consul.serviceDefaults(service.id).EnvoyExtensions)
+	extensions := extensionsFor(p.Service.Kind, p.extensions, p.consul.serviceDefaults(service.id).EnvoyExtensions)
 	inbound := mesh.Inbound{
 		Callee: newCallee(p, service.id, protocol, extensions, problems),
 		Name:   sidecarIntentions + ":" + service.id.Name,
@@ -188,7 +188,7 @@ func ifLonger(timeout *time.Duration, byDefault time.Duration) *time.Duration {
 func linkedTargets(c *consul, service mesh.ServiceID, problems *mesh.Problems) map[string]mesh.Target {
 	targets := map[string]mesh.Target{}
 	if defaults := c.serviceDefaults(service); defaults.Destination != nil {
-		for _, address := range externalAddresses(defaults, problems) {
+		for _, address := range externalAddresses(c, defaults, problems) {
 			targets[address.sni(c)] = mesh.Target{Host: address.host, Port: int(address.port)}
 		}
 		return targets

@@ -13,15 +13,16 @@ import (
 
 const (
 	defaultOutboundPort = 15001
+	outboundListener    = "outbound_listener"
 	// passthroughCluster carries connections to addresses outside the mesh.
 	passthroughCluster = "original-destination"
 )
 
-// reserveOutbound reserves the address to which iptables redirects, before an upstream can take it and be sent every
-// connection of the app. It returns the zero Address if there is to be no such listener.
-func reserveOutbound(p *registered, reserved *reservations, problems *mesh.Problems) mesh.Address {
+// reserveOutbound reserves the addresses to which iptables redirects, before an upstream can take one and be sent every
+// connection of the app. It returns none if there is to be no such listener.
+func reserveOutbound(p *registered, reserved *reservations, problems *mesh.Problems) (addresses []mesh.Address) {
 	if !p.transparent {
-		return mesh.Address{}
+		return nil
 	}
 	subject := mesh.AboutOutboundListener.Described("the transparent proxy's outbound listener")
 	port := cmp.Or(p.outboundPort, defaultOutboundPort)
@@ -29,21 +30,22 @@ func reserveOutbound(p *registered, reserved *reservations, problems *mesh.Probl
 		problems.Report(mesh.NoPort, subject,
 			fmt.Sprintf("OutboundListenerPort is %d", port),
 			"set it to the port of the redirect rules")
-		return mesh.Address{}
+		return nil
 	}
-	address := ipAddress(loopback(), uint16(port))
-	if !reserved.bind(address, subject, problems) {
-		return mesh.Address{}
+	for _, ip := range p.redirectTargets() {
+		if address := ipAddress(ip, uint16(port)); reserved.bind(address, subject, problems) {
+			addresses = append(addresses, address)
+		}
 	}
-	return address
+	return addresses
 }
 
 // transparentListener takes the connections that iptables redirects, and tells the services apart by the address that
 // the app dialled.
 func transparentListener(
-	p *registered, reserved *reservations, address mesh.Address, upstreams []implicitUpstream,
+	p *registered, reserved *reservations, outbound []mesh.Address, upstreams []implicitUpstream,
 ) (out additions) {
-	name := listenerName("outbound_listener", address)
+	name := listenerName(outboundListener, outbound[0])
 	var serviceChains []mesh.Chain
 	meshAddresses := map[netip.Addr]bool{}
 	for _, u := range upstreams {
@@ -98,13 +100,16 @@ func transparentListener(
 		// Envoy rejects a listener without chains.
 		chains = []mesh.Chain{refusingChain(p, "upstream.refused")}
 	}
-	out.Listeners = []mesh.Listener{{
-		Name:      name,
-		Address:   address,
-		Dispatch:  mesh.ByDestination,
-		Chains:    slices.Concat(chains, serviceChains, external),
-		AccessLog: p.accessLog,
-	}}
+	for _, address := range outbound {
+		out.Listeners = append(out.Listeners, mesh.Listener{
+			Name:          listenerName(outboundListener, address),
+			Address:       address,
+			Dispatch:      mesh.ByDestination,
+			Chains:        slices.Concat(chains, serviceChains, external),
+			VirtualRanges: p.consul.cluster.VirtualRanges.All(),
+			AccessLog:     p.accessLog,
+		})
+	}
 	return out
 }
 

@@ -26,7 +26,7 @@ func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
 		case isForeign(u):
 			out.Problems.Add(unsupported(subject, "upstreams in peers, namespaces and partitions, or with named ports"))
 		case hasBind(u):
-			address, err := upstreamAddress(u)
+			address, err := upstreamAddress(u, p.loopback().String())
 			if err != nil {
 				out.Problems.Report(mesh.InvalidBindAddress, subject,
 					err.Error(),
@@ -65,9 +65,9 @@ func isLocalService(c *consul, u api.Upstream) bool {
 
 func hasBind(u api.Upstream) bool { return u.LocalBindPort != 0 || u.LocalBindSocketPath != "" }
 
-func upstreamAddress(u api.Upstream) (mesh.Address, error) {
+func upstreamAddress(u api.Upstream, defaultIP string) (mesh.Address, error) {
 	if u.LocalBindPort != 0 {
-		ip, ok := parseIP(cmp.Or(u.LocalBindAddress, "127.0.0.1"))
+		ip, ok := parseIP(cmp.Or(u.LocalBindAddress, defaultIP))
 		if !ok || !mesh.IsPort(u.LocalBindPort) {
 			err := fmt.Errorf("%q and %d are not an IP address and a port", u.LocalBindAddress, u.LocalBindPort)
 			return mesh.Address{}, err

@@ -35,6 +35,10 @@ type world struct {
 	Enterprise      bool
 	// Cluster holds the rest of that.
 	Cluster state.ConsulCluster
+	// Chains holds the virtual IPs in the discovery chains of some services.
+	Chains map[string]state.ChainIPs
+	// NodeAddress replaces that of the proxy's node.
+	NodeAddress string
 	// Classic makes the Envoy a mesh.ClassicEnvoy.
 	Classic bool
 	// IntentionsHidden says that ACLs hide some intentions from the server.
@@ -121,6 +125,11 @@ func (w *world) reader() *state.Reader {
 	for name, list := range byName {
 		store.SetInstances(name, list)
 	}
+	for service, ips := range w.Chains {
+		asking := store.View().Reader()
+		asking.ChainIPs(service)
+		state.SetLookup(store, asking.Keys()[0], state.Lookup[state.ChainIPs]{Value: ips, Answered: true})
+	}
 	if w.AgentProbes != nil {
 		asking := store.View().Reader()
 		asking.AgentProbes(testNode().Node, testNode().Address)
@@ -137,7 +146,7 @@ func (w *world) resolve() mesh.Proxy {
 	if w.Metadata != nil {
 		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope, w.profile)
 	}
-	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: testNode().Address, Service: w.Proxy}, Asker{
+	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: cmp.Or(w.NodeAddress, testNode().Address), Service: w.Proxy}, Asker{
 		Profile: w.profile, Scope: scope, Refused: w.Refused, WantsAliases: w.WantsAliases,
 	})
 }

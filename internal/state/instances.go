@@ -60,7 +60,7 @@ func newInstancesRow(name string, list []*api.ServiceEntry) *instancesRow {
 		if destination != "" {
 			r.ByDestination[destination] = append(r.ByDestination[destination], instance)
 		}
-		ip := virtualIP(instance.Service)
+		ip := VirtualIP(instance.Service)
 		if ip.IsValid() {
 			text := ip.String()
 			r.ByVirtualIP[text] = append(r.ByVirtualIP[text], instance)

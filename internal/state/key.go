@@ -45,7 +45,7 @@ const (
 	TopicQueryTarget
 	// TopicAgent is the checks of the node Name, from its agent at the address Scope.
 	TopicAgent
-	// TopicChainIP is the virtual IP of the discovery chain Name.
+	// TopicChainIP is the virtual IPs of the discovery chain Name.
 	TopicChainIP
 )
 

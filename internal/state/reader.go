@@ -244,7 +244,10 @@ func (r *Reader) AgentProbes(node, address string) Lookup[[]Probe] {
 	return required[Lookup[[]Probe]](r, Key{topic: TopicAgent, scope: address, name: Fold(node)})
 }
 
-// ChainIP returns the virtual IP that Consul 1.16 and later give to a service that is only a config entry, if any.
-func (r *Reader) ChainIP(service string) netip.Addr {
-	return required[Lookup[netip.Addr]](r, Key{topic: TopicChainIP, name: service}).Value
+// ChainIPs returns the virtual IPs that Consul 1.16 and later show in a service's discovery chain.
+func (r *Reader) ChainIPs(service string) ChainIPs {
+	lookup := required[Lookup[ChainIPs]](r, Key{topic: TopicChainIP, name: service})
+	// In a large mesh these lookups queue. To go on without one would take an address from a running proxy.
+	r.waiting = r.waiting || !lookup.Answered && lookup.Err == ""
+	return lookup.Value
 }

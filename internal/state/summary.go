@@ -7,8 +7,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-memdb"
-
-	"github.com/xds/xds/internal/mesh"
 )
 
 // summarise derives the Service row of a name from the instances that carry it or stand for it.
@@ -115,15 +113,15 @@ func assignVirtualIP(txn *memdb.Txn, ip string) {
 		}
 	}
 	summary := first[serviceRow](txn, tableServices, owner).Service
-	summary.VirtualIP = virtualIP(latest)
+	summary.VirtualIP = VirtualIP(latest)
 	putSummary(txn, owner, summary)
 }
 
-// virtualIP reads the tag that Consul overwrites on sidecars and native instances. Elsewhere anyone can set it.
-func virtualIP(service *api.AgentService) netip.Addr {
+// VirtualIP reads the tag that Consul overwrites on sidecars and native instances. Elsewhere anyone can set it.
+func VirtualIP(service *api.AgentService) netip.Addr {
 	ip, err := netip.ParseAddr(service.TaggedAddresses["consul-virtual"].Address)
-	if err != nil || !mesh.VirtualRange().Contains(ip) || Destination(service) == "" {
+	if err != nil || Destination(service) == "" {
 		return netip.Addr{}
 	}
-	return ip
+	return ip.Unmap()
 }

@@ -26,7 +26,7 @@ type Service struct {
 	// Identities are the spellings that those providers have in their certificates.
 	Identities []string
 	// VirtualIP is the address that Consul assigned. It outlasts the providers that showed it while the service has an
-	// instance or a discovery chain, until another service is seen with it.
+	// instance or a discovery chain, until another service is seen with it. It may be outside the known ranges.
 	VirtualIP netip.Addr
 	// Claimed holds the addresses of its providers' "virtual" tags.
 	Claimed []netip.Addr
@@ -61,6 +61,10 @@ type ConsulCluster struct {
 	HidesClientCertFromGRPC bool
 	// PostQuantum is set from Consul 2.1 on, where a minimum of TLS 1.3 brings a post-quantum key exchange.
 	PostQuantum bool
+	// IPv6Defaults is set from Consul 1.22 on, where the proxies of an agent on IPv6 default to IPv6 addresses.
+	IPv6Defaults bool
+	// VirtualRanges are from the settings and, if the token has agent:read, from the agent.
+	VirtualRanges mesh.VirtualRanges
 	// DNSDomain is the agent's, with no dot at its end. It is empty unless the token has agent:read.
 	DNSDomain string
 	// Enterprise is set for Consul Enterprise, of which only the default namespace is mirrored.
@@ -82,6 +86,13 @@ type Lookup[T any] struct {
 	Answered bool
 	// Err is why the latest attempt failed. With neither Err nor Answered, the first attempt is slow.
 	Err string
+}
+
+// ChainIPs are the virtual IPs in a discovery chain.
+type ChainIPs struct {
+	// Assigned is the one that Consul chose, if any. Manual holds those that an operator added.
+	Assigned netip.Addr
+	Manual   []netip.Addr
 }
 
 // QueryTarget is the service that a prepared query last led to.
