@@ -113,6 +113,13 @@ func explainError(config *api.Config, err error) *setupError {
 			fix:      "check any proxy in between, and the agent's http_config.block_endpoints",
 			retryFor: forever,
 		}
+	case isRateLimit(status.Code, status.Body):
+		return &setupError{
+			kind:     tooBusy,
+			cause:    "the servers of " + consul + " limit the rate of requests: " + text,
+			fix:      "if this lasts, raise their limits.request_limits.read_rate",
+			retryFor: forever,
+		}
 	case status.Code == http.StatusTooManyRequests:
 		return &setupError{
 			kind:     tooBusy,

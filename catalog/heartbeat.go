@@ -3,10 +3,8 @@ package catalog
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
-	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/await"
 )
 
@@ -39,7 +37,7 @@ func (m *Mirror) heartbeat(ctx context.Context) {
 
 func (m *Mirror) pingLeader(ctx context.Context) error {
 	leader, err := m.client.Status().LeaderWithQueryOptions(withContext(withShortTimeout(ctx, heartbeatTimeout)))
-	if acl.StatusOf(err).Code == http.StatusTooManyRequests {
+	if isBusy(err) {
 		// The link works. To give up its connections now would only take more of the agent's.
 		return nil
 	}

@@ -45,8 +45,9 @@ func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) looku
 	if key.Topic() == state.TopicRemoteMesh {
 		health = m.client.Health().Connect
 	}
-	// index is that of the last answer, and zero after an error.
+	// index is that of the last answer, and zero after an error other than a limit. Failed is set after any.
 	var index uint64
+	var failed bool
 	var last []*api.ServiceEntry
 	read := func(options *api.QueryOptions) ([]*api.ServiceEntry, *api.QueryMeta, error) {
 		return health(key.Name(), "", false, options)
@@ -57,6 +58,8 @@ func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) looku
 		switch {
 		case index == 0:
 			options.RequireConsistent = true
+		case failed:
+			// A read that blocks would keep the error on show.
 		case watches.TryAcquire(1):
 			defer watches.Release(1)
 			options.WaitIndex = index
@@ -67,8 +70,10 @@ func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) looku
 		// That datacenter's version is not known.
 		m.avoidStreaming(options)
 		instances, meta, err := readWhole(m, options.WithContext(ctx), read, dropped)
-		if err != nil {
-			index = 0
+		if failed = err != nil; failed {
+			if !isBusy(err) {
+				index = 0
+			}
 			return nil, err
 		}
 		index = max(meta.LastIndex, 1)

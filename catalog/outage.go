@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"net/http"
 	"sync"
 	"time"
 
@@ -81,7 +80,7 @@ func (f *failure) report(err error) {
 			"cause", refusal.cause, "fix", refusal.fix)
 	case !refused && o.trouble == "":
 		o.trouble = fmt.Sprintf("Consul is not answering: %.300s", err)
-		if acl.StatusOf(err).Code == http.StatusTooManyRequests {
+		if isBusy(err) {
 			o.trouble = explainError(o.config, err).Error()
 		}
 		o.log.Warn("Consul is not answering; serving the last known state and retrying",

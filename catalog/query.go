@@ -47,7 +47,7 @@ func (q *query) run(ctx context.Context, block bool, fetch fetchFunc) bool {
 	consistent := q.index == 0
 	for {
 		options := &api.QueryOptions{RequireConsistent: consistent}
-		if block && !consistent {
+		if block && !consistent && !failure.failing {
 			options.WaitIndex = q.index
 			options.WaitTime = q.wait
 		}
@@ -59,6 +59,10 @@ func (q *query) run(ctx context.Context, block bool, fetch fetchFunc) bool {
 		case err != nil:
 			failure.report(err)
 			failure.pause(ctx, retry.NextBackOff())
+			if isBusy(err) {
+				// No server has been away, and a consistent read is the one that a rate limit is likeliest to refuse.
+				continue
+			}
 		case meta.LastIndex >= q.index || consistent:
 			q.accept(ctx, max(meta.LastIndex, 1), block, started)
 			return true

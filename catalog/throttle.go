@@ -97,9 +97,13 @@ func (t *throttle) pause() time.Duration {
 	return time.Until(t.pausedUntil)
 }
 
-// observe backs off if a response is a 429.
+// observe backs off if a response is a 429, or comes from the servers' rate limit.
 func (t *throttle) observe(request *http.Request, response *http.Response) {
-	if t == nil || response.StatusCode != http.StatusTooManyRequests {
+	if t == nil {
+		return
+	}
+	rateLimited := showsRateLimit(response)
+	if !rateLimited && response.StatusCode != http.StatusTooManyRequests {
 		return
 	}
 	// The limit on signing concerns only leaves. The one on connections also closes the connection.
@@ -114,6 +118,10 @@ func (t *throttle) observe(request *http.Request, response *http.Response) {
 	}
 	if now.After(t.pausedUntil) {
 		t.pausedUntil = now.Add(t.pauses.NextBackOff())
+	}
+	if rateLimited {
+		// Fewer watches would mean more requests.
+		return
 	}
 	if !t.crowded && now.Sub(t.calmSince) > longestCalm {
 		t.calm = 0
