@@ -32,6 +32,7 @@ func (d *Doctor) CheckProcess(ctx context.Context, pid int, proxyID string) erro
 	var configs []mesh.Proxy
 	d.withMirror(ctx, Unknown, func(ctx context.Context) { configs = d.resolveSidecars(ctx, ns, sidecars) })
 	d.steps.add(checkRedirect(ns, configs))
+	d.steps.add(checkDNSRedirect(ns)...)
 	if ns.Redirect.Port != 0 {
 		d.steps.add(checkUIDs(ns, sidecars[0], configs))
 	}
@@ -112,19 +113,22 @@ func resolveSidecar(r *state.Reader, ns netns.Namespace, id string) (config mesh
 	return config, found
 }
 
-// checkRedirect judges whether the iptables rules and the proxy's mode agree.
+// checkRedirect judges whether the redirect rules and the proxy's mode agree.
 func checkRedirect(ns netns.Namespace, configs []mesh.Proxy) Step {
 	port := ns.Redirect.Port
 	outbound, isTransparent := firstTransparentListener(configs)
 	switch {
 	case ns.RulesErr != nil:
 		return unknownStep(stepRedirect, "the rules could not be read: %v", ns.RulesErr).
-			withFix("run as root, with iptables installed")
+			withFix("run as root, with iptables or nft installed")
 	case port == 0 && isTransparent:
 		const text = "the proxy is in transparent mode, but no rule redirects the app's connections, " +
 			"so calls to virtual IPs hang"
-		const fix = "run consul connect redirect-traffic in the namespace, " +
+		fix := "run consul connect redirect-traffic in the namespace, " +
 			"or give the Nomad job a transparent_proxy block"
+		if ns.NFTablesErr != nil {
+			fix += "; from Consul 2.1 the rules are in nftables, which could not be read: install nft"
+		}
 		return brokenStep(stepRedirect, text).withFix(fix)
 	case port == 0:
 		return okStep(stepRedirect, "there are no rules, so the app reaches the mesh only through upstream ports")
@@ -137,6 +141,23 @@ func checkRedirect(ns netns.Namespace, configs []mesh.Proxy) Step {
 			withFix("set the proxy's mode to transparent, and check it with xds status")
 	}
 	return okStep(stepRedirect, "outbound connections go to the port %d", port)
+}
+
+// checkDNSRedirect finds the apps that depend on the DNS listeners of Consul 2.1's sidecars. Nothing in Consul says
+// which do.
+func checkDNSRedirect(ns netns.Namespace) (steps Steps) {
+	const (
+		virtualNamesPort = 8653
+		recursorsPort    = 8654
+	)
+	for _, port := range ns.Redirect.DNSPorts {
+		if port == virtualNamesPort || port == recursorsPort {
+			const text = "the rules send DNS queries to the port %d, on which only a sidecar that Consul serves answers"
+			steps.add(brokenStep(stepRedirect, text, port).
+				withFix("send them to Consul's own DNS port, or leave this service out of --only, with --fallback"))
+		}
+	}
+	return steps
 }
 
 func firstTransparentListener(configs []mesh.Proxy) (mesh.Listener, bool) {

@@ -106,23 +106,23 @@ func (ns *Namespace) readAddresses() {
 	}
 }
 
-// readRules reads the NAT rules of the current thread's namespace. It fails only if no backend of iptables answers.
+// readRules reads the NAT rules of the current thread's namespace. It fails only if neither nft nor any backend of
+// iptables answers.
 func (ns *Namespace) readRules(ctx context.Context) error {
-	var lastErr error
-	anyAnswered := false
+	// A Consul that writes nftables leaves the iptables rules of an older one behind, so nftables comes first.
+	listed, err := exec.CommandContext(ctx, "nft", "--json", "list", "ruleset").Output()
+	ns.NFTablesErr = err
+	ns.Redirect = parseNFTables(listed)
 	// Each backend shows only its own rules. Naming a table would make the kernel load it, so none is named.
 	for _, program := range []string{"iptables-nft-save", "iptables-legacy-save", "iptables-save"} {
-		saved, err := exec.CommandContext(ctx, program).Output()
-		lastErr = err
-		if err == nil {
-			anyAnswered = true
+		saved, saveErr := exec.CommandContext(ctx, program).Output()
+		if err != nil {
+			err = saveErr
 		}
-		if ns.Redirect.Port == 0 {
-			ns.Redirect = parseRules(string(saved))
+		if found := parseIPTables(string(saved)); ns.Redirect.Port == 0 {
+			found.DNSPorts = append(found.DNSPorts, ns.Redirect.DNSPorts...)
+			ns.Redirect = found
 		}
 	}
-	if anyAnswered {
-		return nil
-	}
-	return lastErr
+	return err
 }

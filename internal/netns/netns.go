@@ -17,6 +17,8 @@ type Namespace struct {
 	Redirect  Redirect
 	// RulesErr is why Redirect is not known.
 	RulesErr error
+	// NFTablesErr is why Redirect holds at most the rules of iptables.
+	NFTablesErr error
 
 	addresses []netip.Addr
 	listening []netip.AddrPort

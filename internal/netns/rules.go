@@ -1,69 +1,65 @@
 package netns
 
-import (
-	"slices"
-	"strconv"
-	"strings"
-)
+import "slices"
 
 // Redirect is what the NAT rules do with the connections that processes open.
 type Redirect struct {
 	// Port is where they go. It is zero if no rule redirects them.
 	Port       uint16
 	ExemptUIDs []uint64
+	// DNSPorts are where the queries to port 53 go.
+	DNSPorts []uint16
 }
 
-// rule is the words of one line of iptables-save.
-type rule []string
-
-// value returns the argument of a flag. It is empty if the flag is absent or negated.
-func (r rule) value(flag string) string {
-	i := slices.Index(r, flag)
-	if i <= 0 || i+1 == len(r) || r[i-1] == "!" {
-		return ""
-	}
-	return r[i+1]
+// rule is a NAT rule of iptables or nftables.
+type rule struct {
+	// exempt holds the UIDs for which it ends the chain.
+	exempt []uint64
+	// narrow marks a rule for some ports or destinations, and dns one for port 53.
+	narrow, dns bool
+	// At most one of these is set: the port to which it redirects or translates, or the chain to which it jumps.
+	redirect, translate uint16
+	jump                string
 }
 
-// parseRules reads the output of iptables-save. It follows jumps from OUTPUT, since a chain that nothing jumps to does
+// chains holds rules by the name of their chain.
+type chains map[string][]rule
+
+// redirectFrom follows jumps from the chains that outbound packets enter, since a chain that nothing jumps to does
 // nothing.
-func parseRules(saved string) Redirect {
-	chains := map[string][]rule{}
-	var table string
-	for line := range strings.Lines(saved) {
-		words := strings.Fields(line)
-		switch {
-		case strings.HasPrefix(line, "*"):
-			table = words[0]
-		case table == "*nat" && len(words) > 2 && words[0] == "-A":
-			chain := words[1]
-			chains[chain] = append(chains[chain], words)
-		}
+func (c chains) redirectFrom(entries ...string) (redirect Redirect) {
+	for _, chain := range entries {
+		redirect.follow(c, chain)
 	}
-	var redirect Redirect
-	redirect.follow(chains, "OUTPUT")
 	return redirect
 }
 
-// follow reads a chain and those that it jumps to, up to the first redirect. It removes them, so each is read once.
-func (r *Redirect) follow(chains map[string][]rule, chain string) {
-	rules := chains[chain]
-	delete(chains, chain)
+// follow reads a chain and those that it jumps to. It removes them, so each is read once.
+func (r *Redirect) follow(all chains, chain string) {
+	rules := all[chain]
+	delete(all, chain)
 	for _, rule := range rules {
-		target := rule.value("-j")
-		uid, uidErr := strconv.ParseUint(rule.value("--uid-owner"), 10, 32)
-		port, portErr := strconv.ParseUint(rule.value("--to-ports"), 10, 16)
-		switch {
-		case r.Port != 0:
-			return
-		case target == "RETURN" && uidErr == nil:
-			r.ExemptUIDs = append(r.ExemptUIDs, uid)
-		case rule.value("--dport") != "" || rule.value("-d") != "":
-			// A rule for one port or destination, such as that for DNS, is not the catch-all.
-		case target == "REDIRECT" && portErr == nil:
-			r.Port = uint16(port)
+		switch port := max(rule.redirect, rule.translate); {
+		case rule.dns:
+			r.addDNSPorts(port, all[rule.jump])
+		case r.Port != 0 || rule.narrow:
+			// Only the first catch-all counts.
+		case len(rule.exempt) > 0:
+			r.ExemptUIDs = append(r.ExemptUIDs, rule.exempt...)
+		case rule.redirect != 0:
+			r.Port = rule.redirect
 		default:
-			r.follow(chains, target)
+			r.follow(all, rule.jump)
 		}
+	}
+}
+
+// addDNSPorts takes in where a rule for DNS leads: to a port, or to a chain of rules that name one.
+func (r *Redirect) addDNSPorts(port uint16, next []rule) {
+	if port != 0 && !slices.Contains(r.DNSPorts, port) {
+		r.DNSPorts = append(r.DNSPorts, port)
+	}
+	for _, rule := range next {
+		r.addDNSPorts(max(rule.redirect, rule.translate), nil)
 	}
 }

@@ -22,11 +22,11 @@ func TestRulesCountOnlyIfOutboundConnectionsReachThem(t *testing.T) {
 -A AWAY -p tcp -j REDIRECT --to-ports 15001
 `
 	for text, want := range map[string]Redirect{
-		saved: {Port: 15001, ExemptUIDs: []uint64{7, 101}},
-		strings.Replace(saved, "-p tcp -j OUT", "-j LOG", 1): {},
+		saved: {Port: 15001, ExemptUIDs: []uint64{7, 101}, DNSPorts: []uint16{8600}},
+		strings.Replace(saved, "-p tcp -j OUT", "-j LOG", 1): {DNSPorts: []uint16{8600}},
 		"": {},
 	} {
-		got := parseRules(text)
+		got := parseIPTables(text)
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, want %+v, for:\n%s", got, want, text)
 		}
