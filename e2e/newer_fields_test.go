@@ -96,7 +96,7 @@ func TestNothingThatThisConsulSendsCountsAsNewer(t *testing.T) {
 			QueryParam: [{Name: a, Present: true}]}}, Destination: {Service: next, PrefixRewrite: /, RequestTimeout: 2s, IdleTimeout: 3s,
 			NumRetries: 2, RetryOnConnectFailure: true, RetryOn: [reset], RetryOnStatusCodes: [503], ` + headers + `}}]}`,
 		`{Kind: ingress-gateway, Name: edge, TLS: {Enabled: true}, Defaults: {MaxConnections: 5},
-			Listeners: [{Port: 8080, Protocol: http, Services: [{Name: api, Hosts: [a.test], MaxPendingRequests: 5, ` + headers + `}]}]}`,
+			Listeners: [{Port: 8080, Protocol: http, Services: [{Name: api, Hosts: [a.test], Meta: {a: b}, MaxPendingRequests: 5, ` + headers + `}]}]}`,
 		`{Kind: terminating-gateway, Name: egress, Services: [{Name: outside, CAFile: /ca.pem, SNI: example.test}]}`,
 		`{Kind: service-intentions, Name: web, Sources: [{Name: edge, Action: allow, Description: a},
 			{Name: api, Permissions: [{Action: allow, HTTP: {PathPrefix: /, Methods: [GET], Header: [{Name: a, Present: true}]}}]}]}`,

@@ -78,7 +78,11 @@ func DecodeEntry(raw map[string]any) (api.ConfigEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	return WithNewerFields(entry, newerFields(raw, reflect.ValueOf(entry), NewerField{})), nil
+	fields := slices.DeleteFunc(newerFields(raw, reflect.ValueOf(entry), NewerField{}), func(field NewerField) bool {
+		// Consul derives this one from Config.
+		return entry.GetKind() == api.ProxyDefaults && field.Path == "Protocol"
+	})
+	return WithNewerFields(entry, fields), nil
 }
 
 // newerFields returns what some JSON holds and the value decoded from it does not. At says where both are.
@@ -143,10 +147,10 @@ func isUnset(value any) bool {
 	return value == nil || reflect.ValueOf(value).IsZero()
 }
 
-// isBookkeeping reports whether Consul fills in a field by itself.
+// isBookkeeping reports whether a field means nothing to a proxy. Consul fills in most of these by itself.
 func isBookkeeping(key string, value any) bool {
 	switch key {
-	case "Hash", "CreateIndex", "ModifyIndex", "CreatedAt", "UpdatedAt":
+	case "Hash", "CreateIndex", "ModifyIndex", "CreatedAt", "UpdatedAt", "Meta":
 		return true
 	case "Kind", "Name":
 		// The api module's mesh entry has neither.

@@ -198,12 +198,11 @@ func TestOnlyAnAddressThatConsulAssignedIsVirtual(t *testing.T) {
 	plain := sidecarRows("plain", "240.0.0.1", 2)
 	plain[0].Service.Kind = api.ServiceKindTypical
 	s.SetInstances("plain-proxy", plain)
-	s.SetInstances("db-proxy", sidecarRows("db", "10.0.0.1", 3))
 	// The address outlasts the last sidecar while the app is there, as in Consul.
 	s.SetInstances("api", []*api.ServiceEntry{{Node: &api.Node{Node: "node"}, Service: &api.AgentService{ID: "api", Service: "api"}}})
 	s.SetInstances("api-proxy", nil)
 	r := s.View().Reader()
-	if r.Service("api").VirtualIP.String() != "240.0.0.1" || r.Service("db").VirtualIP.IsValid() {
+	if r.Service("api").VirtualIP.String() != "240.0.0.1" || r.Service("plain").VirtualIP.IsValid() {
 		t.Errorf("got %+v", r.Services())
 	}
 }
