@@ -2,12 +2,13 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
 
 	h "github.com/xds/xds/e2e/harness"
-	"github.com/xds/xds/internal/state"
 )
 
 func TestANewerFieldInAnIntentionDeniesTheSourcesConcerned(t *testing.T) {
@@ -73,9 +74,7 @@ func TestANewerFieldRelaysOnlyTheProxiesConcerned(t *testing.T) {
 }
 
 func TestNothingThatThisConsulSendsCountsAsNewer(t *testing.T) {
-	need(t)
-	t.Parallel()
-	m := h.StartConsul(t, h.ConsulOptions{})
+	m := startFront(t, h.ConsulOptions{})
 	const headers = "RequestHeaders: {Add: {a: b}, Set: {c: d}, Remove: [e]}, ResponseHeaders: {Add: {a: b}}"
 	for _, entry := range []string{
 		`{Kind: mesh, TransparentProxy: {MeshDestinationsOnly: true}, TLS: {Incoming: {TLSMinVersion: TLSv1_2}, Outgoing: {TLSMaxVersion: TLSv1_3}},
@@ -90,7 +89,7 @@ func TestNothingThatThisConsulSendsCountsAsNewer(t *testing.T) {
 		`{Kind: service-resolver, Name: api, ConnectTimeout: 3s, DefaultSubset: v1, Subsets: {v1: {Filter: "Service.Port != 1", OnlyPassing: true}},
 			Failover: {"*": {Targets: [{Service: next}]}}, LoadBalancer: {Policy: ring_hash, RingHashConfig: {MinimumRingSize: 8},
 			HashPolicies: [{Field: cookie, FieldValue: a, CookieConfig: {TTL: 5s, Path: /}, Terminal: true}]}}`,
-		`{Kind: service-resolver, Name: moved, Redirect: {Service: api, ServiceSubset: v1}}`,
+		`{Kind: service-resolver, Name: next, Redirect: {Service: last}}`,
 		`{Kind: service-splitter, Name: api, Splits: [{Weight: 50, ` + headers + `}, {Weight: 50, Service: next}]}`,
 		`{Kind: service-router, Name: api, Routes: [{Match: {HTTP: {PathPrefix: /a, Methods: [GET], Header: [{Name: a, Exact: b, Invert: true}],
 			QueryParam: [{Name: a, Present: true}]}}, Destination: {Service: next, PrefixRewrite: /, RequestTimeout: 2s, IdleTimeout: 3s,
@@ -108,17 +107,19 @@ func TestNothingThatThisConsulSendsCountsAsNewer(t *testing.T) {
 	_, _, err := m.Client.Connect().IntentionCreate(legacy, nil) //nolint:staticcheck // Consul still takes it
 	h.Check(t, err)
 
-	for _, kind := range state.EntryKinds() {
-		var entries []object
-		_, err := m.Client.Raw().Query("/v1/config/"+kind.Name, &entries, nil)
-		h.Check(t, err)
-		equal(t, "there is a "+kind.Name, len(entries) > 0, true)
-		for _, raw := range entries {
-			entry, err := state.DecodeEntry(raw)
-			h.Check(t, err)
-			if _, newer := state.SplitEntry(entry); len(newer) > 0 {
-				t.Errorf("%s %q has %+v", kind.Name, entry.GetName(), newer)
-			}
-		}
+	// Between them, these proxies depend on every entry.
+	m.RegisterService(h.Service{Name: "web", Upstreams: map[string]int{"api": 9001, "moved": 9002}}, 21000)
+	m.RegisterService(h.Service{Name: "api"}, 21001)
+	m.Register("{Kind: ingress-gateway, Name: edge}")
+	m.Register("{Kind: terminating-gateway, Name: egress, Port: 8443}")
+	reported := func() int {
+		return strings.Count(command(t, "doctor", "--consul-addr", m.address).stdout, "newer than xds")
 	}
+	m.writeNewer("Redirect: {Service: api}", `{Kind: service-resolver, Name: moved, Redirect: {Service: api}, Sticky: true}`)
+	h.Eventually(t, "the one newer field alone to be reported", func() error {
+		if n := reported(); n != 1 {
+			return fmt.Errorf("%d are", n)
+		}
+		return nil
+	})
 }

@@ -13,8 +13,8 @@ import (
 
 // xds runs no Envoy extension. This file finds the proxies that one would change, and the calls that it would guard.
 
-// extensionsFor returns those of some layers that concern a kind of proxy, in the order in which they apply: that of the
-// layers. What an agent has merged into a registration counts once.
+// extensionsFor returns those of some layers that concern a kind of proxy, in the layers' order, in which they apply.
+// What an agent has merged into a registration counts once.
 func extensionsFor(kind api.ServiceKind, layers ...[]api.EnvoyExtension) (found []api.EnvoyExtension) {
 	for _, layer := range layers {
 		earlier := found
