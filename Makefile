@@ -35,12 +35,19 @@ quick:
 test: programs
 	$(WITH_PROGRAMS) go test -race -timeout 45m $(or $(PKG),./...) $(ARGS)
 
-# Every test, and then e2e again on the oldest Envoy that can be downloaded. There the tests of packaging would only
-# repeat themselves. The large catalogs go without the race detector, which makes them take too long.
+# The last release, and the packages whose API it promised.
+RELEASED := dc9b81e
+RELEASED_PACKAGES := catalog snapshot
+
+# Every test, and then e2e again on the oldest Envoy that can be downloaded, in both shapes. There the tests of packaging
+# would only repeat themselves. The large catalogs go without the race detector, which makes them take too long.
 test-all: programs
 	$(MAKE) test
 	$(WITH_PROGRAMS) go test ./e2e -run Wildcard -large
-	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-count 1 -skip "Compose|Install|ThePage"'
+	$(WITH_PROGRAMS) go test ./e2e -run 'OracleResources|AnUpgrade' -oracle.seeds 40 -released $(RELEASED)
+	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-count 1 -skip "Compose|Install|ThePage|OracleResources"'
+	E2E_CLASSIC=1 $(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e \
+		ARGS='-count 1 -skip "Compose|Install|ThePage|OracleResources|Soak"'
 
 # make soak SOAK=1h SEED=7. It has no race detector, which would distort the memory figures.
 SOAK ?= 2m
@@ -56,13 +63,12 @@ bench: programs build
 lint: $(LINT) tools/web/node_modules
 	go vet ./...
 	$(LINT) run
+	go -C tools/oldprotos vet ./...
+	cd tools/oldprotos && $(LINT) run
 	tools/web/node_modules/.bin/eslint --config tools/web/eslint.config.js internal/admin/page
 	tools/web/node_modules/.bin/tsc --project tools/web
 	shellcheck .ci/run tools/compat tools/dist e2e/testdata/stand-in
 
-# The last release, and the packages whose API it promised.
-RELEASED := dc9b81e
-RELEASED_PACKAGES := catalog snapshot
 compat: $(APIDIFF)
 	@tools/compat $(APIDIFF) $(RELEASED) $(RELEASED_PACKAGES)
 

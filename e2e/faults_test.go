@@ -23,7 +23,14 @@ type traffic struct {
 	changes int
 }
 
+// startTraffic is for a test that changes intentions under the held connection.
 func startTraffic(t *testing.T, m *h.Mesh, options h.EnvoyOptions) *traffic {
+	t.Helper()
+	keepsConnections(t)
+	return newTraffic(t, m, options)
+}
+
+func newTraffic(t *testing.T, m *h.Mesh, options h.EnvoyOptions) *traffic {
 	t.Helper()
 	p, address := port(t)
 	tr := &traffic{t: t, address: address}

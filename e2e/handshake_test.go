@@ -52,6 +52,7 @@ func silentCaller(t *testing.T, m *h.Mesh, name, address string) func() error {
 }
 
 func TestADeniedCallerReadsNothingFromAnAppThatSpeaksFirst(t *testing.T) {
+	keepsConnections(t)
 	m := startPlain(t)
 	db := m.Sidecar(h.Service{Name: "db", App: greetingApp(t), Proxy: `Config: {xds_deny_at_handshake: "True"}`})
 	callers := map[string]func() error{}

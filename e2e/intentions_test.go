@@ -60,6 +60,7 @@ func TestIntentionsFollowPrecedenceAndTheDefaultPolicy(t *testing.T) {
 }
 
 func TestADenyEndsOnlyThatCallersConnections(t *testing.T) {
+	keepsConnections(t)
 	for name, acl := range map[string]bool{"default allow": false, "default deny": true} {
 		t.Run(name, func(t *testing.T) {
 			m := start(t, h.ConsulOptions{ACL: acl})
@@ -123,6 +124,7 @@ func TestADeregisteredSidecarStillGetsADeny(t *testing.T) {
 
 // The filter that closes a denied caller's connections reads metadata that each change replaces, on another thread.
 func TestIntentionsChangeWhileConnectionsAreBusy(t *testing.T) {
+	keepsConnections(t)
 	m := start(t, h.ConsulOptions{ACL: true})
 	m.Intend("db", "web allow")
 	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})

@@ -81,6 +81,14 @@ func need(t testing.TB, programs ...string) {
 	}
 }
 
+// keepsConnections marks a test of what the classic shape gives up.
+func keepsConnections(t *testing.T) {
+	t.Helper()
+	if h.Classic() {
+		t.Skip("a classic Envoy drains a TCP service's connections when its intentions change")
+	}
+}
+
 func start(t *testing.T, options h.ConsulOptions, args ...string) *h.Mesh {
 	t.Helper()
 	need(t)

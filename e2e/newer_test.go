@@ -2,18 +2,11 @@ package e2e
 
 import (
 	"fmt"
-	"os/exec"
 	"strings"
 	"testing"
 
 	h "github.com/xds/xds/e2e/harness"
 )
-
-func withMetadata(fields string) h.EnvoyOptions {
-	return h.EnvoyOptions{Prepare: func(envoy *exec.Cmd) {
-		envoy.Args = append(envoy.Args, "--config-yaml", "node: {metadata: {"+fields+"}}")
-	}}
-}
 
 func TestEnterpriseIntentionsToAllNamespacesHold(t *testing.T) {
 	f := startPosing(t, h.ConsulOptions{}, pose{enterprise: true})
@@ -36,12 +29,12 @@ func TestEnterpriseIntentionsToAllNamespacesHold(t *testing.T) {
 func TestAnEnterpriseProxyOfAnotherNamespaceNeverGetsItsNamesakesConfig(t *testing.T) {
 	f := startPosing(t, h.ConsulOptions{ACL: true}, pose{enterprise: true})
 	f.Intend("db", "web allow")
-	db := f.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db"), EnvoyOptions: withMetadata("namespace: Default, partition: ''")})
+	db := f.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db"), EnvoyOptions: h.EnvoyOptions{Metadata: "namespace: Default, partition: ''"}})
 	awaitPing(t, local, caller(t, f.Mesh, "web", "db"), "db")
 	h.Check(t, ask(t, f.Mesh, "status").is(0))
 
 	for _, tenancy := range []string{"namespace", "partition"} {
-		options := withMetadata(tenancy + ": team")
+		options := h.EnvoyOptions{Metadata: tenancy + ": team"}
 		options.Token = f.ServiceToken("db")
 		namesake := f.Proxy(db.ID, options)
 		namesake.AwaitOutput(t, "closed", fmt.Sprintf(`the %s "team"`, tenancy), "--fallback")
@@ -50,7 +43,7 @@ func TestAnEnterpriseProxyOfAnotherNamespaceNeverGetsItsNamesakesConfig(t *testi
 	}
 
 	f.XDS.Restart("--fallback", f.GRPC)
-	options := withMetadata("namespace: team")
+	options := h.EnvoyOptions{Metadata: "namespace: team"}
 	options.Token = f.ServiceToken("cron")
 	f.Proxy(f.RegisterService(h.Service{Name: "cron"}, h.FreePort(t)), options)
 	awaitAnswer(t, f.Mesh, "status", 0, `cron-sidecar-proxy is relayed: it is in the namespace "team"`)

@@ -64,7 +64,7 @@ func TestTheMeshEntrysCurvesBoundBothSidesOfAHandshake(t *testing.T) {
 
 func TestAClassicEnvoyNeverFallsBackToCurvesThatAreNotListed(t *testing.T) {
 	f := startPosing(t, h.ConsulOptions{}, pose{version: "2.1.0"})
-	classic := h.EnvoyOptions{Prepare: claimingVersion(30)}
+	classic := h.EnvoyOptions{Minor: 30}
 	p, web := port(t)
 	db := f.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db"), EnvoyOptions: classic})
 	f.Sidecar(h.Service{Name: "web", Upstreams: map[string]int{"db": p}, EnvoyOptions: classic})

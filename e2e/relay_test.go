@@ -23,7 +23,16 @@ func draining(envoy *exec.Cmd) {
 	envoy.Args = strings.Split(usual.Replace(strings.Join(envoy.Args, "\n")), "\n")
 }
 
+// relaysClassic marks a test that needs --serve-classic to be off.
+func relaysClassic(t *testing.T) {
+	t.Helper()
+	if h.Classic() {
+		t.Skip("with E2E_CLASSIC every server has --serve-classic")
+	}
+}
+
 func TestWhatCannotBeServedIsRelayedWithItsOwnToken(t *testing.T) {
+	relaysClassic(t)
 	m := startWithFallback(t, h.ConsulOptions{ACL: true}, "--only", "W*, api,old")
 	m.Intend("api", "* allow")
 	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api")})
@@ -57,6 +66,7 @@ func TestWhatCannotBeServedIsRelayedWithItsOwnToken(t *testing.T) {
 }
 
 func TestClassicEnvoyIsServedBesideAFallbackOnlyWhenAsked(t *testing.T) {
+	relaysClassic(t)
 	m := startWithFallback(t, h.ConsulOptions{})
 	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api"), EnvoyOptions: h.EnvoyOptions{Minor: 33}})
 	upstream, address := port(t)

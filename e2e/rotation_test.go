@@ -78,7 +78,7 @@ func TestCallsOutliveRotationsThatAProxyMisses(t *testing.T) {
 
 func TestALeafWaitsOnlySoLongForAProxyThatIsGone(t *testing.T) {
 	m := startPlain(t, "--root-wait", "2s")
-	tr := startTraffic(t, m, h.EnvoyOptions{})
+	tr := newTraffic(t, m, h.EnvoyOptions{})
 	m.Sidecar(h.Service{Name: "gone"}).Kill()
 	old := leafVersion(t, tr.web)
 	tr.during(func() {

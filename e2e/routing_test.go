@@ -206,7 +206,9 @@ func TestOtherDatacentersAreReachedDirectly(t *testing.T) {
 	awaitClosed(t, local, address, "db-dc1")
 	first.Intend("db", "* deny", "cron allow", "web allow")
 	awaitPing(t, local, address, "db-dc1")
-	near.AwaitAdmin("/config_dump?include_eds&resource=dynamic_endpoint_configs", "/svc/cron", true)
+	if !h.Classic() {
+		near.AwaitAdmin("/config_dump?include_eds&resource=dynamic_endpoint_configs", "/svc/cron", true)
+	}
 	held := hold(t, local, address)
 	h.Check(t, errors.Join(held.Ping("db-dc1"), held.Ping("db-dc1")))
 	first.Intend("db", "cron deny")

@@ -205,6 +205,7 @@ func TestSidecarsOnXDSAndOnConsulCallEachOther(t *testing.T) {
 }
 
 func TestARestartOfXDSResendsNothingAndCutsNothing(t *testing.T) {
+	keepsConnections(t)
 	m := startPlain(t)
 	db := m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
 	p, address := port(t)

@@ -24,7 +24,11 @@ func TestStatusShowsEachProxyAndItsProblems(t *testing.T) {
 	sidecar := m.Sidecar(web)
 	m.RegisterService(h.Service{Name: "api"}, h.FreePort(t))
 	version := regexp.MustCompile(`/(1\.\d+\.\d+)/`).FindStringSubmatch(sidecar.Get("/server_info").Body)[1]
-	awaitAnswer(t, m, "status", 0, "web-sidecar-proxy connect-proxy web node-1 "+version+" serving synced synced synced synced synced -",
+	states := " serving synced synced synced synced synced -"
+	if h.Classic() {
+		version, states = "1.24.0", " serving synced synced synced synced - -"
+	}
+	awaitAnswer(t, m, "status", 0, "web-sidecar-proxy connect-proxy web node-1 "+version+states,
 		"api-sidecar-proxy connect-proxy api node-1 - absent")
 	watch.AwaitOutput(t, `"state":"serving"`, `"state":"absent"`)
 	watch.Signal(os.Interrupt)

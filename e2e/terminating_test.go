@@ -75,6 +75,7 @@ func TestATerminatingGatewayActsForItsServices(t *testing.T) {
 }
 
 func TestATerminatingGatewayServesOnlyWhatItsTokenMayWrite(t *testing.T) {
+	keepsConnections(t)
 	m := start(t, h.ConsulOptions{ACL: true}, "--token-recheck", "1s")
 	m.Intend("*", "* allow")
 	upstreams := map[string]int{}
@@ -114,6 +115,7 @@ func TestATerminatingGatewayServesOnlyWhatItsTokenMayWrite(t *testing.T) {
 }
 
 func TestADenyOnAGatewayWaitsForNoOtherServicesLeaf(t *testing.T) {
+	keepsConnections(t)
 	f := startFront(t, h.ConsulOptions{})
 	f.Register(`{Name: db, Port: %d}`, h.TCPApp(t, "db").Port)
 	f.Write(`{Kind: terminating-gateway, Name: egress, Services: [{Name: db}]}`)

@@ -43,8 +43,8 @@ func (t translator) configureManager(manager *hcmv3.HttpConnectionManager, route
 	}
 }
 
-// lenientHTTP1 serves two kinds of request that Envoy would refuse: HTTP/1.0, which nginx sends, and the offer to switch
-// to TLS, which Apache's Java client adds. The offer is removed, and never taken up.
+// lenientHTTP1 serves two kinds of request that Envoy would refuse: HTTP/1.0, which nginx sends, and the offer to
+// switch to TLS, which Apache's Java client adds. The offer is removed, and never taken up.
 func (t translator) lenientHTTP1() *corev3.Http1ProtocolOptions {
 	options := &corev3.Http1ProtocolOptions{AcceptHttp_10: true, DefaultHostForHttp_10: "localhost"}
 	if t.profile != mesh.ClassicEnvoy {

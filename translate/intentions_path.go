@@ -38,7 +38,11 @@ func pathPattern(match mesh.Match) string {
 	return "(?:" + strings.ReplaceAll(pattern, queryMark.String(), anyQuery) + ")" + anyQuery
 }
 
-var queryMark = &syntax.Regexp{Op: syntax.OpCapture, Name: "xds query", Sub: []*syntax.Regexp{{Op: syntax.OpEmptyMatch}}}
+var queryMark = &syntax.Regexp{
+	Op:   syntax.OpCapture,
+	Name: "xds query",
+	Sub:  []*syntax.Regexp{{Op: syntax.OpEmptyMatch}},
+}
 
 // withinPath changes an expression so that it matches no question mark, and finds its end where the query starts.
 // Punctuation that it names may be percent-encoded.

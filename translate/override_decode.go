@@ -19,8 +19,8 @@ import (
 	"github.com/xds/xds/internal/resource"
 )
 
-// decodeOverride reads JSON as Consul does. That takes durations such as "250ms" and repeated keys, and a type of Envoy's
-// v2 API for its successor.
+// decodeOverride reads JSON as Consul does. That takes durations such as "250ms" and repeated keys, and a type of
+// Envoy's v2 API for its successor.
 func decodeOverride(override mesh.Override, message proto.Message) error {
 	if override.Refusal != "" {
 		return errors.New(override.Refusal)

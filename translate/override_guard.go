@@ -76,7 +76,9 @@ func hasOwnRBAC(manager *hcmv3.HttpConnectionManager) bool {
 	for _, upgrade := range manager.GetUpgradeConfigs() {
 		filters = append(filters, upgrade.GetFilters()...)
 	}
-	return slices.ContainsFunc(filters, func(filter *hcmv3.HttpFilter) bool { return filter.GetName() == intentionsFilter })
+	return slices.ContainsFunc(filters, func(filter *hcmv3.HttpFilter) bool {
+		return filter.GetName() == intentionsFilter
+	})
 }
 
 // tableOf names the route table of the chain at an index of a user's listener.

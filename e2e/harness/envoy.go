@@ -21,6 +21,8 @@ type EnvoyOptions struct {
 	IP string
 	// Minor makes it claim to be Envoy 1.Minor.
 	Minor int
+	// Metadata is added to its node.metadata, as the fields of a YAML map.
+	Metadata string
 	// Prepare may change the command before it runs.
 	Prepare func(*exec.Cmd)
 }
@@ -47,9 +49,16 @@ func StartEnvoy(t T, name, bootstrap, admin string, options EnvoyOptions) *Envoy
 	if options.Minor == 0 && Classic() {
 		options.Minor = 24
 	}
+	var node []string
 	if options.Minor != 0 {
-		const version = "node: {user_agent_build_version: {version: {major_number: 1, minor_number: %d}}}"
-		cmd.Args = append(cmd.Args, "--config-yaml", fmt.Sprintf(version, options.Minor))
+		const version = "user_agent_build_version: {version: {major_number: 1, minor_number: %d}}"
+		node = append(node, fmt.Sprintf(version, options.Minor))
+	}
+	if options.Metadata != "" {
+		node = append(node, "metadata: {"+options.Metadata+"}")
+	}
+	if node != nil {
+		cmd.Args = append(cmd.Args, "--config-yaml", "node: {"+strings.Join(node, ", ")+"}")
 	}
 	if options.Prepare != nil {
 		options.Prepare(cmd)

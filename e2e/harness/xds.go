@@ -48,6 +48,9 @@ func (x *XDS) Of(binary string) *XDS {
 func (x *XDS) Launch() {
 	x.t.Helper()
 	cmd := Command(x.binary, x.args...)
+	if Classic() && slices.Contains(x.args, "--fallback") {
+		cmd.Args = append(cmd.Args, "--serve-classic")
+	}
 	cmd.Env = append(cmd.Env, x.Env...)
 	p := Host{}.Start(x.t, "xds", cmd)
 	x.Process = p

@@ -24,8 +24,9 @@ type Write struct {
 const (
 	// Remote is the name of the second datacenter.
 	Remote = "dc2"
-	// Query names a prepared query for QueryService, which must exist before a Mesh is written.
-	Query        = "query"
+	// Query names a prepared query, which must exist before a Mesh is written.
+	Query = "query"
+	// QueryService is the service that it finds.
 	QueryService = "s0"
 )
 

@@ -108,7 +108,10 @@ func (g *generator) router(s *service) {
 				object{"Prefix": "a"},
 				object{"Suffix": "a", "Invert": true},
 				object{"Regex": "a+"}), "Name", "x-test")},
-			"QueryParam": []object{with(pick(g, object{"Present": true}, object{"Exact": "a"}, object{"Regex": "a+"}), "Name", "q")},
+			"QueryParam": []object{with(pick(g,
+				object{"Present": true},
+				object{"Exact": "a"},
+				object{"Regex": "a+"}), "Name", "q")},
 		})
 		kind := pick(g, "PathExact", "PathPrefix", "PathRegex")
 		match[kind] = fmt.Sprintf("/route%d", i)

@@ -45,8 +45,10 @@ func (g *generator) sidecar(s *service) {
 	}
 	id := s.name + "-sidecar-proxy"
 	const register = "/v1/agent/service/register"
-	g.write(register, object{"Name": s.name, "Port": appPort, "Weights": object{"Passing": pick(g, 1, 1, appWeight), "Warning": 1}})
-	g.write(register, object{"Kind": "connect-proxy", "Name": id, "Address": pick(g, "", "127.0.0.7"), "Port": port, "Proxy": proxy})
+	weights := object{"Passing": pick(g, 1, 1, appWeight), "Warning": 1}
+	g.write(register, object{"Name": s.name, "Port": appPort, "Weights": weights})
+	address := pick(g, "", "127.0.0.7")
+	g.write(register, object{"Kind": "connect-proxy", "Name": id, "Address": address, "Port": port, "Proxy": proxy})
 	g.mesh.Proxies = append(g.mesh.Proxies, id)
 }
 
@@ -60,7 +62,8 @@ func (g *generator) pinProtocols(caller *service) {
 	for _, s := range g.services {
 		overrides = append(overrides, object{"Name": s.name, "Protocol": s.protocol})
 	}
-	g.entry("service-defaults", caller.name, with(clone(caller.defaults), "UpstreamConfig", object{"Overrides": overrides}))
+	defaults := with(clone(caller.defaults), "UpstreamConfig", object{"Overrides": overrides})
+	g.entry("service-defaults", caller.name, defaults)
 }
 
 func (g *generator) upstreams(from *service, transparent bool) (upstreams []object) {
@@ -68,11 +71,12 @@ func (g *generator) upstreams(from *service, transparent bool) (upstreams []obje
 		if to == from || !g.chance(35) {
 			continue
 		}
+		limits := object{"max_connections": 5, "max_pending_requests": 6, "max_concurrent_requests": 7}
 		config := g.some(22, object{
 			"protocol":                     pick(g, "tcp", "http", "http2", "grpc"),
 			"connect_timeout_ms":           pick(g, 300, 5000, 7000),
 			"balance_outbound_connections": "exact_balance",
-			"limits":                       object{"max_connections": 5, "max_pending_requests": 6, "max_concurrent_requests": 7},
+			"limits":                       limits,
 			"passive_health_check":         object{"interval": "11s", "max_failures": 4, "enforcing_consecutive_5xx": 50},
 		})
 		upstream := object{"DestinationName": to.name, "Config": config}

@@ -137,6 +137,8 @@ func dropOnDemand(both configs) {
 		delete(proxy, "on_demand")
 	}
 	for _, manager := range both.ours.managers() {
-		keepItems(manager, "http_filters", func(filter object) bool { return filter["name"] != "envoy.filters.http.on_demand" })
+		keepItems(manager, "http_filters", func(filter object) bool {
+			return filter["name"] != "envoy.filters.http.on_demand"
+		})
 	}
 }

@@ -48,7 +48,9 @@ func dropIngressAdditions(both configs) {
 		// The default certificate also serves the hosts that have one of their own.
 		keepItems(at(manager, "route_config"), "virtual_hosts", func(host object) bool {
 			ownTable := text(manager["stat_prefix"]) + "_" + text(host["name"])
-			return !slices.ContainsFunc(both.ours.managers(), func(other object) bool { return other["stat_prefix"] == ownTable })
+			return !slices.ContainsFunc(both.ours.managers(), func(other object) bool {
+				return other["stat_prefix"] == ownTable
+			})
 		})
 		for _, host := range items(at(manager, "route_config")["virtual_hosts"]) {
 			keepItems(host, "request_headers_to_add", func(option object) bool {

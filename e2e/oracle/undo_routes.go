@@ -93,7 +93,8 @@ func matchTableNames(both configs) {
 func dropExposedHTTP2(both configs) {
 	for name := range both.ours.all("clusters") {
 		// With envoy_local_cluster_json, Consul leaves out the clusters to which its listeners lead.
-		isDangling := strings.Contains(text(both.consul.all("listeners")), "cluster:"+name) && both.consul.all("clusters")[name] == nil
+		isDangling := strings.Contains(text(both.consul.all("listeners")), "cluster:"+name) &&
+			both.consul.all("clusters")[name] == nil
 		if strings.HasPrefix(name, "exposed_cluster") && isDangling {
 			delete(both.ours.all("clusters"), name)
 		}

@@ -49,7 +49,9 @@ func (c *consulConnections) stream(
 	return discoveryv3.NewAggregatedDiscoveryServiceClient(conn).DeltaAggregatedResources(outgoing)
 }
 
-func (c *consulConnections) acquire(target string, security credentials.TransportCredentials) (*sharedConnection, error) {
+func (c *consulConnections) acquire(
+	target string, security credentials.TransportCredentials,
+) (*sharedConnection, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, conn := range c.open {

@@ -63,8 +63,8 @@ func mainChain(listener mesh.Listener) mesh.Chain {
 	return listener.Chains[0]
 }
 
-// routerOf returns the HTTP router that takes the calls to a host: that of the chain with the host's certificate, or else
-// of the listener's main chain.
+// routerOf returns the HTTP router that takes the calls to a host: that of the chain with the host's certificate, or
+// else of the listener's main chain.
 func routerOf(listener mesh.Listener, host string) mesh.HTTPRouter {
 	chain := mainChain(listener)
 	for _, candidate := range listener.Chains {

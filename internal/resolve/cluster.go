@@ -28,8 +28,8 @@ func (b clusterBuilder) discoveryChain() discoveryChain {
 	return discoveryChain{consul: b.client.consul, problems: &b.out.Problems}
 }
 
-// routesTo returns the routes for calls to a service, and adds their clusters under Consul's names. A TCP service has one
-// route.
+// routesTo returns the routes for calls to a service, and adds their clusters under Consul's names. A TCP service has
+// one route.
 func (b clusterBuilder) routesTo(service mesh.ServiceID, config upstreamConfig) []mesh.Route {
 	compiled := b.compile(service, config)
 	prefix := customizationPrefix(b.client.consul, service, config, compiled)
@@ -97,7 +97,9 @@ func (b clusterBuilder) addDestination(prefix string, to destination, config ups
 }
 
 // meshCluster returns the mTLS cluster for a destination, with a priority for each target.
-func (b clusterBuilder) meshCluster(name string, to destination, config upstreamConfig) (mesh.Cluster, mesh.Assignment) {
+func (b clusterBuilder) meshCluster(
+	name string, to destination, config upstreamConfig,
+) (mesh.Cluster, mesh.Assignment) {
 	consul, problems := b.client.consul, &b.out.Problems
 	cluster := b.newCluster(name, config)
 	cluster.ConnectTimeout = cmp.Or(config.connectTimeout, to.connectTimeout(cluster.ConnectTimeout))

@@ -64,7 +64,9 @@ func exposedPort(p *registered, reserved *reservations, paths []mesh.ExposedPath
 	if !reserved.bind(address, mesh.AboutExposedPath.Named(first.Path), &out.Problems) {
 		return out
 	}
-	routes := exposedRoutes(paths, func(path mesh.ExposedPath) string { return addExposedCluster(p, reserved, path, &out) })
+	routes := exposedRoutes(paths, func(path mesh.ExposedPath) string {
+		return addExposedCluster(p, reserved, path, &out)
+	})
 	label := pathLabel(first.Path)
 	table := reserved.nameTable(anyHost(fmt.Sprintf("exposed_path_filter_%s_%d", label, first.ListenerPort), routes))
 	out.Routes = []mesh.RouteTable{table}
@@ -125,8 +127,8 @@ func addExposedCluster(p *registered, reserved *reservations, path mesh.ExposedP
 	return cluster.Name
 }
 
-// needsOwnHTTP2 reports a path that must stay HTTP/2, while the app's cluster would speak HTTP/1.1. That is a gRPC check,
-// or an HTTP/2 path of a service whose other calls pass as bytes.
+// needsOwnHTTP2 reports a path that must stay HTTP/2, while the app's cluster would speak HTTP/1.1. That is a gRPC
+// check, or an HTTP/2 path of a service whose other calls pass as bytes.
 func needsOwnHTTP2(p *registered, path mesh.ExposedPath) bool {
 	service := p.config.protocol
 	return path.Protocol.IsHTTP2() &&

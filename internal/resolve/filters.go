@@ -16,8 +16,8 @@ type chainSpec struct {
 	http mesh.HTTPRouter
 }
 
-// filters is the one place that decides the order of filters, for every listener of every kind of proxy: who is calling,
-// whether they may, and then where the call goes. As in Consul, gRPC's filters also see the calls that are denied.
+// filters is the one place that decides the order of filters, for every listener of every kind of proxy: who is
+// calling, whether they may, and then where the call goes. As in Consul, gRPC's filters also see denied calls.
 func (s chainSpec) filters() (list []mesh.Filter) {
 	isHTTP := s.protocol.IsHTTP()
 	if isHTTP && s.forwardClientCert {

@@ -12,7 +12,9 @@ const forwardedFor = "x-forwarded-for"
 
 // ingressFront keeps what a load balancer in front has said, unless the gateway is at the edge. It also returns a
 // function that completes a service's header changes.
-func ingressFront(config gatewayConfig, services []ingressService) (*mesh.Front, func(mesh.HeaderChanges) mesh.HeaderChanges) {
+func ingressFront(
+	config gatewayConfig, services []ingressService,
+) (*mesh.Front, func(mesh.HeaderChanges) mesh.HeaderChanges) {
 	front := &mesh.Front{Edge: config.edge, TrustedHops: config.trustedHops, AppendsPeer: config.edge}
 	var forAll mesh.HeaderEdits
 	if config.proxyProtocol && !config.edge {

@@ -65,8 +65,8 @@ func (t ingressTLS) forService(sds api.GatewayTLSSDSConfig) *mesh.ServerTLS {
 }
 
 // withTLS returns a listener that has only its chains, and their route tables. A service with a certificate of its own
-// has a chain of its own. It reports false when TLS is asked for and cannot be had: such a listener must not open in the
-// clear.
+// has a chain of its own. It reports false when TLS is asked for and cannot be had: such a listener must not open in
+// the clear.
 func (l ingressListener) withTLS(
 	spec chainSpec, hosts hostClaims, reserved *reservations, problems *mesh.Problems,
 ) (_ mesh.Listener, tables []mesh.RouteTable, ok bool) {
