@@ -16,8 +16,8 @@ const xdsPortFreshFor = time.Minute
 // grpcPorts are an agent's. One that is not positive is closed.
 type grpcPorts struct{ Plaintext, TLS int }
 
-// xdsAddress returns where the polled agent serves its own xDS, as HOST:PORT or https://HOST:PORT, or "" if nowhere. The
-// host is the one that already gets our token.
+// xdsAddress returns where the polled agent serves its own xDS, as HOST:PORT or https://HOST:PORT, or "" if nowhere.
+// The host is the one that already gets our token.
 func (p *agentPoller) xdsAddress(ctx context.Context) string {
 	if time.Since(p.xdsFoundAt) < xdsPortFreshFor {
 		return p.xds

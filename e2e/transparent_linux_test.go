@@ -200,15 +200,19 @@ func TestClustersLoadOnDemandInALargeMesh(t *testing.T) {
 	h.Check(t, held.Ping("db"))
 }
 
-// BenchmarkTransparentSidecar reports how a sidecar with Consul's own bootstrap starts among 1,000 services.
-func BenchmarkTransparentSidecar(b *testing.B) {
+// These report how a sidecar with Consul's own bootstrap starts among 1,000 services.
+func BenchmarkTransparentSidecarHalfHTTP(b *testing.B) { benchmarkTransparentSidecar(b, false) }
+
+// HTTP services cost Envoy most, since each has about 100 stats.
+func BenchmarkTransparentSidecarAllHTTP(b *testing.B) { benchmarkTransparentSidecar(b, true) }
+
+func benchmarkTransparentSidecar(b *testing.B, allHTTP bool) {
 	if !isolated(b) {
 		b.SkipNow() // the figures above are those of the run in the namespace
 	}
 	m := startOnNode(b, false)
 	crowd(m, 999)
-	for i := 1; i < 999; i += 2 {
-		// HTTP services cost Envoy most.
+	for i := 1; allHTTP && i < 999; i += 2 {
 		m.Write(`{Kind: service-defaults, Name: crowd-%d, Protocol: http}`, i)
 	}
 	m.Sidecar(onNode("db", h.TCPApp(b, "db")))

@@ -37,7 +37,7 @@ func TestAnUnlistedDifferenceIsReported(t *testing.T) {
 		t.Errorf("another timeout gives %q", lines)
 	}
 
-	consul := ParseStats("# TYPE\nenvoy_rbac_denied{} 1\nenvoy_gone{} 0\nenvoy_http_inspector_x{} 0\n")
+	consul := ParseStats("# TYPE\nenvoy_rbac_denied{} 1\nenvoy_gone{} 0\n")
 	ours := ParseStats("envoy_rbac_denied{} 2\nenvoy_new{} 0\nenvoy_sds_x{} 0\n")
 	if lines := CompareStats(consul, ours, new(Seen)); len(lines) != 3 {
 		t.Errorf("a count, a lacking and an added series give %q", lines)

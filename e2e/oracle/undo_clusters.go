@@ -125,6 +125,12 @@ func matchDestinations(both configs) {
 			if !byAddress || !strings.Contains(text(manager["stat_prefix"]), ".~http.") {
 				continue
 			}
+			if chains[port] == nil {
+				forPort := clone(chain.(object))
+				table := object{"name": strings.TrimPrefix(text(manager["stat_prefix"]), "upstream."), "virtual_hosts": []any{}}
+				at(items(forPort["filters"])[0], "typed_config")["route_config"] = table
+				chains[port] = forPort
+			}
 			shared := at(items(at(chains, port)["filters"])[0], "typed_config", "route_config")
 			host := with(items(at(manager, "route_config")["virtual_hosts"])[0], "domains", []any{address})
 			shared["virtual_hosts"] = append(shared["virtual_hosts"].([]any), host)
