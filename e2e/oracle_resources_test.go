@@ -65,6 +65,21 @@ func writeMesh(t *testing.T, mesh oracle.Mesh, withRemote bool) *h.Consul {
 			t.Fatalf("%v: %v", write.Body, err)
 		}
 	}
+	// Until the agent has synced, the servers could agree on a part of the mesh.
+	h.Eventually(t, "the agent's services in the catalog", func() error {
+		registered, err := home.Client.Agent().Services()
+		h.Check(t, err)
+		name, err := home.Client.Agent().NodeName()
+		h.Check(t, err)
+		node, _, err := home.Client.Catalog().Node(name, nil)
+		h.Check(t, err)
+		for id := range registered {
+			if node == nil || node.Services[id] == nil {
+				return fmt.Errorf("it lacks %s", id)
+			}
+		}
+		return nil
+	})
 	return home
 }
 

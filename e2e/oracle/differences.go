@@ -82,6 +82,11 @@ func Differences() []Difference {
 		Why:     "All instances get calls, and none passes without mTLS",
 		undo:    []func(configs){matchTerminating},
 	}, {
+		Subject: "A gateway's `*`",
+		What:    "A terminating gateway gets no calls for a service that has sidecars. An ingress leaves out Destinations, and opens its port before any service fits",
+		Why:     "With Consul such calls and checks fail",
+		undo:    []func(configs){narrowWildcards},
+	}, {
 		Subject: "Balancing",
 		What:    "A critical instance is never called, and failover starts when none is healthy. A sidecar without weights has those of its service",
 		Why:     "Consul documents it so",
@@ -121,7 +126,7 @@ func Differences() []Difference {
 		Subject: "Transparent mode",
 		What:    "It reaches every allowed service, in that service's own protocol: also itself, and one with an explicit upstream. A Destination's IP address works with any `Host`, and other hosts on its port pass through",
 		Why:     "With Consul such calls hang or fail",
-		undo:    []func(configs){matchDestinations, dropExtraDestinations},
+		undo:    []func(configs){matchDestinations, dropDeniedInstances, dropExtraDestinations},
 		added:   `consul_(upstream|destination)_service="transparent"`,
 	}}
 }

@@ -26,8 +26,9 @@ const (
 	Remote = "dc2"
 	// Query names a prepared query, which must exist before a Mesh is written.
 	Query = "query"
-	// QueryService is the service that it finds.
-	QueryService = "s0"
+	// QueryService is the service that it finds. None of its instances waits for the agent to sync, since Consul's xDS
+	// runs a query again only after 30 s.
+	QueryService = "queried"
 )
 
 // Generate returns the mesh of a seed. With withRemote, some calls go to a second datacenter.
@@ -40,6 +41,9 @@ func Generate(seed uint64, withRemote bool) Mesh {
 	}
 	for i := range 2 {
 		g.addExternalService(fmt.Sprintf("x%d", i))
+	}
+	for i := range 3 {
+		g.instance(&service{name: QueryService}, i, false)
 	}
 	g.terminatingGateway()
 	g.ingressGateway()
@@ -58,7 +62,7 @@ type generator struct {
 	random     *rand.Rand
 	withRemote bool
 	mesh       Mesh
-	// defaultProtocol and gatewayMode are those of proxy-defaults.
+	// defaultProtocol is that of proxy-defaults.
 	defaultProtocol string
 	services        []*service
 	nextPort        int

@@ -2,6 +2,12 @@ package oracle
 
 import "fmt"
 
+const (
+	gatewayAddress = "127.0.0.5"
+	// destination names the one Destination.
+	destination = "site"
+)
+
 // addExternalService adds one that runs without a sidecar, or a Destination.
 func (g *generator) addExternalService(name string) {
 	s := &service{name: name, protocol: pick(g, "tcp", "http", "grpc"), external: true}
@@ -15,7 +21,7 @@ func (g *generator) addExternalService(name string) {
 	}
 	if g.chance(50) {
 		s.hasChain = true
-		entry := g.some(50, object{"ConnectTimeout": "3s", "LoadBalancer": g.loadBalancer(s)})
+		entry := g.some(50, object{"ConnectTimeout": "3s", "LoadBalancer": g.loadBalancer(s), "DefaultSubset": "v1"})
 		entry["Subsets"] = object{"v1": object{"Filter": "Service.Meta.v == 1"}}
 		g.entry("service-resolver", name, entry)
 	}
@@ -34,11 +40,11 @@ func (g *generator) terminatingGateway() {
 		}
 	}
 	if g.chance(50) {
-		g.entry("service-defaults", "site", object{
+		g.entry("service-defaults", destination, object{
 			"Protocol":    pick(g, "tcp", "http"),
 			"Destination": object{"Addresses": []string{"localhost", "127.3.0.1"}[:pick(g, 1, 2)], "Port": 8443},
 		})
-		links = append(links, object{"Name": "site"})
+		links = append(links, object{"Name": destination})
 	}
 	if g.chance(20) {
 		links = append(links[1:], object{"Name": "*"})
@@ -100,7 +106,7 @@ func (g *generator) gateway(name, kind string) {
 	g.write("/v1/agent/service/register", object{
 		"Kind":            kind,
 		"Name":            name,
-		"Address":         "127.0.0.5",
+		"Address":         gatewayAddress,
 		"Port":            g.port(),
 		"TaggedAddresses": object{"other": object{"Address": "127.0.0.6", "Port": g.port()}},
 		"Proxy": object{"Config": g.some(30, object{

@@ -86,6 +86,15 @@ func pathsTo(outcome object, chain string, conditions []string) (keys []string) 
 	for value, next := range at(tree, "exact_match_map", "map") {
 		follow(next.(object), at(tree, "input"), value)
 	}
+	for _, listed := range items(at(tree, "custom_match", "typed_config")["range_matchers"]) {
+		for _, prefix := range items(listed["ranges"]) {
+			if prefix["prefix_len"] == 0.0 {
+				keys = append(keys, pathsTo(at(listed, "on_match"), chain, conditions)...)
+			} else {
+				follow(at(listed, "on_match"), at(tree, "input"), text(prefix["address_prefix"])+"/"+text(prefix["prefix_len"]))
+			}
+		}
+	}
 	for _, listed := range items(at(matcher, "matcher_list")["matchers"]) {
 		test := at(listed, "predicate", "single_predicate")
 		follow(at(listed, "on_match"), at(test, "input"), "*"+text(at(test, "value_match")["suffix"]))

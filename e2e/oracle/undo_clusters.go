@@ -82,13 +82,46 @@ func matchTerminating(both configs) {
 	}
 }
 
-// dropExtraDestinations takes out the addresses that Consul does not serve: the proxy's own service, upstreams that
-// have a port too, and the instances of a service with a discovery chain.
+// hasSidecars matches the clusters of the generated services that have them.
+var hasSidecars = regexp.MustCompile(`(^|[.~])s\d\.default\.`)
+
+// narrowWildcards takes from Consul's terminating gateway the services with sidecars, and from its ingress the
+// Destination. It also closes our ingress listeners that no service fits.
+func narrowWildcards(both configs) {
+	for name, assignment := range both.consul.all("endpoints") {
+		for _, locality := range items(assignment.(object)["endpoints"]) {
+			keepItems(locality, "lb_endpoints", func(instance object) bool {
+				address := at(instance, "endpoint", "address", "socket_address")["address"]
+				return address != gatewayAddress || !hasSidecars.MatchString(name)
+			})
+		}
+	}
+	if both.service != "ingress" {
+		return
+	}
+	for name, listener := range both.ours.all("listeners") {
+		if len(at(listener.(object), "filter_chains")) == 0 {
+			delete(both.ours.all("listeners"), name)
+		}
+	}
+	for name := range both.consul.all("clusters") {
+		if strings.HasPrefix(name, destination+".") {
+			delete(both.consul.all("clusters"), name)
+			delete(both.consul.all("endpoints"), name)
+		}
+	}
+	for _, manager := range both.consul.managers() {
+		keepItems(at(manager, "route_config"), "virtual_hosts", func(host object) bool { return host["name"] != destination })
+	}
+}
+
+// dropExtraDestinations takes out the addresses that Consul does not serve: the proxy's own service, one that has
+// only sidecars in the catalog, upstreams that have a port too, and the instances of a service with a discovery chain.
 func dropExtraDestinations(both configs) {
-	hasPort := map[string]bool{both.service: true}
+	notServed := map[string]bool{both.service: true, QueryService: true}
 	for name := range both.consul.all("listeners") {
 		service, _, _ := strings.Cut(strings.TrimPrefix(name, "custom-"), ":")
-		hasPort[service] = true
+		notServed[service] = true
 	}
 	for name, listener := range both.ours.all("listeners") {
 		theirs := at(both.consul.all("listeners"), name, "filter_chains")
@@ -98,21 +131,35 @@ func dropExtraDestinations(both configs) {
 			last := at(filters[len(filters)-1], "typed_config")
 			labels := strings.Split(text(last["stat_prefix"]), ".")
 			isDirect := strings.HasPrefix(text(last["cluster"]), "passthrough~")
-			if strings.HasPrefix(key, "destination_ip") && theirs[key] == nil && (hasPort[labels[1]] || isDirect) {
+			if strings.HasPrefix(key, "destination_ip") && theirs[key] == nil && (notServed[labels[1]] || isDirect) {
 				delete(ours, key)
 			}
 		}
-		// Consul lists the instances of an upstream with a port even if it is denied.
-		for key, chain := range theirs {
-			last := at(items(chain.(object)["filters"])[0], "typed_config")
-			if cluster := text(last["cluster"]); strings.HasPrefix(cluster, "passthrough~") && ours[key] == nil &&
-				hasPort[strings.Split(text(last["stat_prefix"]), ".")[1]] {
+	}
+	dropUnused(both)
+}
+
+// dropDeniedInstances takes out Consul's direct calls to a denied service, which it lists if an upstream with a port or
+// another service's routes lead there. Such a service has no chain for its virtual IP.
+func dropDeniedInstances(both configs) {
+	for name, listener := range both.consul.all("listeners") {
+		theirs := at(listener.(object), "filter_chains")
+		ours := at(both.ours.all("listeners"), name, "filter_chains")
+		proxyOf := func(key string) object { return at(items(at(theirs, key)["filters"])[0], "typed_config") }
+		allowed := map[any]bool{}
+		for key := range theirs {
+			if strings.HasPrefix(key, "destination_ip=240.") {
+				allowed[proxyOf(key)["stat_prefix"]] = true
+			}
+		}
+		for key := range theirs {
+			cluster := text(proxyOf(key)["cluster"])
+			if strings.HasPrefix(cluster, "passthrough~") && ours[key] == nil && !allowed[proxyOf(key)["stat_prefix"]] {
 				delete(theirs, key)
 				delete(both.consul.all("clusters"), cluster)
 			}
 		}
 	}
-	dropUnused(both)
 }
 
 // matchDestinations gives HTTP Destinations one table for each port, as in Consul.

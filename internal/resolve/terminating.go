@@ -207,6 +207,9 @@ func linkedTargets(c *consul, service mesh.ServiceID, problems *mesh.Problems) m
 			Filter:      subset.Filter,
 			OnlyPassing: subset.OnlyPassing,
 		}
+		if name == resolver.DefaultSubset {
+			targets[c.sni(subsetID{service: service})] = targets[c.sni(id)]
+		}
 	}
 	return targets
 }
