@@ -88,9 +88,9 @@ func Differences() []Difference {
 		undo:    []func(configs){narrowWildcards},
 	}, {
 		Subject: "Balancing",
-		What:    "A critical instance is never called, and failover starts when none is healthy. A sidecar without weights has those of its service",
+		What:    "A critical instance is never called, and failover starts when none is healthy. A sidecar without weights has those of its service. A split of 2.1% is not cut to 2.09%",
 		Why:     "Consul documents it so",
-		undo:    []func(configs){dropHealthPolicies, dropAppWeights},
+		undo:    []func(configs){dropHealthPolicies, dropAppWeights, truncateSplits},
 	}, {
 		Subject: "Prepared queries",
 		What:    "The instance must have the certificate of the query's service",

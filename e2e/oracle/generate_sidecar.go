@@ -35,6 +35,10 @@ func (g *generator) sidecar(s *service) {
 	}
 	if transparent {
 		proxy["Mode"] = "transparent"
+		if s.defaults["UpstreamConfig"] != nil {
+			// Consul 1.14 would let a central mode win over this one.
+			delete(proxy, "MeshGateway")
+		}
 		g.pinProtocols(s)
 	}
 	if g.chance(50) {

@@ -78,6 +78,9 @@ func sortLists(o object) {
 		list, _ := o[key].([]any)
 		slices.SortFunc(list, func(a, b any) int { return cmp.Compare(sortBy(a), sortBy(b)) })
 	}
+	if names, ok := o["request_headers_to_remove"].([]any); ok {
+		o["request_headers_to_remove"] = slices.Compact(names)
+	}
 	if conditions, ok := o["retry_on"].(string); ok {
 		o["retry_on"] = strings.Join(slices.Sorted(strings.SplitSeq(conditions, ",")), ",")
 	}

@@ -1,6 +1,7 @@
 package oracle
 
 import (
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -36,6 +37,16 @@ func dropAppWeights(both configs) {
 	walk(both.ours.all("endpoints"), func(o object) {
 		if o["load_balancing_weight"] == float64(appWeight) {
 			o["load_balancing_weight"] = 1.0
+		}
+	})
+}
+
+// truncateSplits loses what Consul's single-precision percentages lose: 2.1% gives it a weight of 209.
+func truncateSplits(both configs) {
+	walk(both.ours.tree, func(o object) {
+		for _, split := range items(at(o, "weighted_clusters")["clusters"]) {
+			percent := float32(split["weight"].(float64)) / 100
+			split["weight"] = math.Floor(float64(percent * 100))
 		}
 	})
 }

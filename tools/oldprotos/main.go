@@ -1,8 +1,8 @@
-// Command oldprotos checks xDS resources against the protobufs that are just older than Envoy 1.24. It is a module of its
-// own, since two versions of those cannot be linked into one program.
+// Command oldprotos checks xDS resources against the protobufs that are just older than Envoy 1.24. It is a module of
+// its own, since two versions of those cannot be linked into one program.
 //
-// It reads a JSON object of named, marshalled Any messages, and prints a line for each field or type that Envoy 1.24 may
-// lack, and for each rule that it would find broken.
+// It reads a JSON object of named, marshalled Any messages, and prints a line for each field or type that Envoy 1.24
+// may lack, and for each rule that it would find broken.
 package main
 
 import (
