@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"net"
+	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/xds/xds/internal/state"
@@ -25,8 +27,7 @@ func (p *agentPoller) xdsAddress(ctx context.Context) string {
 	config := p.mirror.config
 	host := p.address
 	if p.client == p.mirror.client {
-		host, _, _ = net.SplitHostPort(config.Address)
-		host = cmp.Or(host, "127.0.0.1")
+		host = agentHost(config.Address)
 	}
 	ports := p.grpcPorts(ctx)
 	mayBePlain := config.Scheme != "https" || net.ParseIP(host).IsLoopback()
@@ -39,6 +40,14 @@ func (p *agentPoller) xdsAddress(ctx context.Context) string {
 		p.xds = net.JoinHostPort(host, strconv.Itoa(ports.Plaintext))
 	}
 	return p.xds
+}
+
+// agentHost returns the host in the address of our own agent, which may lack a port or be the path of a socket.
+func agentHost(address string) string {
+	if strings.Contains(address, "/") {
+		return "127.0.0.1"
+	}
+	return cmp.Or((&url.URL{Host: address}).Hostname(), "127.0.0.1")
 }
 
 // grpcPorts asks the agent, which needs agent:read. Without that, a server shows its ports in the catalog, and a client

@@ -52,7 +52,6 @@ func silentCaller(t *testing.T, m *h.Mesh, name, address string) func() error {
 }
 
 func TestADeniedCallerReadsNothingFromAnAppThatSpeaksFirst(t *testing.T) {
-	keepsConnections(t)
 	m := startPlain(t)
 	db := m.Sidecar(h.Service{Name: "db", App: greetingApp(t), Proxy: `Config: {xds_deny_at_handshake: "True"}`})
 	callers := map[string]func() error{}
@@ -78,7 +77,7 @@ func TestADeniedCallerReadsNothingFromAnAppThatSpeaksFirst(t *testing.T) {
 	held := hold(t, local, caller(t, m, "other", "db"))
 	_, err := io.ReadFull(held, make([]byte, len(greeting)))
 	h.Check(t, err)
-	underLoad(t, func() error { return held.Ping("ping") }, func() {
+	underLoad(t, unlessClassic(func() error { return held.Ping("ping") }), func() {
 		m.Intend("db", "web deny")
 		expectDenied("web")
 		m.Intend("db", "* deny", "web allow", "other allow")

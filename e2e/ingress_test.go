@@ -145,7 +145,10 @@ func TestIngressKeepsTheHeadersOfABalancerUnlessItIsAtTheEdge(t *testing.T) {
 		{"", "", "https mine 192.0.2.7,127.0.0.2 ", "192.0.2.7,entry"},
 		{"xds_trusted_hops: 1", "", "https mine 192.0.2.7,127.0.0.2 192.0.2.7", "192.0.2.7,entry"},
 		{"xds_proxy_protocol: true", "PROXY TCP4 192.0.2.9 192.0.2.1 4000 80\r\n", "https mine 192.0.2.7,192.0.2.9 ", ""},
-		{"xds_proxy_protocol: true, xds_edge: true", "PROXY TCP4 192.0.2.9 192.0.2.1 4000 80\r\n", "http new 192.0.2.7,192.0.2.9 192.0.2.9", ""},
+		{"xds_proxy_protocol: true, xds_edge: true", "PROXY TCP4 192.0.2.9 192.0.2.1 4000 80\r\n", "http new 192.0.2.7,192.0.2.9 192.0.2.9", "192.0.2.7,entry"},
+		{"xds_edge: true", "", "http new 192.0.2.7,127.0.0.2 127.0.0.2", ""},
+		{"xds_edge: true", "", "http new 192.0.2.7,127.0.0.2 127.0.0.2", "192.0.2.7,entry"},
+		{"xds_edge: true, xds_trusted_hops: 1", "", "https new 192.0.2.7,127.0.0.2 192.0.2.7", "192.0.2.7,entry"},
 	} {
 		name := fmt.Sprint("edge", i)
 		p, address := port(t)

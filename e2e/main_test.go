@@ -89,6 +89,14 @@ func keepsConnections(t *testing.T) {
 	}
 }
 
+// unlessClassic returns a check of a held TCP connection, which a classic Envoy is not asked to pass.
+func unlessClassic(check func() error) func() error {
+	if h.Classic() {
+		return func() error { return nil }
+	}
+	return check
+}
+
 func start(t *testing.T, options h.ConsulOptions, args ...string) *h.Mesh {
 	t.Helper()
 	need(t)

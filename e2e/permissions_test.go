@@ -78,7 +78,7 @@ func TestPermissionsApplyInOrderOnEachProtocol(t *testing.T) {
 func TestAPathRuleHoldsForEachSpellingAndCutsNobody(t *testing.T) {
 	f := startFront(t, h.ConsulOptions{})
 	f.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
-	api := f.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
+	api := f.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api"), EnvoyOptions: h.EnvoyOptions{Prepare: draining}})
 	web := caller(t, f.Mesh, "web", "api")
 	equal(t, "the path with no rule", h.Get(web, "/a//b%2Fc").Seen.Path, "/a//b%2Fc")
 	held, _, err := dialMesh(h.Local(api.Port), leafOf(t, f.Consul, "web"))
@@ -98,7 +98,7 @@ func TestAPathRuleHoldsForEachSpellingAndCutsNobody(t *testing.T) {
 	expectStatuses(t, f.Mesh, "web", web, map[string]int{
 		"GET /%61dmin": 403, "GET /x/../admin": 403, "GET /./admin": 403, "GET //admin": 403, "GET /x//y": 403, "GET /x/%2e%2e/admin": 403,
 		"GET /~root": 403, "GET /%7eroot": 403, "GET /caf%c3%A9:x": 403, "GET /caf%C3%A9%3ax/y": 403, "GET /cafe:x": 200,
-		"GET /x/..%2fadmin": 403, "GET /x%5Cy": 403, "GET /x/..;/admin": 403, `GET /x\..\admin`: 403, "GET /x/y?z": 403,
+		"GET /x/..%2fadmin": 403, "GET /x%5Cy": 403, "GET /x/..;/admin": 403, "GET /x/..%3B/admin": 403, `GET /x\..\admin`: 403, "GET /x/y?z": 403,
 		"GET /re/a.PNG": 403, "GET /re/a.png?b": 403, "GET /re/a?b.png": 200, "GET /re/%61.png": 403, "GET /re/a:%C3%A9": 403, "GET /re/a%21": 403, "GET /re/?!": 200, "GET /x?/admin": 200,
 		"GET /ADMIN": 200, "GET /%2561dmin": 200, "GET /ok?next=%2F//": 200,
 	})
@@ -114,10 +114,36 @@ func TestAPathRuleHoldsForEachSpellingAndCutsNobody(t *testing.T) {
 	}
 	equal(t, "listener changes", api.Stat(`listener_(modified|in_place_updated)$`), 0)
 
+	// The held connection stays on the old listener, which normalises nothing.
+	f.writeNewer("", `{Kind: mesh, HTTP: {Incoming: {RequestNormalization: {HeadersWithUnderscoresAction: REJECT_REQUEST}}}}`)
+	api.AwaitAdmin("/config_dump?resource=dynamic_listeners", "REJECT_REQUEST", true)
+	h.Check(t, held.Do(h.Request{Path: "/x/../admin"}).Is(403))
+	expectStatuses(t, f.Mesh, "web", web, map[string]int{"GET /x/..%2fadmin": 403, "GET //admin": 403})
+
 	f.writeNewer("", `{Kind: mesh, HTTP: {Incoming: {RequestNormalization: {
 		PathWithEscapedSlashesAction: UNESCAPE_AND_FORWARD, MergeSlashes: true, HeadersWithUnderscoresAction: REJECT_REQUEST}}}}`)
 	awaitStatus(t, h.Request{Address: web, Path: "/a%2Fb"}, 200)
 	expectStatuses(t, f.Mesh, "web", web, map[string]int{"GET /x/..%2fadmin": 403, "GET //admin": 403, "GET /|a_b: 1": 400})
+}
+
+func TestAClassInAPathRuleHoldsForEscapedPunctuation(t *testing.T) {
+	m := startPlain(t)
+	m.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
+	m.Write(`{Kind: service-intentions, Name: api, Sources: [
+		{Name: web, Permissions: [
+			{Action: deny, HTTP: {PathRegex: '/users/[a-z@]+/keys'}},
+			{Action: deny, HTTP: {PathRegex: '/job[:/]delete|/job.stop'}}]},
+		{Name: cron, Permissions: [
+			{Action: allow, HTTP: {PathRegex: '/users/[^/@]+'}},
+			{Action: deny, HTTP: {PathPrefix: /}}]}]}`)
+	m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
+	expectStatuses(t, m, "web", caller(t, m, "web", "api"), map[string]int{
+		"GET /users/a@b/keys": 403, "GET /users/a%40b/keys": 403, "GET /users/a%40b": 200,
+		"GET /job:delete": 403, "GET /job%3Adelete": 403, "GET /job%3astop": 403, "GET /job%3Bdelete": 200,
+	})
+	expectStatuses(t, m, "cron", caller(t, m, "cron", "api"), map[string]int{
+		"GET /users/a@b": 403, "GET /users/a%40b": 403, "GET /users/a%3Ab": 200, "GET /users/a%20b": 200,
+	})
 }
 
 func TestWhatCannotBeEnforcedDeniesTheCallersConcerned(t *testing.T) {

@@ -75,7 +75,6 @@ func TestATerminatingGatewayActsForItsServices(t *testing.T) {
 }
 
 func TestATerminatingGatewayServesOnlyWhatItsTokenMayWrite(t *testing.T) {
-	keepsConnections(t)
 	m := start(t, h.ConsulOptions{ACL: true}, "--token-recheck", "1s")
 	m.Intend("*", "* allow")
 	upstreams := map[string]int{}
@@ -101,7 +100,7 @@ func TestATerminatingGatewayServesOnlyWhatItsTokenMayWrite(t *testing.T) {
 	}
 	web := hold(t, local, h.Local(upstreams["db"]))
 	h.Check(t, web.Ping("db"))
-	underLoad(t, func() error { return cron.Ping("db") }, func() {
+	underLoad(t, unlessClassic(func() error { return cron.Ping("db") }), func() {
 		register("cache")
 		awaitPing(t, local, h.Local(upstreams["cache"]), "cache")
 		m.Intend("db", "web deny")

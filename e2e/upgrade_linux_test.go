@@ -42,6 +42,15 @@ func TestAnUpgradeFromTheReleaseFailsNoCall(t *testing.T) {
 	o.XDS = current.Of(os.Getenv(releasedVariable))
 	o.XDS.Start()
 	fleet := o.startEnvoys(t, o.XDS.GRPC, draining)
+	o.Write(`{Kind: service-defaults, Name: overridden, Protocol: http}`)
+	o.Sidecar(h.Service{
+		Name:         "overridden",
+		App:          h.HTTPApp(t, "overridden"),
+		Proxy:        "Config: {envoy_public_listener_json: " + httpOverride(t, "mine", routesTo("local_app"), "") + "}",
+		EnvoyOptions: h.EnvoyOptions{Prepare: draining},
+	})
+	overridden := h.Request{Address: caller(t, o.Mesh, "cron", "overridden")}
+	const besideFleet = 2
 
 	// These are the calls whose outcome no upgrade note names.
 	calls := slices.DeleteFunc(o.calls(t), func(call oracleCall) bool {
@@ -55,13 +64,14 @@ func TestAnUpgradeFromTheReleaseFailsNoCall(t *testing.T) {
 				return fmt.Errorf("%s: %q is not in %s", call.name, call.want, seen)
 			}
 		}
-		return nil
+		return overridden.Do().From("overridden")
 	}
 	h.Eventually(t, "the calls to work with the release", makeAll)
 
 	// A connection that stays open keeps its old listener, with that one's filters and names.
 	onOpenConnections := []func() error{
 		keepAlive(h.Request{Address: o.upstream("api")}, "api"),
+		keepAlive(overridden, "overridden"),
 		keepAlive(h.Request{Address: o.upstream("down")}, "next"),
 		keepAlive(h.Request{Address: o.upstream("limited"), Path: "/open"}, "limited"),
 		keepAlive(h.Request{Address: o.upstream("legacy")}, "legacy"),
@@ -81,7 +91,7 @@ func TestAnUpgradeFromTheReleaseFailsNoCall(t *testing.T) {
 			o.XDS.Kill()
 			o.XDS = current
 			current.Start()
-			awaitMetric(t, current, `xds_streams{state="serving"}`, float64(len(fleet)))
+			awaitMetric(t, current, `xds_streams{state="serving"}`, float64(len(fleet)+besideFleet))
 			fleet["web-sidecar-proxy"].AwaitAdmin("/listeners", "prepared_query:query", true)
 			fleet["web-sidecar-proxy"].AwaitAdmin("/clusters", "\ndb.default", false)
 			fleet["ingress"].AwaitAdmin("/listeners", "http:", true)

@@ -45,13 +45,18 @@ var queryMark = &syntax.Regexp{
 }
 
 // withinPath changes an expression so that it matches no question mark, and finds its end where the query starts.
-// Punctuation that it names may be percent-encoded.
+// Punctuation that it names, also in a class, may be percent-encoded.
 func withinPath(re *syntax.Regexp) *syntax.Regexp {
+	if re.Op == syntax.OpStar || re.Op == syntax.OpPlus {
+		// A run such as .* takes escapes as it is, which keeps the usual expressions small.
+		if ranges := rangesOf(re.Sub[0]); hasAll(ranges, "%0123456789abcdefABCDEF") {
+			re.Sub[0] = classWithinPath(ranges)
+			return re
+		}
+	}
 	switch re.Op {
-	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
-		return classWithinPath([]rune{0, unicode.MaxRune})
-	case syntax.OpCharClass:
-		return classWithinPath(re.Rune)
+	case syntax.OpAnyChar, syntax.OpAnyCharNotNL, syntax.OpCharClass:
+		return orEscaped(rangesOf(re))
 	case syntax.OpEndLine, syntax.OpEndText:
 		return &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{queryMark, re}}
 	case syntax.OpLiteral:
@@ -64,8 +69,48 @@ func withinPath(re *syntax.Regexp) *syntax.Regexp {
 	}
 }
 
-// classWithinPath takes the first and the last rune of each range. The result names only ASCII, since newer Envoy reads
-// an expression as Latin-1. Other characters are percent-encoded in a path, and count only if the class has them all.
+// rangesOf returns the first and the last rune of each range of a class, and nothing for another kind of expression.
+func rangesOf(re *syntax.Regexp) []rune {
+	switch re.Op {
+	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
+		return []rune{0, unicode.MaxRune}
+	case syntax.OpCharClass:
+		return re.Rune
+	default:
+		return nil
+	}
+}
+
+func hasAll(ranges []rune, characters string) bool {
+	lacks := func(c rune) bool {
+		for pair := range slices.Chunk(ranges, 2) {
+			if pair[0] <= c && c <= pair[1] {
+				return false
+			}
+		}
+		return true
+	}
+	return !strings.ContainsFunc(characters, lacks)
+}
+
+// orEscaped returns a class, or else the escape of any punctuation in it. Resolve denies the escapes of other ASCII.
+func orEscaped(ranges []rune) *syntax.Regexp {
+	var escapes []string
+	for _, c := range " !\"#$&'()*+,:;<=>?@[]^`{|}" {
+		if hasAll(ranges, string(c)) {
+			escapes = append(escapes, fmt.Sprintf("%02X", c))
+		}
+	}
+	class := classWithinPath(ranges)
+	if len(escapes) == 0 {
+		return class
+	}
+	escaped, _ := syntax.Parse("(?i:%(?:"+strings.Join(escapes, "|")+"))", syntax.Perl) // it is a valid expression
+	return &syntax.Regexp{Op: syntax.OpAlternate, Sub: []*syntax.Regexp{class, escaped}}
+}
+
+// classWithinPath names only ASCII, since newer Envoy reads an expression as Latin-1. Other characters are
+// percent-encoded in a path, and count only if the class has them all.
 func classWithinPath(ranges []rune) *syntax.Regexp {
 	class := &syntax.Regexp{Op: syntax.OpCharClass}
 	add := func(first, last rune) {

@@ -10,13 +10,33 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
+// whole compiles an expression as Envoy applies it.
+func whole(pattern string) *regexp.Regexp {
+	return regexp.MustCompile("^(?:" + strings.ReplaceAll(pattern, `\C`, "(?s:.)") + ")$")
+}
+
+func TestAnExpressionMatchesEachSpellingOfWhatItMatches(t *testing.T) {
+	pieces := []string{"a", "@", ".", "*", "+", "?", "|", "{2}", "[^/]", "[a-z@]", "[:/]", `\W`, `\S`, "[%-z]", "[%:]"}
+	rapid.Check(t, func(t *rapid.T) {
+		pattern := strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 4).Draw(t, "pattern"), "")
+		if _, err := regexp.Compile(pattern); err != nil {
+			return
+		}
+		theirs, ours := whole(pattern), whole(pathPattern(mesh.Match{PathRegex: pattern}))
+		for _, path := range []string{"@", ":", "a@", "@:", "a:a", "a@a:"} {
+			for _, escaped := range []string{strings.ReplaceAll(path, "@", "%40"), strings.ReplaceAll(path, ":", "%3a")} {
+				if theirs.MatchString(path) && !ours.MatchString(escaped) {
+					t.Fatalf("%q misses %q", ours, escaped)
+				}
+			}
+		}
+	})
+}
+
 func TestAnExpressionJudgesThePathAloneWhateverTheQuery(t *testing.T) {
 	pieces := []string{
 		"a", "b", "/", ".", `\.`, `\?`, "*", "+", "?", "|", "(", ")", "(?i)", "^", "$", `\z`, `\b`, `\B`, "(?m:$)",
 		"[^/]", "[a-z?]", `\W`, `\pL`, `[^\x00-/]`, `[\x01-\x{10ffff}]`, "{2}", "(?P<n>a)",
-	}
-	whole := func(pattern string) *regexp.Regexp {
-		return regexp.MustCompile("^(?:" + strings.ReplaceAll(pattern, `\C`, "(?s:.)") + ")$")
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		pattern := strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 5).Draw(t, "pattern"), "")

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -70,14 +71,16 @@ func (t translator) checkCallers(chain *listenerv3.FilterChain, index int, ours 
 	chain.Filters[len(chain.Filters)-1] = networkFilter(httpManagerName, manager)
 }
 
-// hasOwnRBAC reports whether one of a user's filters has the name of ours. Our rules would replace its own.
+// hasOwnRBAC reports whether our rules could replace those of a user's filter. One with the name of ours would take them,
+// and in an older Envoy an RBAC filter of any name falls back to that name.
 func hasOwnRBAC(manager *hcmv3.HttpConnectionManager) bool {
 	filters := slices.Clone(manager.GetHttpFilters())
 	for _, upgrade := range manager.GetUpgradeConfigs() {
 		filters = append(filters, upgrade.GetFilters()...)
 	}
 	return slices.ContainsFunc(filters, func(filter *hcmv3.HttpFilter) bool {
-		return filter.GetName() == intentionsFilter
+		// The type may also be named inside a wrapper.
+		return filter.GetName() == intentionsFilter || strings.Contains(filter.String(), "filters.http.rbac.")
 	})
 }
 

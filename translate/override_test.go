@@ -107,6 +107,19 @@ func TestEveryChainOfAPublicListenerKeepsMTLSAndIntentions(t *testing.T) {
 	}
 }
 
+func TestAUsersRBACOfAnyNameNeverGetsOurRules(t *testing.T) {
+	tables, problems := built[*routev3.RouteConfiguration](t, overriddenSidecar(`{"filter_chains": [{"filters": [{
+		"name": "http", "typed_config": {
+			"@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
+			"stat_prefix": "mine", "route_config": {}, "http_filters": [
+				{"name": "mine", "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBAC"}},
+				{"name": "router"}]}}]}]}`))
+	rules := tables[inlineTableName(0)].GetVirtualHosts()[0].GetTypedPerFilterConfig()
+	if len(problems) > 0 || rules[intentionsFilter] != nil || rules[spareIntentionsFilter] == nil {
+		t.Errorf("got %v and %v", rules, problems)
+	}
+}
+
 func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
 	const noRules = `{"@type": "type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBACPerRoute"}`
 	const off = `"typed_per_filter_config": {"envoy.filters.http.rbac": ` + noRules + `, "xds:callers": ` + noRules + `, "xds:permissions": ` + noRules + `}`

@@ -14,7 +14,7 @@ import (
 
 // Access decides who may call a service. Whatever cannot be enforced denies.
 func Access(r *state.Reader, to mesh.Callee) (mesh.Access, mesh.Problems) {
-	c := &consul{state: r, cluster: r.Cluster(), roots: r.Roots(), meshEntry: meshEntryOf(r)}
+	c := &consul{state: r, cluster: r.Cluster(), roots: r.Roots()}
 	var problems mesh.Problems
 	access := accessTo(c, to, &problems)
 	if to.HandshakeSecret != "" {
@@ -122,10 +122,6 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 			return deny
 		}
 		verdict.Rules = append(verdict.Rules, rule)
-	}
-	if normalizationConfig(c.meshEntry) != nil {
-		// A user who has configured normalization has chosen how paths are read.
-		return verdict
 	}
 	return withPathGuards(verdict)
 }

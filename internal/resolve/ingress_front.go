@@ -15,21 +15,26 @@ const forwardedFor = "x-forwarded-for"
 func ingressFront(
 	config gatewayConfig, services []ingressService,
 ) (*mesh.Front, func(mesh.HeaderChanges) mesh.HeaderChanges) {
-	front := &mesh.Front{Edge: config.edge, TrustedHops: config.trustedHops, AppendsPeer: config.edge}
-	var forAll mesh.HeaderEdits
-	if config.proxyProtocol && !config.edge {
-		// Only the listener knows the address in a PROXY header, and with no trusted hop it would replace
-		// X-Forwarded-Proto.
+	front := &mesh.Front{Edge: config.edge, TrustedHops: config.trustedHops}
+	// Only the listener knows the address in a PROXY header, but it appends for all of its services or for none.
+	if config.edge || config.proxyProtocol {
 		front.AppendsPeer = !slices.ContainsFunc(services, ingressService.changesForwardedFor)
-		if front.TrustedHops == 0 {
-			front.TrustedHops = 1
-			forAll.Remove = []string{"x-envoy-external-address"}
-		}
+	}
+	peer := "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
+	if config.edge && front.TrustedHops == 0 {
+		// No header can sway this one then, and it follows a PROXY header.
+		peer = "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"
+	}
+	var forAll mesh.HeaderEdits
+	if config.proxyProtocol && !config.edge && front.TrustedHops == 0 {
+		// With no trusted hop the listener would replace X-Forwarded-Proto.
+		front.TrustedHops = 1
+		forAll.Remove = []string{"x-envoy-external-address"}
 	}
 	return front, func(changes mesh.HeaderChanges) mesh.HeaderChanges {
 		own := forAll
 		if !front.AppendsPeer && !changesHeader(changes.Request, forwardedFor) {
-			own.Add = map[string]string{forwardedFor: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"}
+			own.Add = map[string]string{forwardedFor: peer}
 		}
 		return mergeHeaders(mesh.HeaderChanges{Request: own}, changes)
 	}

@@ -1,19 +1,23 @@
 package resolve
 
 import (
+	"fmt"
+	"regexp/syntax"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/xds/xds/internal/mesh"
 )
 
 // Paths reach an app as they were sent, and the app may read two spellings as one. So a caller that is limited by path
 // may not use the spellings that a rule could misjudge. Doing this in the rules leaves the listener, and every other
-// caller, as they are.
+// caller, as they are. It also holds on a draining listener, which may normalise less than the mesh entry now says.
 
 const (
 	printablePath = `[!-~]*`
 	// ambiguousPath has a repeated or escaped slash, a backslash, or a dot segment.
-	ambiguousPath = `(?i).*(//|\\|%2f|%5c|/(\.|%2e){1,2}([/;]|$)).*`
+	ambiguousPath = `(?i).*(//|\\|%2f|%5c|/(\.|%2e){1,2}([/;]|%3b|$)).*`
 	// needlessEscape has an escaped letter or digit, or one of -._~, which an expression would not recognise.
 	needlessEscape = `(?i).*%(2[de]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e).*`
 )
@@ -33,8 +37,46 @@ func withPathGuards(verdict mesh.Verdict) mesh.Verdict {
 	if slices.ContainsFunc(deciding, hasExpression) {
 		guards = append(guards, mesh.Rule{Guard: true, Match: mesh.Match{PathRegex: needlessEscape}})
 	}
+	if escapes := excludedEscapes(deciding); len(escapes) > 0 {
+		pattern := "(?i).*%(" + strings.Join(escapes, "|") + ").*"
+		guards = append(guards, mesh.Rule{Guard: true, Match: mesh.Match{PathRegex: pattern}})
+	}
 	verdict.Rules = slices.Concat(verdict.Rules[:first], guards, verdict.Rules[first:])
 	return verdict
+}
+
+// excludedEscapes returns, in hex, the punctuation that an allowing expression keeps out by a class such as [^@].
+// That class would take the three characters of its escape.
+func excludedEscapes(rules []mesh.Rule) (escapes []string) {
+	var visit func(*syntax.Regexp)
+	visit = func(re *syntax.Regexp) {
+		if re.Op == syntax.OpCharClass && inClass(re, unicode.MaxRune) && inClass(re, '%') {
+			for _, c := range "!\"$&'()*+,:;<=>@[]^`{|}" {
+				if !inClass(re, c) {
+					escapes = append(escapes, fmt.Sprintf("%02x", c))
+				}
+			}
+		}
+		for _, sub := range re.Sub {
+			visit(sub)
+		}
+	}
+	for _, rule := range rules {
+		if re, err := syntax.Parse(rule.Match.PathRegex, syntax.Perl); err == nil && rule.Allow {
+			visit(re)
+		}
+	}
+	slices.Sort(escapes)
+	return slices.Compact(escapes)
+}
+
+func inClass(class *syntax.Regexp, c rune) bool {
+	for pair := range slices.Chunk(class.Rune, 2) {
+		if pair[0] <= c && c <= pair[1] {
+			return true
+		}
+	}
+	return false
 }
 
 // decidingRules leaves out the last rules, as far as requests fare the same without them.

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -175,7 +176,14 @@ func readUpgrades(s *settings) []string {
 	extra, _ := s.list("xds_upgrades")
 	upgrades := []string{"websocket"}
 	for _, name := range extra {
-		upgrades = append(upgrades, strings.ToLower(name))
+		name = strings.ToLower(name)
+		if strings.HasPrefix(name, "tls/") {
+			s.problems.Report(mesh.UnusableValue, mesh.AboutKey.Named("xds_upgrades"),
+				fmt.Sprintf("%q is left out, since requests inside it would pass no intention", name),
+				"remove it; Envoy 1.34 and later serve such an offer as a plain request")
+			continue
+		}
+		upgrades = append(upgrades, name)
 	}
 	slices.Sort(upgrades)
 	return slices.Compact(upgrades)
