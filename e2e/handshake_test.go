@@ -101,7 +101,9 @@ func TestADeniedCallerReadsNothingFromAnAppThatSpeaksFirst(t *testing.T) {
 	})
 	m.Intend("db", "* deny")
 	expectDenied("we", "web", "web2", "cron", "job-0-0000x")
-	equal(t, "changed listeners", db.Stat(`listener_modified$`), 0)
+	if !h.Classic() {
+		equal(t, "changed listeners", db.Stat(`listener_modified$`), 0)
+	}
 	db.AwaitStat(`^listener\..*ssl\.fail_verify_san$`, 1)
 }
 

@@ -49,7 +49,9 @@ func TestAnUpgradeFromTheReleaseFailsNoCall(t *testing.T) {
 		Proxy:        "Config: {envoy_public_listener_json: " + httpOverride(t, "mine", routesTo("local_app"), "") + "}",
 		EnvoyOptions: h.EnvoyOptions{Prepare: draining},
 	})
-	overridden := h.Request{Address: caller(t, o.Mesh, "cron", "overridden")}
+	p, address := port(t)
+	o.Sidecar(h.Service{Name: "cron", Upstreams: map[string]int{"overridden": p}, EnvoyOptions: h.EnvoyOptions{Prepare: draining}})
+	overridden := h.Request{Address: address}
 	const besideFleet = 2
 
 	// These are the calls whose outcome no upgrade note names.

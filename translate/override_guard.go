@@ -71,8 +71,8 @@ func (t translator) checkCallers(chain *listenerv3.FilterChain, index int, ours 
 	chain.Filters[len(chain.Filters)-1] = networkFilter(httpManagerName, manager)
 }
 
-// hasOwnRBAC reports whether our rules could replace those of a user's filter. One with the name of ours would take them,
-// and in an older Envoy an RBAC filter of any name falls back to that name.
+// hasOwnRBAC reports whether our rules could replace those of a user's filter. One with the name of ours would take
+// them, and in an older Envoy an RBAC filter of any name falls back to that name.
 func hasOwnRBAC(manager *hcmv3.HttpConnectionManager) bool {
 	filters := slices.Clone(manager.GetHttpFilters())
 	for _, upgrade := range manager.GetUpgradeConfigs() {

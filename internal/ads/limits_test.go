@@ -110,6 +110,10 @@ func TestLimitsOnRequests(t *testing.T) {
 	}
 	atMost := func(s *script, names []string, oneMore, message string) {
 		s.subscribe(load.Route, names...)
+		if s.delta {
+			// The answer waits for a build, since an unknown name may be one of an earlier release.
+			s.next()
+		}
 		s.drain()
 		s.subscribe(load.Route, oneMore)
 		s.expectEnd(codes.ResourceExhausted, message)
