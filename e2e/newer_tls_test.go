@@ -55,8 +55,12 @@ func TestTheMeshEntrysCurvesBoundBothSidesOfAHandshake(t *testing.T) {
 	h.Check(t, refusesHandshake(db, leaf, tls.X25519, tls.CurveP256))
 	awaitPing(t, local, web, "db")
 
+	best := tls.X25519MLKEM768
+	if h.Classic() {
+		best = tls.X25519
+	}
 	f.writeNewer("", `{Kind: mesh, TLS: {Incoming: {TLSMinVersion: TLSv1_3}, Outgoing: {TLSMinVersion: TLSv1_3}}}`)
-	awaitCurve(t, db, leaf, tls.X25519MLKEM768, tls.X25519MLKEM768, tls.X25519)
+	awaitCurve(t, db, leaf, best, tls.X25519MLKEM768, tls.X25519)
 	h.Check(t, refusesHandshake(db, leaf, tls.CurveP256))
 	awaitPing(t, local, web, "db")
 	awaitAnswer(t, f.Mesh, "status", 0)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -75,13 +76,24 @@ func FreePort(t T) int {
 	for range portCount {
 		ports.next++
 		port := firstPort + ports.next%portCount
-		if listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", Local(port)); err == nil {
-			Check(t, listener.Close())
+		if canBind(t, port) {
 			return port
 		}
 	}
 	t.Fatalf("no free port")
 	return 0
+}
+
+func canBind(t T, port int) bool {
+	t.Helper()
+	// A child that is forked meanwhile would hold the port until it has started its program.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	Check(t, err)
+	err = syscall.Bind(socket, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}})
+	Check(t, syscall.Close(socket))
+	return err == nil
 }
 
 // freePortRange returns the first and last of at least count ports in a row.

@@ -77,7 +77,8 @@ type Authority struct {
 // New returns an Authority. Config must have been completed by catalog.NewMirror, whose HTTP client times its
 // requests out and shares the back-off.
 func New(config *api.Config, catalog Catalog, options Options) (*Authority, error) {
-	client, err := api.NewClient(config)
+	// NewClient writes to its config, which a running Mirror reads.
+	client, err := api.NewClient(new(*config))
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the Consul settings: %w", err)
 	}
