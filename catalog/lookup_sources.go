@@ -70,7 +70,8 @@ func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) looku
 		// That datacenter's version is not known.
 		m.avoidStreaming(options)
 		instances, meta, err := readWhole(m, options.WithContext(ctx), read, dropped)
-		if failed = err != nil; failed {
+		failed = err != nil
+		if failed {
 			if !isBusy(err) {
 				index = 0
 			}

@@ -20,7 +20,8 @@ var (
 func (r VirtualRanges) All() []netip.Prefix {
 	all := []netip.Prefix{defaultIPv4Range, defaultIPv6Range}
 	for _, prefix := range r {
-		if prefix = prefix.Masked(); prefix != consulsIPv6Range && !slices.Contains(all, prefix) {
+		prefix = prefix.Masked()
+		if prefix != consulsIPv6Range && !slices.Contains(all, prefix) {
 			all = append(all, prefix)
 		}
 	}
