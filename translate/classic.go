@@ -4,9 +4,6 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protopath"
-	"google.golang.org/protobuf/reflect/protorange"
-	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/xds/xds/internal/mesh"
@@ -20,13 +17,9 @@ func (t translator) adapt(ours proto.Message) {
 	if t.profile != mesh.ClassicEnvoy {
 		return
 	}
-	// Range fails only if the callback does.
-	_ = protorange.Range(ours.ProtoReflect(), func(path protopath.Values) error {
-		message, isMessage := path.Index(-1).Value.Interface().(protoreflect.Message)
-		if !isMessage {
-			return nil
-		}
-		switch m := message.Interface().(type) {
+	// It fails only if the callback does.
+	_ = eachMessage(ours, func(inner proto.Message) error {
+		switch m := inner.(type) {
 		case *corev3.HeaderValueOption:
 			m.Append = wrapperspb.Bool(m.GetAppendAction() == corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD)
 			m.AppendAction = corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD

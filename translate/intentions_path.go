@@ -49,7 +49,7 @@ var queryMark = &syntax.Regexp{
 func withinPath(re *syntax.Regexp) *syntax.Regexp {
 	if re.Op == syntax.OpStar || re.Op == syntax.OpPlus {
 		// A run such as .* takes escapes as it is, which keeps the usual expressions small.
-		if ranges := rangesOf(re.Sub[0]); hasAll(ranges, "%0123456789abcdefABCDEF") {
+		if ranges := rangesOf(re.Sub[0]); mesh.ClassHas(ranges, "%0123456789abcdefABCDEF") {
 			re.Sub[0] = classWithinPath(ranges)
 			return re
 		}
@@ -81,23 +81,11 @@ func rangesOf(re *syntax.Regexp) []rune {
 	}
 }
 
-func hasAll(ranges []rune, characters string) bool {
-	lacks := func(c rune) bool {
-		for pair := range slices.Chunk(ranges, 2) {
-			if pair[0] <= c && c <= pair[1] {
-				return false
-			}
-		}
-		return true
-	}
-	return !strings.ContainsFunc(characters, lacks)
-}
-
 // orEscaped returns a class, or else the escape of any punctuation in it. Resolve denies the escapes of other ASCII.
 func orEscaped(ranges []rune) *syntax.Regexp {
 	var escapes []string
 	for _, c := range " !\"#$&'()*+,:;<=>?@[]^`{|}" {
-		if hasAll(ranges, string(c)) {
+		if mesh.ClassHas(ranges, string(c)) {
 			escapes = append(escapes, fmt.Sprintf("%02X", c))
 		}
 	}

@@ -11,9 +11,6 @@ import (
 	"github.com/golang/protobuf/jsonpb" //nolint:staticcheck // its successor refuses what Consul takes
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/protoadapt"
-	"google.golang.org/protobuf/reflect/protopath"
-	"google.golang.org/protobuf/reflect/protorange"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
@@ -71,10 +68,9 @@ func emptyMessage(typeURL string, wanted proto.Message) (proto.Message, error) {
 
 // checkNothingIsLost fails for a field that only the v2 API has, such as tls_context. Envoy ignores those.
 func checkNothingIsLost(message proto.Message) error {
-	return protorange.Range(message.ProtoReflect(), func(path protopath.Values) error {
-		inner, isMessage := path.Index(-1).Value.Interface().(protoreflect.Message)
-		if isMessage && len(inner.GetUnknown()) > 0 {
-			return fmt.Errorf("a %s in it has a field that only Envoy's v2 API has", inner.Descriptor().Name())
+	return eachMessage(message, func(inner proto.Message) error {
+		if len(inner.ProtoReflect().GetUnknown()) > 0 {
+			return fmt.Errorf("a %s in it has a field that only Envoy's v2 API has", proto.MessageName(inner).Name())
 		}
 		return nil
 	})

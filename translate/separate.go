@@ -2,9 +2,7 @@ package translate
 
 import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"google.golang.org/protobuf/reflect/protopath"
-	"google.golang.org/protobuf/reflect/protorange"
-	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/xds/xds/internal/mesh"
@@ -16,13 +14,8 @@ func WithoutADS(resource *anypb.Any, server mesh.ServerAccess) (*anypb.Any, erro
 	if err != nil {
 		return nil, err
 	}
-	// Range packs again each Any that it has opened.
-	err = protorange.Range(message.ProtoReflect(), func(path protopath.Values) error {
-		inner, isMessage := path.Index(-1).Value.Interface().(protoreflect.Message)
-		if !isMessage {
-			return nil
-		}
-		if source, ok := inner.Interface().(*corev3.ConfigSource); ok && source.GetAds() != nil {
+	err = eachMessage(message, func(inner proto.Message) error {
+		if source, ok := inner.(*corev3.ConfigSource); ok && source.GetAds() != nil {
 			source.ConfigSourceSpecifier = &corev3.ConfigSource_ApiConfigSource{ApiConfigSource: serverAPI(server)}
 		}
 		return nil

@@ -117,7 +117,13 @@ func (c *Conn) Do(r Request) Reply {
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	reply := Reply{Err: badAnswer(err), Status: response.StatusCode, Header: response.Header, Body: string(body), Closes: response.Close}
+	reply := Reply{
+		Err:    badAnswer(err),
+		Status: response.StatusCode,
+		Header: response.Header,
+		Body:   string(body),
+		Closes: response.Close,
+	}
 	_ = json.Unmarshal(body, &reply.Seen) // not every answer is an App's
 	return reply
 }

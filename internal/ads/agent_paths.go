@@ -162,9 +162,7 @@ func (s *source) followAgent() (waits bool) {
 	paths := s.agent.paths.Load()
 	if paths != nil && !slices.Equal(*paths, s.node.AgentPaths) {
 		s.node.AgentPaths = *paths
-		s.loadNext()
-		// Another stream may have had that snapshot built already, and then no notification comes.
-		s.pending.wake.Notify()
+		s.loadNextAndWake()
 	}
 	return paths == nil
 }

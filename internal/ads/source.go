@@ -33,9 +33,9 @@ type source struct {
 	access    *snapshot.AccessWatch
 	endpoints map[string]endpointsWatch
 	secrets   *streamSecrets
+	agents    agentAsker
 	// agent is set while the snapshot has exposed checks whose ports only the agent knows; see agent_paths.go.
-	agents agentAsker
-	agent  *agentWatch
+	agent *agentWatch
 	// members names the clusters that come along with others; see aggregates.go.
 	members set
 }
@@ -80,6 +80,13 @@ func (s *source) loadNext() {
 	abandoned.Close()
 }
 
+// loadNextAndWake is for a change that comes too late for the current refresh. Another stream may have had that
+// snapshot built already, and then no notification comes.
+func (s *source) loadNextAndWake() {
+	s.loadNext()
+	s.pending.wake.Notify()
+}
+
 // coverNames makes sure that a user-run Envoy's snapshot covers the names that it has subscribed to.
 func (s *source) coverNames(subs *subscriptions) {
 	if !s.node.IsOwn() {
@@ -103,9 +110,7 @@ func (s *source) wantAliases() bool {
 		return false
 	}
 	s.node.WantsAliases = true
-	s.loadNext()
-	// Another stream may have had that snapshot built already, and then no notification comes.
-	s.pending.wake.Notify()
+	s.loadNextAndWake()
 	return true
 }
 

@@ -88,14 +88,9 @@ func sidecarForwardsClientCert(c *consul, protocol mesh.Protocol) bool {
 	return !hidden && forwardsClientCert(c.meshEntry)
 }
 
-// normalizationConfig is nil unless the user has written one.
-func normalizationConfig(e *api.MeshConfigEntry) *api.RequestNormalizationMeshConfig {
-	return orZero(orZero(e.HTTP).Incoming).RequestNormalization
-}
-
 // normalization follows the mesh entry. Where that is silent, paths are normalized only byDefault.
 func normalization(e *api.MeshConfigEntry, byDefault bool, problems *mesh.Problems) mesh.Normalization {
-	config := normalizationConfig(e)
+	config := orZero(orZero(e.HTTP).Incoming).RequestNormalization
 	if config == nil {
 		return mesh.Normalization{Path: byDefault}
 	}

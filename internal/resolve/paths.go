@@ -50,9 +50,9 @@ func withPathGuards(verdict mesh.Verdict) mesh.Verdict {
 func excludedEscapes(rules []mesh.Rule) (escapes []string) {
 	var visit func(*syntax.Regexp)
 	visit = func(re *syntax.Regexp) {
-		if re.Op == syntax.OpCharClass && inClass(re, unicode.MaxRune) && inClass(re, '%') {
+		if re.Op == syntax.OpCharClass && mesh.ClassHas(re.Rune, "%"+string(unicode.MaxRune)) {
 			for _, c := range "!\"$&'()*+,:;<=>@[]^`{|}" {
-				if !inClass(re, c) {
+				if !mesh.ClassHas(re.Rune, string(c)) {
 					escapes = append(escapes, fmt.Sprintf("%02x", c))
 				}
 			}
@@ -68,15 +68,6 @@ func excludedEscapes(rules []mesh.Rule) (escapes []string) {
 	}
 	slices.Sort(escapes)
 	return slices.Compact(escapes)
-}
-
-func inClass(class *syntax.Regexp, c rune) bool {
-	for pair := range slices.Chunk(class.Rune, 2) {
-		if pair[0] <= c && c <= pair[1] {
-			return true
-		}
-	}
-	return false
 }
 
 // decidingRules leaves out the last rules, as far as requests fare the same without them.
