@@ -31,20 +31,23 @@ func TestAPushAllocatesTheSameHoweverMuchTheProxyHolds(t *testing.T) {
 		w.awaitSync(resource.Endpoint, InSync)
 		w.awaitSync(resource.Listener, InSync)
 
-		// A copy of the stream's protocol takes over its source. It has no goroutines, so nothing else allocates.
+		// A copy of the stream's protocol takes over its source. It has no goroutines of its own.
 		served := w.theStream()
 		served.mu.Lock()
 		machine := served.protocol
 		machine.mu = &sync.Mutex{}
 		machine.pending = &pendingChanges{}
 		machine.planner = newPlanner("", machine.variant, time.Hour)
+		// The first nonces are cheaper, which would hide one allocation in the rounding.
+		machine.planner.responses.count = 1000
 		served.protocol.source = nil
 		served.protocol.subs = subscriptions{}
 		served.mu.Unlock()
 		out := &wire{ServerStream: discarding{}, variant: machine.variant}
 		name := clusterOf(names[0])
 		older := &resource.Resource{Name: name, Version: "older"}
-		allocations := testing.AllocsPerRun(1000, func() {
+		// The mean is rounded down, so among this many pushes the few allocations of the idle server vanish.
+		allocations := testing.AllocsPerRun(10_000, func() {
 			machine.subs[resource.Endpoint].hold(older)
 			machine.pending.endpointsChanged(name, false)
 			responses, _, err := machine.due()

@@ -92,8 +92,7 @@ func (b *responseBuilder) addAlone(t resource.Type, subs *subscriptions, src *so
 // build finishes a response that has its type and its changes. A complete one also gets the unchanged resources.
 func (b *responseBuilder) build(subs *subscriptions, src *source, r response, complete bool) {
 	sub := &subs[r.typ]
-	b.count++
-	r.nonce = b.streamID + "." + strconv.FormatUint(b.count, 36)
+	r.nonce = b.nextNonce()
 	r.queuedAt = b.now
 	r.changedAt = b.earliestChange(sub, src, r.typ, r.resources)
 	sub.holdSent(r.resources, r.nonce)
@@ -109,6 +108,13 @@ func (b *responseBuilder) build(subs *subscriptions, src *source, r response, co
 	r.version = sub.version()
 	sub.sent(r)
 	b.built = append(b.built, r)
+}
+
+// nextNonce allocates only its result, since every push needs one.
+func (b *responseBuilder) nextNonce() string {
+	b.count++
+	var digits [16]byte
+	return b.streamID + "." + string(strconv.AppendUint(digits[:0], b.count, 36))
 }
 
 // earliestChange returns when the mirror saw the earliest change that some resources carry. It is zero if they are sent
