@@ -92,6 +92,7 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, erro
 		DNSDomain:               dnsDomain,
 		VirtualRanges:           ranges,
 		IPv6Defaults:            newestMinor(servers) >= 22,
+		LacksMeshRead:           m.lacksMeshRead(ctx),
 		Enterprise:              m.transport.enterprise.Load(),
 	}, err
 }

@@ -84,8 +84,13 @@ func (m *Mirror) watchTogether(ctx context.Context, kinds []state.EntryKind, loa
 			return
 		case <-changed:
 		}
-		if entries, ok := m.readTogether(ctx, kinds); ok {
+		if entries, exportsHidden, ok := m.readTogether(ctx, kinds); ok {
+			// In between, exports that exist must not seem absent.
+			if exportsHidden {
+				m.store.SetExportsHidden(true)
+			}
 			m.store.SetEntries(entries)
+			m.store.SetExportsHidden(exportsHidden)
 			loaded()
 		}
 	}
@@ -95,11 +100,13 @@ func (m *Mirror) watchTogether(ctx context.Context, kinds []state.EntryKind, loa
 func (m *Mirror) signalChanges(ctx context.Context, kind string, changed await.Signal) {
 	var entries []api.ConfigEntry
 	var lastIndexes []uint64
+	var hidden, wasHidden bool
 	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
 		if options.RequireConsistent {
 			lastIndexes = nil
 		}
 		entries, meta, err = m.client.ConfigEntries().List(kind, options)
+		hidden = err == nil && m.hidesExports(kind, meta)
 		return meta, err
 	}
 	m.watch(ctx, kind, fetch, func() {
@@ -108,17 +115,20 @@ func (m *Mirror) signalChanges(ctx context.Context, kind string, changed await.S
 		for _, entry := range entries {
 			indexes = append(indexes, entry.GetModifyIndex())
 		}
-		if lastIndexes == nil || !slices.Equal(lastIndexes, indexes) {
+		if lastIndexes == nil || !slices.Equal(lastIndexes, indexes) || hidden != wasHidden {
 			changed.Notify()
 		}
+		wasHidden = hidden
 		lastIndexes = indexes
 	})
 }
 
 // readTogether reads the kinds at one index. Under constant writes it settles for the last try, since each of those
 // writes causes another read. It returns false when ctx ends.
-func (m *Mirror) readTogether(ctx context.Context, kinds []state.EntryKind) (entriesByKind, bool) {
-	entries := entriesByKind{}
+func (m *Mirror) readTogether(
+	ctx context.Context, kinds []state.EntryKind,
+) (entries entriesByKind, exportsHidden, ok bool) {
+	entries = entriesByKind{}
 	for range readTries {
 		indexes := map[uint64]bool{}
 		for _, kind := range kinds {
@@ -128,11 +138,12 @@ func (m *Mirror) readTogether(ctx context.Context, kinds []state.EntryKind) (ent
 			}
 			fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
 				entries[kind.Name], meta, err = m.listEntries(kind.Name, options)
+				exportsHidden = exportsHidden || err == nil && m.hidesExports(kind.Name, meta)
 				return meta, err
 			}
 			q := query{mirror: m, name: kind.Name}
 			if !q.read(ctx, fetch) {
-				return nil, false
+				return nil, false, false
 			}
 			indexes[q.index] = true
 		}
@@ -140,5 +151,5 @@ func (m *Mirror) readTogether(ctx context.Context, kinds []state.EntryKind) (ent
 			break
 		}
 	}
-	return entries, true
+	return entries, exportsHidden, true
 }

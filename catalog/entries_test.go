@@ -34,13 +34,13 @@ func TestAKindIsAskedForOnlyIfAServerMayHaveIt(t *testing.T) {
 		versions []string
 		skipped  []string
 	}{
-		"new enough for all":    {[]string{"1.10.0"}, nil},
+		"new enough for all":    {[]string{"1.13.0"}, nil},
 		"a later major version": {[]string{"2.0.1"}, nil},
-		"one upgraded server":   {[]string{"1.9.17", "1.10.0", "1.9.17"}, nil},
+		"one upgraded server":   {[]string{"1.9.17", "1.13.0", "1.9.17"}, nil},
 		"an unknown version":    {[]string{"1.9.17", ""}, nil},
-		"too old for mesh":      {[]string{"1.9.17", "1.8.0"}, []string{api.MeshConfig}},
+		"too old for mesh":      {[]string{"1.9.17", "1.8.0"}, []string{api.MeshConfig, api.ExportedServices}},
 		"too old for intentions, which are still asked for": {
-			[]string{"1.7.0"}, []string{api.MeshConfig, api.IngressGateway, api.TerminatingGateway},
+			[]string{"1.7.0"}, []string{api.MeshConfig, api.IngressGateway, api.TerminatingGateway, api.ExportedServices},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -38,49 +38,66 @@ func (m *Mirror) lookUpHost(ctx context.Context, name string) ([]netip.Addr, err
 	return slices.Compact(addresses), err
 }
 
-// remoteFetcher returns a function that reads the instances of a service in another datacenter. After a good answer
-// it blocks if one of the watches is free, and polls otherwise.
-func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) lookupFunc[[]*api.ServiceEntry] {
-	health := m.client.Health().Service
-	if key.Topic() == state.TopicRemoteMesh {
-		health = m.client.Health().Connect
-	}
+// blockingFetcher returns a function that calls read. After a good answer it blocks if one of the watches is free, and
+// polls otherwise.
+func blockingFetcher[T any](
+	m *Mirror, watches *semaphore.Weighted, read func(*api.QueryOptions) (T, *api.QueryMeta, error),
+) lookupFunc[T] {
 	// index is that of the last answer, and zero after an error other than a limit. Failed is set after any.
 	var index uint64
 	var failed bool
-	var last []*api.ServiceEntry
-	read := func(options *api.QueryOptions) ([]*api.ServiceEntry, *api.QueryMeta, error) {
-		return health(key.Name(), "", false, options)
-	}
-	dropped := func(answer []*api.ServiceEntry) []question { return m.droppedInstances(last, answer) }
-	return func(ctx context.Context) ([]*api.ServiceEntry, error) {
-		options := &api.QueryOptions{Datacenter: key.Scope()}
+	return func(ctx context.Context) (T, error) {
+		options := &api.QueryOptions{}
 		switch {
 		case index == 0:
 			options.RequireConsistent = true
 		case failed:
 			// A read that blocks would keep the error on show.
+		case m.transport.http2.Load():
+			options.WaitIndex = index
+			options.WaitTime = m.settings.Wait
 		case watches.TryAcquire(1):
 			defer watches.Release(1)
 			options.WaitIndex = index
-			options.WaitTime = m.settings.Wait
+			options.WaitTime = min(m.settings.Wait, globalWait)
 		default:
 			await.Sleep(ctx, lookupPollEvery)
 		}
+		answer, meta, err := read(options.WithContext(ctx))
+		failed = err != nil
+		switch {
+		case !failed:
+			index = max(meta.LastIndex, 1)
+		case !isBusy(err):
+			index = 0
+		}
+		return answer, err
+	}
+}
+
+// remoteFetcher returns a function that reads the instances of a service in another datacenter.
+func (m *Mirror) remoteFetcher(key state.Key, watches *semaphore.Weighted) lookupFunc[[]*api.ServiceEntry] {
+	health := m.client.Health().Service
+	if key.Topic() == state.TopicRemoteMesh {
+		health = m.client.Health().Connect
+	}
+	var last []*api.ServiceEntry
+	read := func(options *api.QueryOptions) ([]*api.ServiceEntry, *api.QueryMeta, error) {
+		return health(key.Name(), "", false, options)
+	}
+	dropped := func(answer []*api.ServiceEntry) []question { return m.droppedInstances(last, answer) }
+	return blockingFetcher(m, watches, func(options *api.QueryOptions) ([]*api.ServiceEntry, *api.QueryMeta, error) {
+		options.Datacenter = key.Scope()
 		// That datacenter's version is not known.
 		m.avoidStreaming(options)
-		instances, meta, err := readWhole(m, options.WithContext(ctx), read, dropped)
-		failed = err != nil
-		if failed {
-			if !isBusy(err) {
-				index = 0
-			}
-			return nil, err
+		// A link that drops everything shows only when a request times out.
+		options.WaitTime = min(options.WaitTime, globalWait)
+		instances, meta, err := readWhole(m, options, read, dropped)
+		if err == nil {
+			last = state.Normalize(instances)
 		}
-		index = max(meta.LastIndex, 1)
-		last = state.Normalize(instances)
-		return last, nil
-	}
+		return last, meta, err
+	})
 }
 
 // executeQuery runs a prepared query for the mesh.

@@ -21,7 +21,7 @@ const (
 	lookupPollEvery = 5 * time.Second
 	// lookupRetryAfter is the pause after a failure.
 	lookupRetryAfter = time.Second
-	// remoteWatches bounds the blocking queries on services of other datacenters.
+	// remoteWatches bounds the blocking queries on services of other datacenters and of peers, on HTTP/1.1.
 	remoteWatches = 24
 	// remotePause is the pause between two of those queries for one service.
 	remotePause = 50 * time.Millisecond
@@ -89,6 +89,20 @@ func (m *Mirror) runLookup(ctx context.Context, key state.Key, watches *semaphor
 		})
 	case state.TopicRemote, state.TopicRemoteMesh:
 		poll(ctx, m.store, key, remotePause, m.remoteFetcher(key, watches))
+	case state.TopicImport:
+		poll(ctx, m.store, key, remotePause, m.importFetcher(key, watches))
+	case state.TopicPlainImport:
+		poll(ctx, m.store, key, remotePause, m.plainImportFetcher(key, watches))
+	case state.TopicAnyImport:
+		poll(ctx, m.store, key, anyImportPollEvery, m.anyImport)
+	case state.TopicDatacenters:
+		poll(ctx, m.store, key, lookupPollEvery, m.datacenters)
+	case state.TopicFederation:
+		poll(ctx, m.store, key, remotePause, m.federationFetcher())
+	case state.TopicSite:
+		poll(ctx, m.store, key, lookupPollEvery, func(ctx context.Context) (state.Site, error) {
+			return m.describeSite(ctx, key.Scope())
+		})
 	case state.TopicQuery:
 		poll(ctx, m.store, key, lookupPollEvery, m.queryFetcher(key))
 	case state.TopicQueryTarget:

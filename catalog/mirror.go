@@ -130,7 +130,7 @@ func (m *Mirror) Run(ctx context.Context) error {
 	defer m.transport.closeIdle()
 	var running, loading sync.WaitGroup
 	defer running.Wait()
-	loops := append(m.entryLoops(), m.watchRoots, m.services.run)
+	loops := append(m.entryLoops(), m.watchRoots, m.services.run, m.followPeerings)
 	for _, watch := range loops {
 		loading.Add(1)
 		loaded := sync.OnceFunc(loading.Done)

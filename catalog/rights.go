@@ -77,6 +77,9 @@ func (m *Mirror) readEntry(kind, name string, options *api.QueryOptions) (exists
 func (m *Mirror) aboutEntry(kind, name string) question {
 	return func(ctx context.Context) error {
 		_, err := m.readEntry(kind, name, withContext(ctx))
+		if acl.IsDenied(err) && kind == api.ExportedServices {
+			return cmp.Or(m.allRightsLost(ctx), rightLostOf("the exports", `mesh = "read"`))
+		}
 		if acl.IsDenied(err) {
 			return m.rightsLost(ctx, fmt.Sprintf("%s %q", kind, name))
 		}
@@ -142,11 +145,13 @@ func (m *Mirror) allRightsLost(ctx context.Context) error {
 	return nil
 }
 
-func rightLost(what string) error {
+func rightLost(what string) error { return rightLostOf(what, readPolicy) }
+
+func rightLostOf(what, policy string) error {
 	return &setupError{
 		kind:  servicesUnreadable,
 		cause: "the token for Consul can no longer read " + what,
-		fix:   "give it the policy " + readPolicy + " with no narrower deny, or restart xds to go on without that",
+		fix:   "give it the policy " + policy + " with no narrower deny, or restart xds to go on without that",
 	}
 }
 

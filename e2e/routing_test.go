@@ -197,7 +197,7 @@ func TestOtherDatacentersAreReachedDirectly(t *testing.T) {
 		{DestinationName: gated, Datacenter: dc2, MeshGateway: {Mode: local}, LocalBindPort: %d}]`, ports[0], ports[1], ports[2], ports[3])})
 	awaitPing(t, local, h.Local(ports[0]), "db-dc2")
 	h.Check(t, errors.Join(local.Ping(h.Local(ports[1]), "db-dc2"), local.Ping(h.Local(ports[2]), "db-dc1")))
-	first.XDS.AwaitProblem("unsupported", "gated", "mesh gateways")
+	first.XDS.AwaitProblem("no_gateway", "dc1", "it has no mesh gateway")
 
 	// Intentions name a caller in whatever datacenter, for new connections and for open ones.
 	p, address := port(t)

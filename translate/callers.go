@@ -2,6 +2,7 @@ package translate
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,61 +17,78 @@ import (
 type judge func(mesh.Verdict) *outcome
 
 // callerMatcher finds the outcome for a caller's certificate. It reads the URI SAN alone: RBAC's "authenticated"
-// principal also tries DNS SANs, which the holder of any service's token can have Consul sign.
-func callerMatcher(access mesh.Access, outcomeOf judge) *xdsmatcherv3.Matcher {
+// principal also tries DNS SANs, which the holder of any service's token can have Consul sign. Further cases take the
+// certificates that are no service's.
+func callerMatcher(access mesh.Access, outcomeOf judge, further ...*matchCase) *xdsmatcherv3.Matcher {
 	deny := rbacAction(false)
 	if access.TrustDomain == "" {
 		return firstOf(nil, deny)
 	}
-	localPrefix := localIDPrefix(access)
-
-	// A local caller with a plain verdict costs one hash lookup, however many there are. The others are found by the end
-	// of their IDs, so that Envoy compiles each set of permissions once.
+	// A local caller with a plain verdict costs one hash lookup, however many there are.
 	plainLocal := outcomes{}
-	var results []*outcome
-	suffixes := map[*outcome][]*predicate{}
+	for _, caller := range namedCallers(access) {
+		if result := outcomeOf(caller.verdict); result.GetAction() != nil {
+			plainLocal[localIDPrefix(access)+caller.nameInID] = result
+		}
+	}
+	var domains []*matchCase
+	for _, domain := range withPeers(access) {
+		var named []*matchCase
+		for _, group := range groupCallers(domain, outcomeOf) {
+			var suffixes []*predicate
+			for _, name := range group.namesInID {
+				suffixes = append(suffixes, hasSuffix(uriSAN(), "/svc/"+name))
+			}
+			condition := anyOf(suffixes)
+			if group.result.GetAction() != nil && domain.TrustDomain == access.TrustDomain {
+				isLocal := hasPrefix(uriSAN(), localIDPrefix(access))
+				condition = allOf([]*predicate{invertedIf(true, isLocal), condition})
+			}
+			named = append(named, when(condition, group.result))
+		}
+		inDomain := hasPrefix(uriSAN(), anyDatacenterPrefix(domain))
+		domains = append(domains, when(inDomain, nested(firstOf(named, outcomeOf(domain.Others)))))
+	}
+	return lookUp(uriSAN(), plainLocal, nested(firstOf(append(domains, further...), deny)))
+}
+
+// withPeers returns the Access of each trust domain, the local one first.
+func withPeers(access mesh.Access) []mesh.Access {
+	return append([]mesh.Access{access}, access.Peers...)
+}
+
+// callerGroup holds the callers with one outcome, so that Envoy compiles each set of permissions once.
+type callerGroup struct {
+	result    *outcome
+	namesInID []string
+}
+
+func groupCallers(access mesh.Access, outcomeOf judge) (groups []*callerGroup) {
+	byResult := map[*outcome]*callerGroup{}
 	for _, caller := range namedCallers(access) {
 		result := outcomeOf(caller.verdict)
-		if result.GetAction() != nil {
-			plainLocal[caller.localID] = result
+		if byResult[result] == nil {
+			byResult[result] = &callerGroup{result: result}
+			groups = append(groups, byResult[result])
 		}
-		if suffixes[result] == nil {
-			results = append(results, result)
-		}
-		suffix := "/svc/" + strings.TrimPrefix(caller.localID, localPrefix)
-		suffixes[result] = append(suffixes[result], hasSuffix(uriSAN(), suffix))
+		byResult[result].namesInID = append(byResult[result].namesInID, caller.nameInID)
 	}
-	isLocal := hasPrefix(uriSAN(), localPrefix)
-	var named []*matchCase
-	for _, result := range results {
-		condition := anyOf(suffixes[result])
-		if result.GetAction() != nil {
-			condition = allOf([]*predicate{invertedIf(true, isLocal), condition})
-		}
-		named = append(named, when(condition, result))
-	}
-
-	inTrustDomain := hasPrefix(uriSAN(), anyDatacenterPrefix(access))
-	rest := firstOf([]*matchCase{when(inTrustDomain, nested(firstOf(named, outcomeOf(access.Others))))}, deny)
-	return lookUp(uriSAN(), plainLocal, nested(rest))
+	return groups
 }
 
 // namedCaller is a caller with a verdict of its own.
 type namedCaller struct {
-	// localID is the SPIFFE ID that it has in the local datacenter.
-	localID string
-	verdict mesh.Verdict
+	// nameInID is its name as a SPIFFE ID spells it.
+	nameInID string
+	verdict  mesh.Verdict
 }
 
-// namedCallers returns those of the local trust domain, by name. A foreign namesake must not lend its verdict.
+// namedCallers returns those of the Access's own trust domain, by name. A foreign namesake must not lend its verdict.
 func namedCallers(access mesh.Access) (callers []namedCaller) {
 	byName := func(a, b mesh.Caller) int { return strings.Compare(a.Name, b.Name) }
 	for _, caller := range slices.SortedFunc(maps.Keys(access.Callers), byName) {
 		if caller.TrustDomain == access.TrustDomain {
-			callers = append(callers, namedCaller{
-				localID: mesh.SPIFFEID(access.TrustDomain, access.Datacenter, caller.Name),
-				verdict: access.Callers[caller],
-			})
+			callers = append(callers, namedCaller{nameInID: asInID(caller.Name), verdict: access.Callers[caller]})
 		}
 	}
 	return callers
@@ -85,6 +103,11 @@ func localIDPrefix(access mesh.Access) string {
 func anyDatacenterPrefix(access mesh.Access) string {
 	local := localIDPrefix(access)
 	return local[:strings.LastIndex(local, "/dc/")+len("/dc/")]
+}
+
+// idPattern is an expression for a SPIFFE ID of the trust domain, in any datacenter, up to the service's name.
+func idPattern(access mesh.Access) string {
+	return regexp.QuoteMeta(anyDatacenterPrefix(access)) + `[^/]+/svc/`
 }
 
 func rbacAction(allow bool) *outcome {

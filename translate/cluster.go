@@ -121,14 +121,14 @@ func setMutualTLS(cluster *clusterv3.Cluster, c mesh.Cluster) {
 	if len(c.Servers) == 0 {
 		return
 	}
-	cluster.TransportSocket = clientTLS(c.TLSParameters, c.Servers[0])
+	cluster.TransportSocket = clientTLS(c, c.Servers[0])
 	cluster.TransportSocketMatcher = nil
 	cluster.TransportSocketMatches = nil
 	for priority := 1; priority < len(c.Servers); priority++ {
 		cluster.TransportSocketMatches = append(cluster.TransportSocketMatches, &clusterv3.Cluster_TransportSocketMatch{
 			Name:            "failover_" + strconv.Itoa(priority),
 			Match:           priorityMatch(priority),
-			TransportSocket: clientTLS(c.TLSParameters, c.Servers[priority]),
+			TransportSocket: clientTLS(c, c.Servers[priority]),
 		})
 	}
 }

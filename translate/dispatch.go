@@ -70,10 +70,15 @@ func dispatchByServerName(listener *listenerv3.Listener, l mesh.Listener) {
 }
 
 func serverNameFits(pattern string) *predicate {
-	if suffix, ok := strings.CutPrefix(pattern, "*"); ok {
-		return hasSuffix(serverName(), suffix)
+	text, anyStart := strings.CutPrefix(pattern, "*")
+	text, anyEnd := strings.CutSuffix(text, "*")
+	switch {
+	case anyStart && anyEnd:
+		return matchesValue(serverName(), mesh.ValueMatch{Contains: text})
+	case anyStart:
+		return hasSuffix(serverName(), text)
 	}
-	return hasPrefix(serverName(), strings.TrimSuffix(pattern, "*"))
+	return hasPrefix(serverName(), text)
 }
 
 func defaultChain(l mesh.Listener) *outcome {

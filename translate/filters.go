@@ -7,6 +7,7 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	connectionlimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/connection_limit/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	sniclusterv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/sni_cluster/v3"
 	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -37,6 +38,8 @@ func (t translator) tcpChainFilters(filters []mesh.Filter) (network []*listenerv
 			network = append(network, connectionLimit(filter))
 		case mesh.Intentions:
 			network = append(network, t.connectionIntentions(filter)...)
+		case mesh.ClusterByServerName:
+			network = append(network, networkFilter("envoy.filters.network.sni_cluster", &sniclusterv3.SniCluster{}))
 		case mesh.OnDemandClusters:
 			proxy.OnDemand = &tcpproxyv3.TcpProxy_OnDemand{
 				OdcdsConfig: adsSource(),
@@ -62,7 +65,7 @@ func (t translator) httpChainFilters(filters []mesh.Filter) (network []*listener
 		case mesh.ConnectionLimit:
 			network = append(network, connectionLimit(filter))
 		case mesh.ForwardClientCert:
-			forwardClientCert(manager)
+			forwardClientCert(manager, filter)
 		case mesh.Intentions:
 			manager.HttpFilters = append(manager.HttpFilters, requestIntentions(intentionsFilter))
 		case mesh.OnDemandClusters:

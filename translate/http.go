@@ -86,14 +86,18 @@ func (t translator) tracing(override mesh.Override) *hcmv3.HttpConnectionManager
 	return &hcmv3.HttpConnectionManager_Tracing{RandomSampling: &typev3.Percent{}}
 }
 
-func forwardClientCert(manager *hcmv3.HttpConnectionManager) {
+func forwardClientCert(manager *hcmv3.HttpConnectionManager, filter mesh.ForwardClientCert) {
 	manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_APPEND_FORWARD
+	if filter.Replace {
+		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
+	}
 	manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{
 		Subject: wrapperspb.Bool(true),
 		Cert:    true,
 		Chain:   true,
-		Dns:     true,
 		Uri:     true,
+		// Behind a mesh gateway, the rules need the URI to be the last field.
+		Dns: !filter.Replace,
 	}
 }
 

@@ -16,12 +16,12 @@ import (
 // inboundInput is what the resources of a mesh.Inbound depend on. The service's name is not among that, so sidecars of
 // different services with equal intentions share them.
 type inboundInput struct {
-	name            string
-	access          mesh.Access
-	routes          map[string]mesh.Route
-	app             *mesh.Address
-	override        mesh.Override
-	handshakeSecret string
+	name          string
+	access        mesh.Access
+	routes        map[string]mesh.Route
+	app           *mesh.Address
+	override      mesh.Override
+	clientsSecret string
 	// withoutInlineRoutes keeps only the names of the override's route tables.
 	withoutInlineRoutes bool
 }
@@ -31,17 +31,17 @@ type inboundInput struct {
 func Intentions(inbound mesh.Inbound, access mesh.Access, profile mesh.Profile) Part {
 	t := translator{profile: profile}
 	input := inboundInput{
-		name:            inbound.Name,
-		access:          access,
-		routes:          inbound.Routes,
-		app:             inbound.App,
-		override:        inbound.Override,
-		handshakeSecret: inbound.HandshakeSecret,
+		name:          inbound.Name,
+		access:        access,
+		routes:        inbound.Routes,
+		app:           inbound.App,
+		override:      inbound.Override,
+		clientsSecret: inbound.ClientsSecret,
 	}
 	part := newPart(t, input, translator.inbound)
 	part.Urgent = true
 
-	input.access = mesh.Access{Handshake: access.Handshake}
+	input.access = mesh.Access{RootPEM: access.RootPEM, Handshake: access.Handshake}
 	// They may be what Envoy rejects, and it would then keep the tables that hold the last intentions.
 	input.withoutInlineRoutes = true
 	denyAll := newPart(t, input, translator.inbound)
@@ -57,8 +57,8 @@ func (t translator) inbound(input inboundInput) (resources []proto.Message) {
 	if t.profile != mesh.ClassicEnvoy {
 		resources = append(resources, extension(input.name, connectionRules(input.access)))
 	}
-	if input.access.Handshake != nil {
-		secret := handshakeRules(input.handshakeSecret, input.access)
+	if input.access.RootPEM != "" {
+		secret := clientsSecret(input.clientsSecret, input.access)
 		t.adapt(secret)
 		resources = append(resources, secret)
 	}

@@ -11,23 +11,44 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// handshakeRules returns the validation context that refuses denied callers in the TLS handshake. It travels over SDS,
-// so it changes without a drain. The filters behind it still apply, and check the trust domain.
-func handshakeRules(name string, access mesh.Access) *tlsv3.Secret {
-	// An empty list would admit anyone, and a list can only allow.
-	admitted := uriSANs("xds:nobody")
-	if access.Others.AllowsConnection() {
-		admitted = []*tlsv3.SubjectAltNameMatcher{uriSANLike(mesh.ValueMatch{Regex: anyoneBut(access)})}
-	} else {
-		for _, caller := range access.Exceptions() {
-			admitted = append(admitted, uriSANLike(mesh.ValueMatch{Suffix: "/svc/" + asInID(caller)}))
+// clientsSecret returns the validation context for a service's callers. It travels over SDS, so it changes without a
+// drain. The filters behind it still apply, and check the trust domain.
+func clientsSecret(name string, access mesh.Access) *tlsv3.Secret {
+	context := &tlsv3.CertificateValidationContext{TrustedCa: inlineText(access.RootPEM)}
+	if len(access.Peers) > 0 {
+		// Package resource takes the first bundle of several for the mesh's own.
+		bundles := []*tlsv3.SPIFFECertValidatorConfig_TrustDomain{trustBundle(access.TrustDomain, access.RootPEM)}
+		for _, peer := range access.Peers {
+			bundles = append(bundles, trustBundle(peer.TrustDomain, peer.RootPEM))
+		}
+		context = perTrustDomain(bundles...)
+	}
+	if access.Handshake != nil {
+		context.MatchTypedSubjectAltNames = admittedAtHandshake(access)
+	}
+	return secretOf(name, context)
+}
+
+func admittedAtHandshake(access mesh.Access) (admitted []*tlsv3.SubjectAltNameMatcher) {
+	if !access.Others.AllowsConnection() {
+		// An empty list would admit anyone, and a list can only allow.
+		admitted = uriSANs("xds:nobody")
+	}
+	for _, domain := range withPeers(access) {
+		if domain.Others.AllowsConnection() {
+			admitted = append(admitted, uriSANLike(mesh.ValueMatch{Regex: anyoneBut(domain)}))
+			continue
+		}
+		for _, caller := range domain.Exceptions() {
+			match := mesh.ValueMatch{Suffix: "/svc/" + asInID(caller)}
+			if len(access.Peers) > 0 {
+				// The name alone would admit its namesakes.
+				match = mesh.ValueMatch{Regex: idPattern(domain) + regexp.QuoteMeta(asInID(caller))}
+			}
+			admitted = append(admitted, uriSANLike(match))
 		}
 	}
-	context := &tlsv3.CertificateValidationContext{
-		TrustedCa:                 inlineText(access.Handshake.RootPEM),
-		MatchTypedSubjectAltNames: admitted,
-	}
-	return &tlsv3.Secret{Name: name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: context}}
+	return admitted
 }
 
 func uriSANLike(match mesh.ValueMatch) *tlsv3.SubjectAltNameMatcher {
@@ -57,8 +78,7 @@ func anyoneBut(access mesh.Access) string {
 		denied = append(denied, deniedName{text: asInID(name), isStart: isStart})
 	}
 	slices.SortFunc(denied, func(a, b deniedName) int { return strings.Compare(a.text, b.text) })
-	anyDatacenter := regexp.QuoteMeta(anyDatacenterPrefix(access)) + `[^/]+/svc/`
-	return anyDatacenter + noneOf(denied, 0)
+	return idPattern(access) + noneOf(denied, 0)
 }
 
 // noneOf returns an expression for the rest of any name that is not denied. The denied names are sorted, and share

@@ -20,10 +20,11 @@ func TestTheHandshakeAdmitsExactlyTheAllowedCallers(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		access := mesh.Access{
 			TrustDomain: trustDomain,
+			RootPEM:     "roots",
 			Datacenter:  "dc1",
 			Callers:     map[mesh.Caller]mesh.Verdict{},
 			Others:      mesh.Verdict{Allow: rapid.Bool().Draw(t, "default allow")},
-			Handshake:   &mesh.Handshake{RootPEM: "roots"},
+			Handshake:   &mesh.Handshake{},
 		}
 		if access.Others.Allow {
 			access.Handshake.PrefixBytes = rapid.IntRange(0, 3).Draw(t, "prefix bytes")
@@ -32,7 +33,7 @@ func TestTheHandshakeAdmitsExactlyTheAllowedCallers(t *testing.T) {
 		for i, caller := range named {
 			access.Callers[mesh.Caller{TrustDomain: trustDomain, Name: caller}] = mesh.Verdict{Allow: rapid.Bool().Draw(t, fmt.Sprint("allow ", i))}
 		}
-		part := translate.Intentions(mesh.Inbound{Callee: mesh.Callee{HandshakeSecret: "callers"}, Name: "rules"}, access, mesh.CurrentEnvoy)
+		part := translate.Intentions(mesh.Inbound{Callee: mesh.Callee{ClientsSecret: "callers"}, Name: "rules"}, access, mesh.CurrentEnvoy)
 		admits, substituteAdmits := handshakeOf(t, part), handshakeOf(t, part.Substitute())
 		for _, caller := range append(named, rapid.SliceOfN(name, 20, 20).Draw(t, "strangers")...) {
 			want := access.VerdictFor(mesh.Caller{TrustDomain: trustDomain, Name: caller}).Allow && !access.RefusesByPrefix(caller)

@@ -34,7 +34,9 @@ func requestIntentions(name string) *hcmv3.HttpFilter {
 
 // requestRules returns the overrides of requestIntentions, by the filter's name.
 func requestRules(access mesh.Access) map[string]*anypb.Any {
-	rules := pack(&httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Matcher: callerMatcher(access, newRequestJudge())}})
+	outcomeOf := newRequestJudge()
+	matcher := callerMatcher(access, outcomeOf, forwardedCallers(access, outcomeOf)...)
+	rules := pack(&httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Matcher: matcher}})
 	return map[string]*anypb.Any{
 		intentionsFilter:      rules,
 		spareIntentionsFilter: rules,
@@ -78,7 +80,7 @@ func requestTests(rule mesh.Rule) (tests []*predicate) {
 		tests = append(tests, invertedIf(rule.InvertPath, matchesRegex(requestHeader(":path"), pathPattern(rule.Match))))
 	}
 	if len(rule.Match.Methods) > 0 {
-		tests = append(tests, matchesRegex(requestHeader(":method"), methodPattern(rule.Match.Methods)))
+		tests = append(tests, matchesRegex(requestHeader(":method"), alternatives(rule.Match.Methods)))
 	}
 	for _, header := range rule.Match.Headers {
 		// This inversion also matches a request without the header. That of a route never does, which would let a
@@ -88,10 +90,11 @@ func requestTests(rule mesh.Rule) (tests []*predicate) {
 	return tests
 }
 
-func methodPattern(methods []string) string {
-	quoted := slices.Clone(methods)
-	for i, method := range methods {
-		quoted[i] = regexp.QuoteMeta(method)
+// alternatives returns an expression for any one of some texts.
+func alternatives(texts []string) string {
+	quoted := slices.Clone(texts)
+	for i, text := range texts {
+		quoted[i] = regexp.QuoteMeta(text)
 	}
 	return strings.Join(quoted, "|")
 }

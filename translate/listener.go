@@ -60,8 +60,11 @@ func (t translator) ourListener(l mesh.Listener) *listenerv3.Listener {
 		Address:          address(l.Address),
 		TrafficDirection: corev3.TrafficDirection_OUTBOUND,
 	}
-	if l.Inbound {
+	switch {
+	case l.Inbound:
 		listener.TrafficDirection = corev3.TrafficDirection_INBOUND
+	case l.Transit:
+		listener.TrafficDirection = corev3.TrafficDirection_UNSPECIFIED
 	}
 	for _, chain := range l.Chains {
 		listener.FilterChains = append(listener.FilterChains, t.filterChain(chain))

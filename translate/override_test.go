@@ -53,7 +53,7 @@ func overriddenSidecar(listener string) mesh.Proxy {
 			Address: mesh.Address{IP: netip.MustParseAddrPort("127.0.0.1:21000")},
 			Chains: []mesh.Chain{{
 				Match:    mesh.ChainMatch{Default: true},
-				TLS:      &mesh.ServerTLS{Secret: mesh.LeafSecret, Mutual: true},
+				TLS:      &mesh.ServerTLS{Secret: mesh.LeafSecret, Clients: mesh.RootsSecret},
 				Protocol: mesh.TCP,
 				Filters: []mesh.Filter{
 					mesh.Intentions{Name: publicIntentions, Cluster: &mesh.Cluster{Name: mesh.AppCluster}},
@@ -160,7 +160,7 @@ func TestAnHTTPOverrideCannotTurnIntentionsOff(t *testing.T) {
 
 func TestAClusterOverrideKeepsMTLSUnderBothNames(t *testing.T) {
 	clusters, problems := built[*clusterv3.Cluster](t, mesh.Proxy{Clusters: []mesh.Cluster{{
-		Name: "api", Servers: []mesh.ServerIdentity{{SNI: "api.sni", SPIFFEID: "spiffe://api"}},
+		Name: "api", Servers: []mesh.ServerIdentity{{SNI: "api.sni", SPIFFEIDs: []string{"spiffe://api"}}},
 		Override: mesh.Override{JSON: `{"name": "mine", "type": "EDS", "connect_timeout": "7s", "transport_socket": {"name": "raw_buffer"},
 			"transport_socket_matcher": {}, "transport_socket_matches": [{"name": "all", "transport_socket": {"name": "raw_buffer"}}]}`},
 	}}})
@@ -179,7 +179,7 @@ func TestAClusterOverrideKeepsMTLSUnderBothNames(t *testing.T) {
 }
 
 func TestTheSubstituteOfAClusterOverrideIsThePlainCluster(t *testing.T) {
-	cluster := mesh.Cluster{Name: "db", Servers: []mesh.ServerIdentity{{SNI: "db", SPIFFEID: "spiffe://td.consul/db"}}}
+	cluster := mesh.Cluster{Name: "db", Servers: []mesh.ServerIdentity{{SNI: "db", SPIFFEIDs: []string{"spiffe://td.consul/db"}}}}
 	plain, _ := built[*clusterv3.Cluster](t, mesh.Proxy{Clusters: []mesh.Cluster{cluster}})
 
 	cluster.Override = mesh.Override{JSON: `{"connect_timeout": "1s"}`}

@@ -71,17 +71,26 @@ func addRevocation(assignment *endpointv3.ClusterLoadAssignment, access mesh.Acc
 }
 
 // revocationMetadata is what callerIsDenied reads: the default, and the local IDs of the callers that differ from it.
+// Each peer has its own default, and its callers are listed as TRUST_DOMAIN/NAME.
 func revocationMetadata(access mesh.Access) *corev3.Metadata {
-	defaultAllow := access.Others.AllowsConnection()
 	exceptions := map[string]*structpb.Value{}
 	for _, name := range access.Exceptions() {
-		exceptions[mesh.SPIFFEID(access.TrustDomain, access.Datacenter, name)] = structpb.NewBoolValue(true)
+		exceptions[localIDPrefix(access)+asInID(name)] = structpb.NewBoolValue(true)
+	}
+	peers := map[string]*structpb.Value{}
+	for _, peer := range access.Peers {
+		peers[peer.TrustDomain] = structpb.NewBoolValue(peer.Others.AllowsConnection())
+		for _, name := range peer.Exceptions() {
+			exceptions[peer.TrustDomain+"/"+asInID(name)] = structpb.NewBoolValue(true)
+		}
 	}
 	fields := map[string]*structpb.Value{
-		"default_allow": structpb.NewBoolValue(defaultAllow),
+		"default_allow": structpb.NewBoolValue(access.Others.AllowsConnection()),
 		"except":        structpb.NewStructValue(&structpb.Struct{Fields: exceptions}),
 		"local":         structpb.NewStringValue(localIDPrefix(access)),
 		"to_local":      structpb.NewStringValue(localIDPrefix(access) + `\1`),
+		"domain":        structpb.NewStringValue(anyDatacenterPrefix(access)),
+		"peers":         structpb.NewStructValue(&structpb.Struct{Fields: peers}),
 	}
 	return &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{revocationKey: {Fields: fields}}}
 }
@@ -96,51 +105,28 @@ func callerIsRevoked() *expr.Expr {
 
 // callerIsDenied is this CEL expression, where id is the caller's URI SAN and m is the endpoint's metadata:
 //
-//	((id.startsWith(m.local) ? id : re.extract(id, "^.*?/svc/(.*)$", m.to_local)) in m.except) == m.default_allow
+//	id.startsWith(m.domain)
+//	? ((id.startsWith(m.local) ? id : re.extract(id, "^.*?/svc/(.*)$", m.to_local)) in m.except) == m.default_allow
+//	: !(DOMAIN in m.peers) || (DOMAIN/NAME in m.except) == m.peers[DOMAIN]
 //
-// Only callers from other datacenters pay for the regular expression.
+// Only callers from other datacenters and from peers pay for a regular expression.
 func callerIsDenied(tree *celTree) *expr.Expr {
 	id := func() *expr.Expr { return tree.path("connection", "uri_san_peer_certificate") }
 	m := func(field string) *expr.Expr {
 		return tree.path("xds", "upstream_host_metadata", "filter_metadata", revocationKey, field)
 	}
-	serviceName := tree.text("^.*?/svc/(.*)$")
 	localID := tree.call("_?_:_",
 		tree.method(id(), "startsWith", m("local")),
 		id(),
-		tree.call("re.extract", id(), serviceName, m("to_local")))
-	isException := tree.call("@in", localID, m("except"))
-	return tree.call("_==_", isException, m("default_allow"))
-}
+		tree.call("re.extract", id(), tree.text("^.*?/svc/(.*)$"), m("to_local")))
+	ownIsDenied := tree.call("_==_", tree.call("@in", localID, m("except")), m("default_allow"))
 
-// celTree builds the syntax tree of a CEL expression, which is the form that Envoy takes. It numbers the nodes.
-type celTree struct{ nodes int64 }
-
-func (c *celTree) node(e *expr.Expr) *expr.Expr {
-	c.nodes++
-	e.Id = c.nodes
-	return e
-}
-
-func (c *celTree) text(value string) *expr.Expr {
-	constant := &expr.Constant{ConstantKind: &expr.Constant_StringValue{StringValue: value}}
-	return c.node(&expr.Expr{ExprKind: &expr.Expr_ConstExpr{ConstExpr: constant}})
-}
-
-// path is variable.field.field.
-func (c *celTree) path(variable string, fields ...string) *expr.Expr {
-	e := c.node(&expr.Expr{ExprKind: &expr.Expr_IdentExpr{IdentExpr: &expr.Expr_Ident{Name: variable}}})
-	for _, field := range fields {
-		e = c.node(&expr.Expr{ExprKind: &expr.Expr_SelectExpr{SelectExpr: &expr.Expr_Select{Operand: e, Field: field}}})
+	ofID := func(parts string) *expr.Expr {
+		return tree.call("re.extract", id(), tree.text("^spiffe://([^/]*)/.*?/svc/(.*)$"), tree.text(parts))
 	}
-	return e
-}
-
-func (c *celTree) method(receiver *expr.Expr, function string, args ...*expr.Expr) *expr.Expr {
-	call := &expr.Expr_Call{Target: receiver, Function: function, Args: args}
-	return c.node(&expr.Expr{ExprKind: &expr.Expr_CallExpr{CallExpr: call}})
-}
-
-func (c *celTree) call(function string, args ...*expr.Expr) *expr.Expr {
-	return c.method(nil, function, args...)
+	const domain, domainAndName = `\1`, `\1/\2`
+	peerIsDenied := tree.call("_||_",
+		tree.call("!_", tree.call("@in", ofID(domain), m("peers"))),
+		tree.call("_==_", tree.call("@in", ofID(domainAndName), m("except")), tree.call("_[_]", m("peers"), ofID(domain))))
+	return tree.call("_?_:_", tree.method(id(), "startsWith", m("domain")), ownIsDenied, peerIsDenied)
 }

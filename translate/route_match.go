@@ -53,7 +53,7 @@ func parameterMatcher(parameter mesh.ValueMatch) *routev3.QueryParameterMatcher 
 }
 
 func methodMatcher(methods []string) *routev3.HeaderMatcher {
-	return headerMatcher(mesh.ValueMatch{Name: ":method", Regex: methodPattern(methods)})
+	return headerMatcher(mesh.ValueMatch{Name: ":method", Regex: alternatives(methods)})
 }
 
 func headerMatcher(h mesh.ValueMatch) *routev3.HeaderMatcher {

@@ -33,7 +33,7 @@ func surroundingsIn(proxy mesh.Proxy) (s surroundings) {
 	}
 	for _, inbound := range proxy.Inbounds {
 		serve(resource.Extension, inbound.Name)
-		serve(resource.Secret, inbound.HandshakeSecret)
+		serve(resource.Secret, inbound.ClientsSecret)
 		for _, name := range sortedKeys(inbound.Routes) {
 			serve(resource.Route, name)
 		}

@@ -23,8 +23,8 @@ func Leaf(name string, leaf mesh.Leaf) *tlsv3.Secret {
 }
 
 // Roots returns the secret that accepts any certificate of the mesh, as a proxy's parts have it.
-func Roots(pem string) *tlsv3.Secret {
-	return validationSecret(mesh.ValidationContext{Name: mesh.RootsSecret, RootPEM: pem})
+func Roots(name, pem string) *tlsv3.Secret {
+	return validationSecret(mesh.ValidationContext{Name: name, RootPEM: pem})
 }
 
 func (translator) validationContext(v mesh.ValidationContext) []proto.Message {
@@ -32,11 +32,27 @@ func (translator) validationContext(v mesh.ValidationContext) []proto.Message {
 }
 
 func validationSecret(v mesh.ValidationContext) *tlsv3.Secret {
-	context := &tlsv3.CertificateValidationContext{
-		TrustedCa:                 inlineText(v.RootPEM),
-		MatchTypedSubjectAltNames: uriSANs(v.SPIFFEIDs...),
+	context := &tlsv3.CertificateValidationContext{TrustedCa: inlineText(v.RootPEM)}
+	if v.PeerDomain != "" {
+		context = perTrustDomain(trustBundle(v.PeerDomain, v.RootPEM))
 	}
-	return &tlsv3.Secret{Name: v.Name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: context}}
+	context.MatchTypedSubjectAltNames = uriSANs(v.SPIFFEIDs...)
+	return secretOf(v.Name, context)
+}
+
+func secretOf(name string, context *tlsv3.CertificateValidationContext) *tlsv3.Secret {
+	return &tlsv3.Secret{Name: name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: context}}
+}
+
+// perTrustDomain checks a certificate against the roots of the trust domain that it names. In one list of roots, a
+// peer's CA could sign for any other cluster.
+func perTrustDomain(bundles ...*tlsv3.SPIFFECertValidatorConfig_TrustDomain) *tlsv3.CertificateValidationContext {
+	config := &tlsv3.SPIFFECertValidatorConfig{TrustDomains: bundles}
+	return &tlsv3.CertificateValidationContext{CustomValidatorConfig: extension("envoy.tls.cert_validator.spiffe", config)}
+}
+
+func trustBundle(trustDomain, rootPEM string) *tlsv3.SPIFFECertValidatorConfig_TrustDomain {
+	return &tlsv3.SPIFFECertValidatorConfig_TrustDomain{Name: trustDomain, TrustBundle: inlineText(rootPEM)}
 }
 
 // serverTLS returns the transport socket of a filter chain, which is nil for a plain one.
@@ -61,17 +77,18 @@ func serverTLS(tls *mesh.ServerTLS, protocol mesh.Protocol) *corev3.TransportSoc
 		AlpnProtocols:                  alpn(protocol),
 		TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{certificate},
 	}}
-	if tls.Mutual {
+	if tls.Clients != "" {
 		context.RequireClientCertificate = wrapperspb.Bool(true)
 		context.CommonTlsContext.ValidationContextType = &tlsv3.CommonTlsContext_ValidationContextSdsSecretConfig{
-			ValidationContextSdsSecretConfig: secret(cmp.Or(tls.Clients, mesh.RootsSecret)),
+			ValidationContextSdsSecretConfig: secret(tls.Clients),
 		}
 	}
 	return tlsSocket(context)
 }
 
 // clientTLS presents the proxy's leaf and accepts only the given server.
-func clientTLS(p mesh.TLSParameters, server mesh.ServerIdentity) *corev3.TransportSocket {
+func clientTLS(c mesh.Cluster, server mesh.ServerIdentity) *corev3.TransportSocket {
+	p := c.TLSParameters
 	parameters := tlsParameters(p)
 	if p.MinVersion == "TLSv1_3" && parameters.TlsMaximumProtocolVersion == tlsv3.TlsParameters_TLS_AUTO {
 		// As a client Envoy stops at TLS 1.2 by default, which would leave no version at all.
@@ -79,15 +96,15 @@ func clientTLS(p mesh.TLSParameters, server mesh.ServerIdentity) *corev3.Transpo
 	}
 	validation := &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
 		DefaultValidationContext: &tlsv3.CertificateValidationContext{
-			MatchTypedSubjectAltNames: uriSANs(server.SPIFFEID),
+			MatchTypedSubjectAltNames: uriSANs(server.SPIFFEIDs...),
 		},
-		ValidationContextSdsSecretConfig: secret(mesh.RootsSecret),
+		ValidationContextSdsSecretConfig: secret(cmp.Or(server.Roots, mesh.RootsSecret)),
 	}
 	return tlsSocket(&tlsv3.UpstreamTlsContext{
 		Sni: server.SNI,
 		CommonTlsContext: &tlsv3.CommonTlsContext{
 			TlsParams:                      parameters,
-			TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{secret(mesh.LeafSecret)},
+			TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{secret(cmp.Or(c.Leaf, mesh.LeafSecret))},
 			ValidationContextType: &tlsv3.CommonTlsContext_CombinedValidationContext{
 				CombinedValidationContext: validation,
 			},

@@ -25,6 +25,8 @@ type ConsulOptions struct {
 	IP string
 	// Config is laid over the harness's own, key by key.
 	Config map[string]any
+	// XDSIP is where its xds listens, if not at IP.
+	XDSIP string
 }
 
 // Consul is a running agent.
@@ -36,6 +38,7 @@ type Consul struct {
 	Node, Token          string
 	t                    T
 	host                 Host
+	xdsIP                string
 	configFile           string
 }
 
@@ -53,7 +56,7 @@ func NewConsul(t T, options ConsulOptions) *Consul {
 		"disable_update_check": true, "log_level": "warn", "performance": map[string]any{"raft_multiplier": 1},
 		"connect": map[string]any{"enabled": true},
 	}
-	c := &Consul{t: t, host: options.Host}
+	c := &Consul{t: t, host: options.Host, xdsIP: cmp.Or(options.XDSIP, ip)}
 	if options.ACL {
 		c.Token = RootToken
 		config["acl"] = map[string]any{
@@ -172,6 +175,9 @@ func (c *Consul) Intend(destination string, sources ...string) {
 
 // ReadPolicy is all that the token of xds needs.
 const ReadPolicy = `service_prefix "" { policy = "read" } node_prefix "" { policy = "read" }`
+
+// PeeringPolicy is what it needs in a cluster that has peers or mesh gateways.
+const PeeringPolicy = ReadPolicy + ` mesh = "read" peering = "read"`
 
 // NewToken creates a token with a policy of its own.
 func (c *Consul) NewToken(rules string) *api.ACLToken {

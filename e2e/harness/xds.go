@@ -23,14 +23,14 @@ type XDS struct {
 // NewXDS picks ports and makes a token with the least rights, but starts nothing.
 func NewXDS(t T, binary string, consul *Consul, args ...string) *XDS {
 	t.Helper()
-	ip, _, _ := net.SplitHostPort(consul.HTTP)
+	ip := consul.xdsIP
 	x := &XDS{t: t, binary: binary, GRPC: fmt.Sprintf("%s:%d", ip, FreePort(t)), Admin: Local(FreePort(t))}
 	x.args = []string{"serve", "--listen", x.GRPC, "--admin", x.Admin, "--consul-addr", consul.HTTP}
 	if !net.ParseIP(ip).IsLoopback() {
 		// This is a test's own network namespace.
 		x.args = append(x.args, "--insecure")
 	}
-	if consul.Token != "" {
+	if consul.Token != "" && !slices.Contains(args, "--consul-token") {
 		x.args = append(x.args, "--consul-token-file", WriteFile(t, "token", consul.NewToken(ReadPolicy).SecretID+"\n"))
 	}
 	x.args = append(x.args, args...)

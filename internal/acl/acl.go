@@ -10,6 +10,9 @@ import (
 	"github.com/hashicorp/consul/api"
 )
 
+// ErrDenied is an error for which IsDenied holds.
+var ErrDenied error = api.StatusError{Code: http.StatusForbidden, Body: "Permission denied"}
+
 // StatusOf returns the HTTP status and body behind an error of the Consul client, or zero.
 func StatusOf(err error) api.StatusError {
 	status, _ := errors.AsType[api.StatusError](err)

@@ -255,6 +255,10 @@ func (ad *admitter) chooseRelay(ctx context.Context, a *admission) (reason strin
 		return reason, nil
 	}
 
+	a.node.MayRelay = true
+	if a.node.Refused, err = ad.refusedGatewayLeaf(ctx, a); err != nil {
+		return "", err
+	}
 	a.relayNeed = ad.cache.WatchRelayCause(a.node, a.changed.Notify)
 	for a.relayNeed.Get() == nil {
 		select {
@@ -269,4 +273,26 @@ func (ad *admitter) chooseRelay(ctx context.Context, a *admission) (reason strin
 		a.relayNeed.Close()
 	}
 	return reason, nil
+}
+
+// refusedGatewayLeaf returns a mesh gateway's own service if we cannot get its leaf, which Consul's agent may.
+func (ad *admitter) refusedGatewayLeaf(ctx context.Context, a *admission) ([]mesh.ServiceID, error) {
+	certificate, isGateway := a.proxy.GatewayCertificate(ad.store.View().Reader())
+	if !isGateway {
+		return nil, nil
+	}
+	tried := await.NewSignal()
+	lease := a.session.Hold(certificate, tried.Notify)
+	defer a.session.Release(lease)
+	for asked, _ := lease.Outcome(); !asked; asked, _ = lease.Outcome() {
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-tried:
+		}
+	}
+	if lease.Leaf() != nil {
+		return nil, nil
+	}
+	return []mesh.ServiceID{certificate.Service}, nil
 }

@@ -1,9 +1,13 @@
 package ads
 
 import (
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/xds/xds/internal/identity"
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
 	"github.com/xds/xds/translate"
 )
@@ -87,11 +91,10 @@ func (s *streamSecrets) takeRelease(now time.Time) bool {
 // gate, and only a response resets Envoy's back-off between streams. The stream must have no sender yet.
 func (st *stream) sendRoots() {
 	pem := st.server.store.View().Reader().Roots().PEM
-	roots, err := resource.New(translate.Roots(pem))
-	if err != nil || pem == "" {
+	if pem == "" {
 		return
 	}
-	for _, r := range st.protocol.rootsDue(roots) {
+	for _, r := range st.protocol.rootsDue(pem) {
 		if err := st.wire.send(r); err != nil {
 			st.fail(transportError(err))
 			return
@@ -101,17 +104,27 @@ func (st *stream) sendRoots() {
 }
 
 // rootsDue returns the response for the roots, if the client wants them and has not had them on this stream.
-func (p *protocol) rootsDue(secret *resource.Resource) []response {
+func (p *protocol) rootsDue(pem string) []response {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	sub := &p.subs[resource.Secret]
-	held := sub.held[secret.Name]
-	if !sub.names.has(secret.Name) || held != nil && held.Roots == secret.Roots {
+	var due []*resource.Resource
+	for _, name := range slices.Sorted(maps.Keys(sub.names)) {
+		// Its peers are trusted again once it is known whose proxy it is.
+		isRoots := name == mesh.RootsSecret || strings.HasPrefix(name, mesh.ClientsSecret)
+		if held := sub.held[name]; !isRoots || held != nil && held.Roots == pem {
+			continue
+		}
+		if secret, err := resource.New(translate.Roots(name, pem)); err == nil {
+			due = append(due, secret)
+		}
+	}
+	if len(due) == 0 {
 		return nil
 	}
 	out := &p.planner.responses
 	out.reset(time.Now())
-	out.addAlone(resource.Secret, &p.subs, nil, []*resource.Resource{secret})
+	out.addAlone(resource.Secret, &p.subs, nil, due)
 	return out.built
 }
 

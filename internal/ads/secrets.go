@@ -66,14 +66,19 @@ func (s *streamSecrets) obtain(wanted []mesh.Certificate) {
 	s.undecided = nil
 	for _, certificate := range wanted {
 		kept.add(certificate.Secret)
-		asked, err := s.hold(certificate).Outcome()
+		lease := s.hold(certificate)
+		asked, err := lease.Outcome()
 		switch {
 		case !asked:
 			s.undecided = append(s.undecided, certificate.Service)
 		case identity.IsDenied(err):
 			s.refused = append(s.refused, certificate.Service)
-		case err != nil && len(certificate.Hosts) > 0:
-			s.problems = append(s.problems, unsignedHosts(certificate.Service, err))
+		case err != nil && certificate.ID != "":
+			s.problems = append(s.problems, unsigned(certificate, err))
+			if certificate.OfMeshGateway && lease.Leaf() == nil {
+				// A chain that waits for its certificate would hold back the whole listener.
+				s.refused = append(s.refused, certificate.Service)
+			}
 		}
 	}
 	for name, leaf := range s.leaves {
@@ -94,9 +99,12 @@ func (s *streamSecrets) mayActAs(service mesh.ServiceID) bool {
 	return !refused && !undecided
 }
 
-func unsignedHosts(gateway mesh.ServiceID, err error) mesh.Problem {
-	const cause = "the Consul servers did not sign its host names, so clients may not be able to verify it: "
-	subject := mesh.AboutGateway.Of(gateway)
+func unsigned(certificate mesh.Certificate, err error) mesh.Problem {
+	cause := "the Consul servers did not sign its host names, so clients may not be able to verify it: "
+	if certificate.OfMeshGateway {
+		cause = "the Consul servers did not sign it: "
+	}
+	subject := mesh.AboutGateway.Of(certificate.Service)
 	return mesh.NewProblem(mesh.SigningFailed, subject.Worded("the certificate of %s", subject),
 		cause+err.Error(),
 		"open ports.grpc or ports.grpc_tls on the servers to xds, or set --consul-grpc-addr")

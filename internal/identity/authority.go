@@ -84,7 +84,12 @@ func New(config *api.Config, catalog Catalog, options Options) (*Authority, erro
 	}
 	options.RecheckEvery = cmp.Or(options.RecheckEvery, DefaultRecheck)
 	a := &Authority{
-		consul:         consul{config: config, client: client, slots: semaphore.NewWeighted(maxTokenChecks)},
+		consul: consul{
+			config:      config,
+			client:      client,
+			slots:       semaphore.NewWeighted(maxTokenChecks),
+			remoteSlots: semaphore.NewWeighted(maxTokenChecks),
+		},
 		signer:         serverSigner{config: config, client: client, address: options.SigningAddress},
 		catalog:        catalog,
 		options:        options,

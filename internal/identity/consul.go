@@ -1,14 +1,10 @@
 package identity
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -27,8 +23,10 @@ type consul struct {
 	config *api.Config
 	client *api.Client
 	// slots bounds the questions about tokens.
-	slots   *semaphore.Weighted
-	servers serverACLs
+	slots *semaphore.Weighted
+	// remoteSlots bounds those to other datacenters, which may hang.
+	remoteSlots *semaphore.Weighted
+	servers     serverACLs
 }
 
 // ask runs one request with a token, after waiting for one of the slots.
@@ -111,65 +109,23 @@ func digest(values ...any) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(encoded))
 }
 
-// permission is some access to a resource, in the form of Consul's authorize endpoint.
-type permission struct {
-	Access   string
-	Resource string
-	// Segment is the resource's name.
-	Segment string
-}
-
 // allows asks whether a token has a permission. The leaf endpoint cannot stand in for this: the agent serves a cached
 // leaf to a token that has been deleted.
-func (c *consul) allows(ctx context.Context, secret string, p permission) (allowed bool, err error) {
-	question, _ := json.Marshal([]permission{p}) // plain data always encodes
-	err = ask(ctx, c.slots, secret, func(options *api.QueryOptions) error {
-		body, err := c.post(options, "/v1/internal/acl/authorize", question)
-		if err != nil {
-			return err
-		}
-		var answers []struct{ Allow bool }
-		if err := json.Unmarshal(body, &answers); err != nil {
-			return fmt.Errorf("reading Consul's authorization: %w", err)
-		}
-		allowed = len(answers) == 1 && answers[0].Allow
-		return nil
+func (c *consul) allows(ctx context.Context, secret string, p acl.Permission) (allowed bool, err error) {
+	err = ask(ctx, c.slots, secret, func(options *api.QueryOptions) (err error) {
+		allowed, err = acl.Allows(c.config, options, p)
+		return err
 	})
 	return allowed, err
 }
 
-// post sends JSON to the agent, and returns the answer's body. The api module has no call for the authorize endpoint,
-// and its raw client sends only PUT.
-func (c *consul) post(options *api.QueryOptions, path string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(options.Context(), http.MethodPost, "/", bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.URL = &url.URL{Scheme: c.config.Scheme, Host: c.config.Address, Path: c.config.PathPrefix + path}
-	if strings.HasPrefix(c.config.Address, "/") {
-		// A socket's path is no valid Host header.
-		request.Host = "localhost"
-	}
-	request.Header.Set("X-Consul-Token", options.Token)
-	request.Header.Set("Content-Type", "application/json")
-	if c.config.HttpAuth != nil {
-		request.SetBasicAuth(c.config.HttpAuth.Username, c.config.HttpAuth.Password)
-	}
-	response, err := c.config.HttpClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	answer, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = api.StatusError{Code: response.StatusCode, Body: string(answer)}
-	}
-	return answer, err
-}
-
 // readable returns the lower-case names that a token may read in a datacenter.
 func (c *consul) readable(ctx context.Context, secret, datacenter string) (names map[string]bool, err error) {
-	err = ask(ctx, c.slots, secret, func(options *api.QueryOptions) error {
+	slots := c.slots
+	if datacenter != localDatacenter {
+		slots = c.remoteSlots
+	}
+	err = ask(ctx, slots, secret, func(options *api.QueryOptions) error {
 		options.Datacenter = datacenter
 		options.RequireConsistent = true
 		services, _, err := c.client.Catalog().Services(options)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,15 +21,20 @@ const (
 )
 
 type leafKey struct {
-	token   *token
+	token *token
+	// service is the one that the token must write, or wholeMesh.
 	service string
 	// hosts holds the further names in the certificate, one to a line.
 	hosts string
-	// spiffeID is the certificate's ID if it has hosts.
+	// spiffeID is the certificate's ID if the servers must sign it, since the agent makes no such leaf.
 	spiffeID string
 }
 
-func (k leafKey) hasHosts() bool { return k.hosts != "" }
+// wholeMesh stands for a service in the key of a mesh gateway's leaf, which speaks for the callers of every peer. It is
+// longer than the name of any service that a proxy may act as.
+var wholeMesh = strings.Repeat("*", mesh.MaxNameBytes+1)
+
+func (k leafKey) isFromAgent() bool { return k.hosts == "" && k.spiffeID == "" }
 
 // leaf is one certificate, shared by the streams that presented the same token for the same service.
 type leaf struct {
@@ -71,7 +77,7 @@ func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
 		}
 		isNewOutcome := a.recordOutcome(l, err)
 		failed := err != nil && !refused && ctx.Err() == nil
-		if isNewOutcome && failed && !key.hasHosts() {
+		if isNewOutcome && failed && key.isFromAgent() {
 			a.log.Warn("Consul gave no leaf certificate; retrying", "service", key.service, "error", err)
 		}
 		switch {
@@ -131,11 +137,11 @@ func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, inUse leafInUse)
 			return mesh.Leaf{}, err
 		}
 	}
-	if !key.hasHosts() {
+	if key.isFromAgent() {
 		return a.consul.agentLeaf(ctx, slots, key)
 	}
-	issued, signErr := a.signer.leafWithHosts(ctx, slots, key)
-	if signErr == nil || !inUse.takesStandIn() {
+	issued, signErr := a.signer.newLeaf(ctx, slots, key)
+	if signErr == nil || key.service == wholeMesh || !inUse.takesStandIn() {
 		return issued, signErr
 	}
 	issued, err := a.consul.agentLeaf(ctx, slots, key)

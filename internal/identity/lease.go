@@ -55,6 +55,9 @@ func (s *Session) Hold(c mesh.Certificate, notify func()) *Lease {
 		hosts:    strings.Join(c.Hosts, "\n"),
 		spiffeID: c.ID,
 	}
+	if c.OfMeshGateway {
+		key.service = wholeMesh
+	}
 	return s.lease(key, false, notify)
 }
 

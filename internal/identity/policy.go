@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"strings"
+
+	"github.com/xds/xds/internal/acl"
 )
 
 // MissingPolicy returns the rules that the server's own token lacks, or "". With too few rights Consul leaves rows out
@@ -22,7 +24,7 @@ func (a *Authority) MissingPolicy(ctx context.Context) (string, error) {
 	var missing []string
 	for _, resource := range []string{"service", "node"} {
 		// Only a rule for all names covers a random one.
-		probe := permission{Resource: resource, Segment: "xds-probe-" + rand.Text(), Access: "read"}
+		probe := acl.Permission{Resource: resource, Segment: "xds-probe-" + rand.Text(), Access: "read"}
 		allowed, err := a.consul.allows(ctx, secret, probe)
 		if err != nil {
 			return "", err

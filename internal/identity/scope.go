@@ -3,6 +3,7 @@ package identity
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -31,8 +32,10 @@ type scope struct {
 	// stop ends the goroutine.
 	stop context.CancelFunc
 
-	// tokens is guarded by Authority.mu.
+	// These are guarded by Authority.mu.
 	tokens map[*token]struct{}
+	// rights is by datacenter. The catalog shares it, so it is replaced and never changed.
+	rights map[string]mesh.Rights
 }
 
 // joinScopeLocked adds a token to its scope, which starts if it is the first. It returns the scope's listed.
@@ -67,24 +70,60 @@ func (a *Authority) leaveScopeLocked(t *token) {
 	}
 }
 
-// keepRights judges each new name at once, and all names again every RecheckEvery, until ctx ends.
+// keepRights gives each datacenter a goroutine, so that one which does not answer holds back only its own clusters.
 func (a *Authority) keepRights(ctx context.Context, id string, s *scope) {
+	type follower struct {
+		namesChanged await.Signal
+		stop         context.CancelFunc
+	}
+	followers := map[string]follower{}
+	for {
+		names := a.catalog.Names()
+		for datacenter := range names {
+			if _, running := followers[datacenter]; !running {
+				ctx, stop := context.WithCancel(ctx)
+				f := follower{namesChanged: await.NewSignal(), stop: stop}
+				followers[datacenter] = f
+				a.running.Go(func() { a.keepRightsIn(ctx, id, s, datacenter, f.namesChanged) })
+			}
+		}
+		for datacenter, f := range followers {
+			if _, wanted := names[datacenter]; !wanted {
+				f.stop()
+				delete(followers, datacenter)
+				a.publishRights(ctx, id, s, datacenter, mesh.Rights{})
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.namesChanged:
+		}
+		for _, f := range followers {
+			f.namesChanged.Notify()
+		}
+	}
+}
+
+// keepRightsIn judges each new name of a datacenter at once, and all names again every RecheckEvery, until ctx ends.
+func (a *Authority) keepRightsIn(ctx context.Context, id string, s *scope, datacenter string, wake await.Signal) {
+	isLocal := datacenter == localDatacenter
 	markListed := sync.OnceFunc(func() { close(s.listed) })
 	retry := newBackOff()
-	var rights map[string]mesh.Rights
+	var rights mesh.Rights
 	var refreshAt time.Time
 	for {
 		refresh := !time.Now().Before(refreshAt)
-		next, failed := a.judgeAll(ctx, s, rights, refresh)
-		newDenial := hasNewDenial(rights[localDatacenter], next[localDatacenter])
+		// The names are taken first, so that each was in the catalog before the listing that judges it.
+		next, answered := a.judge(ctx, s, datacenter, a.catalog.Names()[datacenter], rights, refresh)
+		newDenial := isLocal && hasNewDenial(rights, next)
 		rights = next
-		a.publishRights(ctx, id, rights)
-		// Another datacenter that does not answer holds back only its own clusters.
-		if !failed[localDatacenter] {
+		a.publishRights(ctx, id, s, datacenter, rights)
+		if answered && isLocal {
 			markListed()
-			if refresh {
-				refreshAt = time.Now().Add(a.options.RecheckEvery)
-			}
+		}
+		if answered && refresh {
+			refreshAt = time.Now().Add(a.options.RecheckEvery)
 		}
 		// A service that was gone for just the moment of the listing looks like one that may not be read.
 		confirmAt := time.Now().Add(confirmDenialAfter)
@@ -92,11 +131,11 @@ func (a *Authority) keepRights(ctx context.Context, id string, s *scope) {
 			refreshAt = confirmAt
 		}
 		wait := retry.NextBackOff()
-		if len(failed) == 0 {
+		if answered {
 			retry.Reset()
 			wait = time.Until(refreshAt)
 		}
-		if !s.namesChanged.Wait(ctx, wait) {
+		if !wake.Wait(ctx, wait) {
 			return
 		}
 	}
@@ -108,23 +147,6 @@ func hasNewDenial(before, after mesh.Rights) bool {
 		allowed, known := after.MayRead(name)
 		return known && !allowed
 	})
-}
-
-// judgeAll returns whether a scope may read each name in each datacenter, and the datacenters that did not answer.
-func (a *Authority) judgeAll(
-	ctx context.Context, s *scope, known map[string]mesh.Rights, refresh bool,
-) (rights map[string]mesh.Rights, failed map[string]bool) {
-	rights = map[string]mesh.Rights{}
-	failed = map[string]bool{}
-	// The names are taken first, so that each was in the catalog before the listing that judges it.
-	for datacenter, names := range a.catalog.Names() {
-		answers, ok := a.judge(ctx, s, datacenter, names, known[datacenter], refresh)
-		rights[datacenter] = answers
-		if !ok {
-			failed[datacenter] = true
-		}
-	}
-	return rights, failed
 }
 
 // judge returns whether a scope may read each name in one datacenter. Without refresh it keeps the known answers, and
@@ -194,11 +216,20 @@ func (a *Authority) liveToken(s *scope) *token {
 	return nil
 }
 
-// publishRights gives the catalog a scope's rights. It holds the lock so that it cannot overtake the end of the scope.
-func (a *Authority) publishRights(ctx context.Context, id string, rights map[string]mesh.Rights) {
+// publishRights gives the catalog a scope's rights in one datacenter. It holds the lock so that it cannot overtake the
+// end of the scope.
+func (a *Authority) publishRights(ctx context.Context, id string, s *scope, datacenter string, rights mesh.Rights) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if ctx.Err() == nil {
-		a.catalog.SetRights(id, rights)
+	if ctx.Err() != nil {
+		return
 	}
+	all := map[string]mesh.Rights{}
+	maps.Copy(all, s.rights)
+	all[datacenter] = rights
+	if len(rights.Names()) == 0 && datacenter != localDatacenter {
+		delete(all, datacenter)
+	}
+	s.rights = all
+	a.catalog.SetRights(id, all)
 }

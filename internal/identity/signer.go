@@ -33,7 +33,7 @@ import (
 const signTimeout = 2 * time.Second
 
 // serverSigner has Consul's servers sign keys of our own making, over gRPC. The agent's leaf endpoint takes no DNS
-// names.
+// names, and makes no leaf for a mesh gateway.
 type serverSigner struct {
 	config *api.Config
 	client *api.Client
@@ -41,10 +41,10 @@ type serverSigner struct {
 	address string
 }
 
-// leafWithHosts returns a new leaf from the first server that signs it.
-func (s *serverSigner) leafWithHosts(ctx context.Context, slots *semaphore.Weighted, key leafKey) (mesh.Leaf, error) {
+// newLeaf returns a new leaf from the first server that signs it.
+func (s *serverSigner) newLeaf(ctx context.Context, slots *semaphore.Weighted, key leafKey) (mesh.Leaf, error) {
 	var leaf mesh.Leaf
-	request, privateKey, err := newSigningRequest(key.spiffeID, strings.Split(key.hosts, "\n"))
+	request, privateKey, err := newSigningRequest(key.spiffeID, strings.Fields(key.hosts))
 	if err != nil {
 		return leaf, err
 	}

@@ -32,6 +32,9 @@ type token struct {
 }
 
 func (t *token) lacksWrite(service string) error {
+	if service == wholeMesh {
+		return &DeniedError{Accessor: t.accessor, Permission: "mesh:write"}
+	}
 	return &DeniedError{Accessor: t.accessor, Permission: fmt.Sprintf("service:write on %q", service)}
 }
 
@@ -111,7 +114,11 @@ func (a *Authority) checkWrite(ctx context.Context, t *token, service string) er
 	if !t.agentJudges() {
 		return nil
 	}
-	allowed, err := a.consul.allows(ctx, t.secret, permission{Resource: "service", Segment: service, Access: "write"})
+	permission := acl.Permission{Resource: "service", Segment: service, Access: "write"}
+	if service == wholeMesh {
+		permission = acl.Permission{Resource: "mesh", Access: "write"}
+	}
+	allowed, err := a.consul.allows(ctx, t.secret, permission)
 	if err != nil {
 		return err
 	}

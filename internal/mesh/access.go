@@ -13,27 +13,33 @@ type Callee struct {
 	HTTP bool
 	// DenyAll is set when the proxy cannot apply something that may restrict all calls.
 	DenyAll bool
-	// HandshakeSecret, if set, names a secret by which the TLS handshake refuses denied callers too.
-	HandshakeSecret string
+	// ClientsSecret names the secret that checks callers' certificates. It is part of the Access, so that a peer can be
+	// trusted without a change of the listener.
+	ClientsSecret string
+	// DenyAtHandshake makes that secret refuse denied callers too.
+	DenyAtHandshake bool
 }
 
 // Access says who may call a service. The zero Access denies everyone.
 type Access struct {
-	// TrustDomain is this cluster's. Callers from any other are denied.
+	// TrustDomain is this cluster's, and RootPEM holds its roots.
 	TrustDomain string
+	RootPEM     string
 	// Datacenter is the local one. Callers are matched in any datacenter; local ones are only found faster.
 	Datacenter string
 	// Callers holds the verdict for each caller that has one of its own.
 	Callers map[Caller]Verdict
 	// Others is the verdict for every other service of TrustDomain.
 	Others Verdict
-	// Handshake is set for a Callee with a HandshakeSecret.
+	// Handshake is set for a Callee with DenyAtHandshake.
 	Handshake *Handshake
+	// Peers holds the Access of each peer to which the service is exported, with that peer's trust domain and roots.
+	// Callers from any other trust domain are denied.
+	Peers []Access
 }
 
 // Handshake is how the TLS handshake applies an Access.
 type Handshake struct {
-	RootPEM string
 	// PrefixBytes, if not zero, refuses every caller whose name shares so many first bytes with a denied one. It keeps
 	// the rule within what Envoy takes.
 	PrefixBytes int
@@ -48,7 +54,7 @@ func (a Access) RefusesByPrefix(name string) bool {
 	return slices.ContainsFunc(a.Exceptions(), func(denied string) bool { return strings.HasPrefix(denied, start) })
 }
 
-// Exceptions returns the sorted names of the local trust domain whose connections are not treated as those of Others.
+// Exceptions returns the sorted names of TrustDomain whose connections are not treated as those of Others.
 func (a Access) Exceptions() (names []string) {
 	for caller, verdict := range a.Callers {
 		if caller.TrustDomain == a.TrustDomain && verdict.AllowsConnection() != a.Others.AllowsConnection() {
@@ -67,6 +73,11 @@ type Caller struct {
 
 // VerdictFor returns what decides a caller's calls.
 func (a Access) VerdictFor(caller Caller) Verdict {
+	for _, peer := range a.Peers {
+		if peer.TrustDomain == caller.TrustDomain {
+			return peer.VerdictFor(caller)
+		}
+	}
 	if caller.TrustDomain != a.TrustDomain {
 		return Verdict{}
 	}

@@ -21,6 +21,8 @@ type Cluster struct {
 	// Servers turns on mTLS. It holds one item for each Target of the Assignment, in the same order.
 	Servers       []ServerIdentity
 	TLSParameters TLSParameters
+	// Leaf, if set, names the certificate to present in place of LeafSecret.
+	Leaf string
 	// FileTLS is how a terminating gateway calls a service outside the mesh.
 	FileTLS *FileTLS
 

@@ -45,6 +45,14 @@ const (
 	Throttled Code = "throttled"
 	// Unconfirmed is a default intention of allow that only one agent's own config asks for.
 	Unconfirmed Code = "unconfirmed"
+	// NoGateway is a call that must cross a mesh gateway, where there is none.
+	NoGateway Code = "no_gateway"
+	// BadPeering is a peering that is missing, has ended, or cannot be trusted. No call crosses it.
+	BadPeering Code = "bad_peering"
+	// OpenToPeer is a peer that may call a service although an intention denies *.
+	OpenToPeer Code = "open_to_peer"
+	// MissingRight is something that a proxy needs, and that the server's own token may not read.
+	MissingRight Code = "missing_right"
 	// InvalidResource is an Envoy resource that failed validation and was not sent.
 	InvalidResource Code = "invalid_resource"
 )
@@ -72,6 +80,10 @@ func Codes() []Code {
 		Stale,
 		Throttled,
 		Unconfirmed,
+		NoGateway,
+		BadPeering,
+		OpenToPeer,
+		MissingRight,
 		InvalidResource,
 	}
 }

@@ -51,7 +51,24 @@ type Target struct {
 	// Host and Port select one address that is not in the catalog.
 	Host string
 	Port int
+	// Addresses selects several, as HOST:PORT, one to a line.
+	Addresses string
+	// Via dials mesh gateways in place of the instances, for as long as one of those is healthy. With a Service that has
+	// only a Datacenter, it selects the gateways alone.
+	Via Via
 }
+
+// Via says which mesh gateways a call to another datacenter or to a peer goes to first.
+type Via int
+
+const (
+	// Directly dials the instances. Those of a peer's service are that peer's gateways.
+	Directly Via = iota
+	// ViaLocalGateway dials the gateways of this datacenter.
+	ViaLocalGateway
+	// ViaRemoteGateway dials those of the service's datacenter.
+	ViaRemoteGateway
+)
 
 // Endpoints are the instances behind an Assignment at one moment.
 type Endpoints struct {

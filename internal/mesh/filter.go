@@ -20,7 +20,13 @@ func FilterOf[F Filter](chain Chain) (F, bool) {
 type ConnectionLimit struct{ Max uint32 }
 
 // ForwardClientCert tells the app who is calling, in the x-forwarded-client-cert header.
-type ForwardClientCert struct{}
+type ForwardClientCert struct {
+	// Replace drops what the caller sent in that header, as a mesh gateway must.
+	Replace bool
+}
+
+// ClusterByServerName sends a connection to the cluster that its TLS handshake names.
+type ClusterByServerName struct{}
 
 // Intentions denies the calls that an Inbound's Access does not allow. It only names that Inbound, so that a change of
 // intentions leaves the chain as it is.
@@ -87,11 +93,12 @@ type Normalization struct {
 	Underscores    string
 }
 
-func (ConnectionLimit) isFilter()   {}
-func (ForwardClientCert) isFilter() {}
-func (Intentions) isFilter()        {}
-func (OnDemandClusters) isFilter()  {}
-func (GRPCStats) isFilter()         {}
-func (GRPCBridge) isFilter()        {}
-func (TCPProxy) isFilter()          {}
-func (HTTPRouter) isFilter()        {}
+func (ConnectionLimit) isFilter()     {}
+func (ForwardClientCert) isFilter()   {}
+func (ClusterByServerName) isFilter() {}
+func (Intentions) isFilter()          {}
+func (OnDemandClusters) isFilter()    {}
+func (GRPCStats) isFilter()           {}
+func (GRPCBridge) isFilter()          {}
+func (TCPProxy) isFilter()            {}
+func (HTTPRouter) isFilter()          {}

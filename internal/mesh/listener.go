@@ -7,8 +7,9 @@ import "net/netip"
 type Listener struct {
 	Name    string
 	Address Address
-	// Inbound marks traffic towards a service that the proxy stands for.
+	// Inbound marks traffic towards a service that the proxy stands for, and Transit that of a mesh gateway.
 	Inbound  bool
+	Transit  bool
 	Dispatch Dispatch
 	Chains   []Chain
 	// VirtualRanges are set for ByDestination.
@@ -60,7 +61,7 @@ type ChainMatch struct {
 	Sources []netip.Prefix
 	// Port is the one that the client dialled, before iptables redirected it.
 	Port uint16
-	// ServerNames are those of the client's TLS handshake. Each may start with "*." or end with ".*".
+	// ServerNames are those of the client's TLS handshake. Each may start with "*.", end with ".*", or both.
 	ServerNames  []string
 	Destinations []Destination
 }

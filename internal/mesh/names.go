@@ -6,6 +6,12 @@ const (
 	LeafSecret = "xds:leaf"
 	// RootsSecret is the ValidationContext that accepts any certificate of the mesh.
 	RootsSecret = "xds:roots"
+	// PeerRootsPrefix comes before a peer's name in that of the ValidationContext for its certificates.
+	PeerRootsPrefix = RootsSecret + ":"
+	// ClientsSecret starts the name of each Callee's ClientsSecret that checks no more than the roots.
+	ClientsSecret = "xds:clients"
+	// ClientCertHeader describes the caller's certificate to the next hop.
+	ClientCertHeader = "x-forwarded-client-cert"
 	// AppCluster leads to the local app. Users' overrides and dashboards know it by this name.
 	AppCluster = "local_app"
 	// PublicRoutes is the route table of the public listener.

@@ -39,19 +39,21 @@ const (
 	SNIWithoutCA       = Reason(BadValue + "/sni_without_ca")
 	OverrideIgnored    = Reason(BadValue + "/override_ignored")
 	UncheckedSpelling  = Reason(BadValue + "/unchecked_spelling")
+	CallerHeaderEdit   = Reason(BadValue + "/caller_header_edit")
+	UnusableServerName = Reason(BadValue + "/unusable_server_name")
 	InvalidOverride    = Reason(BadValue + "/invalid_override")
 
 	OverrideFieldIgnored = Reason(UnknownKey + "/override_field_ignored")
 	KeyNotRead           = Reason(UnknownKey + "/key_not_read")
 
-	MissingFeature   = Reason(Unsupported + "/missing_feature")
-	NeedsMeshGateway = Reason(Unsupported + "/needs_mesh_gateway")
-	MeshDisabled     = Reason(Unsupported + "/mesh_disabled")
-	RemotePattern    = Reason(Unsupported + "/remote_pattern")
-	OtherNamespaces  = Reason(Unsupported + "/other_namespaces")
-	NewerField       = Reason(Unsupported + "/newer_field")
-	LambdaUpstream   = Reason(Unsupported + "/lambda_upstream")
-	KindNotServed    = Reason(Unsupported + "/kind_not_served")
+	MissingFeature  = Reason(Unsupported + "/missing_feature")
+	TokenAddresses  = Reason(Unsupported + "/token_addresses")
+	MeshDisabled    = Reason(Unsupported + "/mesh_disabled")
+	RemotePattern   = Reason(Unsupported + "/remote_pattern")
+	OtherNamespaces = Reason(Unsupported + "/other_namespaces")
+	NewerField      = Reason(Unsupported + "/newer_field")
+	LambdaUpstream  = Reason(Unsupported + "/lambda_upstream")
+	KindNotServed   = Reason(Unsupported + "/kind_not_served")
 
 	IntentionsHidden     = Reason(Unenforceable + "/intentions_hidden")
 	RestrictingExtension = Reason(Unenforceable + "/restricting_extension")
@@ -64,6 +66,7 @@ const (
 	PermissionsOnTCP     = Reason(Unenforceable + "/permissions_on_tcp")
 	OverrideDenies       = Reason(Unenforceable + "/override_denies")
 	TooManyDenials       = Reason(Unenforceable + "/too_many_denials")
+	SamenessGroupDenies  = Reason(Unenforceable + "/sameness_group_denies")
 	InvalidPermission    = Reason(Unenforceable + "/invalid_permission")
 
 	InvalidPort          = Reason(BadAddress + "/invalid_port")
@@ -73,7 +76,8 @@ const (
 	OutsideVirtualRanges = Reason(BadAddress + "/outside_virtual_ranges")
 	InvalidDestination   = Reason(BadAddress + "/invalid_destination")
 
-	NoAnswer = Reason(LookupFailed + "/no_answer")
+	NoAnswer        = Reason(LookupFailed + "/no_answer")
+	PeeringInactive = Reason(LookupFailed + "/peering_inactive")
 
 	TokenMayNotRead = Reason(Unreadable + "/token_may_not_read")
 
@@ -89,6 +93,7 @@ const (
 	SplitLoop           = Reason(BadChain + "/split_loop")
 	RedirectLoop        = Reason(BadChain + "/redirect_loop")
 	NoSuchSubset        = Reason(BadChain + "/no_such_subset")
+	ExportLeaves        = Reason(BadChain + "/export_leaves")
 	InvalidSubsetFilter = Reason(BadChain + "/invalid_subset_filter")
 
 	NoPort             = Reason(NoListener + "/no_port")
@@ -107,6 +112,8 @@ const (
 	ProtocolMismatch      = Reason(Unreachable + "/protocol_mismatch")
 	DestinationNotLinked  = Reason(Unreachable + "/destination_not_linked")
 	DestinationAsUpstream = Reason(Unreachable + "/destination_as_upstream")
+	NotImported           = Reason(Unreachable + "/not_imported")
+	NotExported           = Reason(Unreachable + "/not_exported")
 	TagBehindGateway      = Reason(Unreachable + "/tag_behind_gateway")
 
 	ChecksFromCatalog = Reason(ChecksDelayed + "/checks_from_catalog")
@@ -129,6 +136,22 @@ const (
 	TooManyConnections = Reason(Throttled + "/too_many_connections")
 
 	DefaultAllowOfOneAgent = Reason(Unconfirmed + "/default_allow_of_one_agent")
+
+	NoLocalGateway  = Reason(NoGateway + "/no_local_gateway")
+	NoRemoteGateway = Reason(NoGateway + "/no_remote_gateway")
+
+	NoSuchPeering    = Reason(BadPeering + "/no_such_peering")
+	PeeringEnded     = Reason(BadPeering + "/peering_ended")
+	PeeringPending   = Reason(BadPeering + "/peering_pending")
+	NoTrustDomain    = Reason(BadPeering + "/no_trust_domain")
+	TrustDomainTaken = Reason(BadPeering + "/trust_domain_taken")
+	ForeignNames     = Reason(BadPeering + "/foreign_names")
+
+	WildcardSkipsPeer = Reason(OpenToPeer + "/wildcard_skips_peer")
+
+	ExportsHidden    = Reason(MissingRight + "/exports_hidden")
+	PeeringsHidden   = Reason(MissingRight + "/peerings_hidden")
+	DatacenterHidden = Reason(MissingRight + "/datacenter_hidden")
 
 	FailedValidation = Reason(InvalidResource + "/failed_validation")
 )

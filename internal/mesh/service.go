@@ -11,7 +11,7 @@ const MaxNameBytes = 1024
 // ServiceID names a service. Two services with one name are still two if they differ in peer or datacenter, and must
 // never get each other's rights or endpoints. The zero ServiceID names none.
 type ServiceID struct {
-	// Peer is the cluster that exports the service. It is empty for this cluster.
+	// Peer is the cluster that exports the service. It is in lower case, and empty for this cluster.
 	Peer string
 	// Datacenter is empty for the local one.
 	Datacenter string

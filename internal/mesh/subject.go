@@ -25,6 +25,7 @@ type SubjectKind string
 const (
 	AboutMesh          SubjectKind = "mesh"
 	AboutDatacenter    SubjectKind = "datacenter"
+	AboutPeer          SubjectKind = "peer"
 	AboutNode          SubjectKind = "node"
 	AboutService       SubjectKind = "service"
 	AboutLinkedService SubjectKind = "linked service"
@@ -62,7 +63,11 @@ func (k SubjectKind) Named(name string) Subject {
 
 // Of returns the thing of this kind that a service's name identifies.
 func (k SubjectKind) Of(service ServiceID) Subject {
-	return Subject{Kind: k, Service: service, Text: string(k) + " " + strconv.Quote(service.Name)}
+	text := string(k) + " " + strconv.Quote(service.Name)
+	if service.Peer != "" {
+		text += " of peer " + strconv.Quote(service.Peer)
+	}
+	return Subject{Kind: k, Service: service, Text: text}
 }
 
 // Described returns a thing of this kind that needs no name.

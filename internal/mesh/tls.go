@@ -12,6 +12,11 @@ func SPIFFEID(trustDomain, datacenter, service string) string {
 	return id.String()
 }
 
+// GatewayID is the identity in the certificate of a mesh gateway.
+func GatewayID(trustDomain, datacenter string) string {
+	return "spiffe://" + trustDomain + "/gateway/mesh/dc/" + datacenter
+}
+
 // TLSParameters bound a handshake. Versions are spelled as Consul and Envoy do, such as TLSv1_2; ciphers as Envoy does.
 type TLSParameters struct {
 	MinVersion string
@@ -28,9 +33,7 @@ type ServerTLS struct {
 	Secret string
 	// SecretCluster leads to the user's own SDS server, if the secret comes from there.
 	SecretCluster string
-	// Mutual demands a certificate of the mesh from each client.
-	Mutual bool
-	// Clients, if set, names the secret that checks those certificates in place of RootsSecret.
+	// Clients, if set, demands a certificate from each client, and names the secret that checks it.
 	Clients string
 }
 
@@ -38,8 +41,10 @@ type ServerTLS struct {
 type ServerIdentity struct {
 	// SNI is the server name to send.
 	SNI string
-	// SPIFFEID is what the server's certificate must hold.
-	SPIFFEID string
+	// SPIFFEIDs holds those of which the server's certificate must have one. It is never empty.
+	SPIFFEIDs []string
+	// Roots, if set, names the ValidationContext to use in place of RootsSecret.
+	Roots string
 }
 
 // FileTLS is TLS towards a server outside the mesh, with certificates from files on the proxy's host.
@@ -51,11 +56,13 @@ type FileTLS struct {
 	SNI string
 }
 
-// ValidationContext checks a certificate against the mesh's roots and, if any are set, against some SPIFFE IDs.
+// ValidationContext checks a certificate against some roots and, if any are set, against some SPIFFE IDs.
 type ValidationContext struct {
 	Name      string
 	RootPEM   string
 	SPIFFEIDs []string
+	// PeerDomain is set for a peer's roots. They vouch for that trust domain alone.
+	PeerDomain string
 }
 
 // Certificate asks for a leaf that a gateway presents besides its own.
@@ -66,6 +73,8 @@ type Certificate struct {
 	// Hosts are DNS names and IP addresses to put beside ID, the service's SPIFFE ID.
 	Hosts []string
 	ID    string
+	// OfMeshGateway is set when ID is a GatewayID, for which a token needs mesh:write.
+	OfMeshGateway bool
 }
 
 // Leaf is a service's certificate chain and private key, in PEM.

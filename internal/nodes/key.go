@@ -21,6 +21,8 @@ type Key struct {
 	// WantsAliases is set once a registered proxy has asked for a name that its Snapshot lacks, such as one of an earlier
 	// release.
 	WantsAliases bool
+	// MayRelay is set when Consul's own xDS could serve the client instead.
+	MayRelay bool
 	// AgentPaths is what the proxy's agent would expose. It must not be changed in place.
 	AgentPaths []mesh.AgentPath
 	// Refused holds the sorted services, among a Snapshot's Certificates, that the client's token may not write.
@@ -117,6 +119,7 @@ func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registrat
 		Scope:        k.Scope,
 		Refused:      k.Refused,
 		WantsAliases: k.WantsAliases,
+		MayRelay:     k.MayRelay,
 		AgentPaths:   k.AgentPaths,
 	}
 	return resolve.Registered(r, registration, asker), registration, true

@@ -41,3 +41,8 @@ func (p Proxy) Key() Key {
 	p.NodeAddress = ""
 	return Key{proxy: p}
 }
+
+// GatewayCertificate returns the one that the proxy needs for HTTP exports, if it is a mesh gateway.
+func (p Proxy) GatewayCertificate(r *state.Reader) (_ mesh.Certificate, isGateway bool) {
+	return resolve.GatewayCertificate(r, p.Identity), p.Kind == resolve.MeshGatewayKind
+}

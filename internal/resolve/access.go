@@ -17,8 +17,11 @@ func Access(r *state.Reader, to mesh.Callee) (mesh.Access, mesh.Problems) {
 	c := &consul{state: r, cluster: r.Cluster(), roots: r.Roots()}
 	var problems mesh.Problems
 	access := accessTo(c, to, &problems)
-	if to.HandshakeSecret != "" {
-		access.Handshake = handshakeFor(c, to, access, &problems)
+	if to.DenyAtHandshake {
+		access.Handshake = handshakeFor(to, access, &problems)
+		for i, peer := range access.Peers {
+			access.Peers[i].Handshake = handshakeFor(to, peer, &problems)
+		}
 	}
 	return access, problems
 }
@@ -29,16 +32,28 @@ func newCallee(
 	problems *mesh.Problems,
 ) mesh.Callee {
 	callee := mesh.Callee{Service: service, HTTP: protocol.IsHTTP()}
-	if p.config.denyAtHandshake && !callee.HTTP {
-		callee.HandshakeSecret = handshakeSecret(p, service)
-	}
+	callee.DenyAtHandshake = p.config.denyAtHandshake && !callee.HTTP
+	callee.ClientsSecret = clientsSecret(p, callee)
 	problems.Add(extensionProblems(extensions)...)
 	callee.DenyAll = extensionsDenyCallers(extensions, problems)
 	return callee
 }
 
+// clientsSecret is the same for all sidecars, so that they can share their listeners' parts. One that denies has another
+// name, since a proxy that waits for its registration is sent plain roots under the usual one.
+func clientsSecret(p *registered, callee mesh.Callee) string {
+	name := mesh.ClientsSecret
+	if callee.DenyAtHandshake {
+		name = "xds:callers"
+	}
+	if p.Service.Kind == api.ServiceKindConnectProxy {
+		return name
+	}
+	return name + ":" + callee.Service.Name
+}
+
 func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
-	access := mesh.Access{TrustDomain: c.roots.TrustDomain, Datacenter: c.cluster.Datacenter}
+	access := mesh.Access{TrustDomain: c.roots.TrustDomain, RootPEM: c.roots.PEM, Datacenter: c.cluster.Datacenter}
 	for _, destination := range entriesTo(c, to.Service) {
 		problems.Add(entryProblems(c, destination)...)
 	}
@@ -47,9 +62,17 @@ func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
 		problems.Add(intentionsHidden(c))
 		return access
 	}
-	intentions := intentionsTo(c, to.Service)
-	if to.DenyAll || deniesUnknownCallers(intentions, problems) {
-		return access
+	if !to.DenyAll && decide(c, &access, intentionsTo(c, to.Service), to, problems) {
+		access.Peers = peersAccess(c, to, problems)
+	}
+	return access
+}
+
+// decide gives the callers of one trust domain their verdicts. It reports false, and leaves them all denied, if an
+// intention may mean anyone.
+func decide(c *consul, access *mesh.Access, intentions []intention, to mesh.Callee, problems *mesh.Problems) bool {
+	if deniesUnknownCallers(intentions, problems) {
+		return false
 	}
 	access.Callers = map[mesh.Caller]mesh.Verdict{}
 	access.Others = mesh.Verdict{Allow: c.cluster.DefaultAllow}
@@ -68,7 +91,7 @@ func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
 	maps.DeleteFunc(access.Callers, func(_ mesh.Caller, verdict mesh.Verdict) bool {
 		return len(verdict.Rules) == 0 && len(access.Others.Rules) == 0 && verdict.Allow == access.Others.Allow
 	})
-	return access
+	return true
 }
 
 func intentionsHidden(c *consul) mesh.Problem {

@@ -15,6 +15,8 @@ type aclToken struct {
 	scope string
 	// refused holds the services behind a gateway that it may not write.
 	refused []mesh.ServiceID
+	// writesAService is set when the proxy has an identity.
+	writesAService bool
 }
 
 // restrict returns as much of a target as the token may read, which may be the zero Target. Decided is false while
@@ -22,6 +24,9 @@ type aclToken struct {
 func (t aclToken) restrict(target mesh.Target, problems *mesh.Problems) (readable mesh.Target, decided bool) {
 	if t.scope == "" || target == (mesh.Target{}) {
 		return target, true
+	}
+	if target.Service.Peer != "" {
+		return t.restrictImport(target, problems), true
 	}
 	names := t.namesBehind(target)
 	hidden, decided := t.firstHidden(target.Service, names)
@@ -39,6 +44,19 @@ func (t aclToken) restrict(target mesh.Target, problems *mesh.Problems) (readabl
 	}
 	return target, true
 }
+
+// restrictImport follows Consul, where whoever may write any service may read what peers export.
+func (t aclToken) restrictImport(target mesh.Target, problems *mesh.Problems) mesh.Target {
+	if t.seesImports() {
+		return target
+	}
+	problems.Report(mesh.TokenMayNotRead, mesh.AboutService.Of(target.Service),
+		"a peer's services are shown only to a proxy that acts as a service, so the cluster is empty",
+		"set node.metadata.xds.identity to a service that the token may write")
+	return mesh.Target{}
+}
+
+func (t aclToken) seesImports() bool { return t.scope == "" || t.writesAService }
 
 // seesPlain reports whether a wildcard may show a service's own instances to the proxy.
 func (t aclToken) seesPlain(service mesh.ServiceID) bool {

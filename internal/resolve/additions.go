@@ -51,7 +51,7 @@ func (a *additions) proxyOf(c *client) mesh.Proxy {
 	return mesh.Proxy{
 		Identity:           c.identity,
 		Certificates:       a.Certificates,
-		ValidationContexts: a.ValidationContexts,
+		ValidationContexts: distinctByName(a.ValidationContexts, func(v mesh.ValidationContext) string { return v.Name }),
 		Inbounds:           a.Inbounds,
 		Listeners:          a.Listeners,
 		Routes:             distinctByName(a.Routes, func(table mesh.RouteTable) string { return table.Name }),

@@ -23,7 +23,7 @@ func newClient(r *state.Reader, identity mesh.ServiceID, scope string, profile m
 	consul := newConsul(r)
 	c := &client{
 		consul:   consul,
-		token:    aclToken{consul: consul, scope: scope},
+		token:    aclToken{consul: consul, scope: scope, writesAService: !identity.IsZero()},
 		identity: identity,
 		profile:  profile,
 	}

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -85,6 +83,7 @@ func (b clusterBuilder) addDestination(prefix string, to destination, config ups
 		member := cluster
 		member.Name = mesh.FailoverPrefix + prefix + consul.sni(target.subsetID)
 		member.Servers = cluster.Servers[i : i+1]
+		member.OutlierDetection = outlierDetectionFor(target.service, config)
 		members = append(members, b.add(member, mesh.Assignment{
 			Targets:     assignment.Targets[i : i+1],
 			Undecided:   assignment.Undecided && target.service.IsLocal(),
@@ -100,26 +99,41 @@ func (b clusterBuilder) addDestination(prefix string, to destination, config ups
 func (b clusterBuilder) meshCluster(
 	name string, to destination, config upstreamConfig,
 ) (mesh.Cluster, mesh.Assignment) {
-	consul, problems := b.client.consul, &b.out.Problems
+	problems := &b.out.Problems
 	cluster := b.newCluster(name, config)
 	cluster.ConnectTimeout = cmp.Or(config.connectTimeout, to.connectTimeout(cluster.ConnectTimeout))
 	cluster.LoadBalancer = loadBalancer(to.resolver, problems)
+	cluster.OutlierDetection = outlierDetectionFor(to.service, config)
 	assignment := mesh.Assignment{ForOwnEnvoy: config.forOwnEnvoy}
 	for _, target := range to.targets() {
+		server, callable := b.serverOf(target.subsetID)
+		cluster.Servers = append(cluster.Servers, server)
+		target.broken = target.broken || !callable
 		readable, decided := b.client.token.restrict(b.instancesOf(target, config), problems)
 		assignment.Targets = append(assignment.Targets, readable)
 		// Another datacenter may never answer, and must not hold back the other targets.
 		if !decided && (target.service.IsLocal() || len(to.failover) == 0) {
 			assignment.Undecided = true
 		}
-		cluster.Servers = append(cluster.Servers, serverIdentity(consul, target.subsetID, problems))
 	}
 	return cluster, assignment
 }
 
+// serverOf says who must answer for a target, and adds the roots to check that with. It reports false if nobody can.
+func (b clusterBuilder) serverOf(to subsetID) (_ mesh.ServerIdentity, callable bool) {
+	if to.service.Peer != "" {
+		return importedServer(b.client.consul, to.service, b.out)
+	}
+	return serverIdentity(b.client.consul, to, &b.out.Problems), true
+}
+
 // instancesOf selects the instances that take a target's calls. It selects none where the calls must fail.
 func (b clusterBuilder) instancesOf(target chainTarget, config upstreamConfig) mesh.Target {
-	if target.broken || needsMeshGateway(b.client.consul, target.service, config, &b.out.Problems) {
+	if target.broken {
+		return mesh.Target{}
+	}
+	via, usable := routeAcross(b.client.consul, target.service, config, &b.out.Problems)
+	if !usable {
 		return mesh.Target{}
 	}
 	if target.service.IsLocal() {
@@ -132,6 +146,7 @@ func (b clusterBuilder) instancesOf(target chainTarget, config upstreamConfig) m
 		Tag:         strings.ToLower(config.tag),
 		Filter:      subset.Filter,
 		OnlyPassing: subset.OnlyPassing,
+		Via:         via,
 	}
 }
 
@@ -165,7 +180,7 @@ func (b clusterBuilder) add(cluster mesh.Cluster, assignment mesh.Assignment) st
 	return cluster.Name
 }
 
-// serverIdentity says who must answer for a service.
+// serverIdentity says who must answer for a service of this mesh, in any datacenter.
 func serverIdentity(c *consul, to subsetID, problems *mesh.Problems) mesh.ServerIdentity {
 	if to.service.IsLocal() {
 		if spelling, differs := otherSpelling(c, to.service); differs {
@@ -175,8 +190,8 @@ func serverIdentity(c *consul, to subsetID, problems *mesh.Problems) mesh.Server
 		}
 	}
 	return mesh.ServerIdentity{
-		SNI:      cmp.Or(c.serviceDefaults(to.service).ExternalSNI, c.sni(to)),
-		SPIFFEID: c.spiffeID(to.service),
+		SNI:       cmp.Or(c.serviceDefaults(to.service).ExternalSNI, c.sni(to)),
+		SPIFFEIDs: []string{c.spiffeID(to.service)},
 	}
 }
 
@@ -187,20 +202,4 @@ func otherSpelling(c *consul, service mesh.ServiceID) (spelling string, differs 
 		return "", false
 	}
 	return spellings[0], true
-}
-
-// needsMeshGateway reports a call that was told to go through a mesh gateway. It must not be sent around it.
-func needsMeshGateway(c *consul, to mesh.ServiceID, config upstreamConfig, problems *mesh.Problems) bool {
-	if to.IsLocal() {
-		return false
-	}
-	mode := cmp.Or(config.gatewayMode, c.gatewayModeOf(to))
-	if mode != api.MeshGatewayModeLocal && mode != api.MeshGatewayModeRemote {
-		return false
-	}
-	subject := mesh.AboutUpstream.Of(to)
-	problems.Add(needsConsul(mesh.NeedsMeshGateway, subject.Worded("%s in datacenter %q", subject, to.Datacenter),
-		"xds does not support calls through mesh gateways",
-		`set the mesh gateway mode to "none" if the datacenters reach each other`))
-	return true
 }

@@ -17,9 +17,11 @@ const (
 
 // clusterName is a cluster of a user-run Envoy, named as in Consul DNS.
 type clusterName struct {
-	service    string
-	tag        string
-	datacenter string
+	service string
+	tag     string
+	// site is a datacenter or a peer. SiteKind is "dc" or "peer" if the name says which.
+	site     string
+	siteKind string
 	// virtual is set for a call through the mesh.
 	virtual bool
 	// glob is set when service holds a * that stands for any text.
@@ -38,6 +40,7 @@ func CleanName(text string) string {
 }
 
 // parseClusterName reads [TAG.]NAME.service[.DC].consul, _NAME._TAG.service[.DC].consul and NAME.virtual[.DC].consul.
+// DC may also be a peer, PEER.peer or DC.dc.
 func parseClusterName(text string) (n clusterName, ok bool) {
 	rest, ok := strings.CutSuffix(CleanName(text), ".consul")
 	labels := strings.Split(rest, ".")
@@ -47,7 +50,11 @@ func parseClusterName(text string) (n clusterName, ok bool) {
 	isKind := func(i int) bool { return i > 0 && (labels[i] == "service" || labels[i] == "virtual") }
 	kindAt := len(labels) - 1
 	if !isKind(kindAt) {
-		n.datacenter = labels[kindAt]
+		n.site = labels[kindAt]
+		kindAt--
+	}
+	if kindAt > 0 && !isKind(kindAt) && (n.site == "peer" || n.site == "dc") {
+		n.site, n.siteKind = labels[kindAt], n.site
 		kindAt--
 	}
 	if !isKind(kindAt) {
@@ -76,7 +83,7 @@ func parseClusterName(text string) (n clusterName, ok bool) {
 
 	service, err := url.PathUnescape(n.service)
 	n.service = strings.ToLower(service)
-	misplacedGlob := strings.Contains(n.tag+n.datacenter, wildcard)
+	misplacedGlob := strings.Contains(n.tag+n.site, wildcard)
 	taggedVirtual := n.virtual && n.tag != ""
 	return n, err == nil && !misplacedGlob && !taggedVirtual
 }
@@ -91,7 +98,8 @@ func readClusterName(
 	if !ok {
 		problems.Report(mesh.InvalidClusterName, subject,
 			"it is not the name of a cluster",
-			"write NAME.service.consul, TAG.NAME.service.consul, NAME.service.DC.consul or NAME.virtual.consul")
+			"write NAME.service.consul, TAG.NAME.service.consul, NAME.service.DC.consul, NAME.virtual.consul "+
+				"or NAME.virtual.PEER.consul")
 		return n, false
 	}
 	if n.virtual && identity.IsZero() {

@@ -20,7 +20,7 @@ func TestParseClusterName(t *testing.T) {
 		"virtual.service.consul":          "virtual///false",
 	} {
 		n, ok := parseClusterName(text)
-		if got := fmt.Sprintf("%s/%s/%s/%t", n.service, n.tag, n.datacenter, n.virtual); !ok || got != want {
+		if got := fmt.Sprintf("%s/%s/%s/%t", n.service, n.tag, n.site, n.virtual); !ok || got != want {
 			t.Errorf("%q: got %s (%t), want %s", text, got, ok, want)
 		}
 	}
@@ -69,7 +69,7 @@ func FuzzClusterName(f *testing.F) {
 		}
 		n := parsed.with(service)
 		back, ok := parseClusterName(n.String())
-		if !ok || back.glob || back.service != strings.ToLower(service) || back.tag != n.tag || back.datacenter != n.datacenter || back.virtual != n.virtual {
+		if !ok || back.glob || back.service != strings.ToLower(service) || back.tag != n.tag || back.site != n.site || back.virtual != n.virtual {
 			t.Errorf("%q reads back as %#v (%t), not %#v", n, back, ok, n)
 		}
 	})

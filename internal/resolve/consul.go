@@ -62,18 +62,34 @@ func entries[E any](r *state.Reader, kind string) (list []*E) {
 	return list
 }
 
-// serviceDefaults is never nil. Like all config entries, it holds for the service in any datacenter.
+// entryOf returns a service's config entry, or an empty one. An entry holds for the service in any datacenter, and
+// never for a peer's.
+func entryOf[E any](c *consul, kind string, service mesh.ServiceID) *E {
+	if service.Peer != "" {
+		return new(E)
+	}
+	return entryOrEmpty[E](c.state, kind, service.Name)
+}
+
+func (c *consul) hasEntry(kind string, service mesh.ServiceID) bool {
+	return service.Peer == "" && c.state.Entry(kind, service.Name) != nil
+}
+
+// serviceDefaults is never nil.
 func (c *consul) serviceDefaults(service mesh.ServiceID) *api.ServiceConfigEntry {
-	return entryOrEmpty[api.ServiceConfigEntry](c.state, api.ServiceDefaults, service.Name)
+	return entryOf[api.ServiceConfigEntry](c, api.ServiceDefaults, service)
 }
 
 // serviceResolver is never nil.
 func (c *consul) serviceResolver(service mesh.ServiceID) *api.ServiceResolverConfigEntry {
-	return entryOrEmpty[api.ServiceResolverConfigEntry](c.state, api.ServiceResolver, service.Name)
+	return entryOf[api.ServiceResolverConfigEntry](c, api.ServiceResolver, service)
 }
 
-// protocolOf returns what central configuration says that a service speaks.
+// protocolOf returns what central configuration says that a service speaks. For a peer's, that is the peer's.
 func (c *consul) protocolOf(service mesh.ServiceID) mesh.Protocol {
+	if service.Peer != "" {
+		return importOf(c, service).protocol
+	}
 	global, _ := lookUp(c.proxyDefaults.Config, "protocol").(string)
 	for _, text := range []string{c.serviceDefaults(service).Protocol, global} {
 		if protocol, ok := mesh.ParseProtocol(text); ok {
@@ -90,16 +106,14 @@ func (c *consul) gatewayModeOf(service mesh.ServiceID) api.MeshGatewayMode {
 
 // hasChain reports whether a router, splitter or resolver steers the calls to a service.
 func (c *consul) hasChain(service mesh.ServiceID) bool {
-	return slices.ContainsFunc(state.ChainKinds(), func(kind string) bool {
-		return c.state.Entry(kind, service.Name) != nil
-	})
+	return slices.ContainsFunc(state.ChainKinds(), func(kind string) bool { return c.hasEntry(kind, service) })
 }
 
 // hasDefaultChain is true also for a service with a resolver that sets nothing.
 func (c *consul) hasDefaultChain(service mesh.ServiceID) bool {
 	resolver := c.serviceResolver(service)
-	return c.state.Entry(api.ServiceRouter, service.Name) == nil &&
-		c.state.Entry(api.ServiceSplitter, service.Name) == nil &&
+	return !c.hasEntry(api.ServiceRouter, service) &&
+		!c.hasEntry(api.ServiceSplitter, service) &&
 		len(resolver.Subsets)+len(resolver.Failover) == 0 &&
 		resolver.Redirect == nil &&
 		resolver.LoadBalancer == nil &&
@@ -121,6 +135,13 @@ func (c *consul) serviceIn(datacenter, name string) mesh.ServiceID {
 	return mesh.ServiceID{Datacenter: datacenter, Name: name}
 }
 
+// serviceOfPeer returns the ID of a service of a peer as a user wrote it.
+func serviceOfPeer(peer, name string) mesh.ServiceID {
+	return mesh.ServiceID{Peer: foldPeer(peer), Name: name}
+}
+
+func foldPeer(name string) string { return state.Fold(strings.TrimSpace(name)) }
+
 // datacenterOf names the datacenter of a local service too.
 func (c *consul) datacenterOf(service mesh.ServiceID) string {
 	return cmp.Or(service.Datacenter, c.cluster.Datacenter)
@@ -130,8 +151,12 @@ func (c *consul) spiffeID(service mesh.ServiceID) string {
 	return mesh.SPIFFEID(c.roots.TrustDomain, c.datacenterOf(service), service.Name)
 }
 
-// sni is also Consul's name for the cluster. Gateways route on it, and its bootstrap parses stats tags out of it.
+// sni is also Consul's name for the cluster. Gateways route on it, and its bootstrap parses stats tags out of it. For
+// a peer's service it is only that name: the peer says which SNI to send.
 func (c *consul) sni(to subsetID) string {
+	if peer := to.service.Peer; peer != "" {
+		return to.service.Name + ".default." + peer + ".external." + cmp.Or(c.peer(peer).TrustDomain, unknownTrustDomain)
+	}
 	name := to.service.Name + ".default." + c.datacenterOf(to.service) + ".internal." + c.roots.TrustDomain
 	if to.subset != "" {
 		name = to.subset + "." + name

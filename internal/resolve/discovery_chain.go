@@ -2,12 +2,14 @@ package resolve
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // discoveryChain takes a call through a service's router, then splitters, then resolvers. This file has the first two,
@@ -55,6 +57,10 @@ func (r chainRoute) reaches(wanted func(mesh.ServiceID) bool) bool {
 
 // compile returns the routes for HTTP calls to a service. The last one matches everything.
 func (d discoveryChain) compile(service mesh.ServiceID) (routes []chainRoute) {
+	if service.Peer != "" {
+		// The peer's gateway applies its routers and splitters.
+		return []chainRoute{{shares: allTo(d.destination(subsetID{service: service}))}}
+	}
 	router := entryOrEmpty[api.ServiceRouterConfigEntry](d.consul.state, api.ServiceRouter, service.Name)
 	d.problems.Add(newerProblems(d.consul, api.ServiceRouter, service.Name)...)
 	for i, rule := range router.Routes {
@@ -178,4 +184,22 @@ func (d discoveryChain) split(from subsetID, visited []string) (shares []share) 
 		}
 	}
 	return shares
+}
+
+// namesLeadingTo returns the sorted, lower-case names whose chains may lead to a service, with its own.
+func namesLeadingTo(c *consul, service mesh.ServiceID) []string {
+	names := []string{service.Folded().Name}
+	seen := map[string]bool{names[0]: true}
+	for i := 0; i < len(names); i++ {
+		for _, kind := range state.ChainKinds() {
+			for _, name := range slices.Sorted(maps.Keys(c.state.Mentions(kind, names[i]))) {
+				if !seen[name] {
+					seen[name] = true
+					names = append(names, name)
+				}
+			}
+		}
+	}
+	slices.Sort(names)
+	return names
 }

@@ -46,13 +46,6 @@ func (b *endpointsBuilder) build(assignment mesh.Assignment) mesh.Endpoints {
 		access, _ := Access(b.state, *assignment.Revoke)
 		b.result.Revoke = &access
 	}
-	// Envoy keeps only the first endpoint for each address.
-	seen := map[mesh.Address]bool{}
-	isRepeated := func(endpoint mesh.Endpoint) bool {
-		repeated := seen[endpoint.Address]
-		seen[endpoint.Address] = true
-		return repeated
-	}
 	failedLookups := 0
 	for _, target := range assignment.Targets {
 		found := findInstances(b.state, target, &b.result.Problems)
@@ -61,14 +54,39 @@ func (b *endpointsBuilder) build(assignment mesh.Assignment) mesh.Endpoints {
 		} else if !found.Answered {
 			b.result.Partial = true
 		}
-		endpoints := b.endpoints(found.Value, target)
-		b.result.Priorities = append(b.result.Priorities, slices.DeleteFunc(endpoints, isRepeated))
+		endpointsOf := b.endpoints
+		if target.Via != mesh.Directly {
+			endpointsOf = b.throughGateways
+		}
+		b.result.Priorities = append(b.result.Priorities, endpointsOf(found.Value, target))
 	}
+	keepEachAddressOnce(b.result.Priorities)
 	// A lookup can fail for ever, so it holds back a cluster only when there is nothing else to keep current.
 	if failedLookups > 0 && failedLookups == len(assignment.Targets) {
 		b.result.Partial = true
 	}
 	return b.result
+}
+
+// keepEachAddressOnce does what Envoy would, but keeps the first endpoint that is healthy. Several targets can share one
+// mesh gateway, and a later one must get it when an earlier one is down.
+func keepEachAddressOnce(priorities [][]mesh.Endpoint) {
+	needsHealthy := map[mesh.Address]bool{}
+	for _, endpoints := range priorities {
+		for _, endpoint := range endpoints {
+			needsHealthy[endpoint.Address] = needsHealthy[endpoint.Address] || endpoint.Healthy
+		}
+	}
+	for i, endpoints := range priorities {
+		priorities[i] = slices.DeleteFunc(endpoints, func(endpoint mesh.Endpoint) bool {
+			healthy, wanted := needsHealthy[endpoint.Address]
+			if !wanted || endpoint.Healthy != healthy {
+				return true
+			}
+			delete(needsHealthy, endpoint.Address)
+			return false
+		})
+	}
 }
 
 // endpoints returns those of the instances that a target's filter and tag select. The healthy go first, so that a dead

@@ -160,7 +160,8 @@ func TestHealthDoesNotChangeAProxy(t *testing.T) {
 }
 
 func TestAPeersServiceGetsNothingOfItsLocalNamesake(t *testing.T) {
-	r := parseWorld(t, `{DefaultAllow: true, Sidecars: [api], Rights: {"": {api: true}}}`).reader()
+	r := parseWorld(t, `{Sidecars: [api], Rights: {"": {api: true}},
+		Entries: [{Kind: service-intentions, Name: db, Sources: [{Name: api, Action: allow}, {Name: "*", Action: allow}]}]}`).reader()
 	local, peered := mesh.Local("api"), mesh.ServiceID{Peer: "other", Name: "api"}
 	for service, want := range map[mesh.ServiceID]bool{local: true, peered: false} {
 		endpoints := Endpoints(r, mesh.Assignment{Targets: []mesh.Target{{Service: service, Mesh: true}}})

@@ -104,7 +104,8 @@ func extensionsDenyCallers(extensions []api.EnvoyExtension, problems *mesh.Probl
 // closeGuardedOutbound makes the listeners for a proxy's own calls refuse them all, if an extension guards those.
 func closeGuardedOutbound(p *registered, out *additions) {
 	for _, extension := range p.extensions {
-		if _, outbound := guards(extension); !outbound {
+		// A mesh gateway's listeners are neither the one nor the other.
+		if inbound, outbound := guards(extension); !outbound && !(inbound && p.Service.Kind == MeshGatewayKind) {
 			continue
 		}
 		out.Problems.Add(needsConsul(mesh.OutboundExtension, mesh.AboutExtension.Named(extension.Name),

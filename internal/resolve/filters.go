@@ -6,10 +6,11 @@ import "github.com/xds/xds/internal/mesh"
 type chainSpec struct {
 	protocol mesh.Protocol
 
-	maxConnections    uint32
-	forwardClientCert bool
-	intentions        mesh.Intentions
-	onDemand          bool
+	maxConnections uint32
+	clientCert     *mesh.ForwardClientCert
+	byServerName   bool
+	intentions     mesh.Intentions
+	onDemand       bool
 
 	// The protocol decides which of these two ends the chain.
 	tcp  mesh.TCPProxy
@@ -20,8 +21,8 @@ type chainSpec struct {
 // calling, whether they may, and then where the call goes. As in Consul, gRPC's filters also see denied calls.
 func (s chainSpec) filters() (list []mesh.Filter) {
 	isHTTP := s.protocol.IsHTTP()
-	if isHTTP && s.forwardClientCert {
-		list = append(list, mesh.ForwardClientCert{})
+	if isHTTP && s.clientCert != nil {
+		list = append(list, *s.clientCert)
 	}
 	if s.protocol == mesh.GRPC {
 		list = append(list, mesh.GRPCStats{}, mesh.GRPCBridge{})
@@ -31,6 +32,9 @@ func (s chainSpec) filters() (list []mesh.Filter) {
 	}
 	if s.maxConnections > 0 {
 		list = append(list, mesh.ConnectionLimit{Max: s.maxConnections})
+	}
+	if s.byServerName {
+		list = append(list, mesh.ClusterByServerName{})
 	}
 	if s.onDemand {
 		list = append(list, mesh.OnDemandClusters{})

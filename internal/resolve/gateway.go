@@ -1,10 +1,14 @@
 package resolve
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
 )
@@ -15,7 +19,11 @@ func aboutGateway(p *registered, kind string) mesh.Subject {
 	return subject.Worded("%s %s", kind, subject)
 }
 
-// namedAddress is where a gateway binds. A terminating gateway names its listener after it.
+func (p *registered) dnsDomain() string {
+	return cmp.Or(p.config.gateway.dnsDomain, p.consul.cluster.DNSDomain, "consul")
+}
+
+// namedAddress is where a gateway binds. A terminating or mesh gateway names its listener after it.
 type namedAddress struct {
 	name string
 	netip.AddrPort
@@ -48,10 +56,72 @@ func gatewayAddresses(p *registered, problems *mesh.Problems) (addresses []named
 	return addresses
 }
 
+// bindGateway reserves the addresses of a gateway that has one port for all its services.
+func bindGateway(
+	p *registered, reserved *reservations, subject mesh.Subject, problems *mesh.Problems,
+) (bound []namedAddress) {
+	for _, at := range gatewayAddresses(p, problems) {
+		address := mesh.Address{IP: at.AddrPort}
+		if at.Port() == 0 {
+			problems.Report(mesh.NoPort, subject,
+				fmt.Sprintf("its address %s has no port from 1 to 65535", at.Addr()),
+				"register it with a port")
+			continue
+		}
+		// An address that an earlier one covers is no mistake.
+		if reserved.overlapping(address) == nil && reserved.bind(address, subject, problems) {
+			bound = append(bound, at)
+		}
+	}
+	return bound
+}
+
+// gatewayListener chooses among some chains by SNI, and counts the connections that none takes under a prefix.
+func gatewayListener(p *registered, at namedAddress, chains []mesh.Chain, refusedPrefix string) mesh.Listener {
+	address := mesh.Address{IP: at.AddrPort}
+	return mesh.Listener{
+		Name:     listenerName(at.name, address),
+		Address:  address,
+		Dispatch: mesh.ByServerName,
+		// With the last chain the port is open before there is any other, so that the gateway's own check passes.
+		Chains:    append(slices.Clip(chains), refusingChain(p, refusedPrefix)),
+		Keepalive: p.config.keepalive,
+		AccessLog: p.accessLog,
+	}
+}
+
+// isPlainServerName is false for a name that a listener would take for a pattern, or that could be that of a cluster
+// with a prefix.
+func isPlainServerName(name string) bool { return name != "" && !strings.ContainsAny(name, "*~") }
+
 // portOrZero keeps a number that is out of range from wrapping around to some other port.
 func portOrZero(port int) uint16 {
 	if !mesh.IsPort(port) {
 		return 0
 	}
 	return uint16(port)
+}
+
+// subsetTargets returns a service's instances and each of its subsets, by SNI.
+func subsetTargets(c *consul, service mesh.ServiceID, problems *mesh.Problems) map[string]mesh.Target {
+	targets := map[string]mesh.Target{}
+	targets[c.sni(subsetID{service: service})] = mesh.Target{Service: service.Folded()}
+	chain := discoveryChain{consul: c, problems: problems}
+	resolver := c.serviceResolver(service)
+	for _, name := range slices.Sorted(maps.Keys(resolver.Subsets)) {
+		id := subsetID{service: service, subset: name}
+		if chain.chooseSubset(id, resolver, aboutEntry(api.ServiceResolver, resolver.Name)).broken {
+			continue
+		}
+		subset := resolver.Subsets[name]
+		targets[c.sni(id)] = mesh.Target{
+			Service:     service.Folded(),
+			Filter:      subset.Filter,
+			OnlyPassing: subset.OnlyPassing,
+		}
+		if name == resolver.DefaultSubset {
+			targets[c.sni(subsetID{service: service})] = targets[c.sni(id)]
+		}
+	}
+	return targets
 }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -15,18 +13,9 @@ import (
 // maxDeniedBytes bounds the names in the expression for "anyone but these". A start that names share counts once.
 const maxDeniedBytes = 4096
 
-// handshakeSecret is the same for all sidecars, so that they can share their listeners' parts.
-func handshakeSecret(p *registered, service mesh.ServiceID) string {
-	const name = "xds:callers"
-	if p.Service.Kind == api.ServiceKindConnectProxy {
-		return name
-	}
-	return name + ":" + service.Name
-}
-
 // handshakeFor errs towards denial when too many callers are denied by name: it then compares only their starts.
-func handshakeFor(c *consul, to mesh.Callee, access mesh.Access, problems *mesh.Problems) *mesh.Handshake {
-	handshake := &mesh.Handshake{RootPEM: c.roots.PEM}
+func handshakeFor(to mesh.Callee, access mesh.Access, problems *mesh.Problems) *mesh.Handshake {
+	handshake := &mesh.Handshake{}
 	if !access.Others.AllowsConnection() {
 		return handshake
 	}

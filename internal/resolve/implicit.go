@@ -44,6 +44,9 @@ func implicitUpstreams(p *registered, reserved *reservations, outbound []mesh.Ad
 	}
 	out.Implicit = true
 	out.Problems.Add(implicitUpstreamProblems(p)...)
+	if p.transparent && !p.config.upstreams.narrowed || p.config.upstreams.namesImports() {
+		out.Problems.Add(hiddenImportProblems(p)...)
+	}
 	question := implicitQuestion{wanted: p.config.upstreams, withAddresses: len(outbound) > 0}
 	callable := derive(p.client, question, implicitServices)
 	clusters := newClusterBuilder(p.client, reserved, &out)
@@ -73,9 +76,10 @@ type implicitQuestion struct {
 	withAddresses bool
 }
 
-// implicitServices returns the wanted services that a client may call and see, by name.
+// implicitServices returns the wanted services that a client may call and see, by name, and then the imported ones.
 func implicitServices(c *client, question implicitQuestion) (callable []implicitService) {
 	index := meshServices(c.consul)
+	imports := implicitImports(c.consul, question, index)
 	if question.withAddresses && c.consul.cluster.ChainIPs {
 		index.addChainIPs(c.consul)
 	}
@@ -94,7 +98,29 @@ func implicitServices(c *client, question implicitQuestion) (callable []implicit
 		}
 		callable = append(callable, service)
 	}
-	return callable
+	return append(callable, imports...)
+}
+
+// implicitImports returns the wanted mesh services of all peers. Only a peer knows its intentions, so those narrow
+// nothing. An import takes its virtual IP from a local service that no longer has it.
+func implicitImports(c *consul, question implicitQuestion, local serviceIndex) (imports []implicitService) {
+	taken := map[netip.Addr]bool{}
+	for _, id := range importedServices(c) {
+		if !question.wanted.keeps(id) {
+			continue
+		}
+		found := importOf(c, id)
+		service := implicitService{id: id}
+		ip := found.virtualIP
+		if question.withAddresses && c.cluster.VirtualRanges.Contains(ip) && !taken[ip] && local.freeVirtualIP(ip, "") {
+			service.virtual = []netip.Addr{ip}
+			taken[ip] = true
+		}
+		if found.exists {
+			imports = append(imports, service)
+		}
+	}
+	return imports
 }
 
 // upstreamFilter is xds_upstreams.
@@ -113,16 +139,32 @@ func readUpstreamFilter(s *settings) upstreamFilter {
 // keeps reports whether a service stays among the implicit upstreams.
 func (f upstreamFilter) keeps(service mesh.ServiceID) bool {
 	return !f.narrowed || slices.ContainsFunc(f.patterns, func(pattern string) bool {
-		return MatchGlob(strings.TrimSuffix(CleanName(pattern), virtualSuffix), service.Folded().Name)
+		name, peer := cutImportPattern(pattern)
+		return (peer == service.Peer || name == wildcard && peer == "") && MatchGlob(name, service.Folded().Name)
 	})
+}
+
+func (f upstreamFilter) namesImports() bool {
+	return slices.ContainsFunc(f.patterns, func(pattern string) bool {
+		name, peer := cutImportPattern(pattern)
+		return peer != "" || name == wildcard
+	})
+}
+
+// cutImportPattern reads NAME, NAME.virtual.consul, NAME.virtual.PEER.consul and NAME.virtual.PEER.peer.consul.
+func cutImportPattern(pattern string) (name, peer string) {
+	if n, ok := parseClusterName(pattern); ok && n.virtual && n.site != "" {
+		return n.service, n.site
+	}
+	return strings.TrimSuffix(CleanName(pattern), virtualSuffix), ""
 }
 
 // implicitUpstreamConfig reads the upstream, if any, that configures calls to a service without opening a port for it.
 func implicitUpstreamConfig(p *registered, service mesh.ServiceID, problems *mesh.Problems) upstreamConfig {
-	declared := api.Upstream{DestinationName: service.Name}
+	declared := upstreamTo(service)
 	for _, u := range p.spec.Upstreams {
-		onlyConfigures := !hasBind(u) && !u.CentrallyConfigured && isLocalService(p.consul, u)
-		if onlyConfigures && strings.EqualFold(u.DestinationName, service.Name) {
+		onlyConfigures := !hasBind(u) && !u.CentrallyConfigured && mayBeImplicit(p.consul, u)
+		if onlyConfigures && upstreamService(p.consul, u).Folded() == service.Folded() {
 			declared = u
 			break
 		}
@@ -153,6 +195,11 @@ func egressListener(p *registered, reserved *reservations, upstreams []implicitU
 	for _, u := range upstreams {
 		label := escapeLabel(u.id.Folded().Name)
 		host := label + virtualSuffix
+		if u.id.Peer != "" {
+			host = label + ".virtual." + u.id.Peer + ".consul"
+			// The bare name is the local service's.
+			label += ".virtual." + u.id.Peer + ".peer.consul"
+		}
 		table.Hosts = append(table.Hosts, mesh.VirtualHost{
 			Name:    label,
 			Domains: []string{host, host + ".", label},

@@ -137,7 +137,7 @@ func isComplete(tls *mesh.ServerTLS) bool {
 
 // ingressCertificate is the gateway's one certificate, with the ingress DNS names and the hosts of its listeners.
 func ingressCertificate(p *registered, listeners []ingressListener) mesh.Certificate {
-	domain := cmp.Or(p.config.gateway.dnsDomain, p.consul.cluster.DNSDomain, "consul")
+	domain := p.dnsDomain()
 	hosts := []string{"*.ingress." + domain, "*.ingress." + p.consul.cluster.Datacenter + "." + domain}
 	for _, listener := range listeners {
 		for _, service := range listener.services {

@@ -2,7 +2,9 @@ package resolve
 
 import (
 	"cmp"
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -13,24 +15,36 @@ import (
 
 type instanceLookup = state.Lookup[[]*api.ServiceEntry]
 
+const lookupFix = "check the name, and that Consul can reach it"
+
 // findInstances returns the instances of a target's service, before its filter and tag. It reports a lookup that fails.
 func findInstances(r *state.Reader, target mesh.Target, problems *mesh.Problems) instanceLookup {
-	const fix = "check the name, and that Consul can reach it"
 	found := instanceLookup{Answered: true}
 	switch service := target.Service; {
 	case target.Host != "":
-		outside := &api.AgentService{ID: target.Host, Address: target.Host, Port: target.Port}
-		found.Value = []*api.ServiceEntry{{Node: &api.Node{}, Service: outside}}
+		found.Value = []*api.ServiceEntry{instanceAt(target.Host, target.Port)}
+	case target.Addresses != "":
+		for address := range strings.SplitSeq(target.Addresses, "\n") {
+			// One that cannot be read has no port, which is reported.
+			host, portText, _ := net.SplitHostPort(address)
+			port, _ := strconv.Atoi(portText)
+			found.Value = append(found.Value, instanceAt(cmp.Or(host, address), port))
+		}
 	case service.IsZero():
 	case target.Query != "":
 		found = queryInstances(r, target)
 		if found.Err != "" {
-			problems.Report(mesh.NoAnswer, mesh.AboutQuery.Named(target.Query), found.Err, fix)
+			problems.Report(mesh.NoAnswer, mesh.AboutQuery.Named(target.Query), found.Err, lookupFix)
+		}
+	case service.Peer != "":
+		found = r.Remote(service, target.Mesh)
+		if found.Err != "" {
+			problems.Report(mesh.NoAnswer, mesh.AboutPeer.Named(service.Peer), found.Err, lookupFix)
 		}
 	case !service.IsLocal():
 		found = r.Remote(service, target.Mesh)
 		if found.Err != "" {
-			problems.Report(mesh.NoAnswer, mesh.AboutDatacenter.Named(service.Datacenter), found.Err, fix)
+			problems.Add(datacenterAway(service.Datacenter, found.Err))
 		}
 	case target.Mesh:
 		found.Value = meshInstances(r, target)
@@ -38,6 +52,14 @@ func findInstances(r *state.Reader, target mesh.Target, problems *mesh.Problems)
 		found.Value = r.Instances(service.Name)
 	}
 	return found
+}
+
+func instanceAt(host string, port int) *api.ServiceEntry {
+	return &api.ServiceEntry{Node: &api.Node{}, Service: &api.AgentService{ID: host, Address: host, Port: port}}
+}
+
+func datacenterAway(name, cause string) mesh.Problem {
+	return mesh.NewProblem(mesh.NoAnswer, mesh.AboutDatacenter.Named(name), cause, lookupFix)
 }
 
 // queryInstances leaves out other services, since the query may now lead to one that the token may not read.

@@ -20,17 +20,18 @@ type intention struct {
 }
 
 func (i intention) subject() mesh.Subject {
-	return mesh.Subject{
-		Kind:    mesh.AboutIntention,
-		Service: mesh.Local(i.entry.Name),
-		Name:    i.Name,
-		Text:    fmt.Sprintf("the intention from %q to %q", i.Name, i.entry.Name),
+	subject := mesh.Subject{Kind: mesh.AboutIntention, Service: mesh.Local(i.entry.Name), Name: i.Name}
+	if i.Peer != "" {
+		subject.Name = foldPeer(i.Peer) + "/" + i.Name
+		return subject.Worded("the intention from %q of peer %q to %q", i.Name, i.Peer, i.entry.Name)
 	}
+	return subject.Worded("the intention from %q to %q", i.Name, i.entry.Name)
 }
 
-// isLocalSource reports whether a source names services of this cluster, in the one namespace that xds knows.
-func isLocalSource(source *api.SourceIntention) bool {
-	return source.Peer == "" &&
+// isSourceIn reports whether a source names services of a peer, or with "" of this cluster, in the one namespace that
+// xds knows.
+func isSourceIn(peer string, source *api.SourceIntention) bool {
+	return foldPeer(source.Peer) == peer &&
 		source.SamenessGroup == "" &&
 		isDefault(source.Partition) &&
 		(isDefault(source.Namespace) || source.Namespace == wildcard)
@@ -54,14 +55,19 @@ func (e intentionEntry) read(c *consul) *api.ServiceIntentionsConfigEntry {
 }
 
 // intentionsTo returns the local intentions for calls to a service, strongest first.
-func intentionsTo(c *consul, service mesh.ServiceID) (intentions []intention) {
+func intentionsTo(c *consul, service mesh.ServiceID) []intention {
+	return intentionsFrom(c, "", service)
+}
+
+// intentionsFrom is intentionsTo for the callers of a peer. No source covers both a peer's callers and others.
+func intentionsFrom(c *consul, peer string, service mesh.ServiceID) (intentions []intention) {
 	for _, destination := range entriesTo(c, service) {
 		e := destination.read(c)
 		if e == nil {
 			continue
 		}
 		newer := c.state.NewerFields(destination.kind, destination.name)
-		for _, source := range rankSources(e.Sources, e.Name == destination.name) {
+		for _, source := range rankSources(peer, e.Sources, e.Name == destination.name) {
 			intentions = append(intentions, intention{source, e, state.NewerFieldOf(newer, source)})
 		}
 	}
@@ -69,14 +75,14 @@ func intentionsTo(c *consul, service mesh.ServiceID) (intentions []intention) {
 }
 
 // rankSources returns the sources of one entry that count: the named ones, then the wildcards.
-func rankSources(sources []*api.SourceIntention, spelledRight bool) []*api.SourceIntention {
+func rankSources(peer string, sources []*api.SourceIntention, spelledRight bool) []*api.SourceIntention {
 	var named, anyService, anyNamespace []*api.SourceIntention
 	for _, source := range sources {
 		// Consul finds an entry in any letter case, but the right to write one holds for one spelling only.
 		// So a near miss can deny, and never allow.
 		misspelledAllow := !spelledRight && source.Action == api.IntentionActionAllow
 		switch {
-		case misspelledAllow || !isLocalSource(source):
+		case misspelledAllow || !isSourceIn(peer, source):
 		case source.Name != wildcard:
 			named = append(named, source)
 		case source.Namespace != wildcard:
@@ -100,16 +106,13 @@ type Intention struct {
 }
 
 func decidingIntention(c *consul, caller, service mesh.ServiceID) Intention {
-	if caller.Peer != "" {
-		// Only local intentions are read, and those must not let in a peer's service of the same name.
-		return Intention{}
-	}
 	for _, destination := range entriesTo(c, service) {
 		// Going by the source, the answer does not depend on the intentions of other callers.
 		named := c.state.Mentions(destination.kind, caller.Name)[state.Fold(destination.name)]
 		wild := c.state.Mentions(destination.kind, wildcard)[state.Fold(destination.name)]
 		entryName := cmp.Or(named.Entry, wild.Entry)
-		for _, source := range rankSources(slices.Concat(named.Sources, wild.Sources), entryName == destination.name) {
+		sources := slices.Concat(named.Sources, wild.Sources)
+		for _, source := range rankSources(caller.Peer, sources, entryName == destination.name) {
 			if source.Name == caller.Name || source.Name == wildcard {
 				conditional := len(source.Permissions) > 0
 				return Intention{
@@ -140,12 +143,11 @@ func entryProblems(c *consul, destination intentionEntry) (problems mesh.Problem
 		return intention{SourceIntention: source, entry: e}.subject().Worded("source %q of %s", source.Name, entrySubject)
 	}
 	for _, source := range e.Sources {
-		if !isLocalSource(source) {
-			problems.Add(unsupported(aboutSource(source),
-				"callers from peers, sameness groups, namespaces and partitions"))
+		if !isSourceIn(foldPeer(source.Peer), source) {
+			problems.Add(unsupported(aboutSource(source), "callers from sameness groups, namespaces and partitions"))
 			continue
 		}
-		if source.Name == wildcard {
+		if source.Name == wildcard || source.Peer != "" {
 			continue
 		}
 		if spelling, differs := otherSpelling(c, mesh.Local(source.Name)); differs {

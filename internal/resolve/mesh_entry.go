@@ -16,14 +16,15 @@ func outgoingTLS(c *client, problems *mesh.Problems) mesh.TLSParameters {
 	return withCurves(c, outgoingCurves, tlsParameters(config, aboutMeshEntry("TLS.Outgoing"), problems), problems)
 }
 
-// incomingTLS is the TLS side of a chain that takes calls from the mesh, and presents a leaf.
-func incomingTLS(c *client, leaf string, problems *mesh.Problems) *mesh.ServerTLS {
+// incomingTLS is the TLS side of a chain that takes calls from the mesh, and presents a leaf. Clients names the secret
+// that checks callers.
+func incomingTLS(c *client, leaf, clients string, problems *mesh.Problems) *mesh.ServerTLS {
 	config := orZero(orZero(c.consul.meshEntry.TLS).Incoming)
 	parameters := tlsParameters(config, aboutMeshEntry("TLS.Incoming"), problems)
 	return &mesh.ServerTLS{
 		Parameters: withCurves(c, incomingCurves, parameters, problems),
 		Secret:     leaf,
-		Mutual:     true,
+		Clients:    clients,
 	}
 }
 
@@ -86,6 +87,12 @@ func sidecarForwardsClientCert(c *consul, protocol mesh.Protocol) bool {
 		hidden = c.cluster.HidesClientCertFromGRPC
 	}
 	return !hidden && forwardsClientCert(c.meshEntry)
+}
+
+// withoutClientCert drops the header that names the caller, once the intentions have read it.
+func withoutClientCert(route mesh.Route) mesh.Route {
+	route.Headers.Request.Remove = []string{mesh.ClientCertHeader}
+	return route
 }
 
 // normalization follows the mesh entry. Where that is silent, paths are normalized only byDefault.

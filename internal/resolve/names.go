@@ -28,6 +28,9 @@ func upstreamID(u api.Upstream) string {
 	if isQuery(u) {
 		id = "prepared_query:" + id
 	}
+	if u.DestinationPeer != "" && !isQuery(u) {
+		return id + "?peer=" + strings.TrimSpace(u.DestinationPeer)
+	}
 	if datacenter := strings.TrimSpace(u.Datacenter); datacenter != "" {
 		id += "?dc=" + datacenter
 	}
@@ -35,6 +38,9 @@ func upstreamID(u api.Upstream) string {
 }
 
 func upstreamStatPrefix(c *consul, service mesh.ServiceID) string {
+	if service.Peer != "" {
+		return "upstream_peered." + chainName(c, service)
+	}
 	return "upstream." + chainName(c, service)
 }
 
@@ -42,8 +48,11 @@ func queryStatPrefix(u api.Upstream) string {
 	return "upstream." + strings.ReplaceAll(upstreamID(u), ":", "_")
 }
 
-// chainName is a service with its namespace, partition and datacenter.
+// chainName is a service with its namespace, partition and datacenter, or with its namespace and peer.
 func chainName(c *consul, service mesh.ServiceID) string {
+	if service.Peer != "" {
+		return service.Name + ".default." + service.Peer
+	}
 	return service.Name + ".default.default." + c.datacenterOf(service)
 }
 
@@ -79,7 +88,7 @@ func chainProtocol(c *consul, service mesh.ServiceID) mesh.Protocol {
 // customizationPrefix starts the name of each cluster of an upstream whose own settings differ from those of any of its
 // targets. It is Consul's CustomizationHash and a tilde, or else empty.
 func customizationPrefix(c *consul, service mesh.ServiceID, config upstreamConfig, routes []chainRoute) string {
-	if config.onGateway {
+	if config.onGateway || service.Peer != "" {
 		return ""
 	}
 	var changed customization

@@ -1,6 +1,8 @@
 package resolve
 
 import (
+	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -57,11 +59,14 @@ func readPatterns(c *client, own OwnEnvoy, problems *mesh.Problems) (patterns []
 		if !ok {
 			continue
 		}
-		if pattern.glob && !pattern.serviceID(c.consul).IsLocal() {
+		if pattern.glob && pattern.serviceID(c.consul).Datacenter != "" {
 			problems.Report(mesh.RemotePattern, subject,
 				"a pattern cannot list another datacenter",
 				"name each service of that datacenter")
 			continue
+		}
+		if peer := pattern.serviceID(c.consul).Peer; pattern.glob && peer != "" {
+			problems.Add(c.consul.peer(peer).problems()...)
 		}
 		patterns = append(patterns, pattern)
 	}
@@ -69,11 +74,29 @@ func readPatterns(c *client, own OwnEnvoy, problems *mesh.Problems) (patterns []
 }
 
 // serviceID returns the service in lower case, as the name has it.
-func (n clusterName) serviceID(c *consul) mesh.ServiceID { return c.serviceIn(n.datacenter, n.service) }
+func (n clusterName) serviceID(c *consul) mesh.ServiceID {
+	if n.siteKind == "peer" || n.siteKind == "" && n.virtual && isOnlyAPeer(c, n.site) {
+		return serviceOfPeer(n.site, n.service)
+	}
+	return c.serviceIn(n.site, n.service)
+}
+
+// isOnlyAPeer is false for a name that a datacenter has too, since such a cluster has always meant the datacenter.
+func isOnlyAPeer(c *consul, site string) bool {
+	if site == "" || site == c.cluster.Datacenter {
+		return false
+	}
+	return slices.ContainsFunc(c.state.Peerings().List, func(p state.Peering) bool { return p.Name == site }) &&
+		!slices.Contains(c.state.Datacenters().Value, site)
+}
 
 // spelledServiceID returns the service as its certificates spell it: DNS names have no letter case.
 func (n clusterName) spelledServiceID(c *consul) mesh.ServiceID {
-	return c.serviceIn(n.datacenter, c.state.Service(n.service).Name)
+	service := n.serviceID(c)
+	if service.Peer == "" {
+		service.Name = c.state.Service(n.service).Name
+	}
+	return service
 }
 
 // expandPatterns returns the names in order. One that is written out is served even when no such service exists.
@@ -82,6 +105,13 @@ func expandPatterns(c *client, patterns []clusterName) (names []clusterName) {
 		switch {
 		case !pattern.glob:
 			names = append(names, pattern)
+		case pattern.serviceID(c.consul).Peer != "":
+			for _, id := range importedServices(c.consul) {
+				wanted := id.Peer == pattern.site && MatchGlob(pattern.service, id.Name) && c.token.seesImports()
+				if wanted && (!pattern.virtual || importOf(c.consul, id).exists) {
+					names = append(names, pattern.with(id.Name))
+				}
+			}
 		case pattern.virtual:
 			for _, service := range meshServices(c.consul).sorted() {
 				id := mesh.Local(service.Name)
@@ -109,7 +139,8 @@ func askedCluster(c *client, reserved *reservations, text string) (out additions
 	roots := c.consul.roots
 	// The clusters behind a router or splitter are asked for under Consul's names, also just after they are gone.
 	isConsulName := roots.TrustDomain != "" && strings.HasSuffix(text, roots.TrustDomain)
-	if isConsulName || text == mesh.LeafSecret || text == mesh.RootsSecret {
+	isSecret := text == mesh.LeafSecret || text == mesh.RootsSecret || strings.HasPrefix(text, mesh.PeerRootsPrefix)
+	if isConsulName || importedClusterName.MatchString(text) || isSecret {
 		return out
 	}
 	subject := mesh.AboutCluster.Named(text).Worded("the requested name %q", text)
@@ -122,23 +153,45 @@ func askedCluster(c *client, reserved *reservations, text string) (out additions
 		out.Upstreams = []mesh.Upstream{ownUpstream(c.consul, n, text)}
 	}
 	if n.virtual && roots.PEM != "" {
-		context := mesh.ValidationContext{Name: text, RootPEM: roots.PEM}
-		for _, server := range reserved.clusterNamed(text).Servers {
-			context.SPIFFEIDs = append(context.SPIFFEIDs, server.SPIFFEID)
-		}
-		out.ValidationContexts = []mesh.ValidationContext{context}
+		context := handWrittenContext(c.consul, reserved.clusterNamed(text).Servers)
+		context.Name = text
+		out.ValidationContexts = append(out.ValidationContexts, context)
 	}
 	return out
 }
 
-func ownUpstreamConfig(c *consul, n clusterName) upstreamConfig {
-	return upstreamConfig{protocol: c.protocolOf(n.serviceID(c)), forOwnEnvoy: true}
+// importedClusterName matches Consul's name for the cluster of a peer's service.
+var importedClusterName = regexp.MustCompile(`\.default\.[^.]+\.external\.([0-9a-f-]{36}|unknown)\.consul$`)
+
+// handWrittenContext accepts those of a cluster's servers that have the roots of the first.
+func handWrittenContext(c *consul, servers []mesh.ServerIdentity) mesh.ValidationContext {
+	context := mesh.ValidationContext{RootPEM: c.roots.PEM}
+	if peer, ok := strings.CutPrefix(servers[0].Roots, mesh.PeerRootsPrefix); ok {
+		context = c.peer(peer).rootsSecret()
+	}
+	for _, server := range servers {
+		if server.Roots == servers[0].Roots {
+			context.SPIFFEIDs = append(context.SPIFFEIDs, server.SPIFFEIDs...)
+		}
+	}
+	return context
+}
+
+// ownUpstreamConfig takes the mesh gateway mode from central configuration, as for a sidecar of the Envoy's identity.
+func ownUpstreamConfig(c *client, n clusterName) upstreamConfig {
+	service := n.serviceID(c.consul)
+	config := upstreamConfig{protocol: c.consul.protocolOf(service), forOwnEnvoy: true}
+	if n.virtual {
+		overridden, byDefault := centralGatewayModes(c.consul.serviceDefaults(c.identity), service)
+		config.gatewayMode = cmp.Or(overridden, byDefault, c.consul.gatewayModeOf(c.identity))
+	}
+	return config
 }
 
 // addOwnCluster adds the cluster that a name stands for, and returns the name that it got.
 func addOwnCluster(clusters clusterBuilder, name string, n clusterName, lazy bool) string {
 	c := clusters.client
-	config := ownUpstreamConfig(c.consul, n)
+	config := ownUpstreamConfig(c, n)
 	config.lazy = lazy
 	if !n.virtual {
 		assignment := clusters.assign(mesh.Target{Service: n.serviceID(c.consul), Tag: n.tag})
@@ -180,7 +233,7 @@ func ownHost(clusters clusterBuilder, n clusterName) mesh.VirtualHost {
 	consul := clusters.client.consul
 	service := n.spelledServiceID(consul)
 	whole := clusters.discoveryChain().destination(subsetID{service: service}).subsetID
-	config := ownUpstreamConfig(consul, n)
+	config := ownUpstreamConfig(clusters.client, n)
 	host.Routes = routesOver(clusters.compile(service, config), func(to destination) string {
 		if to.subsetID == whole {
 			return clusters.add(clusters.meshCluster(name, to, config))

@@ -51,13 +51,16 @@ type gatewayConfig struct {
 	bindAddresses       []namedAddress
 	bindTaggedAddresses bool
 	noDefaultBind       bool
-	// keepalive is towards the services behind the gateway.
+	// keepalive is towards the services behind a terminating gateway, or the gateways beyond a mesh gateway.
 	keepalive     *mesh.Keepalive
 	strictDNS     bool
 	edge          bool
 	trustedHops   uint32
 	proxyProtocol bool
 	dnsDomain     string
+	// peerServers holds, by peer or *, the addresses of the servers that a mesh gateway dials. An empty list means those
+	// that the peering shows.
+	peerServers map[string][]string
 }
 
 // envoyMaxHeadersKB is the most that Envoy accepts.
@@ -131,6 +134,7 @@ func readGatewayConfig(s *settings) gatewayConfig {
 	if s.flag("envoy_gateway_remote_tcp_enable_keepalive") {
 		c.keepalive = &keepalive
 	}
+	c.peerServers = readPeerServers(s.block("xds_peer_servers"))
 	c.bindAddresses = readBindAddresses(s.block("envoy_gateway_bind_addresses", "envoy_mesh_gateway_bind_addresses"))
 	return c
 }

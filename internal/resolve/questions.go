@@ -100,7 +100,7 @@ func (m Mesh) DeclaredCalls() (calls []Call) {
 	c := m.client.consul
 	for _, registration := range c.state.AllProxies() {
 		for _, u := range orZero(registration.Service.Proxy).Upstreams {
-			if hasBind(u) && isLocalService(c, u) {
+			if hasBind(u) && mayBeImplicit(c, u) && u.DestinationPeer == "" {
 				calls = append(calls, Call{From: Identity(registration), To: upstreamService(c, u)})
 			}
 		}
@@ -117,7 +117,7 @@ func (m Mesh) DeclaredCalls() (calls []Call) {
 	}
 	for _, e := range entries[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions) {
 		for _, source := range e.Sources {
-			if e.Name != wildcard && source.Name != wildcard && isLocalSource(source) {
+			if e.Name != wildcard && source.Name != wildcard && isSourceIn("", source) {
 				calls = append(calls, Call{From: mesh.Local(source.Name), To: mesh.Local(e.Name)})
 			}
 		}

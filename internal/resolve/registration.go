@@ -19,6 +19,7 @@ type registered struct {
 	spec       *api.AgentServiceConnectProxyConfig
 	defaults   *api.ServiceConfigEntry
 	agentPaths []mesh.AgentPath
+	mayRelay   bool
 
 	// The rest is merged.
 	config       proxyConfig
@@ -105,9 +106,9 @@ func unsupportedSettings(p *registered) (problems mesh.Problems) {
 		problems.Add(unsupported(defaults, "RateLimits"))
 	}
 	for _, override := range orZero(p.defaults.UpstreamConfig).Overrides {
-		if !isLocalOverride(override) {
+		if !isDefault(override.Namespace, override.Partition) {
 			subject := aboutUpstream(override.Name).Worded("the override for %q in %s", override.Name, defaults)
-			problems.Add(unsupported(subject, "upstreams in peers, namespaces and partitions"))
+			problems.Add(unsupported(subject, "upstreams in namespaces and partitions"))
 		}
 	}
 	global := p.consul.proxyDefaults

@@ -31,6 +31,8 @@ func featuresOf(kind api.ServiceKind) func(*registered, *reservations) additions
 		return ingressGateway
 	case api.ServiceKindTerminatingGateway:
 		return terminatingGateway
+	case MeshGatewayKind:
+		return meshGateway
 	default:
 		return nil
 	}
@@ -45,6 +47,8 @@ type Asker struct {
 	Refused []mesh.ServiceID
 	// WantsAliases is set once it has asked for a name that it was not given.
 	WantsAliases bool
+	// MayRelay is set when Consul's own xDS could serve it instead. It then also needs Consul where xds is in doubt.
+	MayRelay bool
 	// AgentPaths is what its agent has answered at the result's AgentXDS.
 	AgentPaths []mesh.AgentPath
 }
@@ -55,6 +59,7 @@ func Registered(r *state.Reader, registration *state.Registration, asker Asker) 
 	c.token.refused = asker.Refused
 	p, problems := newRegistered(c, registration)
 	p.agentPaths = asker.AgentPaths
+	p.mayRelay = asker.MayRelay
 	out.Problems.Add(problems...)
 
 	features := featuresOf(registration.Service.Kind)

@@ -63,12 +63,17 @@ func (d discoveryChain) destination(from subsetID) destination {
 	}
 	d.problems.Add(localityProblems(subject, failover.Policy, nil)...)
 	for _, target := range failoverTargets(failover) {
-		if target.Peer != "" || !isDefault(target.Namespace, target.Partition) {
-			d.problems.Add(unsupported(subject, "peers, namespaces and partitions"))
+		if !isDefault(target.Namespace, target.Partition) {
+			d.problems.Add(unsupported(subject, "namespaces and partitions"))
 			continue
 		}
 		// A failover target's own failover does not apply.
-		next := d.followRedirects(d.redirected(to.subsetID, target.Service, target.ServiceSubset, target.Datacenter))
+		next := d.followRedirects(d.redirected(to.subsetID, api.ServiceResolverRedirect{
+			Service:       target.Service,
+			ServiceSubset: target.ServiceSubset,
+			Datacenter:    target.Datacenter,
+			Peer:          target.Peer,
+		}))
 		listed := slices.ContainsFunc(to.targets(), func(t chainTarget) bool { return t.subsetID == next.subsetID })
 		if !next.broken && !listed {
 			to.failover = append(to.failover, next)
@@ -118,15 +123,18 @@ func failoverTargets(failover api.ServiceResolverFailover) (targets []api.Servic
 func (d discoveryChain) followRedirects(at subsetID) chainTarget {
 	visited := []subsetID{at}
 	for {
+		if at.service.Peer != "" {
+			return chainTarget{subsetID: at, resolver: &api.ServiceResolverConfigEntry{}}
+		}
 		d.problems.Add(serviceNewerProblems(d.consul, at.service)...)
 		resolver := d.consul.serviceResolver(at.service)
 		subject := aboutEntry(api.ServiceResolver, cmp.Or(resolver.Name, at.service.Name))
 		redirect := orZero(resolver.Redirect)
-		if redirect.Peer != "" || redirect.SamenessGroup != "" || !isDefault(redirect.Namespace, redirect.Partition) {
-			d.problems.Add(unsupported(subject, "redirects to peers, sameness groups, namespaces and partitions"))
+		if redirect.SamenessGroup != "" || !isDefault(redirect.Namespace, redirect.Partition) {
+			d.problems.Add(unsupported(subject, "redirects to sameness groups, namespaces and partitions"))
 			return deadEnd(at)
 		}
-		next := d.redirected(at, redirect.Service, redirect.ServiceSubset, redirect.Datacenter)
+		next := d.redirected(at, redirect)
 		if next == at {
 			d.problems.Add(lambdaProblems(d.consul, at.service)...)
 			return d.chooseSubset(at, resolver, subject)
@@ -163,15 +171,19 @@ func (d discoveryChain) chooseSubset(
 }
 
 // redirected changes the parts that are given. A subset belongs to its service, so it does not carry over to another.
-func (d discoveryChain) redirected(from subsetID, service, subset, datacenter string) subsetID {
+func (d discoveryChain) redirected(from subsetID, redirect api.ServiceResolverRedirect) subsetID {
+	name := cmp.Or(redirect.Service, from.service.Name)
+	if redirect.Peer != "" {
+		return subsetID{service: serviceOfPeer(redirect.Peer, name)}
+	}
 	to := from
-	if service != "" && service != from.service.Name {
-		to.service.Name = service
+	if name != from.service.Name {
+		to.service.Name = name
 		to.subset = ""
 	}
-	to.subset = cmp.Or(subset, to.subset)
-	if datacenter != "" {
-		to.service = d.consul.serviceIn(datacenter, to.service.Name)
+	to.subset = cmp.Or(redirect.ServiceSubset, to.subset)
+	if redirect.Datacenter != "" {
+		to.service = d.consul.serviceIn(redirect.Datacenter, name)
 	}
 	return to
 }

@@ -45,6 +45,10 @@ func inbound(p *registered, reserved *reservations) (out additions) {
 	if protocol.IsHTTP() {
 		route = withTimeout(route, inboundTimeout(p, p.config.requestTimeout, p.identity, &out.Problems))
 	}
+	// An override decides for itself.
+	if !sidecarForwardsClientCert(p.consul, protocol) && p.config.publicListenerOverride.IsZero() {
+		route = withoutClientCert(route)
+	}
 	out.Inbounds = []mesh.Inbound{{
 		Callee:   callee,
 		Name:     sidecarIntentions,
@@ -73,15 +77,14 @@ func publicListener(p *registered, reserved *reservations, inbound mesh.Inbound,
 	meshEntry := p.consul.meshEntry
 	spec := p.newChainSpec("public_listener", app.Protocol)
 	spec.maxConnections = p.config.maxInboundConnections
-	spec.forwardClientCert = sidecarForwardsClientCert(p.consul, app.Protocol)
+	spec.clientCert = &mesh.ForwardClientCert{}
 	spec.intentions = p.intentionsFilter(inbound, app)
 	spec.tcp.Cluster = mesh.AppCluster
 	spec.http.Routes = mesh.PublicRoutes
 	if app.Protocol.IsHTTP() {
 		spec.http.Normalization = normalization(meshEntry, p.consul.cluster.SidecarsNormalize, &out.Problems)
 	}
-	tls := incomingTLS(p.client, mesh.LeafSecret, &out.Problems)
-	tls.Clients = inbound.HandshakeSecret
+	tls := incomingTLS(p.client, mesh.LeafSecret, inbound.ClientsSecret, &out.Problems)
 	chains := []mesh.Chain{spec.chain("", mesh.ChainMatch{Default: true}, tls)}
 	out.Listeners = []mesh.Listener{{
 		Name:         listenerName("public_listener", address),

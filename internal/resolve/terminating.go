@@ -47,28 +47,10 @@ func terminatingGateway(p *registered, reserved *reservations) (out additions) {
 		chains = append(chains, serviceChains...)
 		out.add(forService)
 	}
-	for _, ip := range gatewayAddresses(p, &out.Problems) {
-		address := mesh.Address{IP: ip.AddrPort}
-		if ip.Port() == 0 {
-			out.Problems.Report(mesh.NoPort, subject,
-				fmt.Sprintf("its address %s has no port from 1 to 65535", ip.Addr()),
-				"register it with a port")
-			continue
-		}
-		// An address that an earlier one covers is no mistake.
-		if reserved.overlapping(address) == nil && reserved.bind(address, subject, &out.Problems) {
-			// With this chain the port is open before any service is linked, so that the gateway's own check passes.
-			others := refusingChain(p, "terminating_gateway."+ip.name)
-			out.Listeners = append(out.Listeners, mesh.Listener{
-				Name:      listenerName(ip.name, address),
-				Address:   address,
-				Inbound:   true,
-				Dispatch:  mesh.ByServerName,
-				Chains:    append(slices.Clip(chains), others),
-				Keepalive: p.config.keepalive,
-				AccessLog: p.accessLog,
-			})
-		}
+	for _, at := range bindGateway(p, reserved, subject, &out.Problems) {
+		listener := gatewayListener(p, at, chains, "terminating_gateway."+at.name)
+		listener.Inbound = true
+		out.Listeners = append(out.Listeners, listener)
 	}
 	return out
 }
@@ -143,6 +125,7 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 	}
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	targets := linkedTargets(p.consul, service.id, problems)
+	exportedAs := peersServerNames(p.consul, service.id)
 	for _, sni := range slices.Sorted(maps.Keys(targets)) {
 		cluster, assignment := linkedCluster(p, service, sni, targets[sni], problems)
 		if !protocol.IsHTTP() && cluster.DNS == nil && p.profile != mesh.ClassicEnvoy {
@@ -156,7 +139,7 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 		route.RewriteHost = !service.link.DisableAutoHostRewrite && targets[sni].Host == ""
 
 		spec := p.newChainSpec(upstreamStatPrefix(p.consul, service.id), protocol)
-		spec.forwardClientCert = forwardsClientCert(meshEntry)
+		spec.clientCert = &mesh.ForwardClientCert{}
 		spec.intentions = p.intentionsFilter(inbound, &cluster)
 		spec.onDemand = true
 		spec.tcp.Cluster = cluster.Name
@@ -166,13 +149,28 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 			own := ifLonger(p.config.requestTimeout, defaultRequestTimeout)
 			route = withTimeout(route, inboundTimeout(p, own, service.id, problems))
 		}
+		if !forwardsClientCert(meshEntry) {
+			route = withoutClientCert(route)
+		}
 		inbound.Routes[spec.http.Routes] = route
-		tls := incomingTLS(p.client, service.leafSecret(), problems)
-		tls.Clients = inbound.HandshakeSecret
-		chains = append(chains, spec.chain(sni, mesh.ChainMatch{ServerNames: []string{sni}}, tls))
+		tls := incomingTLS(p.client, service.leafSecret(), inbound.ClientsSecret, problems)
+		names := append([]string{sni}, exportedAs[sni]...)
+		chains = append(chains, spec.chain(sni, mesh.ChainMatch{ServerNames: names}, tls))
 	}
 	out.Inbounds = []mesh.Inbound{inbound}
 	return chains, out
+}
+
+// peersServerNames returns what peers send in place of each SNI of a TCP service: a mesh gateway passes it on as it is.
+func peersServerNames(c *consul, service mesh.ServiceID) map[string][]string {
+	names := map[string][]string{}
+	for _, arrival := range arrivalsAt(c, service, new(mesh.Problems)) {
+		if name := arrival.sni(c); isPlainServerName(name) && !c.protocolOf(arrival.service).IsHTTP() {
+			sni := c.sni(subsetID{service: service, subset: arrival.subset})
+			names[sni] = append(names[sni], name)
+		}
+	}
+	return names
 }
 
 // ifLonger returns a timeout only if it allows more than Envoy's default. Consul applies a sidecar's timeouts to no
@@ -193,25 +191,7 @@ func linkedTargets(c *consul, service mesh.ServiceID, problems *mesh.Problems) m
 		}
 		return targets
 	}
-	targets[c.sni(subsetID{service: service})] = mesh.Target{Service: service.Folded()}
-	chain := discoveryChain{consul: c, problems: problems}
-	resolver := c.serviceResolver(service)
-	for _, name := range slices.Sorted(maps.Keys(resolver.Subsets)) {
-		id := subsetID{service: service, subset: name}
-		if chain.chooseSubset(id, resolver, aboutEntry(api.ServiceResolver, resolver.Name)).broken {
-			continue
-		}
-		subset := resolver.Subsets[name]
-		targets[c.sni(id)] = mesh.Target{
-			Service:     service.Folded(),
-			Filter:      subset.Filter,
-			OnlyPassing: subset.OnlyPassing,
-		}
-		if name == resolver.DefaultSubset {
-			targets[c.sni(subsetID{service: service})] = targets[c.sni(id)]
-		}
-	}
-	return targets
+	return subsetTargets(c, service, problems)
 }
 
 // linkedCluster leads from the gateway to a target. The token may write the service, so it may read all of that.

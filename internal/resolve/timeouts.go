@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/state"
 )
 
 const (
@@ -82,19 +80,7 @@ func longerTimeoutTo(
 
 // timedEntriesBefore returns the routers, and then the resolvers, from which calls can lead to a service.
 func timedEntriesBefore(c *consul, service mesh.ServiceID) (found []api.ConfigEntry) {
-	names := []string{service.Folded().Name}
-	seen := map[string]bool{names[0]: true}
-	for i := 0; i < len(names); i++ {
-		for _, kind := range state.ChainKinds() {
-			for _, name := range slices.Sorted(maps.Keys(c.state.Mentions(kind, names[i]))) {
-				if !seen[name] {
-					seen[name] = true
-					names = append(names, name)
-				}
-			}
-		}
-	}
-	slices.Sort(names)
+	names := namesLeadingTo(c, service)
 	for _, kind := range []string{api.ServiceRouter, api.ServiceResolver} {
 		for _, name := range names {
 			if e := c.state.Entry(kind, name); e != nil {

@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -64,7 +62,7 @@ func transparentListener(
 		spec := implicitChainSpec(p, u)
 		if len(virtual) > 0 {
 			if u.config.protocol.IsHTTP() {
-				table := reserved.nameTable(upstreamTable(p.consul, api.Upstream{DestinationName: u.id.Name}, u.routes))
+				table := reserved.nameTable(upstreamTable(p.consul, upstreamTo(u.id), u.routes))
 				out.Routes = append(out.Routes, table)
 				spec.http.Routes = table.Name
 			} else {

@@ -37,15 +37,18 @@ type upstreamConfig struct {
 func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Problems) upstreamConfig {
 	s := newSettings(problems)
 	defer s.reportUnread()
+	service := upstreamService(p.consul, upstream)
 	if len(upstream.Config) > 0 {
 		own := aboutUpstream(upstream.DestinationName)
 		s.addRegistered(p.consul, own.Worded("the config of %s", own), upstream.Config)
 	}
+	overriddenMode, defaultMode := centralGatewayModes(p.defaults, service)
+	overriddenMode = cmp.Or(readGatewayMode(s.block("mesh_gateway")), overriddenMode)
 	// Consul applies those to services alone.
 	if central := p.defaults.UpstreamConfig; central != nil && !isQuery(upstream) {
 		origin := aboutEntry(api.ServiceDefaults, p.defaults.Name)
 		for _, override := range central.Overrides {
-			if strings.EqualFold(override.Name, upstream.DestinationName) && isLocalOverride(override) {
+			if overrides(override, service) {
 				s.addLayer(origin.Worded("UpstreamConfig.Overrides of %s", origin), asMap(override))
 			}
 		}
@@ -60,7 +63,7 @@ func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Pro
 		exactBalance:     s.choice("balance_outbound_connections", "exact_balance") != "",
 		listenerOverride: s.override(upstreamListenerKey),
 		clusterOverride:  s.override(upstreamClusterKey),
-		gatewayMode:      cmp.Or(upstream.MeshGateway.Mode, readGatewayMode(s.block("mesh_gateway")), p.gatewayMode),
+		gatewayMode:      callerGatewayMode(p, upstream, overriddenMode, defaultMode),
 		tag:              s.text("xds_tag"),
 		idleTimeout:      cmp.Or(s.duration("xds_idle_timeout_ms", time.Millisecond), p.config.idleTimeout),
 		keepalive:        cmp.Or(readKeepalive(s.block("xds_keepalive")), p.config.keepalive),
@@ -69,6 +72,10 @@ func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Pro
 
 // forService completes the config with what is known about the service.
 func (config upstreamConfig) forService(c *consul, service mesh.ServiceID, problems *mesh.Problems) upstreamConfig {
+	if service.Peer != "" {
+		// As in Consul, only the exporter says what its service speaks.
+		config.protocol = ""
+	}
 	config.protocol = cmp.Or(config.protocol, c.protocolOf(service))
 	if c.hasDefaultChain(service) {
 		return config
@@ -86,8 +93,11 @@ func (config upstreamConfig) forService(c *consul, service mesh.ServiceID, probl
 	return config
 }
 
-func isLocalOverride(override *api.UpstreamConfig) bool {
-	return override.Peer == "" && isDefault(override.Namespace, override.Partition)
+// overrides reports whether an item of UpstreamConfig.Overrides concerns a service, in any datacenter.
+func overrides(override *api.UpstreamConfig, service mesh.ServiceID) bool {
+	return strings.EqualFold(override.Name, service.Name) &&
+		foldPeer(override.Peer) == service.Peer &&
+		isDefault(override.Namespace, override.Partition)
 }
 
 func readLimits(s *settings) mesh.Limits {

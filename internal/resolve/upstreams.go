@@ -24,7 +24,7 @@ func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
 		case u.CentrallyConfigured && !hasBind(u):
 			// The agent adds these for UpstreamConfig, which is read from the entry itself.
 		case isForeign(u):
-			out.Problems.Add(unsupported(subject, "upstreams in peers, namespaces and partitions, or with named ports"))
+			out.Problems.Add(unsupported(subject, "upstreams in namespaces and partitions, or with named ports"))
 		case hasBind(u):
 			address, err := upstreamAddress(u, p.loopback().String())
 			if err != nil {
@@ -34,7 +34,7 @@ func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
 			} else if reserved.bind(address, subject, &out.Problems) {
 				out.add(upstreamListener(p, reserved, u, address))
 			}
-		case isLocalService(p.consul, u) && p.hasImplicitUpstreams():
+		case mayBeImplicit(p.consul, u) && p.hasImplicitUpstreams():
 			// With no address, an upstream only configures an implicit one.
 		default:
 			out.Problems.Report(mesh.NoBindAddress, subject,
@@ -47,20 +47,27 @@ func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
 
 // upstreamService returns what an upstream calls. For a prepared query, the name is the query's.
 func upstreamService(c *consul, u api.Upstream) mesh.ServiceID {
-	return c.serviceIn(u.Datacenter, strings.TrimSpace(u.DestinationName))
+	name := strings.TrimSpace(u.DestinationName)
+	if u.DestinationPeer != "" && !isQuery(u) {
+		return serviceOfPeer(u.DestinationPeer, name)
+	}
+	return c.serviceIn(u.Datacenter, name)
 }
 
 func isForeign(u api.Upstream) bool {
-	return u.DestinationPeer != "" ||
-		u.DestinationPort != "" ||
-		!isDefault(u.DestinationNamespace, u.DestinationPartition)
+	return u.DestinationPort != "" || !isDefault(u.DestinationNamespace, u.DestinationPartition)
 }
 
 func isQuery(u api.Upstream) bool { return u.DestinationType == api.UpstreamDestTypePreparedQuery }
 
-// isLocalService reports whether an upstream names what can also be called without a port of its own.
-func isLocalService(c *consul, u api.Upstream) bool {
-	return !isForeign(u) && !isQuery(u) && upstreamService(c, u).IsLocal()
+// mayBeImplicit reports whether an upstream names what can also be called without a port of its own.
+func mayBeImplicit(c *consul, u api.Upstream) bool {
+	return !isForeign(u) && !isQuery(u) && upstreamService(c, u).Datacenter == ""
+}
+
+// upstreamTo returns an upstream that says nothing but which local or imported service it calls.
+func upstreamTo(service mesh.ServiceID) api.Upstream {
+	return api.Upstream{DestinationName: service.Name, DestinationPeer: service.Peer}
 }
 
 func hasBind(u api.Upstream) bool { return u.LocalBindPort != 0 || u.LocalBindSocketPath != "" }
@@ -169,7 +176,8 @@ func addQueryCluster(clusters clusterBuilder, query mesh.ServiceID, config upstr
 	cluster.Servers = []mesh.ServerIdentity{serverIdentity(c, subsetID{service: service}, problems)}
 
 	var target mesh.Target
-	if lookup.Answered && !needsMeshGateway(c, service, config, problems) {
+	// As in Consul, a prepared query never uses a mesh gateway.
+	if lookup.Answered {
 		target = mesh.Target{
 			Service:         service.Folded(),
 			Mesh:            true,

@@ -37,7 +37,7 @@ type Resource struct {
 	Needs []string
 	// Members names the clusters to which an aggregate cluster leads.
 	Members []string
-	// Roots is the PEM of the CAs that a secret trusts, and Chain that of the certificate that it presents.
+	// Roots is the PEM of the mesh's CAs that a secret trusts, and Chain that of the certificate that it presents.
 	Roots string
 	Chain string
 
@@ -101,7 +101,7 @@ func describe(message proto.Message) (*Resource, error) {
 		return &Resource{
 			Type:  Secret,
 			Name:  m.GetName(),
-			Roots: m.GetValidationContext().GetTrustedCa().GetInlineString(),
+			Roots: meshRoots(m.GetValidationContext()),
 			Chain: m.GetTlsCertificate().GetCertificateChain().GetInlineString(),
 		}, nil
 	case *listenerv3.Listener:
@@ -112,6 +112,19 @@ func describe(message proto.Message) (*Resource, error) {
 		return &Resource{Type: Route, Name: m.GetName()}, nil
 	}
 	return nil, fmt.Errorf("%T is not an xDS resource", message)
+}
+
+// meshRoots leaves out the roots of peers. A context with a bundle for each trust domain has either one peer's alone,
+// or the mesh's first.
+func meshRoots(context *tlsv3.CertificateValidationContext) string {
+	var bundles tlsv3.SPIFFECertValidatorConfig
+	if custom := context.GetCustomValidatorConfig(); custom != nil {
+		_ = custom.GetTypedConfig().UnmarshalTo(&bundles) // any other kind has no bundles
+	}
+	if domains := bundles.GetTrustDomains(); len(domains) > 1 {
+		return domains[0].GetTrustBundle().GetInlineString()
+	}
+	return context.GetTrustedCa().GetInlineString()
 }
 
 // Message returns the resource as a protobuf message, which is shared too.

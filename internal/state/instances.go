@@ -60,6 +60,7 @@ func newInstancesRow(name string, list []*api.ServiceEntry) *instancesRow {
 		if destination != "" {
 			r.ByDestination[destination] = append(r.ByDestination[destination], instance)
 		}
+		r.HasMeshGateway = r.HasMeshGateway || IsMeshGateway(instance)
 		ip := VirtualIP(instance.Service)
 		if ip.IsValid() {
 			text := ip.String()

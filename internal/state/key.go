@@ -28,6 +28,10 @@ const (
 	topicRoots
 	topicIntentionsFiltered
 	topicProblem
+	topicMeshGateways
+	topicPeerings
+	topicImports
+	topicExportsHidden
 	// topicRemoteName is never stored. Wanting it puts a service of another datacenter into Store.Names.
 	topicRemoteName
 
@@ -47,6 +51,17 @@ const (
 	TopicAgent
 	// TopicChainIP is the virtual IPs of the discovery chain Name.
 	TopicChainIP
+	// TopicDatacenters is the names of all datacenters.
+	TopicDatacenters
+	// TopicFederation is the mesh gateways of all datacenters, as the local servers know them.
+	TopicFederation
+	// TopicSite is what the datacenter Scope says of itself.
+	TopicSite
+	// TopicImport is the mesh service Name of the peer Scope, and TopicPlainImport that service's own instances.
+	TopicImport
+	TopicPlainImport
+	// TopicAnyImport is whether any mesh service is imported.
+	TopicAnyImport
 )
 
 // Topic returns the kind of thing that k names.

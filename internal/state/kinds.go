@@ -29,6 +29,7 @@ var entryKinds = []EntryKind{
 	{Name: api.ServiceResolver, SinceMinor: 6, Chain: true},
 	{Name: api.IngressGateway, SinceMinor: 8},
 	{Name: api.TerminatingGateway, SinceMinor: 8},
+	{Name: api.ExportedServices, SinceMinor: 13},
 	{Name: api.ServiceIntentions, SinceMinor: 9, Required: true},
 }
 

@@ -31,6 +31,13 @@ type Reader struct {
 // Waiting reports whether something that was read is not loaded yet. A result built on it must not be sent.
 func (r *Reader) Waiting() bool { return r.waiting }
 
+// WithoutWaiting calls read, which takes what is not loaded yet as not answered.
+func (r *Reader) WithoutWaiting(read func()) {
+	waiting := r.waiting
+	read()
+	r.waiting = waiting
+}
+
 // record adds a key to those that were read.
 func (r *Reader) record(key Key) {
 	if _, ok := r.rows[key]; !ok {
@@ -67,6 +74,13 @@ func required[T any](r *Reader, key Key) T {
 		r.waiting = true
 	}
 	return value
+}
+
+// settled is required for a lookup without which a running proxy would lose something. It also waits for a slow answer.
+func settled[T any](r *Reader, key Key) Lookup[T] {
+	lookup := required[Lookup[T]](r, key)
+	r.waiting = r.waiting || !lookup.Answered && lookup.Err == ""
+	return lookup
 }
 
 // Cluster returns the local datacenter and the default intention.
@@ -216,11 +230,15 @@ func (r *Reader) Host(name string) Lookup[[]netip.Addr] {
 	return required[Lookup[[]netip.Addr]](r, Key{topic: TopicHost, name: Fold(name)})
 }
 
-// Remote returns the instances of a service in another datacenter, or with inMesh those that take its mTLS calls.
-// Peers are not mirrored, so their services have none.
+// Remote returns the instances of a service of another datacenter or a peer, or with inMesh those that take its mTLS
+// calls.
 func (r *Reader) Remote(service mesh.ServiceID, inMesh bool) Lookup[[]*api.ServiceEntry] {
-	if service.Peer != "" {
-		return Lookup[[]*api.ServiceEntry]{Answered: true}
+	switch {
+	case service.Peer != "" && inMesh:
+		found := r.Import(service)
+		return Lookup[[]*api.ServiceEntry]{Value: found.Value.Instances, Answered: found.Answered, Err: found.Err}
+	case service.Peer != "":
+		return required[Lookup[[]*api.ServiceEntry]](r, importKey(TopicPlainImport, service))
 	}
 	key := Key{topic: TopicRemote, scope: service.Datacenter, name: Fold(service.Name)}
 	if inMesh {
@@ -246,8 +264,5 @@ func (r *Reader) AgentProbes(node, address string) Lookup[[]Probe] {
 
 // ChainIPs returns the virtual IPs that Consul 1.16 and later show in a service's discovery chain.
 func (r *Reader) ChainIPs(service string) ChainIPs {
-	lookup := required[Lookup[ChainIPs]](r, Key{topic: TopicChainIP, name: service})
-	// In a large mesh these lookups queue. To go on without one would take an address from a running proxy.
-	r.waiting = r.waiting || !lookup.Answered && lookup.Err == ""
-	return lookup.Value
+	return settled[ChainIPs](r, Key{topic: TopicChainIP, name: service}).Value
 }

@@ -18,9 +18,16 @@ type instancesRow struct {
 	// ByDestination and ByVirtualIP hold the instances behind each of those, since one name may stand for thousands.
 	ByDestination map[string][]*api.ServiceEntry
 	ByVirtualIP   map[string][]*api.ServiceEntry
+	// HasMeshGateway is set when one of them is a mesh gateway.
+	HasMeshGateway bool
 }
 
-func (r *instancesRow) keys() []Key { return []Key{{topic: topicInstances, name: r.ID}} }
+func (r *instancesRow) keys() []Key {
+	if r.HasMeshGateway {
+		return []Key{{topic: topicInstances, name: r.ID}, {topic: topicMeshGateways}}
+	}
+	return []Key{{topic: topicInstances, name: r.ID}}
+}
 
 // serviceRow holds the summary of one service. Its ID is the lower-case name.
 type serviceRow struct {

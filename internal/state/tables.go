@@ -21,6 +21,7 @@ const (
 	byName        = "name"
 	byProxyID     = "proxy"
 	byKind        = "kind"
+	byMeshGateway = "gateway"
 	byEntry       = "entry"
 )
 
@@ -31,8 +32,9 @@ func schema() *memdb.DBSchema {
 	list := func(index, name string) *memdb.IndexSchema {
 		return &memdb.IndexSchema{Name: index, AllowMissing: true, Indexer: &memdb.StringSliceFieldIndex{Field: name}}
 	}
+	gateways := &memdb.IndexSchema{Name: byMeshGateway, Indexer: &memdb.BoolFieldIndex{Field: "HasMeshGateway"}}
 	tables := map[string][]*memdb.IndexSchema{
-		tableInstances:     {list(byDestination, "Destinations"), list(byVirtualIP, "VirtualIPs")},
+		tableInstances:     {list(byDestination, "Destinations"), list(byVirtualIP, "VirtualIPs"), gateways},
 		tableServices:      {field(byVirtualIP, "VirtualIP")},
 		tableRegistrations: {field(byName, "Name"), field(byProxyID, "ProxyID")},
 		tableEntries:       {field(byKind, "Kind")},

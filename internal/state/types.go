@@ -69,6 +69,8 @@ type ConsulCluster struct {
 	DNSDomain string
 	// Enterprise is set for Consul Enterprise, of which only the default namespace is mirrored.
 	Enterprise bool
+	// LacksMeshRead is set when the mirror's token could not read exported-services, if there were any.
+	LacksMeshRead bool
 }
 
 // Roots is the mesh's certificate authority.

@@ -1,0 +1,83 @@
+package resolve
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+// exportsName is that of the one exported-services entry, which is named after its partition.
+const exportsName = "default"
+
+// export is one name that this cluster offers to one peer.
+type export struct {
+	service mesh.ServiceID
+	peer    string
+}
+
+// sni is what the peer's callers send.
+func (e export) sni(c *consul) string {
+	return strings.ToLower(e.service.Name + ".default.default." + e.peer + ".external." + c.roots.TrustDomain)
+}
+
+// exportedServices returns the list in the entry, which is empty if there is none.
+func exportedServices(c *consul) []api.ExportedService {
+	return entryOrEmpty[api.ExportedServicesConfigEntry](c.state, api.ExportedServices, exportsName).Services
+}
+
+// consumersOf returns the sorted peers to which a local name is exported, by itself or by *.
+func consumersOf(c *consul, name string, problems *mesh.Problems) (peers []string) {
+	for _, exported := range exportedServices(c) {
+		covers := strings.EqualFold(exported.Name, name) || exported.Name == wildcard && name != "consul"
+		if !covers || !isDefault(exported.Namespace) && exported.Namespace != wildcard {
+			continue
+		}
+		problems.Add(newerProblems(c, api.ExportedServices, exportsName)...)
+		for _, consumer := range exported.Consumers {
+			if consumer.Peer == "" {
+				problems.Add(unsupported(aboutEntry(api.ExportedServices, exportsName), "partitions and sameness groups"))
+			} else {
+				peers = append(peers, foldPeer(consumer.Peer))
+			}
+		}
+	}
+	slices.Sort(peers)
+	return slices.Compact(peers)
+}
+
+// arrival is an export whose calls can end at a subset of some local service.
+type arrival struct {
+	export
+	subset string
+}
+
+// arrivalsAt returns the exports of a service itself, and those whose routers, splitters and resolvers lead to it. A
+// failover does not count, since a gateway ignores it.
+func arrivalsAt(c *consul, service mesh.ServiceID, problems *mesh.Problems) (arrivals []arrival) {
+	if len(exportedServices(c)) == 0 {
+		return nil
+	}
+	for _, name := range namesLeadingTo(c, service) {
+		for _, route := range quietChain(c).compile(mesh.Local(name)) {
+			for _, share := range route.shares {
+				if share.to.broken || share.to.service.Folded() != service.Folded() {
+					continue
+				}
+				for _, peer := range consumersOf(c, name, problems) {
+					arrivals = append(arrivals, arrival{export{mesh.Local(name), peer}, share.to.subset})
+				}
+			}
+		}
+	}
+	return arrivals
+}
+
+// exportsHidden is the Problem of a proxy that an export may concern, while we cannot see those.
+func exportsHidden() mesh.Problem {
+	return needsConsul(mesh.ExportsHidden, mesh.AboutMesh.Described("the exported services"),
+		"the token of xds may not read them, so calls from peers are refused",
+		`give that token mesh = "read"`)
+}

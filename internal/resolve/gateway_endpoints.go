@@ -1,0 +1,100 @@
+package resolve
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
+)
+
+// throughGateways returns the mesh gateways that stand in for some instances. A gateway takes calls only while it and
+// one of those are healthy, which is what starts a failover.
+func (b *endpointsBuilder) throughGateways(instances []*api.ServiceEntry, target mesh.Target) []mesh.Endpoint {
+	// The proxy's build has reported an invalid filter, and left its target empty.
+	filter, _ := parseFilter(target.Filter)
+	takesCalls := target.Service.IsZero() || slices.ContainsFunc(instances, func(instance *api.ServiceEntry) bool {
+		_, healthy := weigh(instance.Checks, instance.Service.Weights, target.OnlyPassing)
+		return healthy && (filter(instance) || isTerminating(instance))
+	})
+	var where mesh.Target
+	if target.Via == mesh.ViaRemoteGateway {
+		where.Service.Datacenter = target.Service.Datacenter
+	}
+	gateways := findGateways(b.state, where.Service.Datacenter, &b.result.Problems)
+	b.result.Partial = b.result.Partial || !gateways.Answered
+	if gateways.Answered && len(gateways.Value) == 0 && !target.Service.IsZero() {
+		b.result.Problems.Add(noGateway(b.state, where.Service.Datacenter))
+	}
+	endpoints := b.endpoints(gateways.Value, where)
+	if takesCalls {
+		return endpoints
+	}
+	if b.forOwnEnvoy {
+		return nil
+	}
+	for i := range endpoints {
+		endpoints[i].Healthy = false
+	}
+	return endpoints
+}
+
+func noGateway(r *state.Reader, datacenter string) mesh.Problem {
+	if datacenter == "" {
+		return mesh.NewProblem(mesh.NoLocalGateway, mesh.AboutDatacenter.Named(r.Cluster().Datacenter),
+			"it has no mesh gateway, so calls that must leave it in the mode local fail",
+			"register a mesh gateway here, or choose another mode")
+	}
+	return mesh.NewProblem(mesh.NoRemoteGateway, mesh.AboutDatacenter.Named(datacenter),
+		"it has no mesh gateway, so calls to it in the mode remote fail",
+		"register a mesh gateway there, or choose the mode none")
+}
+
+// findGateways returns the mesh gateways of a datacenter, which is "" for the local one. What another datacenter says
+// itself is the most current. The copy that our own servers keep counts while it does not answer, unless that is older.
+func findGateways(r *state.Reader, datacenter string, problems *mesh.Problems) instanceLookup {
+	if datacenter == "" {
+		return instanceLookup{Value: r.MeshGateways(), Answered: true}
+	}
+	copied, isCopied := r.Federation().Value[datacenter]
+	var own instanceLookup
+	if isCopied {
+		// That answer may have to cross the very gateway that waits for this one.
+		r.WithoutWaiting(func() { own = askForGateways(r, datacenter) })
+	} else {
+		own = askForGateways(r, datacenter)
+	}
+	if own.Err != "" {
+		problems.Add(datacenterAway(datacenter, own.Err))
+	}
+	useOwn := own.Answered && (own.Err == "" || lastChange(own.Value) > lastChange(copied))
+	if useOwn || !isCopied {
+		return own
+	}
+	return instanceLookup{Value: copied, Answered: true}
+}
+
+func askForGateways(r *state.Reader, datacenter string) instanceLookup {
+	site := r.Site(datacenter)
+	found := instanceLookup{Answered: site.Answered && !site.Value.Hidden, Err: site.Err}
+	for _, name := range site.Value.Gateways {
+		named := r.Remote(mesh.ServiceID{Datacenter: datacenter, Name: name}, false)
+		found.Answered = found.Answered && named.Answered
+		found.Err = cmp.Or(found.Err, named.Err)
+		for _, instance := range named.Value {
+			if state.IsMeshGateway(instance) {
+				found.Value = append(found.Value, instance)
+			}
+		}
+	}
+	return found
+}
+
+func lastChange(instances []*api.ServiceEntry) (index uint64) {
+	for _, instance := range instances {
+		index = max(index, instance.Service.ModifyIndex)
+	}
+	return index
+}
