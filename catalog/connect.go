@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"fmt"
 	"reflect"
 	"time"
 
@@ -25,7 +26,7 @@ func (m *Mirror) connect(ctx context.Context) (state.ConsulCluster, error) {
 		if err == nil || ctx.Err() != nil {
 			return cluster, err
 		}
-		failure := explainError(m.config, err)
+		failure := m.whileJoining(ctx, explainError(m.config, err))
 		if failure.kind != kind {
 			// No warning yet: this may be a port of another protocol that hung up before it could be recognised.
 			kind = failure.kind
@@ -39,6 +40,24 @@ func (m *Mirror) connect(ctx context.Context) (state.ConsulCluster, error) {
 			return state.ConsulCluster{}, failure
 		}
 		await.Sleep(ctx, retry.NextBackOff())
+	}
+}
+
+// whileJoining gives a token for ever to appear in a secondary datacenter that has yet to reach its primary. No token
+// works there until then, which may take a mesh gateway.
+func (m *Mirror) whileJoining(ctx context.Context, failure *setupError) *setupError {
+	if failure.retryFor != tokenDelay {
+		return failure
+	}
+	status, _, err := m.client.ACL().Replication(withContext(ctx))
+	if err != nil || !status.Enabled || !status.LastSuccess.IsZero() {
+		return failure
+	}
+	return &setupError{
+		kind:     joining,
+		cause:    fmt.Sprintf("this datacenter has no ACLs from its primary %q yet", status.SourceDatacenter),
+		fix:      "if this lasts, check the servers' WAN join or primary_gateways, and their replication token",
+		retryFor: forever,
 	}
 }
 

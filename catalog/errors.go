@@ -54,6 +54,7 @@ const (
 	noDefaultDeny
 	agentUnreadable
 	intentionsUnreadable
+	joining
 )
 
 func (e *setupError) Error() string { return e.cause + "; " + e.fix }

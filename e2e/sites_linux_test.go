@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"strings"
 	"testing"
 
@@ -20,9 +21,13 @@ const (
 	serfWANPort = 8302
 	peeringPort = 8503
 	// gatewayName is the service and the ID of a site's mesh gateway.
-	gatewayName   = "mesh-gateway"
-	gatewayPolicy = h.PeeringPolicy + ` service "mesh-gateway" { policy = "write" } agent_prefix "" { policy = "read" }`
+	gatewayName = "mesh-gateway"
+	// gatewayPolicy is enough for a gateway without HTTP exports.
+	gatewayPolicy = h.ReadPolicy + ` service "mesh-gateway" { policy = "write" } agent_prefix "" { policy = "read" }`
 )
+
+// mixedVariable also runs the tests of several sites with Consul's own xDS on either side.
+const mixedVariable = "E2E_MIXED"
 
 // site is a Consul cluster with default-deny ACLs, behind a firewall. At first only the test itself gets in.
 type site struct {
@@ -85,7 +90,7 @@ const (
 func (s *site) serveBy(by controlPlane, args ...string) {
 	s.t.Helper()
 	if by == byXDS {
-		s.Mesh = s.WithXDS(binary, append([]string{"--consul-token", s.NewToken(h.PeeringPolicy).SecretID}, args...)...)
+		s.Mesh = s.WithXDS(binary, append([]string{"--consul-token", s.token(h.PeeringPolicy)}, args...)...)
 	}
 }
 
@@ -103,6 +108,9 @@ func withEachServer(t *testing.T, test func(t *testing.T, first, second controlP
 	t.Parallel()
 	for _, pair := range [][2]controlPlane{{byXDS, byXDS}, {byXDS, byConsul}, {byConsul, byXDS}} {
 		t.Run(fmt.Sprint(pair[0], "-", pair[1]), func(t *testing.T) {
+			if pair[0] != pair[1] && os.Getenv(mixedVariable) == "" {
+				t.Skip("make test-all runs this, with " + mixedVariable + "=1")
+			}
 			if isolated(t) {
 				test(t, pair[0], pair[1])
 			}
@@ -154,7 +162,31 @@ func (s *site) launchGateway(token string) {
 
 func (s *site) gatewayToken() string {
 	s.t.Helper()
-	return s.NewToken(strings.Replace(gatewayPolicy, `mesh = "read"`, `mesh = "write"`, 1)).SecretID
+	return s.token(gatewayPolicy + ` mesh = "write" peering = "read"`)
+}
+
+// token returns a new one whose policy reads all nodes.
+func (s *site) token(rules string) string {
+	s.t.Helper()
+	return s.replicated(s.NewToken(rules).SecretID)
+}
+
+func (s *site) serviceToken(service string) string {
+	s.t.Helper()
+	return s.replicated(s.ServiceToken(service))
+}
+
+// replicated waits until a token, which the primary datacenter has made, works in the site.
+func (s *site) replicated(secret string) string {
+	s.t.Helper()
+	h.Eventually(s.t, "a token in "+s.datacenter, func() error {
+		nodes, _, err := s.Client.Catalog().Nodes(&api.QueryOptions{Token: secret})
+		if err == nil && len(nodes) == 0 {
+			return errors.New("it lacks its policy")
+		}
+		return err
+	})
+	return secret
 }
 
 func (s *site) startGateway() {
@@ -167,11 +199,49 @@ func (s *site) startGateway() {
 // sidecar starts a service's Envoy in the site.
 func (s *site) sidecar(service h.Service) *h.Sidecar {
 	s.t.Helper()
-	service.Host, service.IP = s.Host, s.lan
+	service.Host, service.IP, service.Token = s.Host, s.lan, s.serviceToken(service.Name)
 	return s.Sidecar(service)
 }
 
-// httpService starts an app that answers as NAME@DATACENTER, and its sidecar.
+// ingress starts an ingress gateway, whose entry must be written.
+func (s *site) ingress(name string) *h.Envoy {
+	s.t.Helper()
+	s.Register("{Kind: ingress-gateway, Name: %s, Address: 127.0.0.1, Port: 1}", name)
+	envoy := s.Proxy(name, h.EnvoyOptions{
+		Host:          s.Host,
+		Token:         s.serviceToken(name),
+		BootstrapArgs: []string{"-gateway", "ingress", "-address", h.Local(h.FreePort(s.t))},
+	})
+	envoy.AwaitReady()
+	return envoy
+}
+
+// terminating starts a terminating gateway for one app, which has no sidecar.
+func (s *site) terminating(service string, app *h.App) {
+	s.t.Helper()
+	s.Register("{Name: %s, Address: 127.0.0.1, Port: %d}", service, app.Port)
+	s.Write("{Kind: terminating-gateway, Name: egress, Services: [{Name: %s}]}", service)
+	s.awaitEntry(api.TerminatingGateway, "egress")
+	s.Register("{Kind: terminating-gateway, Name: egress, Address: %s, Port: %d}", s.lan, h.FreePort(s.t))
+	rules := fmt.Sprintf(`service "egress" { policy = "write" } service %q { policy = "write" } `, service)
+	s.Proxy("egress", h.EnvoyOptions{
+		Host:          s.Host,
+		Token:         s.token(rules + h.ReadPolicy),
+		BootstrapArgs: []string{"-gateway", "terminating"},
+	}).AwaitReady()
+}
+
+// ownEnvoy starts a user-run Envoy that acts as a service, and returns how to call a host through it.
+func (s *site) ownEnvoy(identity, services string) func(host string) h.Request {
+	s.t.Helper()
+	admin, address := h.Local(h.FreePort(s.t)), h.Local(h.FreePort(s.t))
+	bootstrap := local.Run(s.t, h.Command(binary, "bootstrap", "--server", s.XDS.GRPC, "--envoy-admin", admin,
+		"--identity", identity, "--token", s.serviceToken(identity), "--services", services, "--gateway", address))
+	h.StartEnvoy(s.t, identity, h.WriteFile(s.t, "envoy.yaml", bootstrap), admin, h.EnvoyOptions{Host: s.Host}).AwaitReady()
+	return func(host string) h.Request { return h.Request{Host: s.Host, Address: address, Authority: host} }
+}
+
+// httpService starts an app that answers as NAME@LAN, and its sidecar.
 func (s *site) httpService(name string) *h.Sidecar {
 	s.t.Helper()
 	return s.sidecar(h.Service{Name: name, App: s.httpApp(name)})
@@ -276,10 +346,7 @@ func federate(t testing.TB, servers ...controlPlane) (sites []*site) {
 func (s *site) awaitEntry(kind, name string) {
 	s.t.Helper()
 	h.Eventually(s.t, kind+" "+name+" in "+s.datacenter, func() error {
-		entry, _, err := s.Client.ConfigEntries().Get(kind, name, nil)
-		if err == nil && entry == nil {
-			return errors.New("it is not there")
-		}
+		_, _, err := s.Client.ConfigEntries().Get(kind, name, nil)
 		return err
 	})
 }

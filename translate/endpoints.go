@@ -1,6 +1,8 @@
 package translate
 
 import (
+	"strconv"
+
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -20,6 +22,11 @@ func Endpoints(e mesh.Endpoints, profile mesh.Profile) *endpointv3.ClusterLoadAs
 		group := &endpointv3.LocalityLbEndpoints{
 			Priority:    uint32(priority),
 			LbEndpoints: make([]*endpointv3.LbEndpoint, len(endpoints)),
+		}
+		if priority > 0 {
+			// A gateway can move from one priority to another. In the same locality it would keep its connections, which
+			// lead to the old target.
+			group.Locality = &corev3.Locality{SubZone: "failover-" + strconv.Itoa(priority)}
 		}
 		for i, endpoint := range endpoints {
 			if profile == mesh.ClassicEnvoy {

@@ -43,6 +43,9 @@ func post(config *api.Config, options *api.QueryOptions, path string, body []byt
 		return nil, err
 	}
 	request.URL = &url.URL{Scheme: config.Scheme, Host: config.Address, Path: config.PathPrefix + path}
+	if options.Datacenter != "" {
+		request.URL.RawQuery = url.Values{"dc": {options.Datacenter}}.Encode()
+	}
 	if strings.HasPrefix(config.Address, "/") {
 		// A socket's path is no valid Host header.
 		request.Host = "localhost"

@@ -119,8 +119,11 @@ func (c *consul) allows(ctx context.Context, secret string, p acl.Permission) (a
 	return allowed, err
 }
 
-// readable returns the lower-case names that a token may read in a datacenter.
-func (c *consul) readable(ctx context.Context, secret, datacenter string) (names map[string]bool, err error) {
+// readable returns the lower-case names that a token may read in a datacenter. Those that are wanted in another one
+// need not exist there yet.
+func (c *consul) readable(
+	ctx context.Context, secret, datacenter string, wanted []string,
+) (names map[string]bool, err error) {
 	slots := c.slots
 	if datacenter != localDatacenter {
 		slots = c.remoteSlots
@@ -128,10 +131,19 @@ func (c *consul) readable(ctx context.Context, secret, datacenter string) (names
 	err = ask(ctx, slots, secret, func(options *api.QueryOptions) error {
 		options.Datacenter = datacenter
 		options.RequireConsistent = true
-		services, _, err := c.client.Catalog().Services(options)
+		services, meta, err := c.client.Catalog().Services(options)
 		names = make(map[string]bool, len(services))
 		for name := range services {
 			names[strings.ToLower(name)] = true
+		}
+		// ACLs go by the spelling, so a name that is left out may be hidden although its lower case is allowed.
+		if err != nil || datacenter == localDatacenter || meta.ResultsFilteredByACLs {
+			return err
+		}
+		for _, name := range wanted {
+			if !names[name] && err == nil {
+				names[name], err = acl.Allows(c.config, options, acl.Permission{Resource: "service", Segment: name, Access: "read"})
+			}
 		}
 		return err
 	})

@@ -116,7 +116,7 @@ func (a *Authority) keepRightsIn(ctx context.Context, id string, s *scope, datac
 		refresh := !time.Now().Before(refreshAt)
 		// The names are taken first, so that each was in the catalog before the listing that judges it.
 		next, answered := a.judge(ctx, s, datacenter, a.catalog.Names()[datacenter], rights, refresh)
-		newDenial := isLocal && hasNewDenial(rights, next)
+		newDenial := hasNewDenial(rights, next)
 		rights = next
 		a.publishRights(ctx, id, s, datacenter, rights)
 		if answered && isLocal {
@@ -126,8 +126,14 @@ func (a *Authority) keepRightsIn(ctx context.Context, id string, s *scope, datac
 			refreshAt = time.Now().Add(a.options.RecheckEvery)
 		}
 		// A service that was gone for just the moment of the listing looks like one that may not be read.
-		confirmAt := time.Now().Add(confirmDenialAfter)
-		if newDenial && confirmAt.Before(refreshAt) {
+		// In another datacenter, so does one that is not there yet, and any before the token has been replicated.
+		confirmAt := refreshAt
+		if newDenial {
+			confirmAt = time.Now().Add(confirmDenialAfter)
+		} else if !isLocal && hasNewDenial(mesh.Rights{}, rights) {
+			confirmAt = time.Now().Add(slowRetry)
+		}
+		if confirmAt.Before(refreshAt) {
 			refreshAt = confirmAt
 		}
 		wait := retry.NextBackOff()
@@ -161,7 +167,7 @@ func (a *Authority) judge(
 	var readable map[string]bool
 	if refresh || slices.ContainsFunc(names, isNew) {
 		var ok bool
-		readable, ok = a.list(ctx, s, datacenter)
+		readable, ok = a.list(ctx, s, datacenter, names)
 		if !ok {
 			return last, false
 		}
@@ -176,13 +182,13 @@ func (a *Authority) judge(
 
 // list returns the names that a scope may read in a datacenter. It goes straight on to the scope's next token when one
 // turns out to be no good, so that this one delays no other.
-func (a *Authority) list(ctx context.Context, s *scope, datacenter string) (map[string]bool, bool) {
+func (a *Authority) list(ctx context.Context, s *scope, datacenter string, wanted []string) (map[string]bool, bool) {
 	for {
 		t := a.liveToken(s)
 		if t == nil {
 			return nil, false
 		}
-		readable, err := a.listWith(ctx, t, datacenter)
+		readable, err := a.listWith(ctx, t, datacenter, wanted)
 		refused := a.enforce(ctx, t, "", err)
 		if !refused {
 			return readable, err == nil
@@ -190,8 +196,10 @@ func (a *Authority) list(ctx context.Context, s *scope, datacenter string) (map[
 	}
 }
 
-func (a *Authority) listWith(ctx context.Context, t *token, datacenter string) (map[string]bool, error) {
-	readable, err := a.consul.readable(ctx, t.secret, datacenter)
+func (a *Authority) listWith(
+	ctx context.Context, t *token, datacenter string, wanted []string,
+) (map[string]bool, error) {
+	readable, err := a.consul.readable(ctx, t.secret, datacenter, wanted)
 	// A local token means nothing in another datacenter, so there it reads nothing.
 	unknownThere := datacenter != localDatacenter && errors.Is(err, ErrUnknownToken)
 	if err != nil && !unknownThere {
