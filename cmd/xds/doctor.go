@@ -33,7 +33,7 @@ func newDoctorCommand() *cobra.Command {
 		Use:     "doctor",
 		GroupID: diagnosisGroup,
 		Short:   "Check Consul before a move, or a process's network namespace",
-		Long: "Check the way to Consul, the token's rights and the connection limit, " +
+		Long: "Check the way to Consul, the token's rights, the connection limit, the mesh gateways and the peerings, " +
 			"and list all that xds would not honour.\n" +
 			"Give it the settings that xds serve will have. It needs no running server, and changes nothing.\n\n" +
 			"With --pid, as root, check that process's network namespace instead: " +

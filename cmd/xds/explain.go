@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"net/url"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,9 +19,13 @@ func newExplainCommand() *cobra.Command {
 		Long: "Walk a call from the source's proxy to the destination's app, " +
 			"and stop at the first step that is broken.\n" +
 			"SOURCE is a service, a gateway, the identity of an Envoy of your own, or a proxy's ID. " +
-			"No traffic is sent.",
+			"No traffic is sent.\n" +
+			"On either side, name a service of a peer or another datacenter as Consul's DNS does: " +
+			"NAME.virtual.PEER.consul, NAME.virtual.PEER.peer.consul or NAME.virtual.DC.consul.",
 		Example: `  xds explain web api
-  xds explain ingress api --method POST --path /orders --header 'X-Canary: yes'`,
+  xds explain ingress api --method POST --path /orders --header 'X-Canary: yes'
+  xds explain web api.virtual.east.consul
+  xds explain web.virtual.west.consul api`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var e diagnose.Explanation
@@ -54,6 +59,9 @@ func newExplainCommand() *cobra.Command {
 func (p *printer) explanation(e diagnose.Explanation) {
 	p.steps(e.Steps)
 	p.blank()
+	if e.Peer != "" && !strings.Contains(e.Destination, ".consul") {
+		e.Destination += " of the peer " + e.Peer
+	}
 	switch e.Result {
 	case diagnose.OK:
 		p.line(e.Result, "%s can call %s. If calls still fail, run xds doctor --pid beside each app.",

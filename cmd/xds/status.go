@@ -23,7 +23,7 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [PROXY]",
 		Short: "Show which proxies are in sync, and the Problems",
-		Long: "Show each proxy's state, and the Problems. " +
+		Long: "Show each proxy's state, the mesh gateways and peerings, and the Problems. " +
 			"With a proxy's ID, also show its listeners, upstreams and certificate.\n" +
 			"A proxy that is absent is registered but not connected to this server, which alone is nothing wrong.",
 		Example: `  xds status

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/xds/xds/internal/ads"
@@ -19,7 +20,49 @@ func (p *printer) status(status diagnose.Status) {
 		p.line(diagnose.Broken, "The server is on its last known state: %s", status.Consul)
 	}
 	p.proxies(status.Proxies)
+	p.gateways(status.Gateways)
+	p.peerings(status.Peerings)
+	if len(status.Notes) > 0 {
+		p.blank()
+		p.steps(status.Notes)
+	}
 	p.findings(status.Problems)
+}
+
+func (p *printer) gateways(gateways []diagnose.Gateway) {
+	if len(gateways) == 0 {
+		return
+	}
+	rows := []row{newRow(uncoloured, "MESH GATEWAY", "NODE", "DATACENTER", "HEALTH")}
+	for _, gateway := range gateways {
+		result, health := uncoloured, "healthy"
+		if !gateway.Healthy {
+			result, health = diagnose.Warning, "unhealthy: "+gateway.Reason
+		}
+		rows = append(rows, newRow(result, gateway.ID, gateway.Node, gateway.Datacenter, health))
+	}
+	p.blank()
+	p.table(rows...)
+}
+
+func (p *printer) peerings(peerings []diagnose.Peering) {
+	if len(peerings) == 0 {
+		return
+	}
+	rows := []row{newRow(uncoloured, "PEER", "STATE", "IMPORTS", "EXPORTS")}
+	for _, peering := range peerings {
+		result, exports := uncoloured, "hidden"
+		if peering.Reason != "" {
+			result = diagnose.Warning
+		}
+		if peering.Exports != nil {
+			exports = strconv.Itoa(*peering.Exports)
+		}
+		imports := strconv.Itoa(peering.Imports)
+		rows = append(rows, newRow(result, peering.Name, peering.State, imports, exports, peering.Reason))
+	}
+	p.blank()
+	p.table(rows...)
 }
 
 // proxies prints a row for each proxy, and below the table the reasons and rejections.
@@ -95,7 +138,7 @@ func (p *printer) detail(d diagnose.Detail) {
 		rows := []row{newRow(uncoloured, "UPSTREAM", "DIAL", "PROTOCOL", "HOST")}
 		for _, upstream := range d.Upstreams {
 			dial := cmp.Or(upstream.Dial, "no virtual IP")
-			rows = append(rows, newRow(uncoloured, upstream.Service, dial, string(upstream.Protocol), upstream.Host))
+			rows = append(rows, newRow(uncoloured, upstream.Name(), dial, string(upstream.Protocol), upstream.Host))
 		}
 		p.blank()
 		p.table(rows...)

@@ -32,6 +32,11 @@ type quirks struct {
 	Filters []string
 	// Answers replaces the answer at a path.
 	Answers map[string]any
+	// Lacks names which of mesh and peering the server's token may not read.
+	Lacks []string
+	// Unreachable names the datacenters that do not answer, and Anonymous those that show a token nothing.
+	Unreachable []string
+	Anonymous   []string
 	// NoXDS makes its gRPC port serve nothing.
 	NoXDS bool
 }
@@ -52,7 +57,7 @@ func startConsul(t *testing.T, g *given) *stubConsul {
 		token.Accessor, token.Policy = secret, secret
 		c.SetToken(secret, token)
 	}
-	c.server = httptest.NewServer(c.withQuirks(c.routes(g.entriesByKind(t))))
+	c.server = httptest.NewServer(c.withQuirks(c.borderRoutes(c.routes(g.entriesByKind(t)))))
 	t.Cleanup(c.server.Close)
 	return c
 }

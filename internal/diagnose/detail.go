@@ -6,6 +6,7 @@ import (
 
 	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -29,10 +30,17 @@ type Listener struct {
 
 // Upstream is a service that a proxy can call, and how to dial it.
 type Upstream struct {
-	Service  string        `json:"service"`
-	Dial     string        `json:"dial"`
-	Host     string        `json:"host,omitempty"`
-	Protocol mesh.Protocol `json:"protocol"`
+	Service    string        `json:"service"`
+	Peer       string        `json:"peer,omitempty"`
+	Datacenter string        `json:"datacenter,omitempty"`
+	Dial       string        `json:"dial"`
+	Host       string        `json:"host,omitempty"`
+	Protocol   mesh.Protocol `json:"protocol"`
+}
+
+// Name returns the service's name as Explain takes it.
+func (u Upstream) Name() string {
+	return resolve.DNSName(mesh.ServiceID{Peer: u.Peer, Datacenter: u.Datacenter, Name: u.Service})
 }
 
 // Result is Unknown for a proxy that this server does not hear from.
@@ -88,10 +96,12 @@ func upstreamRows(config mesh.Proxy) []Upstream {
 	rows := []Upstream{}
 	for _, upstream := range config.Upstreams {
 		rows = append(rows, Upstream{
-			Service:  upstream.Service.Name,
-			Dial:     upstream.Dial,
-			Host:     upstream.Host,
-			Protocol: upstream.Protocol,
+			Service:    upstream.Service.Name,
+			Peer:       upstream.Service.Peer,
+			Datacenter: upstream.Service.Datacenter,
+			Dial:       upstream.Dial,
+			Host:       upstream.Host,
+			Protocol:   upstream.Protocol,
 		})
 	}
 	return rows

@@ -14,6 +14,7 @@ import (
 	"github.com/xds/xds/internal/identity"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
 	"github.com/xds/xds/snapshot"
 )
@@ -29,6 +30,7 @@ func (d *Doctor) CheckMesh(ctx context.Context, fallback *ads.Fallback) {
 		if usesNomad(r) {
 			d.steps.add(checkNomadImage(agent))
 		}
+		d.checkBorder(ctx, r)
 		registered := r.AllProxies()
 		served := registered
 		if fallback != nil {
@@ -38,6 +40,7 @@ func (d *Doctor) CheckMesh(ctx context.Context, fallback *ads.Fallback) {
 		}
 		someRelayed := len(served) < len(registered)
 		d.checkProxies(ctx, served, someRelayed)
+		d.problems = withExportFindings(d.problems, r, resolve.NewMesh(r).Exports())
 	})
 }
 
@@ -157,7 +160,9 @@ func splitByFallback(
 ) (served []*state.Registration, relayed []string) {
 	for _, registration := range proxies {
 		proxy := nodes.ProxyOf(registration)
-		config, _, _ := proxy.Key().Resolve(r)
+		key := proxy.Key()
+		key.MayRelay = true
+		config, _, _ := key.Resolve(r)
 		reason := fallback.Reason(proxy, config.Problems)
 		if reason == "" {
 			served = append(served, registration)

@@ -19,9 +19,9 @@ const maxProxiesChecked = 16
 
 // Call is a question for Explain.
 type Call struct {
-	// Source is a service or a proxy's ID.
-	Source string
-	// Destination is a service.
+	// Source is a service or a proxy's ID, and Destination a service. One of a peer or another datacenter goes by its
+	// DNS name, such as api.virtual.east.consul.
+	Source      string
 	Destination string
 	Path        string
 	Method      string
@@ -33,16 +33,21 @@ type Call struct {
 type Explanation struct {
 	Source      string `json:"source"`
 	Destination string `json:"destination"`
-	Result      Result `json:"result"`
-	Steps       Steps  `json:"steps"`
+	// Peer is set if the destination is a peer's service, which a plain name does not show.
+	Peer   string `json:"peer,omitempty"`
+	Result Result `json:"result"`
+	Steps  Steps  `json:"steps"`
 }
 
-// The names of an Explanation's steps, in their order.
+// The names of an Explanation's steps. Those of the border are in the order in which a call meets them.
 const (
 	stepServer    = "server"
 	stepSource    = "source"
 	stepUpstream  = "upstream"
 	stepRoute     = "route"
+	stepPeering   = "peering"
+	stepExport    = "export"
+	stepGateway   = "gateway"
 	stepInstances = "instances"
 	stepIntention = "intention"
 	stepCallee    = "callee"
@@ -64,8 +69,9 @@ func (in *Inspector) Explain(ctx context.Context, call Call) (Explanation, error
 	var questionErr error
 	err = in.Store.Read(ctx, func(r *state.Reader) {
 		view := meshView{state: r, resolved: resolve.NewMesh(r), proxies: in.listProxies(r)}
-		to := parseDestination(r, explanation.Destination)
-		explanation.Steps, questionErr = explainCall(view, explanation.Source, to, req)
+		call := proxyCall{view: view, to: parseDestination(view, explanation.Destination), request: req}
+		call, explanation.Steps, questionErr = call.explainFrom(explanation.Source)
+		explanation.Peer = call.to.service.Peer
 	})
 	if err != nil {
 		return explanation, fmt.Errorf("waiting for Consul: %w", err)
@@ -88,47 +94,46 @@ func (in *Inspector) checkServer() Steps {
 	return Steps{step.withFix("xds doctor, with the server's settings")}
 }
 
-// destination is what a question calls.
-type destination struct {
-	service mesh.ServiceID
-	// cluster is set if the question gave one of the service's DNS names, which are clusters of a user-run Envoy.
-	cluster string
-}
-
-func parseDestination(r *state.Reader, name string) destination {
-	if service, ok := resolve.ServiceOfCluster(name); ok {
-		return destination{
-			service: registeredID(r, service),
-			cluster: strings.TrimSuffix(strings.ToLower(name), "."),
+// explainFrom follows the call from each proxy of the source. It returns the one with the worst outcome, and its steps.
+func (c proxyCall) explainFrom(source string) (proxyCall, Steps, error) {
+	proxies := c.view.sourcesNamed(source)
+	if named := c.view.resolved.ServicesNamed(source); len(proxies) == 0 && len(named) > 0 {
+		if c.caller = named[0]; !c.caller.IsLocal() {
+			steps, err := c.explainArrival()
+			return c, steps, err
 		}
+		source = c.caller.Name
+		proxies = c.view.sourcesNamed(source)
 	}
-	return destination{service: registeredID(r, name)}
-}
-
-// explainCall follows the call from each proxy of the source, and returns the worst outcome.
-func explainCall(view meshView, source string, to destination, req request) (Steps, error) {
-	proxies := view.sourcesNamed(source)
 	if len(proxies) == 0 {
-		return explainMissingProxy(view, source, to.service)
+		steps, err := explainMissingProxy(c.view, source, c.to.service)
+		return c, steps, err
 	}
+	var worstCall proxyCall
 	var worst Steps
 	for _, proxy := range proxies {
-		call := proxyCall{
-			view:    view,
-			source:  proxy.resolve(view.state),
-			to:      to,
-			request: req,
+		call, err := c.from(proxy)
+		if err != nil {
+			return call, nil, err
 		}
 		steps, err := call.explain()
 		if err != nil || steps.has(Broken) {
-			return steps, err
+			return call, steps, err
 		}
 		isWorse := worst.Result() == OK && steps.Result() != OK
 		if worst == nil || isWorse {
-			worst = steps
+			worstCall, worst = call, steps
 		}
 	}
-	return worst, nil
+	return worstCall, worst, nil
+}
+
+// from returns the call as a local proxy makes it.
+func (c proxyCall) from(proxy Proxy) (_ proxyCall, err error) {
+	c.source = proxy.resolve(c.view.state)
+	c.caller = c.source.config.Identity
+	c.to, err = c.to.meantBy(c.view, c.source.config)
+	return c, err
 }
 
 // explainMissingProxy says why a source has no proxy.
@@ -138,6 +143,9 @@ func explainMissingProxy(view meshView, source string, to mesh.ServiceID) (Steps
 	case len(service.Providers) > 0:
 		step := unknownStep(stepSource, "%q is Connect-native: it makes its own calls, through no proxy", service.Name)
 		fix := fmt.Sprintf("consul intention check %s %s", shellQuote(service.Name), shellQuote(to.Name))
+		if to.Peer != "" {
+			fix = "look at the intentions in the peer's cluster"
+		}
 		return Steps{step.withFix(fix)}, nil
 	case service.Registered:
 		const fix = "register it with connect { sidecar_service {} }, or give an Envoy of your own this identity"
@@ -151,21 +159,19 @@ func explainMissingProxy(view meshView, source string, to mesh.ServiceID) (Steps
 
 // proxyCall is a call as one proxy makes it. It never changes: each check, in an explain_*.go file, returns its steps.
 type proxyCall struct {
-	view    meshView
+	view meshView
+	// caller is the service whose rights count. It is the source's own, unless that is a gateway for another's call.
+	caller  mesh.ServiceID
 	source  resolvedProxy
 	to      destination
 	request request
 }
 
-// caller returns the service whose certificate the source presents.
-func (c proxyCall) caller() mesh.ServiceID { return c.source.config.Identity }
-
 // explain runs the checks in order, until one is broken.
 func (c proxyCall) explain() (Steps, error) {
-	if c.source.isKind(api.ServiceKindTerminatingGateway) {
-		return nil, questionErrorf(
-			"%q is a terminating gateway, which only passes on the calls of others; name the caller as the source",
-			c.source.Service)
+	if c.source.isKind(api.ServiceKindTerminatingGateway) || c.source.isKind(api.ServiceKindMeshGateway) {
+		return nil, questionErrorf("%q is a %s, which only passes on the calls of others; name the caller as the source",
+			c.source.Service, strings.ReplaceAll(c.source.Kind, "-", " "))
 	}
 	steps := Steps{checkStream(c.view, stepSource, c.source)}
 	// A client that has not been identified has no configuration to follow.

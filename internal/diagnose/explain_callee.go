@@ -1,18 +1,21 @@
 package diagnose
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
 )
 
 // checkCallees judges the sidecars and terminating gateways that take a call. Earlier holds the steps so far.
 func (c proxyCall) checkCallees(call meshCall, earlier Steps) Steps {
-	callees := c.view.calleesAmong(call.instances)
+	callees := c.view.proxiesAmong(call.instances)
 	if len(callees) == 0 {
-		return Steps{explainMissingCallee(c.view, call)}
+		return Steps{c.explainMissingCallee(call)}
 	}
 	var steps Steps
 	isNew := func(step Step) bool { return !slices.Contains(earlier, step) && !slices.Contains(steps, step) }
@@ -30,14 +33,19 @@ func (c proxyCall) checkCallees(call meshCall, earlier Steps) Steps {
 }
 
 // explainMissingCallee says why no proxy of this datacenter takes a call.
-func explainMissingCallee(view meshView, call meshCall) Step {
-	instance := call.instances[0]
-	if view.isLocal(instance) {
-		return okStep(stepCallee, "%q is Connect-native, and enforces intentions itself", call.service.Name)
+func (c proxyCall) explainMissingCallee(call meshCall) Step {
+	instance, name := call.instances[0], call.service.Name
+	switch {
+	case c.view.isLocal(instance) && c.caller.Peer != "":
+		return unknownStep(stepCallee, "%q is Connect-native, so whether it takes a peer's callers is up to the app", name).
+			withFix("give it a sidecar")
+	case c.view.isLocal(instance):
+		return okStep(stepCallee, "%q is Connect-native, and enforces intentions itself", name)
 	}
-	datacenter := instance.Node.Datacenter
-	return unknownStep(stepCallee, "the proxies of %q are in the datacenter %q", call.service.Name, datacenter).
-		withFix("ask an xds of that datacenter")
+	caller := resolve.DNSName(mesh.ServiceID{Datacenter: c.view.state.Cluster().Datacenter, Name: c.caller.Name})
+	const text = "this side cannot see the proxies of %q, which are in the datacenter %q"
+	return unknownStep(stepCallee, text, name, instance.Node.Datacenter).
+		withFix(fmt.Sprintf("in that datacenter, run xds explain %s %s", shellQuote(caller), shellQuote(name)))
 }
 
 func (c proxyCall) checkCallee(call meshCall, callee resolvedProxy) Steps {
@@ -79,10 +87,13 @@ func explainMissingChain(callee resolvedProxy, service mesh.ServiceID) Step {
 
 // checkBehindGateway judges the instances to which a terminating gateway passes a call.
 func (c proxyCall) checkBehindGateway(call meshCall, gateway resolvedProxy) Step {
-	clusters := c.source.config.Clusters
-	i := slices.IndexFunc(clusters, func(cluster mesh.Cluster) bool { return cluster.Name == call.cluster })
+	servers := clusterNamed(c.source.config, call.cluster).Servers
+	if len(servers) == 0 {
+		// A mesh gateway passes a TCP export on with the peer's SNI, which leads where the target's own does.
+		servers = []mesh.ServerIdentity{{SNI: call.cluster[strings.LastIndex(call.cluster, "~")+1:]}}
+	}
 	// The gateway's clusters have the names that callers send as SNI.
-	for _, server := range clusters[i].Servers {
+	for _, server := range servers {
 		if len(assignmentOf(gateway.config, server.SNI).Targets) > 0 {
 			if step, ok := denyingSubstitute(stepCallee, gateway.Proxy, server.SNI, mesh.Override{}); ok {
 				return step
@@ -125,7 +136,7 @@ func checkApp(view meshView, sidecar resolvedProxy, protocol mesh.Protocol) Step
 			withFix("register the service with its port, or set local_service_port")
 	}
 	if problem, ok := findProblem(problems, hasReason(mesh.NomadHostPort)); ok {
-		return unknownStep(stepCallee, "%s: %s", problem.Subject, problem.Cause).withFix(problem.Fix)
+		return doubtedBy(stepCallee, problem)
 	}
 	port := expectedAppPort(view, sidecar.Proxy)
 	if port != 0 && app.Path == "" && port != int(app.IP.Port()) {

@@ -26,19 +26,20 @@ type meshCall struct {
 // checked.
 func (c proxyCall) checkInstances(call clusterCall) (*meshCall, Steps) {
 	config := c.source.config
-	active, health := c.checkHealth(stepInstances, config, call)
-	steps := Steps{health}
-	if steps.has(Broken) {
+	active, steps := c.findActiveTarget(call)
+	switch {
+	case steps.has(Broken):
 		return nil, steps
+	case active.target.Mesh && active.target.Service.Peer != "":
+		return nil, append(steps, c.beyondPeering(active.target.Service))
 	}
+	// Intentions are the same in every datacenter.
 	service := registeredID(c.view.state, active.target.Service.Name)
-	if problem, ok := findProblem(config.Problems, hasReason(mesh.MisspelledUpstream), concerns(service)); ok {
+	isLocal := active.target.Service.IsLocal()
+	if problem, ok := findProblem(config.Problems, hasReason(mesh.MisspelledUpstream), concerns(service)); ok && isLocal {
 		return nil, append(steps, brokenBy(stepInstances, problem))
 	}
-	isOverridden := slices.ContainsFunc(config.Clusters, func(cluster mesh.Cluster) bool {
-		return cluster.Name == call.cluster && cluster.Override.JSON != ""
-	})
-	if isOverridden {
+	if clusterNamed(config, call.cluster).Override.JSON != "" {
 		step := unknownStep(stepInstances, "envoy_cluster_json replaces the cluster, and may lead elsewhere")
 		steps.add(step.withFix("xds config " + shellQuote(c.source.ID)))
 	}
@@ -47,6 +48,25 @@ func (c proxyCall) checkInstances(call clusterCall) (*meshCall, Steps) {
 		return nil, steps
 	}
 	return &meshCall{clusterCall: call, service: service, instances: active.healthy}, steps
+}
+
+func (c proxyCall) findActiveTarget(call clusterCall) (activeTarget, Steps) {
+	// What arrives from another site is never passed on to a third.
+	if legs := c.legsOf(call); c.caller.IsLocal() && slices.ContainsFunc(legs, leg.crossesBorder) {
+		return c.checkLegs(call, legs)
+	}
+	active, step := c.checkHealth(stepInstances, c.source.config, call)
+	return active, Steps{step}
+}
+
+// clusterNamed returns the zero Cluster if the proxy has none of that name.
+func clusterNamed(config mesh.Proxy, name string) mesh.Cluster {
+	for _, cluster := range config.Clusters {
+		if cluster.Name == name {
+			return cluster
+		}
+	}
+	return mesh.Cluster{}
 }
 
 // assignmentOf returns the zero Assignment if the proxy has none for the cluster.
@@ -67,7 +87,14 @@ type activeTarget struct {
 
 // checkHealth finds the active target of a cluster of the source or of a gateway. The step is broken if there is none.
 func (c proxyCall) checkHealth(name string, config mesh.Proxy, call clusterCall) (activeTarget, Step) {
-	assignment := assignmentOf(config, call.cluster)
+	return c.checkTargets(name, config, call, assignmentOf(config, call.cluster).Targets...)
+}
+
+// checkTargets is checkHealth for some of the cluster's targets, whose instances are dialled directly.
+func (c proxyCall) checkTargets(
+	name string, config mesh.Proxy, call clusterCall, targets ...mesh.Target,
+) (activeTarget, Step) {
+	assignment := mesh.Assignment{Targets: targets}
 	endpoints, instanceAt := resolve.Instances(c.view.state, assignment)
 	var failures []string
 	for priority, target := range assignment.Targets {
@@ -83,15 +110,11 @@ func (c proxyCall) checkHealth(name string, config mesh.Proxy, call clusterCall)
 		if len(healthy) == 0 {
 			continue
 		}
-		step := okStep(name, "%s%d of %d instances of %s are healthy",
-			call.textPrefix, len(healthy), len(endpoints.Priorities[priority]), describeTarget(target))
+		step := someHealthy(name, call, target, len(healthy), len(endpoints.Priorities[priority]))
 		if priority > 0 {
 			step.Text += ", and take the calls by failover"
 		}
-		if len(failures) > 0 {
-			step.Text += "; " + summarize(failures)
-		}
-		return activeTarget{target: target, healthy: healthy}, step
+		return activeTarget{target: target, healthy: healthy}, step.listing(failures)
 	}
 
 	var primary mesh.Target
@@ -100,14 +123,29 @@ func (c proxyCall) checkHealth(name string, config mesh.Proxy, call clusterCall)
 	}
 	switch {
 	case len(failures) > 0:
-		const fix = "repair those instances; Consul has the checks' output: consul watch -type checks -state critical"
-		step := brokenStep(name, "%sno instance of %s is healthy: %s",
-			call.textPrefix, describeTarget(primary), summarize(failures))
-		return activeTarget{}, step.withFix(fix)
+		return activeTarget{}, noneHealthy(name, call, primary, failures)
 	case len(endpoints.Problems) > 0:
 		return activeTarget{}, brokenBy(name, endpoints.Problems[0])
 	}
 	return activeTarget{}, c.explainEmptyCluster(name, config, call, primary)
+}
+
+func someHealthy(name string, call clusterCall, target mesh.Target, healthy, total int) Step {
+	return okStep(name, "%s%d of %d instances of %s are healthy", call.textPrefix, healthy, total, describeTarget(target))
+}
+
+func noneHealthy(name string, call clusterCall, target mesh.Target, failures []string) Step {
+	const text = "%sno instance of %s is healthy: %s"
+	return brokenStep(name, text, call.textPrefix, describeTarget(target), summarize(failures)).
+		withFix("repair those instances; Consul has the checks' output: consul watch -type checks -state critical")
+}
+
+func noInstance(name string, call clusterCall, target mesh.Target) Step {
+	step := brokenStep(name, "%sthere is no instance of %s", call.textPrefix, describeTarget(target))
+	if target.Service.Peer != "" {
+		return step.withFix("have the peer export it; one with a sidecar there goes by " + resolve.DNSName(target.Service))
+	}
+	return step.withFix("start one, or correct the subset's Filter, the tag or the query")
 }
 
 // explainEmptyCluster says why a cluster's first target selects no instance.
@@ -129,8 +167,7 @@ func (c proxyCall) explainEmptyCluster(name string, config mesh.Proxy, call clus
 	case inLocalCatalog && target.Mesh && !c.view.resolved.InMesh(mesh.Local(service.Name)):
 		return notInMesh(name, mesh.Local(service.Name))
 	}
-	return brokenStep(name, "%sthere is no instance of %s", call.textPrefix, describeTarget(target)).
-		withFix("start one, or correct the subset's Filter, the tag or the query")
+	return noInstance(name, call, target)
 }
 
 // emptyClusterProblem returns the Problem that most likely left a cluster with no target: one that names the cluster's
@@ -146,7 +183,9 @@ func (c proxyCall) emptyClusterProblem(problems []mesh.Problem, cluster string) 
 	if !c.view.exists(c.to.service) {
 		return mesh.Problem{}, false
 	}
-	return findProblem(problems, emptiesCluster)
+	return findProblem(problems, emptiesCluster, func(problem mesh.Problem) bool {
+		return problem.Subject.Kind != mesh.AboutPeer && problem.Subject.Service.Peer == ""
+	})
 }
 
 // serviceOfCluster reads a cluster's name, which is a DNS name or in Consul's form.
@@ -164,6 +203,17 @@ func notInMesh(name string, service mesh.ServiceID) Step {
 
 // describeFailure says why an instance takes no calls.
 func describeFailure(instance *api.ServiceEntry, target mesh.Target) string {
+	return fmt.Sprintf("%q on %q %s", instance.Service.ID, instance.Node.Node, whyFailing(instance, target))
+}
+
+func describeFailures(instances []*api.ServiceEntry, target mesh.Target) (failures []string) {
+	for _, instance := range instances {
+		failures = append(failures, describeFailure(instance, target))
+	}
+	return failures
+}
+
+func whyFailing(instance *api.ServiceEntry, target mesh.Target) string {
 	var failing []string
 	for _, check := range instance.Checks {
 		isTolerated := check.Status == api.HealthWarning && !target.OnlyPassing
@@ -172,7 +222,7 @@ func describeFailure(instance *api.ServiceEntry, target mesh.Target) string {
 		}
 	}
 	if len(failing) == 0 {
-		return fmt.Sprintf("%q on %q has the weight 0", instance.Service.ID, instance.Node.Node)
+		return "has the weight 0"
 	}
-	return fmt.Sprintf("%q on %q fails %s", instance.Service.ID, instance.Node.Node, strings.Join(failing, " and "))
+	return "fails " + strings.Join(failing, " and ")
 }

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 
@@ -21,7 +22,7 @@ type accessPolicy struct {
 
 // checkIntentions judges the call as each callee would. With no callee to look at, it goes by Consul's config entries.
 func (c proxyCall) checkIntentions(call meshCall) Steps {
-	callees := c.view.calleesAmong(call.instances)
+	callees := c.view.proxiesAmong(call.instances)
 	if len(callees) == 0 {
 		central := accessPolicy{
 			access:        c.view.resolved.Access(call.service),
@@ -53,14 +54,14 @@ func (c proxyCall) checkIntentions(call meshCall) Steps {
 }
 
 func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
-	access := policy.access
+	access := c.accessOfCaller(policy.access)
 	req, refusal := call.request.normalized(policy.normalization)
 	if refusal != "" {
 		return brokenStep(stepIntention, "%s is refused: %s", call.request, refusal).withFix(normalizationFix)
 	}
 
-	verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: c.caller().Name})
-	intention := c.view.resolved.Deciding(c.caller(), call.service)
+	verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: c.caller.Name})
+	intention := c.view.resolved.Deciding(c.caller, call.service)
 	subject := c.describeIntention(call.service)
 	editFix := "edit the Permissions in: consul config read -kind service-intentions -name " +
 		shellQuote(intention.Destination)
@@ -89,7 +90,7 @@ func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 	case len(verdict.Rules) > 0:
 		return brokenStep(stepIntention, "no permission of %s matches %s, and the default denies it", subject, req).
 			withFix(editFix)
-	case verdict.Allow && access.RefusesByPrefix(c.caller().Name):
+	case verdict.Allow && access.RefusesByPrefix(c.caller.Name):
 		problem, _ := findProblem(policy.problems, hasReason(mesh.TooManyDenials), concerns(call.service))
 		return brokenBy(stepIntention, problem)
 	case verdict.Allow:
@@ -97,38 +98,61 @@ func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 	case !intention.MayAllow:
 		return c.denied(call.service)
 	}
-	if problem, ok := enforcementProblem(policy.problems, intention); ok {
+	if problem, ok := enforcementProblem(policy.problems, c.caller.Peer, intention); ok {
 		return brokenBy(stepIntention, problem)
 	}
 	return brokenStep(stepIntention, "%s cannot be enforced, so the call is denied", subject).withFix(editFix)
 }
 
+// accessOfCaller returns the part of an Access for the caller's trust domain. It denies a peer that has none.
+func (c proxyCall) accessOfCaller(access mesh.Access) mesh.Access {
+	if c.caller.Peer == "" {
+		return access
+	}
+	trustDomain := c.view.resolved.Peering(c.caller.Peer).TrustDomain
+	for _, peer := range access.Peers {
+		if peer.TrustDomain == trustDomain {
+			return peer
+		}
+	}
+	return mesh.Access{}
+}
+
 // enforcementProblem returns the Problem for which a callee denies what an intention would allow.
-func enforcementProblem(problems []mesh.Problem, intention resolve.Intention) (mesh.Problem, bool) {
-	if problem, ok := findProblem(problems, hasCode(mesh.Unenforceable), isAboutIntention(intention)); ok {
+func enforcementProblem(problems []mesh.Problem, peer string, intention resolve.Intention) (mesh.Problem, bool) {
+	if problem, ok := findProblem(problems, hasCode(mesh.Unenforceable), isAboutIntention(peer, intention)); ok {
 		return problem, true
 	}
 	deniesEveryone := hasReason(mesh.IntentionsHidden, mesh.RestrictingExtension, mesh.NewerSource)
-	return findProblem(problems, deniesEveryone)
+	if problem, ok := findProblem(problems, deniesEveryone); ok || peer == "" {
+		return problem, ok
+	}
+	return findProblem(problems, hasReason(mesh.SamenessGroupDenies))
 }
 
 // describeIntention names what decides the source's calls to a service, as the subject of a sentence.
 func (c proxyCall) describeIntention(service mesh.ServiceID) string {
-	intention := c.view.resolved.Deciding(c.caller(), service)
+	intention := c.view.resolved.Deciding(c.caller, service)
+	// An intention names a peer, and never a datacenter.
+	source := describeService(mesh.ServiceID{Peer: c.caller.Peer, Name: cmp.Or(intention.Source, c.caller.Name)})
 	if intention.Source == "" {
-		return fmt.Sprintf("with no intention from %q to %q, the default", c.caller().Name, service.Name)
+		return fmt.Sprintf("with no intention from %s to %q, the default", source, service.Name)
 	}
-	return fmt.Sprintf("the intention from %q to %q", intention.Source, intention.Destination)
+	return fmt.Sprintf("the intention from %s to %q", source, intention.Destination)
 }
 
 // denied returns the step of a call that an intention or the default denies.
 func (c proxyCall) denied(service mesh.ServiceID) Step {
 	return brokenStep(stepIntention, "%s denies the call", c.describeIntention(service)).
-		withFix(allowCommand(c.view.state, c.caller(), service))
+		withFix(allowCommand(c.view.state, c.caller, service))
 }
 
-// allowCommand returns a shell command that allows one service to call another.
+// allowCommand returns a shell command that allows one service to call another. For a peer's caller Consul has none.
 func allowCommand(r *state.Reader, from, to mesh.ServiceID) string {
+	if from.Peer != "" {
+		const edit = `put { Name = %q, Peer = %q, Action = "allow" } in the Sources of the service-intentions entry %q`
+		return fmt.Sprintf(edit, from.Name, from.Peer, to.Name)
+	}
 	if r.Entry(api.ServiceIntentions, to.Name) == nil {
 		return fmt.Sprintf("consul intention create -allow -- %s %s", shellQuote(from.Name), shellQuote(to.Name))
 	}

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/hashicorp/consul/api"
@@ -15,21 +16,57 @@ func (c proxyCall) explainMissingUpstream() (Steps, error) {
 	if problem, ok := c.upstreamProblem(); ok {
 		return Steps{brokenBy(stepUpstream, problem)}, nil
 	}
+	if !to.IsLocal() {
+		return c.explainMissingRemote(), nil
+	}
 	sidecar := c.view.sidecarNamed(to.Name)
+	imports := c.view.resolved.ImportsNamed(to.Name)
 	implicit := c.source.config.Implicit
 	switch {
 	case sidecar != nil:
 		return nil, questionErrorf("%q is a sidecar, and calls go to services; did you mean %q?",
 			to.Name, sidecar.Proxy.DestinationServiceName)
+	case !c.view.exists(to) && len(imports) > 0:
+		return nil, questionErrorf("there is no local service %q; did you mean %q?", to.Name, resolve.DNSName(imports[0]))
 	case !c.view.exists(to):
 		return nil, notFound("service", to.Name, c.view.serviceNames())
 	case implicit && !c.view.resolved.Callable(to):
 		return Steps{notInMesh(stepUpstream, to)}, nil
-	case implicit && !c.view.resolved.Deciding(c.caller(), to).MayAllow:
+	case implicit && !c.view.resolved.Deciding(c.caller, to).MayAllow:
 		const text = "%q gets the services that intentions allow; a call to any other is reset or not found"
-		return Steps{okStep(stepUpstream, text, c.caller().Name), c.denied(to)}, nil
+		return Steps{okStep(stepUpstream, text, c.caller.Name), c.denied(to)}, nil
 	}
 	return Steps{c.unlistedUpstream()}, nil
+}
+
+// explainMissingRemote is explainMissingUpstream for a service of a peer or another datacenter.
+func (c proxyCall) explainMissingRemote() (steps Steps) {
+	to := c.to.service
+	getsImports := c.source.config.Implicit && to.Peer != ""
+	if getsImports {
+		if steps = checkImport(c.view, to); steps.has(Broken) {
+			return steps
+		}
+	}
+	key, field, site := "datacenter", "Datacenter", to.Datacenter
+	if to.Peer != "" {
+		key, field, site = "destination_peer", "Peer", to.Peer
+	}
+	step := brokenStep(stepUpstream, "%s has no upstream for %s", c.source, describeService(to))
+	switch {
+	case c.source.Kind == ownKind:
+		step.Fix = fmt.Sprintf("add %s to node.metadata.xds.services", cmp.Or(c.to.cluster, resolve.DNSName(to)))
+	case getsImports:
+		step.Fix = fmt.Sprintf("add %s to xds_upstreams", resolve.DNSName(to))
+	case c.source.isKind(api.ServiceKindConnectProxy):
+		const fix = "add to its sidecar: upstreams { destination_name = %q, %s = %q, local_bind_port = PORT }"
+		step.Fix = fmt.Sprintf(fix, to.Name, key, site)
+	default:
+		const fix = "write a service-resolver with Redirect { Service = %q, %s = %q }, " +
+			"and add its name to a listener in the ingress-gateway entry %q"
+		step.Fix = fmt.Sprintf(fix, to.Name, field, site, c.caller.Name)
+	}
+	return append(steps, step)
 }
 
 // upstreamProblem returns the source's Problem that cost it the upstream, if there is one.
@@ -47,7 +84,7 @@ func (c proxyCall) upstreamProblem() (mesh.Problem, bool) {
 
 // unlistedUpstream says where this kind of source has to list the destination.
 func (c proxyCall) unlistedUpstream() Step {
-	from := c.caller().Name
+	from := c.caller.Name
 	to := c.to.service.Name
 	switch {
 	case c.source.Kind == ownKind:
@@ -71,7 +108,7 @@ func (c proxyCall) clusterToAdd() string {
 		return c.to.cluster
 	}
 	name := c.to.service.Folded().Name
-	if !c.caller().IsZero() && c.view.resolved.Callable(c.to.service) {
+	if !c.caller.IsZero() && c.view.resolved.Callable(c.to.service) {
 		return name + ".virtual.consul"
 	}
 	return name + ".service.consul"
@@ -81,7 +118,7 @@ func (c proxyCall) clusterToAdd() string {
 func (c proxyCall) describeMistypedUpstream() string {
 	for _, upstream := range c.source.config.Upstreams {
 		isSimilar := resolve.Nearest(upstream.Service.Name, []string{c.to.service.Name}) != ""
-		if isSimilar && !c.view.exists(upstream.Service) {
+		if isSimilar && upstream.Service.IsLocal() && !c.view.exists(upstream.Service) {
 			return fmt.Sprintf(", but one for %q, which does not exist", upstream.Service.Name)
 		}
 	}

@@ -1,12 +1,18 @@
 package diagnose
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/xds/xds/internal/mesh"
+)
 
 const normalizationFix = "change the request, or HTTP.Incoming.RequestNormalization in the mesh entry"
 
 // clusterCall is the part of a call that goes to one cluster.
 type clusterCall struct {
 	cluster string
+	// services holds the service of each of the cluster's targets, also of one that is empty. It may be nil.
+	services []mesh.ServiceID
 	// request is as it leaves for the cluster.
 	request request
 	// textPrefix opens a sentence about the cluster, such as "for 10% of calls, ". It may be empty.
@@ -18,14 +24,14 @@ func (c proxyCall) checkRoute(upstream upstreamCall) ([]clusterCall, Steps) {
 	req := upstream.request
 	route := upstream.route
 	if !upstream.Protocol.IsHTTP() {
-		return []clusterCall{{cluster: route.Splits[0].Cluster, request: req}}, nil
+		return []clusterCall{c.callTo(upstream, route.Splits[0], req)}, nil
 	}
 	if step, ok := c.brokenRoute(upstream); ok {
 		return nil, Steps{step}
 	}
 	var calls []clusterCall
 	for _, split := range filter(route.Splits, upstream.splitReaches) {
-		call := clusterCall{cluster: split.Cluster, request: req.forwarded(route, split)}
+		call := c.callTo(upstream, split, req.forwarded(route, split))
 		if len(route.Splits) > 1 {
 			call.textPrefix = "for " + describeShare(route, split) + " of calls, "
 		}
@@ -39,6 +45,11 @@ func (c proxyCall) checkRoute(upstream upstreamCall) ([]clusterCall, Steps) {
 	return calls, Steps{step}
 }
 
+func (c proxyCall) callTo(upstream upstreamCall, split mesh.Split, req request) clusterCall {
+	services := c.view.resolved.ServicesBehind(upstream.Service, split.Cluster)
+	return clusterCall{cluster: split.Cluster, services: services, request: req}
+}
+
 // brokenRoute returns a broken step if an HTTP request gets to no cluster of the destination.
 func (c proxyCall) brokenRoute(upstream upstreamCall) (Step, bool) {
 	route := upstream.route
@@ -48,8 +59,8 @@ func (c proxyCall) brokenRoute(upstream upstreamCall) (Step, bool) {
 		return step.withFix(normalizationFix), true
 	case !upstream.routeReaches(route):
 		wanted := upstream.Routes[slices.IndexFunc(upstream.Routes, upstream.routeReaches)]
-		step := brokenStep(stepRoute, "%s takes %s to %s, not to %q",
-			upstream.request, describeRoute(route), describeClusters(route), c.to.service.Name)
+		step := brokenStep(stepRoute, "%s takes %s to %s, not to %s",
+			upstream.request, describeRoute(route), describeClusters(route), describeService(c.to.service))
 		return step.withFix("send what takes " + describeRoute(wanted)), true
 	case len(route.Splits) == 0:
 		step := brokenStep(stepRoute, "%s takes %s, which leads nowhere", upstream.request, describeRoute(route))

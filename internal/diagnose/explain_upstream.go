@@ -51,17 +51,28 @@ func (c proxyCall) chooseUpstream() (upstreamCall, bool) {
 // candidateUpstreams returns the upstreams that can lead to the destination, by other services' routers and redirects
 // too.
 func (c proxyCall) candidateUpstreams() []upstreamCall {
-	isDestination := func(service mesh.ServiceID) bool { return strings.EqualFold(service.Name, c.to.service.Name) }
+	isDestination := func(service mesh.ServiceID) bool { return isSameService(service, c.to.service) }
 	destinationClusters := map[string]bool{}
 	for _, assignment := range c.source.config.Assignments {
 		targets := assignment.Targets
 		destinationClusters[assignment.Name] = len(targets) > 0 && isDestination(targets[0].Service)
 	}
+	if c.to.service.Peer != "" {
+		// The target is empty while the peer's service cannot be called, and then the call must be followed all the more.
+		for _, upstream := range c.source.config.Upstreams {
+			for _, route := range upstream.Routes {
+				for _, split := range route.Splits {
+					first := c.view.resolved.ServicesBehind(upstream.Service, split.Cluster)[0]
+					destinationClusters[split.Cluster] = destinationClusters[split.Cluster] || isDestination(first)
+				}
+			}
+		}
+	}
 	namesCluster := c.to.cluster != "" && c.source.Kind == ownKind
 
 	var candidates []upstreamCall
 	for _, upstream := range c.source.config.Upstreams {
-		if namesCluster && upstream.Dial != c.to.cluster {
+		if namesCluster && !c.to.isCluster(upstream) {
 			continue
 		}
 		candidate := upstreamCall{
@@ -152,16 +163,19 @@ func (c proxyCall) checkUpstream(upstream upstreamCall) Step {
 	if problem, ok := findProblem(problems, hasReason(mesh.LambdaUpstream), concerns(upstream.Service)); ok {
 		return brokenBy(stepUpstream, problem)
 	}
-	service := upstream.Service.Name
+	service := describeService(upstream.Service)
 	outside, isOutside := findProblem(problems, hasReason(mesh.OutsideVirtualRanges), concerns(upstream.Service))
 	switch {
 	case upstream.Dial == "" && isOutside:
 		return brokenBy(stepUpstream, outside)
+	case upstream.Dial == "" && upstream.Service.Peer != "":
+		return brokenStep(stepUpstream, "%s has no virtual IP that xds can use", service).
+			withFix("add an upstream with a port, or name the range of virtual IPs with --virtual-ip-range")
 	case upstream.Dial == "":
-		return brokenStep(stepUpstream, "Consul has given %q no virtual IP", service).
+		return brokenStep(stepUpstream, "Consul has given %s no virtual IP", service).
 			withFix("register an instance with a sidecar under that name, or add an upstream with a port")
 	case upstream.hostMismatch != "":
-		return brokenStep(stepUpstream, "%q is at %s, but %s", service, upstream.Dial, upstream.hostMismatch).
+		return brokenStep(stepUpstream, "%s is at %s, but %s", service, upstream.Dial, upstream.hostMismatch).
 			withFix("send Host: " + upstream.Host)
 	}
 	return okStep(stepUpstream, "%s (%s)", c.describeDial(upstream), upstream.Protocol)
@@ -182,8 +196,8 @@ func (c proxyCall) describeDial(upstream upstreamCall) string {
 	if upstream.Host != "" && c.source.Kind != ownKind {
 		text += " with Host: " + upstream.Host
 	}
-	if upstream.indirect {
-		text = fmt.Sprintf("call %q: %s", upstream.Service.Name, text)
+	if upstream.indirect || upstream.Service.Peer != "" {
+		text = fmt.Sprintf("call %s: %s", describeService(upstream.Service), text)
 	}
 	return text
 }

@@ -26,6 +26,8 @@ type given struct {
 	Entries     []map[string]any
 	HTTP        bool
 	DefaultDeny bool
+	// Peers are by name. They need Mirrored.
+	Peers map[string]peer
 	// Tokens are by secret. The token "root", which may do everything, is always there.
 	Tokens map[string]consultest.Token
 

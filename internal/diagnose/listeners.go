@@ -57,7 +57,7 @@ func mainChain(listener mesh.Listener) mesh.Chain {
 	}
 	isTransparent := listener.Dispatch == mesh.ByDestination
 	isTerminating := listener.Dispatch == mesh.ByServerName && enforcesIntentions(listener)
-	if isTransparent || isTerminating {
+	if isTransparent || isTerminating || listener.Transit {
 		return mesh.Chain{}
 	}
 	return listener.Chains[0]

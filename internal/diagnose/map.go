@@ -21,9 +21,12 @@ type Map struct {
 
 // MapService counts the local instances at which calls to a service can end.
 type MapService struct {
-	Name    string `json:"name"`
-	Healthy int    `json:"healthy"`
-	Total   int    `json:"total"`
+	// Name is the DNS name of a service that has a Peer or a Datacenter, so that no two share one.
+	Name       string `json:"name"`
+	Peer       string `json:"peer,omitempty"`
+	Datacenter string `json:"datacenter,omitempty"`
+	Healthy    int    `json:"healthy"`
+	Total      int    `json:"total"`
 }
 
 // MapCall is a caller and a service that it calls.
@@ -34,6 +37,8 @@ type MapCall struct {
 	State string `json:"state"`
 	// Conditional is set when HTTP permissions decide each request.
 	Conditional bool `json:"conditional,omitempty"`
+	// Unseen is set when an allowed call also depends on what this server cannot see, such as a peer's intentions.
+	Unseen bool `json:"unseen,omitempty"`
 }
 
 // mapCache holds the last Map. Its mutex is held during a build, so that simultaneous requests share one.
@@ -65,8 +70,8 @@ func buildMap(r *state.Reader, streams []ads.Status) Map {
 	}
 	calls := map[resolve.Call]bool{}
 	for _, call := range slices.Concat(resolved.DeclaredCalls(), ownEnvoyCalls(r, streams)) {
-		call.From = registeredID(r, call.From.Name)
-		call.To = registeredID(r, call.To.Name)
+		call.From = spelledOnce(r, call.From)
+		call.To = spelledOnce(r, call.To)
 		calls[call] = true
 		services[call.From] = true
 		services[call.To] = true
@@ -77,41 +82,29 @@ func buildMap(r *state.Reader, streams []ads.Status) Map {
 	for _, service := range slices.SortedFunc(maps.Keys(services), mesh.ServiceID.Compare) {
 		health := resolved.Health(service)
 		healthOf[service] = health
-		row := MapService{Name: service.Name, Healthy: health.Healthy, Total: health.Total}
-		result.Services = append(result.Services, row)
+		result.Services = append(result.Services, MapService{
+			Name:       resolve.DNSName(service),
+			Peer:       service.Peer,
+			Datacenter: service.Datacenter,
+			Healthy:    health.Healthy,
+			Total:      health.Total,
+		})
 	}
+	judge := callJudge{state: r, resolved: resolved, hasGateway: len(resolved.Gateways("").Healthy) > 0}
 	for _, call := range slices.SortedFunc(maps.Keys(calls), compareCalls) {
-		result.Calls = append(result.Calls, newMapCall(resolved, call, healthOf[call.To]))
+		result.Calls = append(result.Calls, judge.describe(call, healthOf[call.To]))
 	}
 	return result
 }
 
 func compareCalls(a, b resolve.Call) int { return cmp.Or(a.From.Compare(b.From), a.To.Compare(b.To)) }
 
-// newMapCall judges by the services at which a call ends, since a redirect's own intentions are never consulted.
-func newMapCall(resolved resolve.Mesh, call resolve.Call, health resolve.Health) MapCall {
-	callees := health.Services
-	if len(callees) == 0 {
-		callees = []mesh.ServiceID{call.To}
+// spelledOnce gives a service of this cluster the catalog's spelling. A peer's keeps its own.
+func spelledOnce(r *state.Reader, service mesh.ServiceID) mesh.ServiceID {
+	if service.Peer == "" {
+		service.Name = r.Service(service.Name).Name
 	}
-	result := MapCall{Source: call.From.Name, Destination: call.To.Name}
-	allowed := false
-	for _, callee := range callees {
-		intention := resolved.Deciding(call.From, callee)
-		if intention.MayAllow {
-			allowed = true
-			result.Conditional = result.Conditional || intention.Conditional
-		}
-	}
-	switch {
-	case !allowed:
-		result.State = "denied"
-	case health.Healthy == 0 && !health.Elsewhere:
-		result.State = "unhealthy"
-	default:
-		result.State = "allowed"
-	}
-	return result
+	return service
 }
 
 // ownEnvoyCalls returns the calls to the services that connected user-run Envoys list.
@@ -129,7 +122,7 @@ func ownEnvoyCalls(r *state.Reader, streams []ads.Status) []resolve.Call {
 		seen[caller] = true
 		config, _, _ := stream.Node.Resolve(r)
 		for _, upstream := range config.Upstreams {
-			if !config.Implicit && resolved.Callable(upstream.Service) {
+			if !config.Implicit && (!upstream.Service.IsLocal() || resolved.Callable(upstream.Service)) {
 				calls = append(calls, resolve.Call{From: config.Identity, To: upstream.Service})
 			}
 		}

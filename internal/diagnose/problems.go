@@ -34,14 +34,14 @@ func isAbout(kinds ...mesh.SubjectKind) problemTest {
 	return func(problem mesh.Problem) bool { return slices.Contains(kinds, problem.Subject.Kind) }
 }
 
-// concerns matches a service's name in any letter case and any datacenter. An upstream to a prepared query goes by the
-// query's name.
+// concerns matches a service's name in any letter case and any datacenter, but never another peer's service. An
+// upstream to a prepared query goes by the query's name.
 func concerns(service mesh.ServiceID) problemTest {
 	return func(problem mesh.Problem) bool {
 		if problem.Subject.Kind == mesh.AboutQuery {
-			return strings.EqualFold(problem.Subject.Name, service.Name)
+			return service.Peer == "" && strings.EqualFold(problem.Subject.Name, service.Name)
 		}
-		return strings.EqualFold(problem.Subject.Service.Name, service.Name)
+		return problem.Subject.Service.Peer == service.Peer && strings.EqualFold(problem.Subject.Service.Name, service.Name)
 	}
 }
 
@@ -57,10 +57,15 @@ func concernsCluster(cluster string) problemTest {
 	}
 }
 
-func isAboutIntention(intention resolve.Intention) problemTest {
+// isAboutIntention takes the peer of the intention's source, or "".
+func isAboutIntention(peer string, intention resolve.Intention) problemTest {
+	source := intention.Source
+	if peer != "" {
+		source = peer + "/" + source
+	}
 	return func(problem mesh.Problem) bool {
 		return problem.Subject.Kind == mesh.AboutIntention &&
-			problem.Subject.Name == intention.Source &&
+			problem.Subject.Name == source &&
 			problem.Subject.Service == mesh.Local(intention.Destination)
 	}
 }

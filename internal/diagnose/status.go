@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
 )
 
 // Status is the state of all proxies.
@@ -14,6 +15,10 @@ type Status struct {
 	Consul   string         `json:"consul,omitempty"`
 	Proxies  []Proxy        `json:"proxies"`
 	Problems []mesh.Finding `json:"problems"`
+	Gateways []Gateway      `json:"gateways,omitempty"`
+	Peerings []Peering      `json:"peerings,omitempty"`
+	// Notes say what the server cannot see. They leave the Result as it is.
+	Notes Steps `json:"notes,omitempty"`
 }
 
 // Result is Broken if anything needs attention.
@@ -28,10 +33,15 @@ func (s Status) Result() Result {
 
 // Status lists the proxies that are wrong first.
 func (in *Inspector) Status() Status {
+	r := in.Store.View().Reader()
+	exports := resolve.NewMesh(r).Exports()
 	status := Status{
 		Consul:   in.Store.Trouble(),
-		Proxies:  in.listProxies(in.Store.View().Reader()),
-		Problems: in.Cache.Findings(),
+		Proxies:  in.listProxies(r),
+		Problems: withExportFindings(in.Cache.Findings(), r, exports),
+		Gateways: listGateways(r),
+		Peerings: listPeerings(r, exports),
+		Notes:    blindSpots(r),
 	}
 	if err := in.Server.Ready(); err != nil {
 		status.Unready = err.Error()

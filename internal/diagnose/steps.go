@@ -47,6 +47,26 @@ func brokenBy(name string, problem mesh.Problem) Step {
 	return brokenStep(name, "%s: %s", problem.Subject, problem.Cause).withFix(problem.Fix)
 }
 
+// doubtedBy returns a step for a Problem that may or may not break the call.
+func doubtedBy(name string, problem mesh.Problem) Step {
+	return unknownStep(name, "%s: %s", problem.Subject, problem.Cause).withFix(problem.Fix)
+}
+
+// listing adds what is wrong with some of the things that the step counts.
+func (s Step) listing(failures []string) Step {
+	if len(failures) > 0 {
+		s.Text += "; " + summarize(failures)
+	}
+	return s
+}
+
+func (s Step) atMostWarning() Step {
+	if s.Result != OK {
+		s.Result = Warning
+	}
+	return s
+}
+
 func (s Step) withFix(fix string) Step {
 	s.Fix = fix
 	return s

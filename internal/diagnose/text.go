@@ -77,11 +77,17 @@ func describeMatch(match mesh.Match) string {
 	return strings.Join(parts, ", ")
 }
 
+// peerInCluster finds the peer in Consul's name for the cluster of an import.
+var peerInCluster = regexp.MustCompile(`\.default\.([^.]+)\.external\.`)
+
 // describeClusters lists where a route sends requests.
 func describeClusters(route mesh.Route) string {
 	var clusters []string
 	for _, split := range route.Splits {
 		cluster := shortClusterName(split.Cluster)
+		if match := peerInCluster.FindStringSubmatch(split.Cluster); match != nil {
+			cluster += " of peer " + match[1]
+		}
 		if len(route.Splits) > 1 {
 			cluster += " (" + describeShare(route, split) + ")"
 		}
@@ -99,11 +105,20 @@ func describeShare(route mesh.Route, split mesh.Split) string {
 	return fmt.Sprintf("%.4g%%", 100*float64(split.Weight)/float64(total))
 }
 
-func describeTarget(target mesh.Target) string {
-	text := strconv.Quote(cmp.Or(target.Service.Name, target.Host))
-	if target.Service.Datacenter != "" {
-		text += " in datacenter " + target.Service.Datacenter
+func describeService(service mesh.ServiceID) string {
+	text := strconv.Quote(service.Name)
+	switch {
+	case service.Peer != "":
+		text += " of peer " + strconv.Quote(service.Peer)
+	case service.Datacenter != "":
+		text += " in datacenter " + service.Datacenter
 	}
+	return text
+}
+
+func describeTarget(target mesh.Target) string {
+	target.Service.Name = cmp.Or(target.Service.Name, target.Host)
+	text := describeService(target.Service)
 	if target.Tag != "" {
 		text += " with the tag " + target.Tag
 	}

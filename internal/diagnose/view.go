@@ -34,14 +34,18 @@ func (v meshView) serviceNames() []string {
 	return names
 }
 
-// exists reports whether the local datacenter knows a service of that name: by instances, entries or a virtual IP.
+// exists reports whether a service is one that the local datacenter knows: by instances, entries or a virtual IP.
 func (v meshView) exists(id mesh.ServiceID) bool {
+	if !id.IsLocal() {
+		return false
+	}
 	service := v.state.Service(id.Name)
 	return service.Registered || v.resolved.Callable(mesh.Local(id.Name)) || service.VirtualIP.IsValid()
 }
 
+// isLocal looks at the peer too, whose datacenter may have the name of ours.
 func (v meshView) isLocal(instance *api.ServiceEntry) bool {
-	return instance.Node.Datacenter == v.state.Cluster().Datacenter
+	return instance.Service.PeerName == "" && instance.Node.Datacenter == v.state.Cluster().Datacenter
 }
 
 // sidecarNamed returns the sidecar with that ID or service name, or nil.
@@ -71,18 +75,18 @@ func (v meshView) sourcesNamed(name string) []Proxy {
 	return sources[:min(len(sources), maxProxiesChecked)]
 }
 
-// calleesAmong returns the sidecars and terminating gateways among some instances. It leaves out native instances, and
-// the instances of other datacenters.
-func (v meshView) calleesAmong(instances []*api.ServiceEntry) []resolvedProxy {
+// proxiesAmong returns the sidecars and gateways among some instances. It leaves out native instances, and the
+// instances of other datacenters.
+func (v meshView) proxiesAmong(instances []*api.ServiceEntry) []resolvedProxy {
 	wanted := map[proxyKey]bool{}
 	for _, instance := range instances {
 		wanted[proxyKey{node: instance.Node.Node, id: instance.Service.ID}] = v.isLocal(instance)
 	}
-	var callees []resolvedProxy
+	var proxies []resolvedProxy
 	for _, proxy := range v.proxies {
-		if wanted[proxyKey{node: proxy.Node, id: proxy.ID}] && len(callees) < maxProxiesChecked {
-			callees = append(callees, proxy.resolve(v.state))
+		if wanted[proxyKey{node: proxy.Node, id: proxy.ID}] && len(proxies) < maxProxiesChecked {
+			proxies = append(proxies, proxy.resolve(v.state))
 		}
 	}
-	return callees
+	return proxies
 }

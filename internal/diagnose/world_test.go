@@ -112,6 +112,12 @@ func (w *world) fill(store *state.Store) {
 	for name, instances := range w.given.instancesIn("dc1") {
 		store.SetInstances(name, instances)
 	}
+	// A mesh gateway asks for these two.
+	r := store.View().Reader()
+	r.Datacenters()
+	r.Federation()
+	state.SetLookup(store, r.Keys()[0], state.Lookup[[]string]{Answered: true})
+	state.SetLookup(store, r.Keys()[1], state.Lookup[state.Federation]{Answered: true})
 	if !w.given.Unsynced {
 		store.MarkSynced()
 	}

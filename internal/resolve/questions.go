@@ -43,7 +43,9 @@ func (m Mesh) Callable(service mesh.ServiceID) bool {
 
 // Health describes where the mesh's calls to a service can end.
 type Health struct {
+	// Services are those of this cluster, in any datacenter, and Imports those of peers.
 	Services []mesh.ServiceID
+	Imports  []mesh.ServiceID
 	// Healthy and Total count local instances.
 	Healthy int
 	Total   int
@@ -58,11 +60,19 @@ func (m Mesh) Health(service mesh.ServiceID) (health Health) {
 	clusters := newClusterBuilder(m.client, newReservations(), &out)
 	config := upstreamConfig{protocol: c.protocolOf(service)}
 	routesOver(clusters.compile(service, config), func(to destination) string {
+		for _, target := range to.targets() {
+			if target.service.Peer != "" {
+				health.Imports = append(health.Imports, target.service)
+			}
+		}
 		return clusters.add(clusters.meshCluster(c.sni(to.subsetID), to, config))
 	})
 	var local mesh.Assignment
 	for _, assignment := range distinctAssignments(out.Assignments) {
 		for _, target := range assignment.Targets {
+			if target.Service.Peer != "" {
+				continue
+			}
 			if target.Service.IsLocal() {
 				local.Targets = append(local.Targets, target)
 			} else {
@@ -95,12 +105,12 @@ type Call struct {
 	To   mesh.ServiceID
 }
 
-// DeclaredCalls returns the calls between local services that upstreams, ingress entries and intentions name.
+// DeclaredCalls returns the calls that upstreams, ingress entries and intentions name. One end of each is local.
 func (m Mesh) DeclaredCalls() (calls []Call) {
 	c := m.client.consul
 	for _, registration := range c.state.AllProxies() {
 		for _, u := range orZero(registration.Service.Proxy).Upstreams {
-			if hasBind(u) && mayBeImplicit(c, u) && u.DestinationPeer == "" {
+			if hasBind(u) && !isForeign(u) && !isQuery(u) {
 				calls = append(calls, Call{From: Identity(registration), To: upstreamService(c, u)})
 			}
 		}
@@ -117,8 +127,8 @@ func (m Mesh) DeclaredCalls() (calls []Call) {
 	}
 	for _, e := range entries[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions) {
 		for _, source := range e.Sources {
-			if e.Name != wildcard && source.Name != wildcard && isSourceIn("", source) {
-				calls = append(calls, Call{From: mesh.Local(source.Name), To: mesh.Local(e.Name)})
+			if e.Name != wildcard && source.Name != wildcard && isSourceIn(foldPeer(source.Peer), source) {
+				calls = append(calls, Call{From: serviceOfPeer(source.Peer, source.Name), To: mesh.Local(e.Name)})
 			}
 		}
 	}
