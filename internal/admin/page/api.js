@@ -4,11 +4,17 @@
  *   reason?: string, types?: Record<string, Sync>, wrong: boolean}} Proxy
  */
 /** @typedef {{code: string, subject: string, cause: string, fix: string, for: string[], count: number}} Problem */
-/** @typedef {{unready?: string, consul?: string, proxies: Proxy[], problems: Problem[]}} Status */
-/** @typedef {{name: string, healthy: number, total: number}} Service */
-/** @typedef {{source: string, destination: string, state: string, conditional?: boolean}} Call */
+/** @typedef {{id: string, node: string, datacenter: string, healthy: boolean, reason?: string}} Gateway */
+/** @typedef {{name: string, state: string, trusted: boolean, reason?: string, imports: number, exports?: number}} Peering */
+/** @typedef {{name: string, result: string, text: string, fix?: string}} Step */
+/**
+ * @typedef {{unready?: string, consul?: string, proxies: Proxy[], problems: Problem[], gateways?: Gateway[],
+ *   peerings?: Peering[], notes?: Step[]}} Status
+ */
+/** @typedef {{name: string, peer?: string, datacenter?: string, healthy: number, total: number}} Service */
+/** @typedef {{source: string, destination: string, state: string, conditional?: boolean, unseen?: boolean}} Call */
 /** @typedef {{services: Service[], calls: Call[]}} CallMap */
-/** @typedef {{result: string, steps: {name: string, result: string, text: string, fix?: string}[]}} Explanation */
+/** @typedef {{result: string, steps: Step[]}} Explanation */
 
 export class Forbidden extends Error {}
 

@@ -1,5 +1,6 @@
 /** @import {CallMap, Status} from "./api.js" */
 import { ask, Forbidden, messageOf } from "./api.js";
+import { drawBorder } from "./border.js";
 import { byID, field } from "./dom.js";
 import { explainCall, explainForm, refreshExplanation } from "./explain.js";
 import { drawProblems, drawProxies } from "./lists.js";
@@ -18,6 +19,7 @@ function drawStatus() {
   byID("summary").textContent = `Proxies: ${counts.join(", ") || "none"}. Problems: ${status.problems.length}.`;
   page = drawProxies(status.proxies, page);
   drawProblems(status.problems);
+  drawBorder(status);
 }
 
 /** @returns {Promise<void>} */

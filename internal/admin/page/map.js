@@ -33,14 +33,19 @@ function place(names, calls) {
   }));
 }
 
+/** @type {(text: string, most: number) => string} */
+const shorten = (text, most) => ([...text].length > most ? [...text].slice(0, most - 1).join("") + "…" : text);
+
 /** @type {(service: Service, at: Point) => SVGElement} */
 function drawService(service, { x, y }) {
-  const label = [...service.name].length > 15 ? [...service.name].slice(0, 14).join("") + "…" : service.name;
-  return svg("g", {},
+  const site = service.peer ? `peer ${service.peer}` : service.datacenter && `datacenter ${service.datacenter}`;
+  const health = service.total ? `${service.healthy} of ${service.total} healthy` : "takes no calls";
+  return svg("g", { class: site ? "remote" : "" },
     svg("title", {}, service.name),
     svg("rect", { x, y, width: box.width, height: box.height, rx: 6 }),
-    svg("text", { x: x + 8, y: y + 17 }, label),
-    svg("text", { x: x + 8, y: y + 32, class: "faint" }, service.total ? `${service.healthy} of ${service.total} healthy` : "takes no calls"));
+    // The rest of a DNS name is in the second line.
+    svg("text", { x: x + 8, y: y + 17 }, shorten(site ? service.name.split(".")[0] : service.name, 15)),
+    svg("text", { x: x + 8, y: y + 32, class: "faint" }, site ? shorten(site, 19) : health));
 }
 
 /** @type {(call: Call, from: Point, to: Point, explain: (call: Call) => void) => SVGElement} */
@@ -49,8 +54,9 @@ function drawCall(call, from, to, explain) {
   // A call that passes a column dips under the boxes in its way.
   const dip = x2 - x1 > box.across || x2 < x1 ? box.height : 0;
   const d = `M${x1} ${y1}C${x1 + 40} ${y1 + dip} ${x2 - 40} ${y2 + dip} ${x2} ${y2}`;
-  const label = `${call.source} to ${call.destination}: ${call.state}${call.conditional ? ", by HTTP permissions" : ""}`;
-  const drawn = svg("g", { class: call.state, role: "button", tabindex: 0, "aria-label": label, "data-call": JSON.stringify([call.source, call.destination]) },
+  const state = call.unseen ? "cannot be seen from here" : call.state;
+  const label = `${call.source} to ${call.destination}: ${state}${call.conditional ? ", by HTTP permissions" : ""}`;
+  const drawn = svg("g", { class: call.unseen ? "unseen" : call.state, role: "button", tabindex: 0, "aria-label": label, "data-call": JSON.stringify([call.source, call.destination]) },
     svg("title", {}, label), svg("path", { d, class: "target" }), svg("path", { d, class: "line" }), svg("path", { d: `M${x2 - 7} ${y2 - 4}l7 4l-7 4` }));
   drawn.addEventListener("click", () => explain(call));
   drawn.addEventListener("keydown", (event) => {
