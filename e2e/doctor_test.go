@@ -8,6 +8,9 @@ import (
 	h "github.com/xds/xds/e2e/harness"
 )
 
+// unservedGateway goes into the catalog, since an agent of Consul 1.14 does not know its kind.
+const unservedGateway = `{Node: edge, Address: 127.0.0.1, Service: {Kind: api-gateway, ID: border, Service: border, Port: 1}}`
+
 func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
 	need(t)
 	t.Parallel()
@@ -17,7 +20,8 @@ func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
 		return command(t, append([]string{"doctor", "--consul-addr", m.HTTP, "--consul-token", token}, args...)...)
 	}
 	m.RegisterService(h.Service{Name: "web", Upstreams: map[string]int{"api": h.FreePort(t)}}, h.FreePort(t))
-	h.Check(t, doctor(reader).is(0, "calls with no intention are denied", "warning connections", "1 are registered, and xds would serve all in full"))
+	h.Check(t, doctor(reader).is(0, "calls with no intention are denied", "warning connections", "1 are registered, and xds would serve all in full",
+		"warning export exports cannot be seen", "warning peering peerings cannot be seen"))
 	h.Check(t, doctor(m.Token).is(1, "the agent allows 100 connections from one address, and xds needs up to 124"))
 	h.Check(t, doctor(m.Token, "--consul-watches", "30").is(0, "ok connections"))
 	h.Check(t, doctor("nonsense").is(1, "refuses the token"))
@@ -30,10 +34,10 @@ func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
 	h.Check(t, doctor(reader, "--admin", h.Local(h.FreePort(t))).is(1, "broken server"))
 	h.Check(t, doctor(reader, "--pid", "0").is(2))
 
-	m.Register(`{Kind: mesh-gateway, Name: border, Port: 1}`)
+	m.Catalog(unservedGateway)
 	m.RegisterService(h.Service{Name: "api", Both: "Meta: {external-source: nomad}", Proxy: "Config: {protocl: http}"}, h.FreePort(t))
 	m.Catalog(`{Node: odd, Address: "http://x", Service: {Kind: connect-proxy, Service: api-odd, Port: 1, Proxy: {DestinationServiceName: api}}}`)
-	h.Check(t, doctor(m.Token, "--consul-watches", "30").is(1, "Nomad's default image is Envoy 1.24", "proxies of the kind mesh-gateway", "--fallback",
+	h.Check(t, doctor(m.Token, "--consul-watches", "30").is(1, "Nomad's default image is Envoy 1.24", "proxies of the kind api-gateway", "--fallback",
 		`key "protocl"`, "for api-sidecar-proxy on node-1", `its address "http://x"`))
 	var report struct {
 		Result   string
@@ -49,14 +53,14 @@ func TestDoctorKnowsWhatTheFallbackTakes(t *testing.T) {
 	doctor := func(args ...string) outcome {
 		return command(t, append([]string{"doctor", "--consul-addr", m.HTTP}, args...)...)
 	}
-	m.Register(`{Kind: mesh-gateway, Name: border, Port: 1}`)
+	m.Catalog(unservedGateway)
 	m.RegisterService(h.Service{Name: "api", App: h.TCPApp(t, "api")}, h.FreePort(t))
-	m.RegisterService(h.Service{Name: "web", Proxy: "Upstreams: [{DestinationName: api, DestinationPeer: partner, LocalBindPort: 9000}]"}, h.FreePort(t))
-	h.Check(t, doctor().is(1, "mesh-gateway", `upstream "api"`))
+	m.RegisterService(h.Service{Name: "web", Proxy: "Upstreams: [{DestinationName: api, DestinationNamespace: partner, LocalBindPort: 9000}]"}, h.FreePort(t))
+	h.Check(t, doctor().is(1, "api-gateway", `upstream "api"`))
 	h.Check(t, doctor("--fallback", m.GRPC).is(0, "2 proxies", `"border", because`, `"web-sidecar-proxy", because upstream "api"`, "1 more are registered"))
 	h.Check(t, doctor("--fallback", m.GRPC, "--only", "web").is(0, "3 proxies", "does not match --only"))
 	for address, cause := range map[string]string{h.Local(h.FreePort(t)): "connection refused", m.XDS.GRPC: "leads to an xds", m.HTTP: "does not answer"} {
-		h.Check(t, doctor("--fallback", address).is(1, "broken fallback", cause, "mesh-gateway"))
+		h.Check(t, doctor("--fallback", address).is(1, "broken fallback", cause, "api-gateway"))
 	}
 }
 

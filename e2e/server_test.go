@@ -161,8 +161,8 @@ func TestBootstrapStartsSidecarsAndGatewaysAndNamesWhatItLeavesOut(t *testing.T)
 
 func TestGatewayKindsThatAreNotServedAreRefusedByName(t *testing.T) {
 	m := startPlain(t)
-	m.Register(`{Kind: mesh-gateway, Name: border, Port: %d}`, h.FreePort(t))
-	m.Bootstrapped("--proxy-id", "border").AwaitOutput(t, "closed", "does not serve proxies of the kind mesh-gateway")
+	m.Catalog(unservedGateway)
+	m.Bootstrapped("--proxy-id", "border").AwaitOutput(t, "closed", "does not serve proxies of the kind api-gateway")
 }
 
 // Consul counts the blocking queries that the last process abandoned, and other programs share the address.
