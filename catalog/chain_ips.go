@@ -49,9 +49,13 @@ func (m *Mirror) chainFetcher(service string) lookupFunc[state.ChainIPs] {
 // chainIPs reads the raw chain, since the api module's type drops its addresses.
 func (m *Mirror) chainIPs(ctx context.Context, service string) (ips state.ChainIPs, err error) {
 	var answer struct {
-		Chain struct{ AutoVirtualIPs, ManualVirtualIPs []netip.Addr }
+		Chain struct {
+			AutoVirtualIPs, ManualVirtualIPs []netip.Addr
+			Protocol                         string
+		}
 	}
 	_, err = m.client.Raw().Query("/v1/discovery-chain/"+service, &answer, withContext(ctx))
+	ips.Protocol = answer.Chain.Protocol
 	if assigned := answer.Chain.AutoVirtualIPs; len(assigned) > 0 {
 		ips.Assigned = assigned[0].Unmap()
 	}

@@ -141,6 +141,10 @@ func (m *Mirror) importFetcher(key state.Key, watches *semaphore.Weighted) looku
 		if err == nil {
 			last = imported.PeerMeta
 		}
+		listed, isPeer := m.store.View().Reader().Imports()[key.Scope()]
+		if isPeer && len(imported.Instances) > 0 && !slices.Contains(listed, key.Name()) {
+			m.importAppeared.Notify()
+		}
 		return imported, meta, err
 	})
 }

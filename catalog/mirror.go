@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -44,6 +45,8 @@ type Mirror struct {
 	versions       *serverVersions
 	outage         *outage
 	chainPace      chainPace
+	// importAppeared has the peerings read at once, so that a gateway learns of an import along with its callers.
+	importAppeared await.Signal
 	// rereads restarts the global queries after Consul's state went back.
 	rereads *cancelGroup
 	// restoredAt is when that last happened.
@@ -57,13 +60,14 @@ type Mirror struct {
 // It completes config as api.NewClient does, so that other clients made from it share the Mirror's connections.
 func NewMirror(config *api.Config, store *Store, options Options) (*Mirror, error) {
 	m := &Mirror{
-		store:     (*state.Store)(store),
-		settings:  options.Settings.withDefaults(),
-		log:       cmp.Or(options.Logger, slog.Default()),
-		config:    config,
-		versions:  &serverVersions{},
-		rereads:   &cancelGroup{},
-		chainPace: newChainPace(),
+		store:          (*state.Store)(store),
+		settings:       options.Settings.withDefaults(),
+		log:            cmp.Or(options.Logger, slog.Default()),
+		config:         config,
+		versions:       &serverVersions{},
+		rereads:        &cancelGroup{},
+		chainPace:      newChainPace(),
+		importAppeared: await.NewSignal(),
 	}
 	if err := m.makeClients(); err != nil {
 		return nil, fmt.Errorf("cannot use the Consul settings: %w", err)

@@ -12,7 +12,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/acl"
-	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -68,7 +67,7 @@ func (m *Mirror) followPeerings(ctx context.Context, loaded func()) {
 		if err == nil || tries >= readTries {
 			loaded()
 		}
-		if !await.Sleep(ctx, pause) {
+		if !m.importAppeared.Wait(ctx, pause) {
 			return
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -34,9 +36,9 @@ func TestOracleResources(t *testing.T) {
 	for seed := range *oracleSeeds {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
-			withRemote := seed%4 == 3
-			mesh := oracle.Generate(seed, withRemote)
-			m := writeMesh(t, mesh, withRemote).WithXDS(binary)
+			border := []oracle.Border{oracle.Alone, oracle.Peered, oracle.Alone, oracle.Federated}[seed%4]
+			mesh := oracle.Generate(seed, border)
+			m := writeMesh(t, mesh, border).WithXDS(binary)
 			for i, id := range mesh.Proxies {
 				// Every other proxy is a classic Envoy.
 				compareResources(t, m, id, uint32(24+i%2*16), &seen)
@@ -46,11 +48,20 @@ func TestOracleResources(t *testing.T) {
 	}
 }
 
-func writeMesh(t *testing.T, mesh oracle.Mesh, withRemote bool) *h.Consul {
+func writeMesh(t *testing.T, mesh oracle.Mesh, border oracle.Border) *h.Consul {
 	t.Helper()
-	home := h.StartConsul(t, h.ConsulOptions{Config: map[string]any{"primary_datacenter": "dc1"}})
+	withPeeringPort := func(config map[string]any) map[string]any {
+		config["ports"] = map[string]int{"grpc_tls": h.FreePort(t)}
+		return config
+	}
+	home := h.StartConsul(t, h.ConsulOptions{Config: withPeeringPort(map[string]any{"primary_datacenter": "dc1"})})
 	var remote *h.Consul
-	if withRemote {
+	switch border {
+	case oracle.Alone:
+	case oracle.Peered:
+		remote = h.StartConsul(t, h.ConsulOptions{Config: withPeeringPort(map[string]any{"datacenter": oracle.Remote})})
+		peer(t, home, remote, oracle.Peer, oracle.Home)
+	case oracle.Federated:
 		remote = h.StartConsul(t, h.ConsulOptions{Config: map[string]any{
 			"datacenter": oracle.Remote, "primary_datacenter": "dc1", "retry_join_wan": []string{home.WAN}, "retry_interval_wan": "1s",
 		}})
@@ -91,20 +102,21 @@ func compareResources(t *testing.T, m *h.Mesh, id string, envoyMinor uint32, see
 		Id: id, UserAgentName: "envoy",
 		UserAgentVersionType: &corev3.Node_UserAgentBuildVersion{UserAgentBuildVersion: &corev3.BuildVersion{Version: version}},
 	}
-	follow := func(server string) func() (oracle.Config, error) {
+	follow := func(name, server string) func() (oracle.Config, error) {
 		proxy, err := load.Connect(t.Context(), load.Config{Address: server, Delta: true, Node: node})
 		h.Check(t, err)
 		t.Cleanup(proxy.Close)
 		return func() (config oracle.Config, err error) {
 			proxy.Inspect(func(state load.State) {
 				if config, err = oracle.ConfigOf(state); !state.Ready || len(state.Resources[load.Listener]) == 0 {
-					err = fmt.Errorf("%s has not given it all that it needs", server)
+					err = fmt.Errorf("%s has not given it all that it needs: of the clusters %q, it has endpoints for %q", name,
+						slices.Sorted(maps.Keys(state.Resources[load.Cluster])), slices.Sorted(maps.Keys(state.Resources[load.Endpoint])))
 				}
 			})
 			return config, err
 		}
 	}
-	fromConsul, fromXDS := follow(m.GRPC), follow(m.XDS.GRPC)
+	fromConsul, fromXDS := follow("Consul", m.GRPC), follow("xds", m.XDS.GRPC)
 	h.Eventually(t, "the same resources for "+id, func() error {
 		theirs, consulErr := fromConsul()
 		ours, ourErr := fromXDS()

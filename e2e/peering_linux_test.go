@@ -121,6 +121,10 @@ func TestExportsAndImports(t *testing.T) {
 
 		west.Write("{Kind: ingress-gateway, Name: edge, Listeners: [{Port: %d, Protocol: http, Services: [{Name: far-api, Hosts: [app]}]}]}", ingress)
 		west.ingress("edge")
+		if first == byConsul {
+			// Its ingress gateway dials the peer's gateway in every mode.
+			shell(t, west.Host, "iptables -F OUTPUT")
+		}
 		awaitApps(t, west.request(ingress), east.app("api-2"))
 		if first == byXDS {
 			through := west.ownEnvoy("edge", "*.virtual.east.consul,api.virtual.east.peer.consul,far-api.virtual.consul")

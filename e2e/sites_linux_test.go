@@ -271,28 +271,12 @@ func (s *site) request(port int, headers ...string) h.Request {
 // peerWith has the site dial another. Each gives the other a name.
 func (s *site) peerWith(acceptor *site, acceptorName, ownName string) {
 	s.t.Helper()
-	h.Eventually(s.t, "the peering to be established", func() error {
-		request := api.PeeringGenerateTokenRequest{PeerName: ownName}
-		token, _, err := acceptor.Client.Peerings().GenerateToken(s.t.Context(), request, nil)
-		if err != nil {
-			return err
-		}
-		establish := api.PeeringEstablishRequest{PeerName: acceptorName, PeeringToken: token.PeeringToken}
-		_, _, err = s.Client.Peerings().Establish(s.t.Context(), establish, nil)
-		return err
-	})
-	s.awaitPeering(acceptorName, api.PeeringStateActive)
+	peer(s.t, s.Consul, acceptor.Consul, acceptorName, ownName)
 }
 
 func (s *site) awaitPeering(name string, want api.PeeringState) {
 	s.t.Helper()
-	h.Eventually(s.t, fmt.Sprintf("the peering %s to be %s", name, want), func() error {
-		peering, _, err := s.Client.Peerings().Read(s.t.Context(), name, nil)
-		if err == nil && (peering == nil || peering.State != want) {
-			return fmt.Errorf("it is %+v", peering)
-		}
-		return err
-	})
+	awaitPeering(s.t, s.Consul, name, want)
 }
 
 // export replaces all exports. Each is "SERVICE PEER...".

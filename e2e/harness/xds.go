@@ -30,7 +30,7 @@ func NewXDS(t T, binary string, consul *Consul, args ...string) *XDS {
 		// This is a test's own network namespace.
 		x.args = append(x.args, "--insecure")
 	}
-	if consul.Token != "" && !slices.Contains(args, "--consul-token") {
+	if consul.Token != "" && !slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--consul-token") }) {
 		x.args = append(x.args, "--consul-token-file", WriteFile(t, "token", consul.NewToken(ReadPolicy).SecretID+"\n"))
 	}
 	x.args = append(x.args, args...)

@@ -87,6 +87,16 @@ func Differences() []Difference {
 		Why:     "With Consul such calls and checks fail",
 		undo:    []func(configs){narrowWildcards},
 	}, {
+		Subject: "Mesh gateway",
+		What:    "An SNI leads only to a service, an import or a server, and those of servers match in any DNS domain. Also passed: a service with only sidecars, and subsets and exports behind a terminating gateway. An HTTP export offers ALPN, and passes on no DNS name of its caller",
+		Why:     "No SNI reaches a cluster with the gateway's certificate. With Consul such calls fail",
+		undo:    []func(configs){matchMeshGateway, dropExtraPassages, dropTerminatedExports},
+	}, {
+		Subject: "Peers",
+		What:    "A peer's roots vouch for its own trust domain alone. `X-Forwarded-Client-Cert` is dropped after the intentions. A peer's gateways are all ejected only where a failover follows",
+		Why:     "A peer's deny holds, and five failed calls do not cost half a minute",
+		undo:    []func(configs){matchPeerTrust, sanitizeInListener, dropFullEjection},
+	}, {
 		Subject: "Balancing",
 		What:    "A critical instance is never called, and failover starts when none is healthy. A sidecar without weights has those of its service. A split of 2.1% is not cut to 2.09%",
 		Why:     "Consul documents it so",
@@ -102,10 +112,15 @@ func Differences() []Difference {
 		Why:     "Rules on paths would refuse that",
 		undo:    []func(configs){dropSlashVariants},
 	}, {
+		Subject: "Shared targets",
+		What:    "Of two upstreams with different settings for one target, the later has a cluster that starts with `2~`",
+		Why:     "Consul gives both the settings of either",
+		undo:    []func(configs){mergeNumberedClusters},
+	}, {
 		Subject: "Ignored settings",
-		What:    "A callee waits as long as the longest route to it. Also applied: an ingress's `connect_timeout_ms`, hash policies under nested splitters, and upstream settings on Destinations and direct calls",
+		What:    "A callee waits as long as the longest route to it. Also applied: an ingress's `connect_timeout_ms` and its mode `local` towards peers, hash policies under nested splitters, tracing towards peers, and upstream settings on Destinations and direct calls",
 		Why:     "Consul 1.14 drops them in silence",
-		undo:    []func(configs){dropTimeouts, dropNestedHashPolicies, dropUpstreamSettings},
+		undo:    []func(configs){dropTimeouts, dropNestedHashPolicies, dropPeerTracing, skipLocalGateway, dropUpstreamSettings},
 	}, {
 		Subject:   "Overrides",
 		What:      "A public listener's tables are `public_listener_N`, count their 404s as `rq_direct_response`, and get the tracing. A cluster is also served under the name that it replaces",
@@ -117,11 +132,6 @@ func Differences() []Difference {
 		What:    "HTTP/2 stays HTTP/2 on the port of a TCP service. Other ports work beside `envoy_local_cluster_json`",
 		Why:     "With Consul such checks fail",
 		undo:    []func(configs){dropExposedHTTP2},
-	}, {
-		Subject: "Shared targets",
-		What:    "Of two upstreams with different settings for one target, the later has a cluster that starts with `2~`",
-		Why:     "Consul gives both the settings of either",
-		undo:    []func(configs){mergeNumberedClusters},
 	}, {
 		Subject: "Transparent mode",
 		What:    "It reaches every allowed service, in that service's own protocol: also itself, and one with an explicit upstream. A Destination's IP address works with any `Host`, and other hosts on its port pass through",

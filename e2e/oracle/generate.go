@@ -17,7 +17,7 @@ type Mesh struct {
 type Write struct {
 	Path string
 	Body any
-	// Remote sends it to the second datacenter.
+	// Remote sends it across the Border.
 	Remote bool
 }
 
@@ -31,10 +31,11 @@ const (
 	QueryService = "queried"
 )
 
-// Generate returns the mesh of a seed. With withRemote, some calls go to a second datacenter.
-func Generate(seed uint64, withRemote bool) Mesh {
-	g := &generator{random: rand.New(rand.NewPCG(seed, 0)), withRemote: withRemote, nextPort: 20000}
+// Generate returns the mesh of a seed.
+func Generate(seed uint64, border Border) Mesh {
+	g := &generator{random: rand.New(rand.NewPCG(seed, 0)), border: border, nextPort: 20000}
 	g.globalEntries()
+	g.otherSide()
 	// A service refers only to earlier ones, so there are no loops.
 	for i := range 9 {
 		g.addService(fmt.Sprintf("s%d", i))
@@ -47,6 +48,7 @@ func Generate(seed uint64, withRemote bool) Mesh {
 	}
 	g.terminatingGateway()
 	g.ingressGateway()
+	g.meshGateway()
 	for _, s := range g.services {
 		g.intentionsTo(s)
 	}
@@ -59,9 +61,9 @@ func Generate(seed uint64, withRemote bool) Mesh {
 }
 
 type generator struct {
-	random     *rand.Rand
-	withRemote bool
-	mesh       Mesh
+	random *rand.Rand
+	border Border
+	mesh   Mesh
 	// defaultProtocol is that of proxy-defaults.
 	defaultProtocol string
 	services        []*service
@@ -80,6 +82,8 @@ type service struct {
 	failsOver bool
 	// inherits is set when its protocol comes from proxy-defaults. Consul's discovery chains then take it for tcp.
 	inherits bool
+	// mayLeave is set when its chain may lead to the peer.
+	mayLeave bool
 	// external is set for a service behind the terminating gateway.
 	external bool
 }
@@ -134,15 +138,15 @@ func (g *generator) globalEntries() {
 			"Outgoing": object{"TLSMinVersion": "TLSv1_2", "TLSMaxVersion": "TLSv1_3"},
 		},
 	})
+	if g.border == Peered {
+		entry["Peering"] = object{"PeerThroughMeshGateways": g.chance(60)}
+	}
 	entry["Kind"] = "mesh"
 	g.write("/v1/config", entry)
 }
 
 // gatewayMode keeps calls to another datacenter off mesh gateways, which xds does not serve.
 func (g *generator) gatewayMode() object {
-	if g.withRemote {
-		return object{"Mode": "none"}
-	}
 	return object{"Mode": pick(g, "none", "local", "remote")}
 }
 
@@ -167,7 +171,7 @@ func (g *generator) addService(name string) {
 	for i := range 3 {
 		g.instance(s, i, false)
 	}
-	if g.withRemote {
+	if g.border == Federated {
 		g.instance(s, 3, true)
 	}
 	mayRoute := s.isHTTP() && !s.inherits
@@ -180,6 +184,8 @@ func (g *generator) addService(name string) {
 	if mayRoute && g.chance(35) {
 		g.router(s)
 	}
+	leadsOut := func(other *service) bool { return other.mayLeave }
+	s.mayLeave = s.mayLeave || s.hasChain && slices.ContainsFunc(g.sameProtocol(s), leadsOut)
 	g.services = append(g.services, s)
 }
 
@@ -224,6 +230,9 @@ func (g *generator) intentionsTo(s *service) {
 		default:
 			sources = append(sources, object{"Name": name, "Action": pick(g, "allow", "deny")})
 		}
+	}
+	if g.border == Peered && g.chance(40) {
+		sources = append(sources, object{"Name": "s1", "Peer": Peer, "Action": "deny"})
 	}
 	if len(sources) > 0 {
 		g.entry("service-intentions", s.name, object{"Sources": sources})

@@ -1,6 +1,9 @@
 package oracle
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // This file generates resolvers, splitters and routers.
 
@@ -10,6 +13,10 @@ func (g *generator) resolver(s *service) {
 		return
 	}
 	s.hasChain = true
+	if g.border == Peered && g.chance(15) {
+		g.entry("service-resolver", s.name, object{"Redirect": importFor(s)})
+		return
+	}
 	if len(others) > 0 && g.chance(15) {
 		g.entry("service-resolver", s.name, object{"Redirect": g.target(s, others, "")})
 		return
@@ -35,8 +42,11 @@ func (g *generator) resolver(s *service) {
 	if len(s.subsets) > 0 {
 		targets = append(targets, object{"ServiceSubset": "v2"})
 	}
-	if g.withRemote {
+	if g.border == Federated {
 		targets = append(targets, object{"Datacenter": Remote})
+	}
+	if g.border == Peered && g.chance(40) {
+		targets = slices.Insert(targets, g.random.IntN(len(targets)+1), importFor(s))
 	}
 	if len(targets) > 0 && g.chance(60) {
 		s.failsOver = true

@@ -62,6 +62,10 @@ func (g *generator) ingressGateway() {
 			continue
 		}
 		item := object{"Name": s.name}
+		if !s.isHTTP() && s.mayLeave {
+			// Consul 1.14 sends nothing to an ingress whose TCP service is redirected to a peer.
+			continue
+		}
 		if !s.isHTTP() {
 			listeners = append(listeners, object{"Port": g.port(), "Protocol": "tcp", "Services": []object{item}})
 			continue

@@ -102,13 +102,14 @@ func (g *generator) upstreams(from *service, transparent bool) (upstreams []obje
 		switch {
 		case transparent:
 			// With a datacenter it would not be the implicit upstream too, and would take that one's pinned protocol.
-		case g.withRemote && !to.external && g.chance(40):
+		case g.border == Federated && !to.external && g.chance(40):
 			upstream["Datacenter"] = Remote
 		case g.chance(10):
 			upstream["Datacenter"] = "dc1"
 		}
 		upstreams = append(upstreams, upstream)
 	}
+	upstreams = append(upstreams, g.importedUpstreams()...)
 	if g.chance(30) {
 		upstreams = append(upstreams, object{
 			"DestinationType": "prepared_query",

@@ -71,6 +71,7 @@ func sortLists(o object) {
 	for key, sortBy := range map[string]func(any) string{
 		"lb_endpoints":            func(item any) string { return text(at(item.(object), "endpoint")) },
 		"virtual_hosts":           func(item any) string { return text(item.(object)["name"]) },
+		"trust_domains":           func(item any) string { return text(item.(object)["name"]) },
 		"domains":                 text,
 		"request_headers_to_add":  text,
 		"response_headers_to_add": text,
@@ -80,6 +81,16 @@ func sortLists(o object) {
 	}
 	if names, ok := o["request_headers_to_remove"].([]any); ok {
 		o["request_headers_to_remove"] = slices.Compact(names)
+	}
+	if members, ok := o["clusters"].([]any); ok && isA(o, "ClusterConfig") {
+		// A member that is listed again gets no call that it would not get anyway.
+		var distinct []any
+		for _, member := range members {
+			if !slices.Contains(distinct, member) {
+				distinct = append(distinct, member)
+			}
+		}
+		o["clusters"] = distinct
 	}
 	if conditions, ok := o["retry_on"].(string); ok {
 		o["retry_on"] = strings.Join(slices.Sorted(strings.SplitSeq(conditions, ",")), ",")

@@ -12,8 +12,8 @@ type Stats map[string]string
 
 // These match the tag in which Envoy names a certificate: by its secret, or as unnamed if it is inline.
 var (
-	rootsName = regexp.MustCompile(`envoy_tls_certificate="(unnamed_ca_cert|xds:roots)[^"]*"`)
-	leafName  = regexp.MustCompile(`envoy_tls_certificate="(unnamed_cert|xds:leaf)[^"]*"`)
+	rootsName = regexp.MustCompile(`envoy_tls_certificate="(unnamed_ca_cert|xds:roots|xds:clients)[^"]*"`)
+	leafName  = regexp.MustCompile(`envoy_tls_certificate="(unnamed_cert|xds:leaf|xds:gateway)[^"]*"`)
 )
 
 // ParseStats keeps one series of each histogram.

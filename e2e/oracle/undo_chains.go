@@ -97,7 +97,7 @@ func pathsTo(outcome object, chain string, conditions []string) (keys []string) 
 	}
 	for _, listed := range items(at(matcher, "matcher_list")["matchers"]) {
 		test := at(listed, "predicate", "single_predicate")
-		follow(at(listed, "on_match"), at(test, "input"), "*"+text(at(test, "value_match")["suffix"]))
+		follow(at(listed, "on_match"), at(test, "input"), patternOf(at(test, "value_match")))
 	}
 	otherwise := pathsTo(at(matcher, "on_no_match"), chain, conditions)
 	// What a lookup leaves to its default is also left to that by each narrower lookup.
@@ -107,4 +107,14 @@ func pathsTo(outcome object, chain string, conditions []string) (keys []string) 
 		})
 	}
 	return append(slices.DeleteFunc(keys, repeatsDefault), otherwise...)
+}
+
+func patternOf(match object) string {
+	switch {
+	case match["prefix"] != nil:
+		return text(match["prefix"]) + "*"
+	case match["contains"] != nil:
+		return "*" + text(match["contains"]) + "*"
+	}
+	return "*" + text(match["suffix"])
 }

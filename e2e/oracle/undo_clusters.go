@@ -132,7 +132,7 @@ func dropExtraDestinations(both configs) {
 	notServed := map[string]bool{both.service: true, QueryService: true}
 	for name := range both.consul.all("listeners") {
 		service, _, _ := strings.Cut(strings.TrimPrefix(name, "custom-"), ":")
-		notServed[service] = true
+		notServed[strings.TrimSuffix(service, "?peer="+Peer)] = true
 	}
 	for name, listener := range both.ours.all("listeners") {
 		theirs := at(both.consul.all("listeners"), name, "filter_chains")

@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -44,15 +45,20 @@ func inlineSecrets(c Config, tls object, isServer bool) {
 	}
 	if combined := at(tls, "combined_validation_context"); combined != nil {
 		roots := secret(at(combined, "validation_context_sds_secret_config"), "validation_context")
-		tls["validation_context"] = with(at(combined, "default_validation_context"), "trusted_ca", roots["trusted_ca"])
+		maps.Copy(roots, at(combined, "default_validation_context"))
+		tls["validation_context"] = roots
 		delete(tls, "combined_validation_context")
 	}
-	if roots := at(tls, "validation_context", "trusted_ca"); roots["inline_string"] != nil {
-		roots["inline_string"] = strings.TrimSpace(text(roots["inline_string"]))
-	}
+	walk(at(tls, "validation_context"), func(roots object) {
+		if roots["inline_string"] != nil {
+			roots["inline_string"] = strings.TrimSpace(text(roots["inline_string"]))
+		}
+	})
 	// Consul would accept the name in any kind of SAN.
+	var names []any
 	for _, typed := range items(at(tls, "validation_context")["match_typed_subject_alt_names"]) {
-		at(tls, "validation_context")["match_subject_alt_names"] = []any{typed["matcher"]}
+		names = append(names, typed["matcher"])
+		at(tls, "validation_context")["match_subject_alt_names"] = names
 		delete(at(tls, "validation_context"), "match_typed_subject_alt_names")
 	}
 	// Each server has its own leaves, so what counts is whom they name.

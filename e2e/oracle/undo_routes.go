@@ -52,13 +52,21 @@ func dropTimeouts(both configs) {
 
 // dropNestedHashPolicies takes them from the splits for which Consul has none.
 func dropNestedHashPolicies(both configs) {
-	var lacking []any
+	var lacking, lackingAlone []any
 	walk(both.consul.tree, func(o object) {
+		if o["cluster"] != nil && o["hash_policy"] == nil {
+			lackingAlone = append(lackingAlone, o["cluster"])
+		}
 		if o["weighted_clusters"] != nil && o["hash_policy"] == nil {
 			lacking = append(lacking, o["weighted_clusters"])
 		}
 	})
 	walk(both.ours.tree, func(o object) {
+		// All the weight may be on a cluster that does not hash.
+		policy := at(both.ours.all("clusters"), text(o["cluster"]))["lb_policy"]
+		if slices.Contains(lackingAlone, o["cluster"]) && policy != "RING_HASH" && policy != "MAGLEV" {
+			delete(o, "hash_policy")
+		}
 		if slices.ContainsFunc(lacking, func(splits any) bool { return reflect.DeepEqual(splits, o["weighted_clusters"]) }) {
 			delete(o, "hash_policy")
 		}

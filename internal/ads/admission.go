@@ -48,16 +48,21 @@ func (a *admission) candidates(c *client) []nodes.Proxy {
 	return c.onItsNode(*found)
 }
 
-// watch returns when the stream must end: with ctx, or because the client would now be admitted differently.
-func (a *admission) watch(ctx context.Context, c *client) error {
+// watch returns when the stream must end: with ctx, or because the client would now be admitted differently. It
+// calls stillRelayed with the reason that holds now.
+func (a *admission) watch(ctx context.Context, c *client, stillRelayed func(reason string)) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-a.changed:
 		}
-		if a.isRelayed() && a.relayNeed != nil && !a.relayNeed.Get().NeedsConsul {
-			return errRelayChoiceChanged
+		if a.isRelayed() && a.relayNeed != nil {
+			need := a.relayNeed.Get()
+			if !need.NeedsConsul {
+				return errRelayChoiceChanged
+			}
+			stillRelayed(relayReasonOf(*need))
 		}
 		if a.ownProxyAppeared(c) {
 			return errOwnProxyAppeared

@@ -42,11 +42,13 @@ func (f *Fallback) Reason(p nodes.Proxy, problems []mesh.Problem) string {
 	}
 	for _, problem := range problems {
 		if problem.NeedsConsul {
-			return problem.Subject.Text + ": " + problem.Cause
+			return relayReasonOf(problem)
 		}
 	}
 	return ""
 }
+
+func relayReasonOf(problem mesh.Problem) string { return problem.Subject.Text + ": " + problem.Cause }
 
 // Check opens a stream that asks for nothing, which Consul ends without complaint.
 func (f *Fallback) Check(ctx context.Context) error {

@@ -35,6 +35,15 @@ func (r *statusRecord) serving() { r.enter(Serving, OtherCause, "") }
 
 func (r *statusRecord) relayed(reason string) { r.enter(Relayed, OtherCause, reason) }
 
+// stillRelayed replaces the reason, unless the stream has ended.
+func (r *statusRecord) stillRelayed(reason string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.state == Relayed {
+		r.reason = reason
+	}
+}
+
 func (r *statusRecord) ended() { r.enter(noState, OtherCause, "") }
 
 func (r *statusRecord) enter(state State, cause Cause, reason string) {

@@ -183,14 +183,14 @@ func (st *stream) serve(ctx context.Context, a *admission, isHeld bool) error {
 		st.record.serving()
 		st.protocol.release()
 	}
-	return a.watch(ctx, &st.client)
+	return a.watch(ctx, &st.client, st.record.stillRelayed)
 }
 
 // relay passes the stream on to Consul's own xDS, until either side ends it or the reason for relaying it passes.
 func (st *stream) relay(ctx context.Context, a *admission, first *discoveryv3.DeltaDiscoveryRequest) error {
 	st.record.relayed(a.relayReason)
 	st.log.Info("relaying a proxy to Consul", "reason", a.relayReason)
-	go func() { st.fail(a.watch(ctx, &st.client)) }()
+	go func() { st.fail(a.watch(ctx, &st.client, st.record.stillRelayed)) }()
 
 	consul, err := st.server.options.Fallback.open(ctx, a.session.Secret())
 	if err != nil {

@@ -41,6 +41,7 @@ const (
 	UncheckedSpelling  = Reason(BadValue + "/unchecked_spelling")
 	CallerHeaderEdit   = Reason(BadValue + "/caller_header_edit")
 	UnusableServerName = Reason(BadValue + "/unusable_server_name")
+	IngressModeIgnored = Reason(BadValue + "/ingress_mode_ignored")
 	InvalidOverride    = Reason(BadValue + "/invalid_override")
 
 	OverrideFieldIgnored = Reason(UnknownKey + "/override_field_ignored")

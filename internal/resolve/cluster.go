@@ -83,7 +83,13 @@ func (b clusterBuilder) addDestination(prefix string, to destination, config ups
 		member := cluster
 		member.Name = mesh.FailoverPrefix + prefix + consul.sni(target.subsetID)
 		member.Servers = cluster.Servers[i : i+1]
-		member.OutlierDetection = outlierDetectionFor(target.service, config)
+		if target.service.Peer != "" {
+			// The resolver's balancer is for instances, and these are gateways.
+			member.LoadBalancer = mesh.LoadBalancer{}
+			if i < len(to.failover) {
+				member.OutlierDetection = ejectingAll(config.outlierDetection)
+			}
+		}
 		members = append(members, b.add(member, mesh.Assignment{
 			Targets:     assignment.Targets[i : i+1],
 			Undecided:   assignment.Undecided && target.service.IsLocal(),
@@ -103,7 +109,6 @@ func (b clusterBuilder) meshCluster(
 	cluster := b.newCluster(name, config)
 	cluster.ConnectTimeout = cmp.Or(config.connectTimeout, to.connectTimeout(cluster.ConnectTimeout))
 	cluster.LoadBalancer = loadBalancer(to.resolver, problems)
-	cluster.OutlierDetection = outlierDetectionFor(to.service, config)
 	assignment := mesh.Assignment{ForOwnEnvoy: config.forOwnEnvoy}
 	for _, target := range to.targets() {
 		server, callable := b.serverOf(target.subsetID)

@@ -23,6 +23,19 @@ func (e export) sni(c *consul) string {
 	return strings.ToLower(e.service.Name + ".default.default." + e.peer + ".external." + c.roots.TrustDomain)
 }
 
+// exportProtocol is the one that Consul tells peers, on which it depends whose certificate they expect. Versions of
+// Consul differ on service-defaults that have no protocol, so in that case it is asked.
+func exportProtocol(c *consul, service mesh.ServiceID) mesh.Protocol {
+	protocol := chainProtocol(c, service)
+	if protocol == c.protocolOf(service) {
+		return protocol
+	}
+	if told, known := mesh.ParseProtocol(c.state.ChainIPs(service.Name).Protocol); known {
+		return told
+	}
+	return protocol
+}
+
 // exportedServices returns the list in the entry, which is empty if there is none.
 func exportedServices(c *consul) []api.ExportedService {
 	return entryOrEmpty[api.ExportedServicesConfigEntry](c.state, api.ExportedServices, exportsName).Services
@@ -52,22 +65,26 @@ func consumersOf(c *consul, name string, problems *mesh.Problems) (peers []strin
 type arrival struct {
 	export
 	subset string
+	// byFailover is set for a target that is trusted as in Consul, though a gateway follows no failover.
+	byFailover bool
 }
 
-// arrivalsAt returns the exports of a service itself, and those whose routers, splitters and resolvers lead to it. A
-// failover does not count, since a gateway ignores it.
+// arrivalsAt returns the exports of a service itself, and those whose routers, splitters and resolvers lead to it.
 func arrivalsAt(c *consul, service mesh.ServiceID, problems *mesh.Problems) (arrivals []arrival) {
 	if len(exportedServices(c)) == 0 {
 		return nil
 	}
 	for _, name := range namesLeadingTo(c, service) {
-		for _, route := range quietChain(c).compile(mesh.Local(name)) {
+		from := mesh.Local(name)
+		for _, route := range quietChain(c).compile(from) {
 			for _, share := range route.shares {
-				if share.to.broken || share.to.service.Folded() != service.Folded() {
-					continue
-				}
-				for _, peer := range consumersOf(c, name, problems) {
-					arrivals = append(arrivals, arrival{export{mesh.Local(name), peer}, share.to.subset})
+				for i, target := range share.to.targets() {
+					if target.broken || target.service.Folded() != service.Folded() {
+						continue
+					}
+					for _, peer := range consumersOf(c, name, problems) {
+						arrivals = append(arrivals, arrival{export: export{from, peer}, subset: target.subset, byFailover: i > 0})
+					}
 				}
 			}
 		}

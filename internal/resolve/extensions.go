@@ -105,7 +105,8 @@ func extensionsDenyCallers(extensions []api.EnvoyExtension, problems *mesh.Probl
 func closeGuardedOutbound(p *registered, out *additions) {
 	for _, extension := range p.extensions {
 		// A mesh gateway's listeners are neither the one nor the other.
-		if inbound, outbound := guards(extension); !outbound && !(inbound && p.Service.Kind == MeshGatewayKind) {
+		inbound, outbound := guards(extension)
+		if isGuarded := outbound || inbound && p.Service.Kind == MeshGatewayKind; !isGuarded {
 			continue
 		}
 		out.Problems.Add(needsConsul(mesh.OutboundExtension, mesh.AboutExtension.Named(extension.Name),

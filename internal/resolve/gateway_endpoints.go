@@ -11,24 +11,20 @@ import (
 )
 
 // throughGateways returns the mesh gateways that stand in for some instances. A gateway takes calls only while it and
-// one of those are healthy, which is what starts a failover.
+// all that lies beyond it are healthy, which is what starts a failover.
 func (b *endpointsBuilder) throughGateways(instances []*api.ServiceEntry, target mesh.Target) []mesh.Endpoint {
-	// The proxy's build has reported an invalid filter, and left its target empty.
-	filter, _ := parseFilter(target.Filter)
-	takesCalls := target.Service.IsZero() || slices.ContainsFunc(instances, func(instance *api.ServiceEntry) bool {
-		_, healthy := weigh(instance.Checks, instance.Service.Weights, target.OnlyPassing)
-		return healthy && (filter(instance) || isTerminating(instance))
-	})
-	var where mesh.Target
-	if target.Via == mesh.ViaRemoteGateway {
-		where.Service.Datacenter = target.Service.Datacenter
+	takesCalls := target.Service.IsZero() || anyHealthy(instances, target)
+	first := target.Service.Datacenter
+	if target.Via == mesh.ViaLocalGateway {
+		if target.Service.Datacenter != "" {
+			second := b.gatewaysOf(target.Service.Datacenter, target)
+			takesCalls = takesCalls && (!second.Answered || anyHealthy(second.Value, mesh.Target{}))
+		}
+		first = ""
 	}
-	gateways := findGateways(b.state, where.Service.Datacenter, &b.result.Problems)
+	gateways := b.gatewaysOf(first, target)
 	b.result.Partial = b.result.Partial || !gateways.Answered
-	if gateways.Answered && len(gateways.Value) == 0 && !target.Service.IsZero() {
-		b.result.Problems.Add(noGateway(b.state, where.Service.Datacenter))
-	}
-	endpoints := b.endpoints(gateways.Value, where)
+	endpoints := b.endpoints(gateways.Value, mesh.Target{Service: mesh.ServiceID{Datacenter: first}})
 	if takesCalls {
 		return endpoints
 	}
@@ -41,6 +37,24 @@ func (b *endpointsBuilder) throughGateways(instances []*api.ServiceEntry, target
 	return endpoints
 }
 
+func anyHealthy(instances []*api.ServiceEntry, target mesh.Target) bool {
+	// The proxy's build has reported an invalid filter, and left its target empty.
+	filter, _ := parseFilter(target.Filter)
+	return slices.ContainsFunc(instances, func(instance *api.ServiceEntry) bool {
+		_, healthy := weigh(instance.Checks, instance.Service.Weights, target.OnlyPassing)
+		return healthy && (filter(instance) || isTerminating(instance))
+	})
+}
+
+// gatewaysOf is findGateways, and reports a datacenter that has none for a service's calls.
+func (b *endpointsBuilder) gatewaysOf(datacenter string, target mesh.Target) instanceLookup {
+	gateways := findGateways(b.state, datacenter, &b.result.Problems)
+	if gateways.Answered && len(gateways.Value) == 0 && !target.Service.IsZero() {
+		b.result.Problems.Add(noGateway(b.state, datacenter))
+	}
+	return gateways
+}
+
 func noGateway(r *state.Reader, datacenter string) mesh.Problem {
 	if datacenter == "" {
 		return mesh.NewProblem(mesh.NoLocalGateway, mesh.AboutDatacenter.Named(r.Cluster().Datacenter),
@@ -48,7 +62,7 @@ func noGateway(r *state.Reader, datacenter string) mesh.Problem {
 			"register a mesh gateway here, or choose another mode")
 	}
 	return mesh.NewProblem(mesh.NoRemoteGateway, mesh.AboutDatacenter.Named(datacenter),
-		"it has no mesh gateway, so calls to it in the mode remote fail",
+		"it has no mesh gateway, so calls to it in the modes local and remote fail",
 		"register a mesh gateway there, or choose the mode none")
 }
 

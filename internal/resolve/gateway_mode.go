@@ -45,11 +45,20 @@ func routeAcross(c *consul, to mesh.ServiceID, config upstreamConfig, problems *
 	if to.IsLocal() || c.serviceDefaults(to).ExternalSNI != "" {
 		return mesh.Directly, true
 	}
+	subject := aboutRemoteUpstream(to)
 	written := config.gatewayMode
-	if to.Peer == "" {
+	switch {
+	case to.Peer != "":
+	case config.onGateway:
+		written = c.gatewayModeOf(to)
+		if own := config.gatewayMode; own != written && own != c.proxyDefaults.MeshGateway.Mode {
+			problems.Report(mesh.IngressModeIgnored, subject,
+				fmt.Sprintf("the ingress gateway's own mesh gateway mode %q is ignored, as in Consul", own),
+				"set the mode in that service's service-defaults, or in proxy-defaults")
+		}
+	default:
 		written = cmp.Or(written, c.gatewayModeOf(to))
 	}
-	subject := aboutRemoteUpstream(to)
 	via := mesh.Directly
 	switch mode := api.MeshGatewayMode(strings.ToLower(strings.TrimSpace(string(written)))); mode {
 	case api.MeshGatewayModeDefault, api.MeshGatewayModeNone:
@@ -96,13 +105,11 @@ func hiddenDatacenterProblems(c *consul, datacenter string) (problems mesh.Probl
 	return problems
 }
 
-// outlierDetectionFor lets Envoy eject all of a peer's gateways, as Consul does. They stay passing in the catalog when
-// the service behind them is down, so nothing else would start a failover.
-func outlierDetectionFor(service mesh.ServiceID, config upstreamConfig) *mesh.OutlierDetection {
-	if service.Peer == "" {
-		return config.outlierDetection
-	}
-	detection := orZero(config.outlierDetection)
+// ejectingAll lets Envoy eject all of a peer's gateways, for a target that has a failover. They stay passing in the
+// catalog when the service behind them is down, so nothing else would start it. Consul does so without a failover too,
+// where five failed calls then cost half a minute of all others.
+func ejectingAll(configured *mesh.OutlierDetection) *mesh.OutlierDetection {
+	detection := orZero(configured)
 	detection.MaxEjectionPercent = cmp.Or(detection.MaxEjectionPercent, new(uint32(100)))
 	return &detection
 }

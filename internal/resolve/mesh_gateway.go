@@ -100,7 +100,10 @@ func namedPassages(p *registered, clusters clusterBuilder) []passage {
 		for _, sni := range slices.Sorted(maps.Keys(targets)) {
 			cluster := passThroughCluster(p, sni)
 			cluster.ConnectTimeout = cmp.Or(max(resolver.ConnectTimeout, 0), cluster.ConnectTimeout)
-			cluster.LoadBalancer = loadBalancer(resolver, problems)
+			// Bytes that pass through have nothing to hash.
+			if balancer := loadBalancer(resolver, problems); balancer.Policy != "ring_hash" && balancer.Policy != "maglev" {
+				cluster.LoadBalancer = balancer
+			}
 			target := targets[sni]
 			target.Mesh = true
 			add(cluster, service, target)

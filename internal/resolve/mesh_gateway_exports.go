@@ -33,7 +33,7 @@ func exportPassages(p *registered, clusters clusterBuilder) (passages []passage)
 	exported := derive(p.client, struct{}{}, exportedNames)
 	for _, service := range exported {
 		peers := trustedConsumers(c, service, &out.Problems)
-		protocol := c.protocolOf(service)
+		protocol := exportProtocol(c, service)
 		if len(peers) == 0 || protocol.IsHTTP() && !hasGatewayLeaf(p, out) {
 			continue
 		}
@@ -42,11 +42,10 @@ func exportPassages(p *registered, clusters clusterBuilder) (passages []passage)
 			continue
 		}
 		config := upstreamConfig{
-			protocol:              protocol,
-			defaultConnectTimeout: p.config.gateway.connectTimeout,
-			limits:                p.config.localLimits,
-			keepalive:             p.config.keepalive,
-			lazy:                  len(exported) > maxEagerServices,
+			protocol:  protocol,
+			limits:    p.config.localLimits,
+			keepalive: p.config.keepalive,
+			lazy:      len(exported) > maxEagerServices,
 		}
 		spec := exportChainSpec(p, clusters, service, config)
 		for _, to := range peers {

@@ -106,7 +106,7 @@ func peeringServerPassages(p *registered, clusters clusterBuilder) []passage {
 		}
 		taken = append(taken, name)
 		target := addressesTarget(peerServers(p, dialled, &clusters.out.Problems))
-		cluster := clusters.addTarget(remoteCluster(p, name), target)
+		cluster := clusters.addTarget(passThroughCluster(p, name), target)
 		passages = append(passages, passingTo(p, cluster, "remote_peering_servers."+name, name))
 	}
 	return passages

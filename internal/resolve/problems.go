@@ -32,6 +32,11 @@ func aboutMeshEntry(field string) mesh.Subject {
 // aboutUpstream is the Subject for the upstreams of one name, in any datacenter.
 func aboutUpstream(name string) mesh.Subject { return mesh.AboutUpstream.Of(mesh.Local(name)) }
 
+// aboutDeclared is aboutUpstream for one in a registration, which may be a peer's.
+func aboutDeclared(u api.Upstream) mesh.Subject {
+	return mesh.AboutUpstream.Of(serviceOfPeer(u.DestinationPeer, u.DestinationName))
+}
+
 // unsupported is the Problem of a feature that Consul has and xds lacks.
 func unsupported(subject mesh.Subject, feature string) mesh.Problem {
 	return needsConsul(mesh.MissingFeature, subject, "xds does not support "+feature, "remove it")

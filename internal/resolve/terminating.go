@@ -165,7 +165,8 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 func peersServerNames(c *consul, service mesh.ServiceID) map[string][]string {
 	names := map[string][]string{}
 	for _, arrival := range arrivalsAt(c, service, new(mesh.Problems)) {
-		if name := arrival.sni(c); isPlainServerName(name) && !c.protocolOf(arrival.service).IsHTTP() {
+		name := arrival.sni(c)
+		if !arrival.byFailover && isPlainServerName(name) && !exportProtocol(c, arrival.service).IsHTTP() {
 			sni := c.sni(subsetID{service: service, subset: arrival.subset})
 			names[sni] = append(names[sni], name)
 		}

@@ -39,7 +39,7 @@ func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Pro
 	defer s.reportUnread()
 	service := upstreamService(p.consul, upstream)
 	if len(upstream.Config) > 0 {
-		own := aboutUpstream(upstream.DestinationName)
+		own := aboutDeclared(upstream)
 		s.addRegistered(p.consul, own.Worded("the config of %s", own), upstream.Config)
 	}
 	overriddenMode, defaultMode := centralGatewayModes(p.defaults, service)

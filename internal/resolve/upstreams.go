@@ -19,7 +19,7 @@ func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
 	out.Clusters = make([]mesh.Cluster, 0, count)
 	out.Upstreams = make([]mesh.Upstream, 0, count)
 	for _, u := range p.spec.Upstreams {
-		subject := aboutUpstream(u.DestinationName)
+		subject := aboutDeclared(u)
 		switch {
 		case u.CentrallyConfigured && !hasBind(u):
 			// The agent adds these for UpstreamConfig, which is read from the entry itself.

@@ -153,8 +153,8 @@ func isBookkeeping(key string, value any) bool {
 	case "Hash", "CreateIndex", "ModifyIndex", "CreatedAt", "UpdatedAt", "Meta":
 		return true
 	case "Kind", "Name":
-		// The api module's mesh entry has neither.
-		return value == api.MeshConfig
+		// The api module's mesh entry has neither, and its exported-services no Kind.
+		return value == api.MeshConfig || key == "Kind" && value == api.ExportedServices
 	}
 	return isDefaultTenant(key, value)
 }

@@ -95,6 +95,8 @@ type ChainIPs struct {
 	// Assigned is the one that Consul chose, if any. Manual holds those that an operator added.
 	Assigned netip.Addr
 	Manual   []netip.Addr
+	// Protocol is the chain's own.
+	Protocol string
 }
 
 // QueryTarget is the service that a prepared query last led to.

@@ -1,0 +1,127 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	h "github.com/xds/xds/e2e/harness"
+)
+
+// withFallback starts a site whose xds has a token of the released policy, and relays what it cannot serve.
+func withFallback(t *testing.T, options siteOptions) (*site, serverPolicy) {
+	t.Helper()
+	s := newSite(t, options)
+	s.Consul.Start()
+	policy := newServerPolicy(t, s.Consul)
+	s.Mesh = s.WithXDS(binary, "--consul-token-file", policy.tokenFile, "--fallback", s.GRPC)
+	return s, policy
+}
+
+// awaitRelayed waits until a site relays so many streams, and serves so many.
+func (s *site) awaitRelayed(t *testing.T, relayed, served float64) {
+	t.Helper()
+	awaitMetric(t, s.XDS, `xds_streams{state="relayed"}`, relayed)
+	awaitMetric(t, s.XDS, `xds_streams{state="serving"}`, served)
+}
+
+func TestAPeeringKeepsWorkingWhileTheServerLacksRights(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	west, westPolicy := withFallback(t, siteOptions{number: 2})
+	east, eastPolicy := withFallback(t, siteOptions{number: 3})
+	// No intention names the peer, so only the export shows that db takes its calls.
+	east.XDS.Restart("--default-intention", "allow")
+	east.tcpService("db")
+	east.awaitRelayed(t, 0, 1)
+	for _, s := range []*site{west, east} {
+		s.Write("{Kind: mesh, Peering: {PeerThroughMeshGateways: true}}")
+		s.startGateway()
+	}
+	west.peerWith(east, "east", "west")
+	east.export("db west")
+	awaitAnswer(t, east.Mesh, "status", 1, "db-sidecar-proxy is relayed: the exported services: the token of xds may not read them")
+	east.intend("db", "west/* allow")
+	virtual := west.importedIP("east", "db")
+	west.sidecar(h.Service{Name: "web", Proxy: upstreamsTo("east", 9001, "db")})
+	west.sidecar(h.Service{Name: "transparent", Proxy: "Mode: transparent"})
+	west.tcpService("unconcerned")
+	west.awaitRelayed(t, 3, 1)
+	east.awaitRelayed(t, 2, 0)
+	calls := func() error {
+		return errors.Join(west.Ping(h.Local(9001), east.app("db")), west.Ping(virtual, east.app("db")))
+	}
+	h.Eventually(t, "calls through Consul's xDS", calls)
+
+	// One right is not enough.
+	eastPolicy.set(h.ReadPolicy + ` mesh = "read"`)
+	westPolicy.set(h.PeeringPolicy)
+	awaitAnswer(t, west.Mesh, "status", 0, "mesh-gateway is relayed", "may have external addresses")
+	west.awaitRelayed(t, 1, 3)
+	east.awaitRelayed(t, 2, 0)
+	h.Eventually(t, "calls with callers on xds", calls)
+
+	eastPolicy.set(h.PeeringPolicy)
+	west.Register(`{Kind: mesh-gateway, Name: %s, Address: %s, Port: %d, Proxy: {Config: {xds_peer_servers: {East: Listed}}}}`,
+		gatewayName, west.lan, gatewayPort)
+	west.awaitRelayed(t, 0, 4)
+	east.awaitRelayed(t, 0, 2)
+	h.Eventually(t, "calls with all on xds", calls)
+
+	// A right that is lost again is an outage, and no end of the exports.
+	underLoad(t, calls, func() {
+		eastPolicy.set(h.ReadPolicy)
+		awaitReadiness(t, east.XDS, 503)
+		east.XDS.AwaitOutput(t, "can no longer read the peerings")
+		eastPolicy.set(h.PeeringPolicy)
+		awaitReadiness(t, east.XDS, 200)
+	})
+}
+
+func TestAGatewayIsToldTheExternalAddressesOfAPeer(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	west := startSite(t, siteOptions{number: 2}, byXDS)
+	west.Write("{Kind: mesh, Peering: {PeerThroughMeshGateways: true}}")
+	east := startSite(t, siteOptions{number: 3}, byConsul)
+	// Only the gateway may dial the port, and only at an address that Consul does not list.
+	const external = 9443
+	shell(t, east.Host, fmt.Sprintf("iptables -t nat -A PREROUTING -d %s -p tcp --dport %d -j DNAT --to %s:%d", east.ip, external, east.lan, peeringPort),
+		"iptables -I INPUT -m conntrack --ctstate DNAT -j ACCEPT")
+	shell(t, west.Host, fmt.Sprintf("iptables -A OUTPUT -p tcp --syn --dport %d -m owner ! --uid-owner %d -j REJECT", external, proxyUID))
+	west.Register(`{Kind: mesh-gateway, Name: %s, Address: %s, Port: %d, Proxy: {Config: {xds_peer_servers: {east: ["%s:%d"]}}}}`,
+		gatewayName, west.lan, gatewayPort, east.ip, external)
+	west.launchGateway(west.gatewayToken())
+	west.gateway.AwaitReady()
+
+	request := api.PeeringGenerateTokenRequest{PeerName: "west", ServerExternalAddresses: []string{fmt.Sprint(east.ip, ":", external)}}
+	token, _, err := east.Client.Peerings().GenerateToken(t.Context(), request, nil)
+	h.Check(t, err)
+	h.Eventually(t, "the peering", func() error {
+		_, _, err := west.Client.Peerings().Establish(t.Context(), api.PeeringEstablishRequest{PeerName: "east", PeeringToken: token.PeeringToken}, nil)
+		return err
+	})
+	west.awaitPeering("east", api.PeeringStateActive)
+}
+
+func TestCallsThroughGatewaysStayRelayedWhileTheServersTokenIsLocal(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	sites := federate(t, byConsul, byConsul)
+	near, far := sites[0], sites[1]
+	global := near.NewToken(h.PeeringPolicy)
+	token, _, err := near.Client.ACL().TokenCreate(&api.ACLToken{Local: true, Policies: global.Policies}, nil)
+	h.Check(t, err)
+	near.Mesh = near.WithXDS(binary, "--consul-token", token.SecretID, "--fallback", near.GRPC)
+	near.Intend("db", "web allow")
+	far.startGateway()
+	far.tcpService("db")
+	near.sidecar(h.Service{Name: "web", Proxy: "Upstreams: [{DestinationName: db, Datacenter: dc2, MeshGateway: {Mode: remote}, LocalBindPort: 9001}]"})
+	awaitAnswer(t, near.Mesh, "status", 0, `web-sidecar-proxy is relayed: datacenter "dc2": the token of xds may read nothing there`)
+	awaitPing(t, near.Host, h.Local(9001), far.app("db"))
+}
