@@ -41,12 +41,13 @@ RELEASED_PACKAGES := catalog snapshot
 
 # Every test, and then e2e again on the oldest Envoy that can be downloaded, in both shapes. There the tests of packaging
 # would only repeat themselves. The large catalogs go without the race detector, which makes them take too long.
+# E2E_MIXED adds the tests of several clusters with Consul's own xDS on either side.
 test-all: programs
-	$(MAKE) test
+	E2E_MIXED=1 $(MAKE) test
 	$(WITH_PROGRAMS) go test ./e2e -run Wildcard -large
 	$(WITH_PROGRAMS) go test ./e2e -run 'OracleResources|AnUpgrade' -oracle.seeds 40 -released $(RELEASED)
 	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-count 1 -skip "Compose|Install|ThePage|OracleResources"'
-	E2E_CLASSIC=1 $(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e \
+	E2E_MIXED=1 E2E_CLASSIC=1 $(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e \
 		ARGS='-count 1 -skip "Compose|Install|ThePage|OracleResources|Soak"'
 
 # make soak SOAK=1h SEED=7. It has no race detector, which would distort the memory figures.

@@ -210,6 +210,8 @@ type policy struct {
 	profile      mesh.Profile
 	// toCallee and toAnyone are the sources of the callee's own entry, and of the entry for *.
 	toCallee, toAnyone []*api.SourceIntention
+	// exportedTo is the peer, if any, that may call. From is the one whose callers are judged, or "" for local ones.
+	exportedTo, from string
 }
 
 func (p policy) resolve(kind api.ServiceKind) (*state.Reader, mesh.Proxy) {
@@ -228,6 +230,18 @@ func (p policy) resolve(kind api.ServiceKind) (*state.Reader, mesh.Proxy) {
 		},
 		api.TerminatingGateway: {&api.TerminatingGatewayConfigEntry{Name: "proxy", Services: []api.LinkedService{{Name: callee}}}},
 	})
+	if p.exportedTo != "" {
+		var peerings state.Peerings
+		for _, name := range []string{"other", "third"} {
+			peering := state.Peering{Name: name, State: api.PeeringStateActive, TrustDomain: name + ".consul", RootPEM: name}
+			peerings.List = append(peerings.List, peering)
+		}
+		store.SetPeerings(peerings, nil)
+		exports := []api.ExportedService{{Name: callee, Consumers: []api.ServiceConsumer{{Peer: p.exportedTo}}}}
+		store.SetEntries(map[string][]api.ConfigEntry{
+			api.ExportedServices: {&api.ExportedServicesConfigEntry{Name: "default", Services: exports}},
+		})
+	}
 	service := &api.AgentService{Kind: kind, ID: "proxy", Service: "proxy", Port: 21000}
 	if kind == api.ServiceKindConnectProxy {
 		service.Proxy = &api.AgentServiceConnectProxyConfig{DestinationServiceName: callee, LocalServicePort: 8080}
@@ -272,7 +286,7 @@ func (p policy) allows(caller string, c call) bool {
 func (p policy) sourceFor(caller string) *api.SourceIntention {
 	for _, sources := range [][]*api.SourceIntention{p.toCallee, p.toAnyone} {
 		for _, name := range []string{caller, "*"} {
-			i := slices.IndexFunc(sources, func(s *api.SourceIntention) bool { return s.Name == name && s.Peer == "" })
+			i := slices.IndexFunc(sources, func(s *api.SourceIntention) bool { return s.Name == name && s.Peer == p.from })
 			if i >= 0 {
 				return sources[i]
 			}

@@ -2,6 +2,7 @@ package translate_test
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -277,12 +278,16 @@ func (e envoyModel) holds(condition *expr.Expr, c call, context rbacContext) boo
 	return err == nil && result == types.True
 }
 
-// extract is Envoy's re.extract(text, pattern, rewrite), for a pattern with one group.
+// extract is Envoy's re.extract(text, pattern, rewrite).
 func extract(args ...ref.Val) ref.Val {
 	text := func(i int) string { return args[i].Value().(string) }
 	groups := regexp.MustCompile(text(1)).FindStringSubmatch(text(0))
 	if groups == nil {
 		return types.NewErr("no match")
 	}
-	return types.String(strings.ReplaceAll(text(2), `\1`, groups[1]))
+	var pairs []string
+	for i, group := range groups {
+		pairs = append(pairs, fmt.Sprint(`\`, i), group)
+	}
+	return types.String(strings.NewReplacer(pairs...).Replace(text(2)))
 }

@@ -23,7 +23,7 @@ func inert(owner reflect.Type, field string) bool {
 		// Consul derives Precedence from the names, and Type has one value.
 		"SourceIntention": {"Description", "Precedence", "Type", "LegacyID", "LegacyMeta", "LegacyCreateTime", "LegacyUpdateTime"},
 		// The first guards writes to Consul, and the second concerns only its servers and mesh gateways.
-		"MeshConfigEntry": {"AllowEnablingPermissiveMutualTLS", "Peering"},
+		"MeshConfigEntry": {"AllowEnablingPermissiveMutualTLS"},
 		// Every extension is reported, whatever versions it is for.
 		"EnvoyExtension": {"ConsulVersion", "EnvoyVersion"},
 	}[owner.Name()], field)

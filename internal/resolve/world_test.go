@@ -50,8 +50,10 @@ type world struct {
 	// AgentProbes is what the agent of the proxy's node answers. Without it, the agent has yet to answer.
 	AgentProbes []state.Probe
 
-	// WantsAliases is as in Asker.
+	// WantsAliases and MayRelay are as in Asker.
 	WantsAliases bool
+	MayRelay     bool
+	Border       border
 
 	profile mesh.Profile
 	entries []api.ConfigEntry
@@ -130,6 +132,7 @@ func (w *world) reader() *state.Reader {
 		asking.ChainIPs(service)
 		state.SetLookup(store, asking.Keys()[0], state.Lookup[state.ChainIPs]{Value: ips, Answered: true})
 	}
+	w.Border.fill(store)
 	if w.AgentProbes != nil {
 		asking := store.View().Reader()
 		asking.AgentProbes(testNode().Node, testNode().Address)
@@ -147,7 +150,7 @@ func (w *world) resolve() mesh.Proxy {
 		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope, w.profile)
 	}
 	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: cmp.Or(w.NodeAddress, testNode().Address), Service: w.Proxy}, Asker{
-		Profile: w.profile, Scope: scope, Refused: w.Refused, WantsAliases: w.WantsAliases,
+		Profile: w.profile, Scope: scope, Refused: w.Refused, WantsAliases: w.WantsAliases, MayRelay: w.MayRelay,
 	})
 }
 
