@@ -125,3 +125,22 @@ func TestCallsThroughGatewaysStayRelayedWhileTheServersTokenIsLocal(t *testing.T
 	awaitAnswer(t, near.Mesh, "status", 0, `web-sidecar-proxy is relayed: datacenter "dc2": the token of xds may read nothing there`)
 	awaitPing(t, near.Host, h.Local(9001), far.app("db"))
 }
+
+func TestAGatewayStaysRelayedWhileAHostnameBeyondItDoesNotResolveHere(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	dns := startDNS(t)
+	// Envoy's own lookups are to fail at once.
+	shell(t, local, "mount --bind "+h.WriteFile(t, "resolv.conf", "nameserver 127.0.0.1\n")+" /etc/resolv.conf")
+	sites := federate(t, byConsul, byConsul)
+	near, far := sites[0], sites[1]
+	near.serveBy(byXDS, "--fallback", near.GRPC, "--dns-server", dns.address)
+	far.Register("{Kind: mesh-gateway, Name: border, Port: 1, TaggedAddresses: {wan: {Address: border.test, Port: 443}}}")
+	near.registerGateway("")
+	near.launchGateway(near.gatewayToken())
+	awaitAnswer(t, near.Mesh, "status", 0, `mesh-gateway is relayed: hostname "border.test"`)
+	dns.set("border.test.", far.ip)
+	near.awaitRelayed(t, 0, 1)
+	near.gateway.AwaitAdmin("/clusters", far.ip+":443", true)
+}

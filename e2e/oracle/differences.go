@@ -38,7 +38,7 @@ func Differences() []Difference {
 		What:    "Certificates come by SDS and routes by RDS, which have stats of their own, and name the certificate in `envoy_tls_certificate`. A service's name is looked for only in a certificate's URI",
 		Why:     "A renewal or a new route cuts no connection",
 		undo:    []func(configs){inlineSecretsAndRoutes},
-		added:   `^envoy_(sds|http_.*rds)_|_ssl_context_update_by_sds|_secrets_not_ready`,
+		added:   `^envoy_(sds|http_.*rds)_|^envoy_http_\w+_peer_\w+_(config_reload|init_fetch|update_|version)|_ssl_context_update_by_sds|_secrets_not_ready`,
 	}, {
 		Subject: "Filter chains",
 		What:    "A matcher chooses the chain, and only ports that need it wait for the client's first bytes",

@@ -101,7 +101,11 @@ func (g *generator) meshGateway() {
 	})
 	port := g.port()
 	registration := object{
-		"Kind": meshGateway, "Name": meshGateway, "Address": meshGatewayAddress, "Port": port, "Proxy": object{"Config": config},
+		"Kind":            meshGateway,
+		"Name":            meshGateway,
+		"Address":         meshGatewayAddress,
+		"Port":            port,
+		"Proxy":           object{"Config": config},
 		"TaggedAddresses": object{"wan": object{"Address": "127.6.0.2", "Port": port}},
 	}
 	if g.border == Federated && g.chance(60) {

@@ -122,11 +122,15 @@ func (g *generator) upstreams(from *service, transparent bool) (upstreams []obje
 }
 
 func (g *generator) centralUpstreamConfig() object {
-	return g.some(40, object{
+	config := g.some(40, object{
 		"ConnectTimeoutMs":   4000,
 		"Limits":             object{"MaxConnections": 15, "MaxPendingRequests": 16, "MaxConcurrentRequests": 17},
 		"PassiveHealthCheck": object{"Interval": "12s", "MaxFailures": 9, "EnforcingConsecutive5xx": 80},
 	})
+	if g.border != Alone && g.chance(60) {
+		config["MeshGateway"] = g.gatewayMode()
+	}
+	return config
 }
 
 // clusterOverride is written in one of the ways that Consul takes.

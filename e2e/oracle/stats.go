@@ -43,7 +43,9 @@ var (
 func (s Stats) Counters() Stats {
 	counters := Stats{}
 	for series, value := range s {
-		if countsCalls.MatchString(series) && !aboutEnvoyItself.MatchString(series) {
+		// Which end of a tunnel closes first is a race.
+		countsClosing := strings.Contains(series, "_cx_destroy_")
+		if countsCalls.MatchString(series) && !countsClosing && !aboutEnvoyItself.MatchString(series) {
 			counters[series] = value
 		}
 	}

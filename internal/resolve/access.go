@@ -39,8 +39,8 @@ func newCallee(
 	return callee
 }
 
-// clientsSecret is the same for all sidecars, so that they can share their listeners' parts. One that denies has another
-// name, since a proxy that waits for its registration is sent plain roots under the usual one.
+// clientsSecret is the same for all sidecars, so that they can share their listeners' parts. One that denies has
+// another name, since a proxy that waits for its registration is sent plain roots under the usual one.
 func clientsSecret(p *registered, callee mesh.Callee) string {
 	name := mesh.ClientsSecret
 	if callee.DenyAtHandshake {

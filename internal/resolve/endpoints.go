@@ -68,8 +68,8 @@ func (b *endpointsBuilder) build(assignment mesh.Assignment) mesh.Endpoints {
 	return b.result
 }
 
-// keepEachAddressOnce does what Envoy would, but keeps the first endpoint that is healthy. Several targets can share one
-// mesh gateway, and a later one must get it when an earlier one is down.
+// keepEachAddressOnce does what Envoy would, but keeps the first endpoint that is healthy. Several targets can share
+// one mesh gateway, and a later one must get it when an earlier one is down.
 func keepEachAddressOnce(priorities [][]mesh.Endpoint) {
 	needsHealthy := map[mesh.Address]bool{}
 	for _, endpoints := range priorities {

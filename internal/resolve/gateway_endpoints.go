@@ -112,3 +112,36 @@ func lastChange(instances []*api.ServiceEntry) (index uint64) {
 	}
 	return index
 }
+
+// unresolvedGatewayProblems reports the hostnames of other clusters' gateways and servers that have never resolved here.
+// Consul leaves those to Envoy, where they may.
+func unresolvedGatewayProblems(c *client, assignments []mesh.Assignment) (problems mesh.Problems) {
+	var targets []mesh.Target
+	for _, assignment := range assignments {
+		for _, target := range assignment.Targets {
+			dialsPeer := target.Service.Peer != "" && target.Via == mesh.Directly
+			if dialsPeer || target.Via == mesh.ViaRemoteGateway || target.Addresses != "" {
+				targets = append(targets, target)
+			}
+		}
+	}
+	if len(targets) == 0 {
+		return nil
+	}
+	for _, host := range derive(c, targets, unresolvedHosts) {
+		problems.Add(needsConsul(mesh.NoAnswer, mesh.AboutHostname.Named(host),
+			"it leads to another cluster, and has never resolved where xds runs",
+			"make it resolve there"))
+	}
+	return problems
+}
+
+func unresolvedHosts(c *client, targets []mesh.Target) (hosts []string) {
+	r := c.consul.state
+	for _, problem := range Endpoints(r, mesh.Assignment{Targets: targets}).Problems {
+		if host := problem.Subject; host.Kind == mesh.AboutHostname && isUnresolved(r, host.Name) {
+			hosts = append(hosts, host.Name)
+		}
+	}
+	return hosts
+}

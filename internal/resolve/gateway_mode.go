@@ -15,7 +15,9 @@ import (
 
 // callerGatewayMode returns the mode that a caller's own settings give to an upstream, strongest first. The agent
 // copies central modes into a registration, so a mode that equals the central one is not the registration's own.
-func callerGatewayMode(p *registered, upstream api.Upstream, overridden, byDefault api.MeshGatewayMode) api.MeshGatewayMode {
+func callerGatewayMode(
+	p *registered, upstream api.Upstream, overridden, byDefault api.MeshGatewayMode,
+) api.MeshGatewayMode {
 	central := p.consul.gatewayModeOf(p.identity)
 	own := p.spec.MeshGateway.Mode
 	for _, u := range p.spec.Upstreams {

@@ -73,8 +73,8 @@ func meshGateway(p *registered, reserved *reservations) (out additions) {
 }
 
 // namedPassages returns the one passage to the clusters that are named as their callers' SNI: local services with their
-// subsets, and imports. It takes no other SNI, which could name a cluster that presents the gateway's certificate, or one
-// of the bootstrap. A new name changes only the listener's matcher, and so cuts nothing.
+// subsets, and imports. It takes no other SNI, which could name a cluster that presents the gateway's certificate, or
+// one of the bootstrap. A new name changes only the listener's matcher, and so cuts nothing.
 func namedPassages(p *registered, clusters clusterBuilder) []passage {
 	local := derive(p.client, struct{}{}, servicesBehindGateway)
 	imports := derive(p.client, struct{}{}, importsBeyondGateway)

@@ -77,8 +77,8 @@ func addressesTarget(addresses []string) mesh.Target {
 	return mesh.Target{Addresses: strings.Join(addresses, "\n")}
 }
 
-// peeringServerPassages serves PeerThroughMeshGateways: from peers to our servers, and from those to the peers that they
-// dial. It does not wait for a peering to be active, since that takes these passages.
+// peeringServerPassages serves PeerThroughMeshGateways: from peers to our servers, and from those to the peers that
+// they dial. It does not wait for a peering to be active, since that takes these passages.
 func peeringServerPassages(p *registered, clusters clusterBuilder) []passage {
 	c := p.consul
 	if !orZero(c.meshEntry.Peering).PeerThroughMeshGateways {

@@ -71,6 +71,9 @@ func Registered(r *state.Reader, registration *state.Registration, asker Asker) 
 		reserved.aliases.addTo(&added, texts)
 	}
 	out.add(added)
+	if p.mayRelay {
+		out.Problems.Add(unresolvedGatewayProblems(c, out.Assignments)...)
+	}
 	closeGuardedOutbound(p, &out)
 
 	proxy := out.proxyOf(c)

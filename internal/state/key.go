@@ -57,8 +57,9 @@ const (
 	TopicFederation
 	// TopicSite is what the datacenter Scope says of itself.
 	TopicSite
-	// TopicImport is the mesh service Name of the peer Scope, and TopicPlainImport that service's own instances.
+	// TopicImport is the mesh service Name of the peer Scope.
 	TopicImport
+	// TopicPlainImport is that service's own instances.
 	TopicPlainImport
 	// TopicAnyImport is whether any mesh service is imported.
 	TopicAnyImport
