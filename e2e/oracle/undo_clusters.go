@@ -258,6 +258,10 @@ func mergeNumberedClusters(both configs) {
 		delete(clusters, name)
 		delete(both.ours.all("endpoints"), name)
 		both.each(func(c Config) {
+			if strings.Contains(plain, ".external.") {
+				// Towards a peer, the mesh gateway mode is such a setting too.
+				delete(c.all("endpoints"), plain)
+			}
 			cluster := at(c.all("clusters"), plain)
 			for key := range cluster {
 				if key != "name" && key != "transport_socket" && key != "cluster_type" {
