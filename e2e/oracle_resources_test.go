@@ -19,7 +19,7 @@ import (
 	"github.com/xds/xds/internal/load"
 )
 
-const usualSeeds = 12
+const usualSeeds = 16
 
 var oracleSeeds = flag.Uint64("oracle.seeds", usualSeeds, "how many generated meshes to give to both servers")
 

@@ -57,7 +57,7 @@ func TestWhatCannotBeServedIsRelayedWithItsOwnToken(t *testing.T) {
 	gateway.AwaitAdmin("/listeners", borderAddress, true)
 
 	awaitAnswer(t, m, "status", 0, "cron-sidecar-proxy is relayed: its service does not match --only", "old-sidecar-proxy is relayed: Envoy 1.24.0 is older than 1.34",
-		`border is relayed: the peerings: the token of xds may not read them`)
+		"border is relayed: its service does not match --only")
 	equal(t, "streams served", m.XDS.Metric(`xds_streams{state="serving"}`), 2)
 	equal(t, "streams relayed", m.XDS.Metric(`xds_streams{state="relayed"}`), 4)
 	h.Check(t, ask(t, m, "explain", "cron", "api").is(0, "is relayed to Consul"))
@@ -102,7 +102,7 @@ func TestAStreamMovesWhenTheChoiceToRelayItChanges(t *testing.T) {
 	web := m.Sidecar(service)
 	underLoad(t, func() error { return h.Get(address, "/").From("api") }, func() {
 		for range 2 {
-			needsConsul := upstreams(fmt.Sprintf(`{DestinationName: api, LocalBindPort: %d}`, other))
+			needsConsul := upstreams(fmt.Sprintf(`{DestinationName: other, LocalBindPort: %d}`, other))
 			needsConsul.Proxy += ", Config: {envoy_telemetry_collector_bind_socket_dir: /run/telemetry}"
 			m.RegisterService(needsConsul, web.Port)
 			awaitAnswer(t, m, "status", 0, `web-sidecar-proxy is relayed: key "envoy_telemetry`, "xds does not support")

@@ -132,7 +132,7 @@ func TestLeavesWaitForAProxyThatWasSeenOnlyWithoutItsRegistration(t *testing.T) 
 	service := h.Service{Name: "db", App: h.TCPApp(t, "db")}
 	db := m.Sidecar(service)
 	old := leafVersion(t, web)
-	const rootUpdates = `^sds\.xds.roots\.update_success$`
+	const rootUpdates = `^sds\.xds.clients\.update_success$`
 	updates := db.Stat(rootUpdates)
 	m.Deregister(db.ID, "db")
 	m.XDS.Restart()

@@ -168,7 +168,7 @@ func TestUpstreamsSelectByTagOrPreparedQuery(t *testing.T) {
 		{DestinationType: prepared_query, DestinationName: reads, LocalBindPort: %d},
 		{DestinationName: db, DestinationPeer: partner, LocalBindPort: %d}]`, tagPort, queryPort, h.FreePort(t))})
 	m.XDS.AwaitProblem("lookup_failed", "reads")
-	m.XDS.AwaitProblem("unsupported", "peers")
+	m.XDS.AwaitProblem("bad_peering", "partner")
 	definition := &api.PreparedQueryDefinition{Name: "reads", Service: api.ServiceQuery{Service: "db", Tags: []string{"replica"}}}
 	var err error
 	definition.ID, _, err = m.Client.PreparedQuery().Create(definition, nil)
