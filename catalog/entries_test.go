@@ -25,7 +25,7 @@ func (p inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
 	return recorder.Result(), nil
 }
 
-func inProcessConfig(consul *quietConsul) *api.Config {
+func inProcessConfig(consul http.Handler) *api.Config {
 	return &api.Config{HttpClient: &http.Client{Transport: inProcess{consul}}}
 }
 

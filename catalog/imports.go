@@ -15,7 +15,7 @@ import (
 )
 
 // anyImportPollEvery is long because the servers go through their whole catalog for the answer.
-const anyImportPollEvery = 5 * time.Minute
+const anyImportPollEvery = time.Minute
 
 // importList follows the names that one peer exports to us. The peering tells them at once, but from the leader's
 // memory: a new leader knows none until it has reached the peer. The catalog keeps them.
@@ -87,13 +87,9 @@ func (m *Mirror) importedNames(ctx context.Context, peer string) (names []string
 	return names, err
 }
 
-// anyImport takes an error for "no", so that a Consul without this endpoint is not asked every second.
 func (m *Mirror) anyImport(ctx context.Context) (bool, error) {
 	names, err := m.importedNames(ctx, "")
-	if m.store.Away() {
-		return false, err
-	}
-	return len(names) > 0, nil
+	return len(names) > 0, err
 }
 
 // readImport makes one request for a peer's mesh service.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -61,16 +62,36 @@ type peeringFollower struct {
 func (m *Mirror) followPeerings(ctx context.Context, loaded func()) {
 	f := &peeringFollower{mirror: m, failure: failure{outage: m.outage, queryName: "peerings"}}
 	defer f.failure.end(ctx)
-	for tries := 1; ; tries++ {
+	for loading := true; ; {
 		pause, err := f.refresh(ctx)
-		// Most meshes have no peer, and must not depend on this endpoint. The proxies that do get a Problem.
-		if err == nil || tries >= readTries {
+		if loading && err != nil && f.holdsUpSync(ctx, err) {
+			f.failure.report(err)
+		} else if loading {
+			loading = false
+			f.failure.end(ctx)
 			loaded()
 		}
 		if !m.importAppeared.Wait(ctx, pause) {
 			return
 		}
 	}
+}
+
+// holdsUpSync reports whether the first sync must wait for an error to pass: to go on without the peerings would cut
+// every call across them. But most meshes have no peer, and must not depend on this endpoint.
+func (f *peeringFollower) holdsUpSync(ctx context.Context, err error) bool {
+	code := acl.StatusOf(err).Code
+	if code == http.StatusForbidden || code == http.StatusNotFound {
+		// Something in front of Consul does not pass it. The proxies that need it get a Problem.
+		return false
+	}
+	m := f.mirror
+	exports, meta, err := m.readEntries(api.ExportedServices, withContext(ctx))
+	if err != nil || len(exports) > 0 || meta.ResultsFilteredByACLs {
+		return true
+	}
+	imports, err := m.importedNames(ctx, "")
+	return len(imports) > 0 || err != nil && m.store.Away()
 }
 
 // refresh reads the peerings once, and returns when to do so again.

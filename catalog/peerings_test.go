@@ -57,6 +57,7 @@ func TestAPeersTrustDomainAndRoots(t *testing.T) {
 type importingConsul struct{ names []string }
 
 func (c *importingConsul) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Consul-LastContact", "0")
 	if strings.HasPrefix(r.URL.Path, "/v1/health/connect/") {
 		fmt.Fprint(w, `[{"Node": {}, "Service": {"Connect": {"PeerMeta": {"SpiffeID": ["spiffe://told.consul/ns/default"]}}}}]`)
 		return
@@ -93,4 +94,50 @@ func TestImportsOutlastALeaderThatKnowsNone(t *testing.T) {
 		consul.names = []string{"db"}
 		expect("after an export has ended", []string{"db"}, "db")
 	})
+}
+
+func TestTheFirstSyncWaitsForThePeeringsOnlyIfTheyMatter(t *testing.T) {
+	const outage = time.Minute
+	for name, c := range map[string]struct {
+		status           int
+		exports, imports string
+		waits            bool
+	}{
+		"with exports":               {500, `[{"Kind": "exported-services", "Name": "default"}]`, "[]", true},
+		"with imports":               {429, "[]", `[{"Name": "api", "ConnectedWithProxy": true}]`, true},
+		"with neither":               {500, "[]", "[]", false},
+		"behind a proxy's allowlist": {403, `[{"Kind": "exported-services", "Name": "default"}]`, "[]", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				consul := &quietConsul{self: "{}"}
+				consul.setVersions("1.14.5")
+				started := time.Now()
+				store, stop := startMirror(t, inProcessConfig(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					switch {
+					case r.URL.Path == "/v1/peerings" && time.Since(started) < outage:
+						http.Error(w, "a fault", c.status)
+					case r.URL.Path == "/v1/peerings":
+						fmt.Fprint(w, "[]")
+					case r.URL.Path == "/v1/internal/acl/authorize":
+						fmt.Fprint(w, `[{"Allow": true}]`)
+					case r.URL.Path == "/v1/config/exported-services" && !r.URL.Query().Has("index"):
+						w.Header().Set("X-Consul-Index", "1")
+						w.Header().Set("X-Consul-LastContact", "0")
+						fmt.Fprint(w, c.exports)
+					case r.URL.Path == "/v1/internal/ui/services":
+						w.Header().Set("X-Consul-LastContact", "0")
+						fmt.Fprint(w, c.imports)
+					default:
+						consul.ServeHTTP(w, r)
+					}
+				})))
+				defer stop()
+				waited, known := time.Since(started) >= outage, store.View().Reader().Peerings().Known()
+				if waited != c.waits || known != c.waits {
+					t.Errorf("it has waited: %t, and knows the peerings: %t", waited, known)
+				}
+			})
+		})
+	}
 }

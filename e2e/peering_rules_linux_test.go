@@ -365,6 +365,16 @@ func TestAGatewaysLeafTakesMeshWrite(t *testing.T) {
 	policy.set(gatewayPolicy + ` mesh = "write"`)
 	awaitApp(t, west.request(9001), east.app("api"))
 	east.gateway.AwaitAdmin("/certs", "/gateway/mesh/", true)
+
+	underLoad(t, func() error { return west.request(9001).Do().From(east.app("api")) }, func() {
+		reopen := east.refuseSigning()
+		east.XDS.Restart()
+		east.XDS.AwaitProblem("no_certificate", "did not sign")
+		east.export("api west")
+		awaitClosed(t, west.Host, h.Local(9002), east.app("legacy"))
+		reopen()
+		awaitAnswer(t, east.Mesh, "status", 0)
+	})
 	policy.set(gatewayPolicy)
 	east.gateway.AwaitOutput(t, "closed", "lacks mesh:write")
 	awaitStatus(t, west.request(9001), 503)

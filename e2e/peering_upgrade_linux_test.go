@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -35,7 +36,7 @@ func TestAPeeringKeepsWorkingWhileTheServerLacksRights(t *testing.T) {
 	east, eastPolicy := withFallback(t, siteOptions{number: 3})
 	// No intention names the peer, so only the export shows that db takes its calls.
 	east.XDS.Restart("--default-intention", "allow")
-	east.tcpService("db")
+	db := east.tcpService("db")
 	east.awaitRelayed(t, 0, 1)
 	for _, s := range []*site{west, east} {
 		s.Write("{Kind: mesh, Peering: {PeerThroughMeshGateways: true}}")
@@ -69,6 +70,15 @@ func TestAPeeringKeepsWorkingWhileTheServerLacksRights(t *testing.T) {
 		gatewayName, west.lan, gatewayPort)
 	west.awaitRelayed(t, 0, 4)
 	east.awaitRelayed(t, 0, 2)
+	for moved, ours := range map[*h.Envoy]string{west.gateway: "by-name", east.gateway: "by-name", db.Envoy: "xds:clients"} {
+		moved.AwaitAdmin("/config_dump?resource=dynamic_listeners", ours, true)
+		h.Eventually(t, "Consul's listeners to be gone", func() error {
+			if n := moved.Stat(`^listener_manager\.total_.*_(draining|warming)$`); n > 0 {
+				return fmt.Errorf("%d are left", n)
+			}
+			return nil
+		})
+	}
 	h.Eventually(t, "calls with all on xds", calls)
 
 	// A right that is lost again is an outage, and no end of the exports.
@@ -143,4 +153,33 @@ func TestAGatewayStaysRelayedWhileAHostnameBeyondItDoesNotResolveHere(t *testing
 	dns.set("border.test.", far.ip)
 	near.awaitRelayed(t, 0, 1)
 	near.gateway.AwaitAdmin("/clusters", far.ip+":443", true)
+}
+
+func TestAGatewayIsRelayedOnlyWhileItGetsNoLeaf(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	west := startSite(t, siteOptions{number: 2}, byConsul)
+	east, serversPolicy := withFallback(t, siteOptions{number: 3})
+	serversPolicy.set(h.PeeringPolicy)
+	east.XDS.Restart()
+	east.open(east.lan, peeringPort)
+	west.peerWith(east, "east", "west")
+	east.speakHTTP("api")
+	east.export("api west")
+	awaitAnswer(t, east.Mesh, "status", 0, "west ACTIVE 0 1")
+	token := east.NewToken(gatewayPolicy + ` mesh = "read" peering = "read"`)
+	east.registerGateway("")
+	east.launchGateway(token.SecretID)
+	awaitAnswer(t, east.Mesh, "status", 0, "mesh-gateway is relayed", "Consul gives it no certificate")
+	serverPolicy{t: t, consul: east.Consul, id: token.Policies[0].ID}.set(gatewayPolicy + ` mesh = "write"`)
+	east.awaitRelayed(t, 0, 1)
+
+	// A moment without signing is no reason to move.
+	reopen := east.refuseSigning()
+	east.XDS.Restart()
+	awaitAnswer(t, east.Mesh, "status", 1, "has not signed its certificate yet")
+	reopen()
+	east.awaitRelayed(t, 0, 1)
+	equal(t, "moves to Consul", strings.Count(east.XDS.Output(), "relaying a proxy"), 0)
 }

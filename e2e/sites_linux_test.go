@@ -141,6 +141,15 @@ func (s *site) cutOff() (reconnect func()) {
 	return func() { shell(s.t, s.Host, "iptables -D"+rule) }
 }
 
+// refuseSigning keeps xds from opening connections to the gRPC ports, until the returned function is called.
+func (s *site) refuseSigning() (reopen func()) {
+	s.t.Helper()
+	_, plain, _ := strings.Cut(s.GRPC, ":")
+	rule := fmt.Sprintf(" INPUT -s %s -p tcp --syn -m multiport --dports %s,%d -j REJECT --reject-with tcp-reset", nodeIP, plain, peeringPort)
+	shell(s.t, s.Host, "iptables -I"+rule)
+	return func() { shell(s.t, s.Host, "iptables -D"+rule) }
+}
+
 // registerGateway takes more YAML fields, without braces.
 func (s *site) registerGateway(fields string) {
 	s.t.Helper()

@@ -33,7 +33,11 @@ type admission struct {
 	// relayNeed follows the Problem that makes the client need Consul, for a reason that can pass.
 	relayNeed *snapshot.Watch[mesh.Problem]
 
-	// changed wakes for both watches.
+	// gatewayLease is a mesh gateway's own leaf, if the choice to relay depends on it.
+	gatewayLease *identity.Lease
+	// isRunning is set when the client has configuration from an earlier stream.
+	isRunning bool
+	// changed wakes for both watches, and for gatewayLease.
 	changed await.Signal
 }
 
@@ -59,7 +63,8 @@ func (a *admission) watch(ctx context.Context, c *client, stillRelayed func(reas
 		}
 		if a.isRelayed() && a.relayNeed != nil {
 			need := a.relayNeed.Get()
-			if !need.NeedsConsul {
+			mayHaveLeaf := a.gatewayLease == nil || a.gatewayLease.Leaf() != nil
+			if !need.NeedsConsul || need.Reason == mesh.NoGatewayLeaf && mayHaveLeaf {
 				return errRelayChoiceChanged
 			}
 			stillRelayed(relayReasonOf(*need))

@@ -85,7 +85,7 @@ func (ad *admitter) resume() (*admission, bool) {
 	if recent == nil {
 		return nil, false
 	}
-	a := &admission{node: recent.node, proxy: recent.proxy, resumed: true}
+	a := &admission{node: recent.node, proxy: recent.proxy, resumed: true, isRunning: !ad.holdsNothing}
 	if ad.client.own != nil {
 		a.node = *ad.client.own
 		a.node.Scope = recent.node.Scope
@@ -101,7 +101,7 @@ func (ad *admitter) resume() (*admission, bool) {
 
 // admit checks the token before anything else, then finds the client's proxy, and then asks for its leaf.
 func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
-	a = &admission{changed: await.NewSignal()}
+	a = &admission{changed: await.NewSignal(), isRunning: !ad.holdsNothing}
 	if ad.client.id == "" && ad.client.own == nil {
 		return a, errNoNodeID
 	}
@@ -256,43 +256,16 @@ func (ad *admitter) chooseRelay(ctx context.Context, a *admission) (reason strin
 	}
 
 	a.node.MayRelay = true
-	if a.node.Refused, err = ad.refusedGatewayLeaf(ctx, a); err != nil {
+	cause, err := ad.relayCause(ctx, a)
+	if err != nil {
 		return "", err
 	}
-	a.relayNeed = ad.cache.WatchRelayCause(a.node, a.changed.Notify)
-	for a.relayNeed.Get() == nil {
-		select {
-		case <-ctx.Done():
-			return "", context.Cause(ctx)
-		case <-a.changed:
-		}
-	}
-	reason = ad.fallback.Reason(a.proxy, []mesh.Problem{*a.relayNeed.Get()})
+	// Its waits may have taken the signal of a change.
+	a.changed.Notify()
+	reason = ad.fallback.Reason(a.proxy, []mesh.Problem{cause})
 	if reason == "" {
 		// We serve it. Should it come to need Consul, its snapshots will say so.
 		a.relayNeed.Close()
 	}
 	return reason, nil
-}
-
-// refusedGatewayLeaf returns a mesh gateway's own service if we cannot get its leaf, which Consul's agent may.
-func (ad *admitter) refusedGatewayLeaf(ctx context.Context, a *admission) ([]mesh.ServiceID, error) {
-	certificate, isGateway := a.proxy.GatewayCertificate(ad.store.View().Reader())
-	if !isGateway {
-		return nil, nil
-	}
-	tried := await.NewSignal()
-	lease := a.session.Hold(certificate, tried.Notify)
-	defer a.session.Release(lease)
-	for asked, _ := lease.Outcome(); !asked; asked, _ = lease.Outcome() {
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-tried:
-		}
-	}
-	if lease.Leaf() != nil {
-		return nil, nil
-	}
-	return []mesh.ServiceID{certificate.Service}, nil
 }

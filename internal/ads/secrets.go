@@ -22,6 +22,10 @@ type streamSecrets struct {
 	notify func()
 	// report replaces the stream's Problems in the cache's Findings.
 	report func([]mesh.Problem)
+	// waitsForSigning keeps a mesh gateway's HTTP exports while the servers do not sign its leaf. A running one has a leaf
+	// from before. At a new one they would hold back the whole listener, and one that can be relayed is better off so.
+	waitsForSigning bool
+
 	// leaves is by secret name.
 	leaves   map[string]*leafSecret
 	problems []mesh.Problem
@@ -51,6 +55,8 @@ func newStreamSecrets(a *admission, roots *rootHolder, notify func(), report fun
 		notify:  notify,
 		report:  report,
 		leaves:  map[string]*leafSecret{},
+
+		waitsForSigning: a.isRunning && !a.node.MayRelay,
 	}
 	if a.lease != nil {
 		s.leaves[mesh.LeafSecret] = &leafSecret{lease: a.lease}
@@ -75,8 +81,7 @@ func (s *streamSecrets) obtain(wanted []mesh.Certificate) {
 			s.refused = append(s.refused, certificate.Service)
 		case err != nil && certificate.ID != "":
 			s.problems = append(s.problems, unsigned(certificate, err))
-			if certificate.OfMeshGateway && lease.Leaf() == nil {
-				// A chain that waits for its certificate would hold back the whole listener.
+			if certificate.OfMeshGateway && lease.Leaf() == nil && !s.waitsForSigning {
 				s.refused = append(s.refused, certificate.Service)
 			}
 		}
@@ -107,7 +112,8 @@ func unsigned(certificate mesh.Certificate, err error) mesh.Problem {
 	subject := mesh.AboutGateway.Of(certificate.Service)
 	return mesh.NewProblem(mesh.SigningFailed, subject.Worded("the certificate of %s", subject),
 		cause+err.Error(),
-		"open ports.grpc or ports.grpc_tls on the servers to xds, or set --consul-grpc-addr")
+		"open ports.grpc on the servers to xds, or ports.grpc_tls with a certificate that CONSUL_CACERT verifies, "+
+			"or set --consul-grpc-addr")
 }
 
 // hold returns the lease of a certificate, which is new if the certificate is.

@@ -98,7 +98,8 @@ func (in *Inspector) checkServer() Steps {
 func (c proxyCall) explainFrom(source string) (proxyCall, Steps, error) {
 	proxies := c.view.sourcesNamed(source)
 	if named := c.view.resolved.ServicesNamed(source); len(proxies) == 0 && len(named) > 0 {
-		if c.caller = named[0]; !c.caller.IsLocal() {
+		c.caller = named[0]
+		if !c.caller.IsLocal() {
 			steps, err := c.explainArrival()
 			return c, steps, err
 		}

@@ -44,7 +44,8 @@ func (c proxyCall) explainMissingRemote() (steps Steps) {
 	to := c.to.service
 	getsImports := c.source.config.Implicit && to.Peer != ""
 	if getsImports {
-		if steps = checkImport(c.view, to); steps.has(Broken) {
+		steps = checkImport(c.view, to)
+		if steps.has(Broken) {
 			return steps
 		}
 	}

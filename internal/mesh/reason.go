@@ -126,6 +126,7 @@ const (
 	RegistrationGone = Reason(Deregistered + "/registration_gone")
 
 	TokenMayNotWrite = Reason(NoCertificate + "/token_may_not_write")
+	NoGatewayLeaf    = Reason(NoCertificate + "/no_gateway_leaf")
 	SigningFailed    = Reason(NoCertificate + "/signing_failed")
 
 	RejectedAndDenied  = Reason(Rejected + "/rejected_and_denied")

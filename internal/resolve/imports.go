@@ -112,9 +112,10 @@ func hiddenImportProblems(p *registered) (problems mesh.Problems) {
 	}
 	var exists bool
 	if p.mayRelay {
-		exists = r.AnyImport()
+		lookup := r.AnyImport()
+		exists = lookup.Value || !lookup.Answered
 	} else {
-		r.WithoutWaiting(func() { exists = r.AnyImport() })
+		r.WithoutWaiting(func() { exists = r.AnyImport().Value })
 	}
 	if exists {
 		problems.Add(peeringsHidden(r.Peerings()))

@@ -105,7 +105,7 @@ func hasGatewayLeaf(p *registered, out *additions) bool {
 	if !slices.Contains(p.token.refused, p.identity) {
 		return true
 	}
-	out.Problems.Add(needsConsul(mesh.TokenMayNotWrite, aboutGateway(p, "mesh"),
+	out.Problems.Add(needsConsul(mesh.NoGatewayLeaf, aboutGateway(p, "mesh"),
 		"Consul gives it no certificate, so its HTTP exports are not served",
 		`give the gateway's token mesh = "write", and let xds reach the servers' gRPC port`))
 	return false

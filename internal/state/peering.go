@@ -79,8 +79,8 @@ func (r *Reader) Imports() Imports {
 	return imports
 }
 
-// AnyImport reports whether a mesh service is imported. It works without the Peerings, but is minutes behind.
-func (r *Reader) AnyImport() bool { return settled[bool](r, Key{topic: TopicAnyImport}).Value }
+// AnyImport reports whether a mesh service is imported. It works without the Peerings, but is a minute behind.
+func (r *Reader) AnyImport() Lookup[bool] { return settled[bool](r, Key{topic: TopicAnyImport}) }
 
 // ExportsHidden reports whether there may be exports that Entry does not return.
 func (r *Reader) ExportsHidden() bool {
