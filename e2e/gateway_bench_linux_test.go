@@ -24,8 +24,8 @@ func BenchmarkMeshGateway(b *testing.B) {
 	}
 	home.registerGateway("")
 	token, ours := home.gatewayToken(), home.XDS.GRPC
-	measure := func(exports, awaited string) {
-		for _, by := range []controlPlane{byXDS, byConsul} {
+	measure := func(exports, awaited string, servers ...controlPlane) {
+		for _, by := range servers {
 			home.XDS.GRPC = map[controlPlane]string{byXDS: ours, byConsul: home.GRPC}[by]
 			home.launchGateway(token)
 			started := time.Now()
@@ -44,9 +44,20 @@ func BenchmarkMeshGateway(b *testing.B) {
 			home.gateway.Kill()
 		}
 	}
-	measure("no-export", "crowd-999.default.dc1")
+	measure("no-export", "crowd-999.default.dc1", byXDS, byConsul)
 	home.export("* partner")
 	partner.importedIP("home", "crowd-999")
-	measure("all-exported", "crowd-999.default.default.partner")
+	const lastExport = "crowd-999.default.default.partner"
+	measure("all-exported", lastExport, byXDS, byConsul)
+
+	// These two show what the time goes to.
+	register := func(config string) {
+		home.Register(`{Kind: mesh-gateway, Name: %s, Address: %s, Port: %d, TaggedAddresses: {wan: {Address: %s, Port: %[3]d}},
+			Proxy: {Config: {%[5]s}}}`, gatewayName, home.lan, gatewayPort, home.ip, config)
+	}
+	register("")
+	measure("one-listener", lastExport, byXDS)
+	register(`envoy_gateway_bind_tagged_addresses: true, envoy_stats_config_json: "{}"`)
+	measure("default-tags", lastExport, byXDS)
 	b.ReportMetric(0, "ns/op")
 }

@@ -113,8 +113,8 @@ func lastChange(instances []*api.ServiceEntry) (index uint64) {
 	return index
 }
 
-// unresolvedGatewayProblems reports the hostnames of other clusters' gateways and servers that have never resolved here.
-// Consul leaves those to Envoy, where they may.
+// unresolvedGatewayProblems reports the hostnames of other clusters' gateways and servers that have never resolved
+// here. Consul leaves those to Envoy, where they may.
 func unresolvedGatewayProblems(c *client, assignments []mesh.Assignment) (problems mesh.Problems) {
 	var targets []mesh.Target
 	for _, assignment := range assignments {
