@@ -65,18 +65,14 @@ func consumersOf(c *consul, name string, problems *mesh.Problems) (peers []strin
 type arrival struct {
 	export
 	subset string
-	// onlyTrusted is set where a gateway sends no call, but Consul trusts the peer all the same: at a failover target, and
-	// at the exported name whatever its chain does.
-	onlyTrusted bool
+	// byFailover is set for a target that is trusted as in Consul, though a gateway follows no failover.
+	byFailover bool
 }
 
-// arrivalsAt returns the exports of a service itself, and those whose routers, splitters and resolvers lead to it.
+// arrivalsAt returns the exports whose calls can end at a service. Its own is not among them if it redirects them all.
 func arrivalsAt(c *consul, service mesh.ServiceID, problems *mesh.Problems) (arrivals []arrival) {
 	if len(exportedServices(c)) == 0 {
 		return nil
-	}
-	for _, peer := range consumersOf(c, service.Name, problems) {
-		arrivals = append(arrivals, arrival{export: export{service, peer}, onlyTrusted: true})
 	}
 	for _, name := range namesLeadingTo(c, service) {
 		from := mesh.Local(name)
@@ -87,7 +83,7 @@ func arrivalsAt(c *consul, service mesh.ServiceID, problems *mesh.Problems) (arr
 						continue
 					}
 					for _, peer := range consumersOf(c, name, problems) {
-						arrivals = append(arrivals, arrival{export: export{from, peer}, subset: target.subset, onlyTrusted: i > 0})
+						arrivals = append(arrivals, arrival{export: export{from, peer}, subset: target.subset, byFailover: i > 0})
 					}
 				}
 			}

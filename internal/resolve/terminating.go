@@ -166,7 +166,7 @@ func peersServerNames(c *consul, service mesh.ServiceID) map[string][]string {
 	names := map[string][]string{}
 	for _, arrival := range arrivalsAt(c, service, new(mesh.Problems)) {
 		name := arrival.sni(c)
-		if !arrival.onlyTrusted && isPlainServerName(name) && !exportProtocol(c, arrival.service).IsHTTP() {
+		if !arrival.byFailover && isPlainServerName(name) && !exportProtocol(c, arrival.service).IsHTTP() {
 			sni := c.sni(subsetID{service: service, subset: arrival.subset})
 			names[sni] = append(names[sni], name)
 		}
