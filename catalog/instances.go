@@ -62,7 +62,7 @@ func (s *serviceSet) follow(ctx context.Context, svc *service, loaded func()) {
 
 // fetch is the fetchFunc of the query.
 func (f *instanceFollower) fetch(options *api.QueryOptions) (*api.QueryMeta, error) {
-	if !f.mirror.mayStream(f.instances) {
+	if !f.mirror.mayStream() {
 		f.mirror.avoidStreaming(options)
 	}
 	if !f.streamed {

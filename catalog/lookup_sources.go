@@ -59,7 +59,8 @@ func blockingFetcher[T any](
 		case watches.TryAcquire(1):
 			defer watches.Release(1)
 			options.WaitIndex = index
-			options.WaitTime = min(m.settings.Wait, globalWait)
+			options.WaitTime = m.settings.Wait
+			m.limitWait(options)
 		default:
 			await.Sleep(ctx, lookupPollEvery)
 		}

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"slices"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -11,20 +10,18 @@ import (
 // an agent keeps a view that nobody reads.
 const distrustStreamingFor = 30 * time.Minute
 
-// mayStream reports whether the agent may answer a name's next health query from a streamed view, as it would by
-// itself. It takes the name's last instances.
-func (m *Mirror) mayStream(last []*api.ServiceEntry) bool {
+// streamsSinceMinor is the N of the first Consul 1.N whose streamed views can be believed. Before it, a view that starts
+// during a write can miss that write for good. A 1.14 agent also crashes on streaming a proxy with a null in its Config.
+const streamsSinceMinor = 16
+
+// mayStream reports whether the agent may answer a health query from a streamed view, as it would by itself.
+func (m *Mirror) mayStream() bool {
 	// After a restore, a view goes on showing the state from before.
 	restoredAt := m.restoredAt.Load()
 	if restoredAt != nil && time.Since(*restoredAt) < distrustStreamingFor {
 		return false
 	}
-	if m.versions.streamsProxies.Load() {
-		return true
-	}
-	// Before 1.15 the agent crashes on streaming a proxy with a null in its Config, which any partial Limits put there.
-	isProxy := func(instance *api.ServiceEntry) bool { return instance.Service.Kind != api.ServiceKindTypical }
-	return len(last) > 0 && !slices.ContainsFunc(last, isProxy)
+	return m.versions.oldest.Load() >= streamsSinceMinor
 }
 
 // avoidStreaming makes an ordinary blocking query of a health query.

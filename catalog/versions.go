@@ -14,15 +14,14 @@ import (
 // serverVersions is what the versions of Consul's servers allow. A version 1.N is known by its minor number N.
 type serverVersions struct {
 	newest atomic.Int64
-	// streamsProxies is set when every server is new enough to stream a proxy's health.
-	streamsProxies atomic.Bool
+	oldest atomic.Int64
 	// kindWatches restarts the watches of config entries when has gives a new answer.
 	kindWatches cancelGroup
 }
 
 // record takes in the current list of servers.
 func (v *serverVersions) record(servers []*api.ServiceEntry) {
-	v.streamsProxies.Store(oldestMinor(servers) >= 15)
+	v.oldest.Store(int64(oldestMinor(servers)))
 
 	newest := newestMinor(servers)
 	previous := int(v.newest.Swap(int64(newest)))

@@ -227,7 +227,7 @@ func TestARestoredSnapshotReachesTheProxiesWithNoLaterWrite(t *testing.T) {
 		tr.db.AwaitAdmin("/config_dump?resource=ecds_filters", "/svc/caller-1", true)
 		tr.web.AwaitAdmin("/clusters", "127.0.0.1:101::", true)
 		t.Logf("the restored state arrives after %s", time.Since(started).Round(10*time.Millisecond))
-		// The agent's streamed view still shows the state from before the restore, and must not come back.
+		// The state from before the restore must not come back with the next change.
 		server.Intend("db", "web allow", "last deny")
 		tr.db.AwaitAdmin("/config_dump?resource=ecds_filters", "/svc/last", true)
 		equal(t, "the newer instance is back", strings.Contains(tr.web.Get("/clusters").Body, "127.0.0.1:102::"), false)

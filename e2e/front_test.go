@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
 	"sigs.k8s.io/yaml"
 
 	h "github.com/xds/xds/e2e/harness"
@@ -37,6 +38,8 @@ type front struct {
 	chainIP atomic.Pointer[string]
 	// remote counts the open requests about other datacenters.
 	remote atomic.Int64
+	// streamed counts the answers that came from the agent's streamed views.
+	streamed atomic.Int64
 	// status, if set, is the answer to every new request.
 	status atomic.Int32
 	// slowLeaf names a service whose leaf is never signed, and slowLeafRequests counts the requests for it.
@@ -84,6 +87,7 @@ func newPosingFront(t *testing.T, consul *h.Consul, as pose, args ...string) *fr
 			f.remote.Add(1)
 			defer f.remote.Add(-1)
 		}
+		f.pose.amendRequest(r)
 		r.Header.Del("Accept-Encoding")
 		proxy.ServeHTTP(w, r)
 	}))
@@ -115,6 +119,9 @@ func (f *front) writeNewer(plain, newer string) {
 }
 
 func (f *front) amend(response *http.Response) error {
+	if response.Header.Get("X-Consul-Query-Backend") == api.QueryBackendStreaming {
+		f.streamed.Add(1)
+	}
 	switch asked := response.Request.URL.Path; {
 	case response.StatusCode != http.StatusOK:
 		return nil

@@ -16,6 +16,8 @@ type pose struct {
 	enterprise       bool
 	// forbidden is a path that the front refuses, as a proxy with a list of paths does.
 	forbidden string
+	// streams lets the real Consul stream health to an xds that takes it for a newer one, although it can miss a write.
+	streams bool
 }
 
 const (
@@ -30,6 +32,15 @@ func startPosing(t *testing.T, options h.ConsulOptions, as pose, args ...string)
 	need(t)
 	t.Parallel()
 	return newPosingFront(t, h.StartConsul(t, options), as, args...)
+}
+
+// amendRequest hides the faults of the real Consul's streamed views, which the Consul that it poses as does not have.
+func (p pose) amendRequest(r *http.Request) {
+	query := r.URL.Query()
+	if p.version != "" && !p.streams && strings.HasPrefix(r.URL.Path, "/v1/health/service/") && query.Has("index") {
+		query.Set("near", "_agent")
+		r.URL.RawQuery = query.Encode()
+	}
 }
 
 func (p pose) amendServers(servers *[]object) {
