@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -21,6 +22,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/hashicorp/consul/api"
 
 	h "github.com/xds/xds/e2e/harness"
 )
@@ -238,6 +241,33 @@ func TestSelftestRunsTwiceAtOnceWithoutACLs(t *testing.T) {
 	if ip := instances[0].ServiceTaggedAddresses["consul-virtual"].Address; len(ip) != len("240.0.0.1") || ip > "240.0.0.8" {
 		t.Errorf("the next virtual IP is %q, so none was freed", ip)
 	}
+}
+
+func TestSelftestKeepsItsPortsUntilItsEnvoysStart(t *testing.T) {
+	s := newSelftester(t, startPlain(t))
+	hold := filepath.Join(s.bin, "hold")
+	h.Check(t, os.WriteFile(hold, nil, 0o644))
+	running := local.Start(t, "xds selftest", s.command())
+	h.Eventually(t, "the bootstraps", func() error {
+		files, err := filepath.Glob(filepath.Join(s.temp, "*", "*"))
+		if len(files) < 4 {
+			return errors.Join(err, fmt.Errorf("there are %d", len(files)))
+		}
+		return nil
+	})
+	node := strings.TrimSuffix(strings.Fields(running.AwaitOutput(t, "registering"))[4], "-*")
+	sidecars, _, err := s.Client.Catalog().NodeServiceList(node, &api.QueryOptions{Filter: "Kind == `connect-proxy`"})
+	h.Check(t, err)
+	equal(t, "the number of sidecars", len(sidecars.Services), 4)
+	// The kernel would give any port that is free to some other connection.
+	for _, sidecar := range sidecars.Services {
+		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: sidecar.Port}}
+		if _, err := dialer.DialContext(t.Context(), "tcp", s.HTTP); !errors.Is(err, syscall.EADDRINUSE) {
+			t.Errorf("a connection from the port of %s: %v, want it to be in use", sidecar.ID, err)
+		}
+	}
+	h.Check(t, os.Remove(hold))
+	equal(t, "the exit code", running.ExitCode(t), 0)
 }
 
 func TestSelftestFailsWhenARouteAndADenyHaveNoEffect(t *testing.T) {

@@ -25,7 +25,6 @@ func (r *run) startProxies(ctx context.Context) diagnose.Step {
 		command: fmt.Sprintf("rm -r %q", dir),
 		remove:  func() error { return os.RemoveAll(dir) },
 	})
-	r.services.releasePorts()
 	for _, s := range r.services.all() {
 		bootstrap, err := r.writeBootstrap(dir, s)
 		if err != nil {

@@ -2,7 +2,6 @@ package selftest
 
 import (
 	"net"
-	"net/netip"
 
 	"github.com/hashicorp/consul/api"
 )
@@ -31,8 +30,8 @@ func (s *service) proxyID() string { return s.name + "-sidecar-proxy" }
 // services is the mesh of one run. The client calls tcp and http, and a route leads from http to routed.
 type services struct {
 	client, tcp, http, routed *service
-	// reserved holds the Envoys' ports until they start, so that none is handed out twice.
-	reserved []net.Listener
+	// reserved holds the Envoys' ports.
+	reserved []reservation
 	apps     []net.Listener
 }
 
@@ -63,40 +62,23 @@ func (r *run) startApps() error {
 
 func (s *services) reserve(ports ...*int) error {
 	for _, port := range ports {
-		listener, free, err := listen()
+		reserved, err := reservePort()
 		if err != nil {
 			return err
 		}
-		s.reserved = append(s.reserved, listener)
-		*port = free
+		s.reserved = append(s.reserved, reserved)
+		*port = reserved.port
 	}
 	return nil
 }
 
-func (s *services) releasePorts() {
-	for _, listener := range s.reserved {
-		_ = listener.Close() // if the port stays taken, Envoy says so
-	}
-	s.reserved = nil
-}
-
 func (s *services) close() {
-	s.releasePorts()
+	for _, reserved := range s.reserved {
+		reserved.release()
+	}
 	for _, app := range s.apps {
 		_ = app.Close() // it ends with this process anyway
 	}
-}
-
-func listen() (net.Listener, int, error) {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(local(0)))
-	if err != nil {
-		return nil, 0, err
-	}
-	return listener, listener.Addr().(*net.TCPAddr).Port, nil
-}
-
-func local(port int) netip.AddrPort {
-	return netip.AddrPortFrom(netip.MustParseAddr(loopback), uint16(port))
 }
 
 // sidecar returns the registration of a service's Envoy. It sets all by which proxy-defaults could open another port
