@@ -3,7 +3,6 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
 	"encoding/pem"
 	"net/http"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/acl"
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -172,12 +172,8 @@ func newPeering(found *api.Peering) state.Peering {
 		ServerAddresses: slices.Sorted(slices.Values(found.PeerServerAddresses)),
 	}
 	for _, text := range slices.Sorted(slices.Values(found.PeerCAPems)) {
-		for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
-			// Envoy would reject all of a service's trust for one root that it cannot read.
-			root, err := x509.ParseCertificate(block.Bytes)
-			if err != nil {
-				continue
-			}
+		// Envoy would reject all of a service's trust for one root that it cannot read.
+		for _, root := range mesh.ParseCertificates(text) {
 			peering.RootPEM += string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Raw}))
 			for _, uri := range root.URIs {
 				if uri.Scheme == "spiffe" && strings.HasSuffix(uri.Host, ".consul") {

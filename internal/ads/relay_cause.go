@@ -15,10 +15,10 @@ const signingPatience = 15 * time.Second
 
 // relayCause returns the Problem for which a client needs Consul, or zero, and starts to follow it in a.relayNeed.
 func (ad *admitter) relayCause(ctx context.Context, a *admission) (mesh.Problem, error) {
-	certificate, isGateway := a.proxy.GatewayCertificate(ad.store.View().Reader())
-	if !isGateway {
+	if !a.proxy.IsMeshGateway() {
 		return ad.watchRelayCause(ctx, a, a.node)
 	}
+	certificate := a.proxy.GatewayCertificate(ad.store.View().Reader())
 	// Consul's agent may get a gateway's leaf where we cannot. It is asked for only if the gateway needs it.
 	withoutLeaf := a.node
 	withoutLeaf.Refused = []mesh.ServiceID{certificate.Service}

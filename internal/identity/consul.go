@@ -153,14 +153,14 @@ func (c *consul) readable(
 // agentLeaf returns a service's leaf from the agent, which makes the key and has the servers sign it.
 func (c *consul) agentLeaf(ctx context.Context, slots *semaphore.Weighted, key leafKey) (leaf mesh.Leaf, err error) {
 	err = ask(ctx, slots, key.token.secret, func(options *api.QueryOptions) error {
-		cert, _, err := c.client.Agent().ConnectCALeaf(key.service, options)
+		cert, _, err := c.client.Agent().ConnectCALeaf(key.right.service, options)
 		if err == nil {
 			leaf = mesh.Leaf{CertPEM: cert.CertPEM, KeyPEM: mesh.Secret(cert.PrivateKeyPEM)}
 		}
 		return err
 	})
 	if acl.IsDenied(err) {
-		err = key.token.lacksWrite(key.service)
+		err = key.token.lacks(key.right)
 	}
 	return leaf, err
 }

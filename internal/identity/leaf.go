@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,17 +21,12 @@ const (
 
 type leafKey struct {
 	token *token
-	// service is the one that the token must write, or wholeMesh.
-	service string
+	right writeRight
 	// hosts holds the further names in the certificate, one to a line.
 	hosts string
 	// spiffeID is the certificate's ID if the servers must sign it, since the agent makes no such leaf.
 	spiffeID string
 }
-
-// wholeMesh stands for a service in the key of a mesh gateway's leaf, which speaks for the callers of every peer. It is
-// longer than the name of any service that a proxy may act as.
-var wholeMesh = strings.Repeat("*", mesh.MaxNameBytes+1)
 
 func (k leafKey) isFromAgent() bool { return k.hosts == "" && k.spiffeID == "" }
 
@@ -71,14 +65,14 @@ func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
 	for live := true; live; {
 		var err error
 		inUse, err = a.refreshLeaf(ctx, key, l, inUse)
-		refused := a.enforce(ctx, key.token, key.service, err)
+		refused := a.enforce(ctx, key.token, key.right, err)
 		if !refused {
 			markTried()
 		}
 		isNewOutcome := a.recordOutcome(l, err)
 		failed := err != nil && !refused && ctx.Err() == nil
 		if isNewOutcome && failed && key.isFromAgent() {
-			a.log.Warn("Consul gave no leaf certificate; retrying", "service", key.service, "error", err)
+			a.log.Warn("Consul gave no leaf certificate; retrying", "service", key.right.service, "error", err)
 		}
 		switch {
 		case err == nil:
@@ -115,7 +109,7 @@ func (a *Authority) refreshLeaf(ctx context.Context, key leafKey, l *leaf, inUse
 	if current != nil && *current == issued {
 		return inUse, err
 	}
-	chain := parseCertificates(issued.CertPEM)
+	chain := mesh.ParseCertificates(issued.CertPEM)
 	if len(chain) == 0 {
 		return inUse, cmp.Or(err, errors.New("its answer holds no certificate"))
 	}
@@ -131,9 +125,9 @@ func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, inUse leafInUse)
 	if first {
 		slots = a.firstLeafSlots
 	}
-	justChecked := first && a.recentlyWritable(key.token, key.service)
+	justChecked := first && a.recentlyWritable(key.token, key.right)
 	if !justChecked {
-		if err := a.checkWrite(ctx, key.token, key.service); err != nil {
+		if err := a.checkWrite(ctx, key.token, key.right); err != nil {
 			return mesh.Leaf{}, err
 		}
 	}
@@ -141,7 +135,7 @@ func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, inUse leafInUse)
 		return a.consul.agentLeaf(ctx, slots, key)
 	}
 	issued, signErr := a.signer.newLeaf(ctx, slots, key)
-	if signErr == nil || key.service == wholeMesh || !inUse.takesStandIn() {
+	if signErr == nil || key.right.ofMesh || !inUse.takesStandIn() {
 		return issued, signErr
 	}
 	issued, err := a.consul.agentLeaf(ctx, slots, key)

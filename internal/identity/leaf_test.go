@@ -63,7 +63,7 @@ func TestLeaves(t *testing.T) {
 		w.consul.RotateRoot()
 		w.announceRoot()
 		w.pass(5 * time.Second)
-		w.check(parseCertificates(lease.Leaf().CertPEM)[0].CheckSignatureFrom(parseCertificates(w.consul.Root())[0]))
+		w.check(mesh.ParseCertificates(lease.Leaf().CertPEM)[0].CheckSignatureFrom(mesh.ParseCertificates(w.consul.Root())[0]))
 		w.pass(time.Minute)
 		if len(w.consul.Calls(leafPath)) != 2 {
 			w.Errorf("got the calls %v, want two", w.consul.Calls(leafPath))
@@ -124,13 +124,13 @@ func TestLeaves(t *testing.T) {
 		lease := w.open("edge").Hold(mesh.Certificate{Service: mesh.Local("edge"), Hosts: []string{"example.com"}}, func() {})
 		w.pass(2 * consultest.LeafLife)
 		_, err := lease.Outcome()
-		if expires := parseCertificates(lease.Leaf().CertPEM)[0].NotAfter; err == nil || !expires.After(time.Now()) {
+		if expires := mesh.ParseCertificates(lease.Leaf().CertPEM)[0].NotAfter; err == nil || !expires.After(time.Now()) {
 			w.Errorf("signing gave %v, and the stand-in expires at %s", err, expires)
 		}
 	})
 	run(t, "a leaf with hosts gives way to a stand-in only when it is about to expire", func(w *world) {
 		w.grant("edge", "edge")
-		inUse := leafInUse{chain: parseCertificates(w.leafOf(w.open("edge"), "edge").CertPEM)}
+		inUse := leafInUse{chain: mesh.ParseCertificates(w.leafOf(w.open("edge"), "edge").CertPEM)}
 		w.pass(consultest.LeafLife * 90 / 100)
 		early := inUse.takesStandIn()
 		w.pass(consultest.LeafLife * 6 / 100)

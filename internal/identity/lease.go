@@ -37,7 +37,7 @@ func (s *Session) ActAs(ctx context.Context, service string, notify func()) (*Le
 	if err := s.MayWrite(ctx, service); err != nil {
 		return nil, err
 	}
-	lease := s.lease(leafKey{token: s.token, service: service}, true, notify)
+	lease := s.lease(leafKey{token: s.token, right: writeRight{service: service}}, true, notify)
 	select {
 	case <-lease.leaf.tried:
 		return lease, nil
@@ -51,12 +51,12 @@ func (s *Session) ActAs(ctx context.Context, service string, notify func()) (*Le
 func (s *Session) Hold(c mesh.Certificate, notify func()) *Lease {
 	key := leafKey{
 		token:    s.token,
-		service:  c.Service.Name,
+		right:    writeRight{service: c.Service.Name},
 		hosts:    strings.Join(c.Hosts, "\n"),
 		spiffeID: c.ID,
 	}
 	if c.OfMeshGateway {
-		key.service = wholeMesh
+		key.right = writeRight{ofMesh: true}
 	}
 	return s.lease(key, false, notify)
 }

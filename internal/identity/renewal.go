@@ -2,9 +2,10 @@ package identity
 
 import (
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"time"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 const (
@@ -53,26 +54,15 @@ func signedBy(chain []*x509.Certificate, rootPEM string) bool {
 	return !foreign
 }
 
-// parseCertificates returns the certificates in PEM text, less any that cannot be read.
-func parseCertificates(text string) (chain []*x509.Certificate) {
-	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
-		cert, err := x509.ParseCertificate(block.Bytes)
-		if err == nil {
-			chain = append(chain, cert)
-		}
-	}
-	return chain
-}
-
 // Verifies reports whether a proxy that trusts some roots would accept a leaf's issuer.
 func Verifies(rootsPEM, leafPEM string) bool {
-	chain := parseCertificates(leafPEM)
+	chain := mesh.ParseCertificates(leafPEM)
 	return len(chain) == 0 || signedBy(chain, rootsPEM)
 }
 
 // Expiry returns when a leaf expires, or zero if it cannot be read.
 func Expiry(leafPEM string) time.Time {
-	chain := parseCertificates(leafPEM)
+	chain := mesh.ParseCertificates(leafPEM)
 	if len(chain) == 0 {
 		return time.Time{}
 	}

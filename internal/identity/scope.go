@@ -189,7 +189,7 @@ func (a *Authority) list(ctx context.Context, s *scope, datacenter string, wante
 			return nil, false
 		}
 		readable, err := a.listWith(ctx, t, datacenter, wanted)
-		refused := a.enforce(ctx, t, "", err)
+		refused := a.enforce(ctx, t, writeRight{}, err)
 		if !refused {
 			return readable, err == nil
 		}

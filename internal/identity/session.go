@@ -90,10 +90,11 @@ func (s *Session) Secret() string { return s.token.secret }
 
 // MayWrite returns a *DeniedError unless the token may act as a service. It waits while Consul is away.
 func (s *Session) MayWrite(ctx context.Context, service string) error {
-	if s.authority.recentlyWritable(s.token, service) {
+	right := writeRight{service: service}
+	if s.authority.recentlyWritable(s.token, right) {
 		return nil
 	}
-	return untilAnswered(ctx, func() error { return s.authority.checkWrite(ctx, s.token, service) })
+	return untilAnswered(ctx, func() error { return s.authority.checkWrite(ctx, s.token, right) })
 }
 
 // Close releases the session and its leases. It does nothing on a closed one.
@@ -122,13 +123,13 @@ func (s *Session) refuseLocked(cause error) {
 	s.end(cause)
 }
 
-// servicesLocked returns those that the session cannot go on without: its identity, and any whose key it has been
-// given.
-func (s *Session) servicesLocked() (services []string) {
+// rightsLocked returns those that the session cannot go on without: the right to its identity, and to any other whose
+// key it has been given.
+func (s *Session) rightsLocked() (rights []writeRight) {
 	for _, lease := range s.leases {
 		if lease.required || lease.Leaf() != nil {
-			services = append(services, lease.key.service)
+			rights = append(rights, lease.key.right)
 		}
 	}
-	return services
+	return rights
 }

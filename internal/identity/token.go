@@ -27,15 +27,22 @@ type token struct {
 	sessions map[*Session]struct{}
 	// checkedAt is when Consul last described the token to a new session.
 	checkedAt time.Time
-	// writableAt holds when the token was last found to write each service.
-	writableAt map[string]time.Time
+	// writableAt holds when the token was last found to have each right.
+	writableAt map[writeRight]time.Time
 }
 
-func (t *token) lacksWrite(service string) error {
-	if service == wholeMesh {
+// writeRight is what a token needs for a leaf.
+type writeRight struct {
+	service string
+	// ofMesh takes the place of a service for a mesh gateway's leaf, which speaks for the callers of every peer.
+	ofMesh bool
+}
+
+func (t *token) lacks(right writeRight) error {
+	if right.ofMesh {
 		return &DeniedError{Accessor: t.accessor, Permission: "mesh:write"}
 	}
-	return &DeniedError{Accessor: t.accessor, Permission: fmt.Sprintf("service:write on %q", service)}
+	return &DeniedError{Accessor: t.accessor, Permission: fmt.Sprintf("service:write on %q", right.service)}
 }
 
 // recentDescription returns what Consul has said about a secret, if that is fresh.
@@ -63,7 +70,7 @@ func (a *Authority) joinToken(s *Session, secret string, described description, 
 			secret:      secret,
 			description: described,
 			sessions:    map[*Session]struct{}{},
-			writableAt:  map[string]time.Time{},
+			writableAt:  map[writeRight]time.Time{},
 		}
 		t.stop = a.start(func(ctx context.Context) { a.keepChecking(ctx, t) })
 		a.tokens[secret] = t
@@ -103,19 +110,19 @@ func (a *Authority) endTokenLocked(t *token, cause error) {
 // isLiveLocked is false for a token that was ended, whose sessions may have yet to close.
 func (a *Authority) isLiveLocked(t *token) bool { return a.tokens[t.secret] == t }
 
-func (a *Authority) recentlyWritable(t *token, service string) bool {
+func (a *Authority) recentlyWritable(t *token, right writeRight) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return time.Since(t.writableAt[service]) < freshFor
+	return time.Since(t.writableAt[right]) < freshFor
 }
 
-// checkWrite asks Consul once, and returns a *DeniedError if the token may not write a service.
-func (a *Authority) checkWrite(ctx context.Context, t *token, service string) error {
+// checkWrite asks Consul once, and returns a *DeniedError if the token lacks a right.
+func (a *Authority) checkWrite(ctx context.Context, t *token, right writeRight) error {
 	if !t.agentJudges() {
 		return nil
 	}
-	permission := acl.Permission{Resource: "service", Segment: service, Access: "write"}
-	if service == wholeMesh {
+	permission := acl.Permission{Resource: "service", Segment: right.service, Access: "write"}
+	if right.ofMesh {
 		permission = acl.Permission{Resource: "mesh", Access: "write"}
 	}
 	allowed, err := a.consul.allows(ctx, t.secret, permission)
@@ -123,13 +130,13 @@ func (a *Authority) checkWrite(ctx context.Context, t *token, service string) er
 		return err
 	}
 	if !allowed {
-		return t.lacksWrite(service)
+		return t.lacks(right)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// Only recent answers are of use, and a caller chooses the names.
-	maps.DeleteFunc(t.writableAt, func(_ string, at time.Time) bool { return time.Since(at) >= freshFor })
-	t.writableAt[service] = time.Now()
+	maps.DeleteFunc(t.writableAt, func(_ writeRight, at time.Time) bool { return time.Since(at) >= freshFor })
+	t.writableAt[right] = time.Now()
 	return nil
 }
 
@@ -150,12 +157,12 @@ func (a *Authority) keepChecking(ctx context.Context, t *token) {
 	for await.Sleep(ctx, alignToBatch(wait, every)) {
 		err := a.checkUnchanged(ctx, t)
 		if err != nil {
-			a.enforce(ctx, t, "", err)
+			a.enforce(ctx, t, writeRight{}, err)
 			wait = min(every, slowRetry)
 			continue
 		}
-		for _, service := range a.servicesOf(t) {
-			a.enforce(ctx, t, service, a.checkWrite(ctx, t, service))
+		for right := range a.rightsOf(t) {
+			a.enforce(ctx, t, right, a.checkWrite(ctx, t, right))
 		}
 		wait = every
 	}
@@ -167,15 +174,17 @@ func alignToBatch(wait, recheckEvery time.Duration) time.Duration {
 	return time.Until(time.Now().Add(wait).Truncate(batchEvery))
 }
 
-// servicesOf returns the services that a token's sessions cannot go on without.
-func (a *Authority) servicesOf(t *token) (services []string) {
+// rightsOf returns the rights that a token's sessions cannot go on without.
+func (a *Authority) rightsOf(t *token) map[writeRight]bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	rights := map[writeRight]bool{}
 	for s := range t.sessions {
-		services = append(services, s.servicesLocked()...)
+		for _, right := range s.rightsLocked() {
+			rights[right] = true
+		}
 	}
-	slices.Sort(services)
-	return slices.Compact(services)
+	return rights
 }
 
 // confirmed checks with a consistent read that a token is unknown or has changed, and returns any other error as it is.
@@ -199,8 +208,8 @@ func (a *Authority) confirmed(ctx context.Context, t *token, err error) error {
 }
 
 // enforce ends the sessions that an error concerns, if it is Consul's refusal rather than a failure to reach it, and
-// reports whether it is. A *DeniedError concerns only those that need the service.
-func (a *Authority) enforce(ctx context.Context, t *token, service string, err error) (refused bool) {
+// reports whether it is. A *DeniedError concerns only those that need the right.
+func (a *Authority) enforce(ctx context.Context, t *token, right writeRight, err error) (refused bool) {
 	err = a.confirmed(ctx, t, err)
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -209,9 +218,9 @@ func (a *Authority) enforce(ctx context.Context, t *token, service string, err e
 		a.endTokenLocked(t, err)
 		return true
 	case IsDenied(err):
-		delete(t.writableAt, service)
+		delete(t.writableAt, right)
 		for s := range t.sessions {
-			if slices.Contains(s.servicesLocked(), service) {
+			if slices.Contains(s.rightsLocked(), right) {
 				s.refuseLocked(err)
 			}
 		}

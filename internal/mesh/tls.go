@@ -1,6 +1,10 @@
 package mesh
 
-import "net/url"
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"net/url"
+)
 
 // SPIFFEID is the identity in a service's leaf certificate.
 func SPIFFEID(trustDomain, datacenter, service string) string {
@@ -93,3 +97,13 @@ func (s Secret) GoString() string { return s.String() }
 
 // MarshalText hides the value from JSON and slog.
 func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// ParseCertificates returns those of the certificates in some PEM text that can be read.
+func ParseCertificates(text string) (certificates []*x509.Certificate) {
+	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil {
+			certificates = append(certificates, certificate)
+		}
+	}
+	return certificates
+}

@@ -1,6 +1,8 @@
 package nodes
 
 import (
+	"github.com/hashicorp/consul/api"
+
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
@@ -42,7 +44,10 @@ func (p Proxy) Key() Key {
 	return Key{proxy: p}
 }
 
-// GatewayCertificate returns the one that the proxy needs for HTTP exports, if it is a mesh gateway.
-func (p Proxy) GatewayCertificate(r *state.Reader) (_ mesh.Certificate, isGateway bool) {
-	return resolve.GatewayCertificate(r, p.Identity), p.Kind == resolve.MeshGatewayKind
+// IsMeshGateway reports whether the proxy is one.
+func (p Proxy) IsMeshGateway() bool { return p.Kind == string(api.ServiceKindMeshGateway) }
+
+// GatewayCertificate returns the one that a mesh gateway needs for HTTP exports.
+func (p Proxy) GatewayCertificate(r *state.Reader) mesh.Certificate {
+	return resolve.GatewayCertificate(r, p.Identity)
 }

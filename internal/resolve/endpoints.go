@@ -71,19 +71,20 @@ func (b *endpointsBuilder) build(assignment mesh.Assignment) mesh.Endpoints {
 // keepEachAddressOnce does what Envoy would, but keeps the first endpoint that is healthy. Several targets can share
 // one mesh gateway, and a later one must get it when an earlier one is down.
 func keepEachAddressOnce(priorities [][]mesh.Endpoint) {
-	needsHealthy := map[mesh.Address]bool{}
-	for _, endpoints := range priorities {
+	// Within one priority the healthy come first.
+	healthyInFailover := map[mesh.Address]bool{}
+	for _, endpoints := range priorities[min(1, len(priorities)):] {
 		for _, endpoint := range endpoints {
-			needsHealthy[endpoint.Address] = needsHealthy[endpoint.Address] || endpoint.Healthy
+			healthyInFailover[endpoint.Address] = healthyInFailover[endpoint.Address] || endpoint.Healthy
 		}
 	}
+	kept := map[mesh.Address]bool{}
 	for i, endpoints := range priorities {
 		priorities[i] = slices.DeleteFunc(endpoints, func(endpoint mesh.Endpoint) bool {
-			healthy, wanted := needsHealthy[endpoint.Address]
-			if !wanted || endpoint.Healthy != healthy {
+			if kept[endpoint.Address] || !endpoint.Healthy && healthyInFailover[endpoint.Address] {
 				return true
 			}
-			delete(needsHealthy, endpoint.Address)
+			kept[endpoint.Address] = true
 			return false
 		})
 	}

@@ -106,7 +106,7 @@ func closeGuardedOutbound(p *registered, out *additions) {
 	for _, extension := range p.extensions {
 		// A mesh gateway's listeners are neither the one nor the other.
 		inbound, outbound := guards(extension)
-		if isGuarded := outbound || inbound && p.Service.Kind == MeshGatewayKind; !isGuarded {
+		if isGuarded := outbound || inbound && p.Service.Kind == api.ServiceKindMeshGateway; !isGuarded {
 			continue
 		}
 		out.Problems.Add(needsConsul(mesh.OutboundExtension, mesh.AboutExtension.Named(extension.Name),

@@ -10,9 +10,6 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// MeshGatewayKind is the kind of a mesh gateway's registration.
-const MeshGatewayKind = "mesh-gateway"
-
 // passage is a way through a mesh gateway: a filter chain, on each of its listeners.
 type passage struct {
 	// name must not change while its connections are to stay open.

@@ -31,7 +31,7 @@ func featuresOf(kind api.ServiceKind) func(*registered, *reservations) additions
 		return ingressGateway
 	case api.ServiceKindTerminatingGateway:
 		return terminatingGateway
-	case MeshGatewayKind:
+	case api.ServiceKindMeshGateway:
 		return meshGateway
 	default:
 		return nil
