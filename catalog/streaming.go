@@ -10,8 +10,9 @@ import (
 // an agent keeps a view that nobody reads.
 const distrustStreamingFor = 30 * time.Minute
 
-// streamsSinceMinor is the N of the first Consul 1.N whose streamed views can be believed. Before it, a view that starts
-// during a write can miss that write for good. A 1.14 agent also crashes on streaming a proxy with a null in its Config.
+// streamsSinceMinor is the N of the first Consul 1.N whose streamed views can be believed. Before it, a view that
+// starts during a write can miss that write for good. A 1.14 agent also crashes on streaming a proxy with a null in its
+// Config.
 const streamsSinceMinor = 16
 
 // mayStream reports whether the agent may answer a health query from a streamed view, as it would by itself.

@@ -141,16 +141,18 @@ func clientAgent(t *testing.T, name string, acl bool, servers ...*h.Consul) *h.C
 func TestFaultsOfConsulsServers(t *testing.T) {
 	need(t)
 	t.Parallel()
+	agent := h.NewConsul(t, h.ConsulOptions{Config: map[string]any{"node_name": "client", "server": false, "bootstrap": false}})
+	agent.Launch()
 	var servers []*h.Consul
 	for i := range 3 {
-		config := map[string]any{"node_name": fmt.Sprint("server-", i), "bootstrap": false, "bootstrap_expect": 3, "retry_interval": "100ms"}
-		if i > 0 {
-			config["retry_join"] = []string{servers[0].LAN}
-		}
-		servers = append(servers, h.NewConsul(t, h.ConsulOptions{Config: config}))
+		// Servers that come back and join only each other would delete the agent and its services from the catalog.
+		servers = append(servers, h.NewConsul(t, h.ConsulOptions{Config: map[string]any{
+			"node_name": fmt.Sprint("server-", i), "bootstrap": false, "bootstrap_expect": 3,
+			"retry_join": []string{agent.LAN}, "retry_interval": "100ms",
+		}}))
 		servers[i].Launch()
 	}
-	agent := clientAgent(t, "client", false, servers...)
+	agent.AwaitReady()
 	m := agent.WithXDS(binary)
 	tr := startTraffic(t, m, h.EnvoyOptions{})
 	tr.during(func() {
