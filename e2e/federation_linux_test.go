@@ -169,99 +169,108 @@ func TestASecondaryJoinsThroughGateways(t *testing.T) {
 	})
 }
 
+// Consul's own callers get a hostname as an endpoint, which Envoy rejects.
 func TestGatewaysWithHostnamesAndAddressesAllGetCalls(t *testing.T) {
-	if !isolated(t) {
-		return
-	}
-	dns := startDNS(t)
-	sites := federate(t, byConsul, byXDS)
-	near, far := sites[0], sites[1]
-	dns.set("border.test.", far.ip)
-	near.serveBy(byXDS, "--dns-server", dns.address)
-	near.Intend("*", "* allow")
-	// One Envoy stands behind both registrations, on two ports.
-	const namedPort = 8444
-	far.Register(`{Kind: mesh-gateway, Name: %s, Address: %s, Port: %d, TaggedAddresses: {wan: {Address: %s, Port: %[3]d}},
+	withEachOtherSide(t, func(t *testing.T, other controlPlane) {
+		dns := startDNS(t)
+		sites := federate(t, byConsul, other)
+		near, far := sites[0], sites[1]
+		dns.set("border.test.", far.ip)
+		near.serveBy(byXDS, "--dns-server", dns.address)
+		near.Intend("*", "* allow")
+		// One Envoy stands behind both registrations, on two ports.
+		const namedPort = 8444
+		far.Register(`{Kind: mesh-gateway, Name: %s, Address: %s, Port: %d, TaggedAddresses: {wan: {Address: %s, Port: %[3]d}},
 		Proxy: {Config: {envoy_gateway_no_default_bind: true, envoy_mesh_gateway_bind_addresses: {
 			one: {address: %[4]s, port: %[3]d}, two: {address: %[4]s, port: %[5]d}}}}}`, gatewayName, far.lan, gatewayPort, far.ip, namedPort)
-	far.Register(`{Kind: mesh-gateway, Name: named, Port: 1, TaggedAddresses: {wan: {Address: border.test, Port: %d}}}`, namedPort)
-	far.open(far.ip, namedPort)
-	far.launchGateway(far.gatewayToken())
-	// Envoy sees an SNI in lower case.
-	far.Sidecar(h.Service{Name: "DB", App: far.tcpApp("DB"), EnvoyOptions: h.EnvoyOptions{Host: far.Host, IP: far.lan, Token: h.RootToken}})
-	near.startGateway()
-	near.sidecar(h.Service{Name: "web", Proxy: `Upstreams: [{DestinationName: DB, Datacenter: dc2, MeshGateway: {Mode: remote}, LocalBindPort: 9001}]`})
-	near.sidecar(h.Service{Name: "cron", Proxy: `Upstreams: [{DestinationName: DB, Datacenter: dc2, MeshGateway: {Mode: local}, LocalBindPort: 9002}]`})
-	for _, port := range []int{9001, 9002} {
-		h.Check(t, far.gateway.Post("/reset_counters").Is(200))
-		h.Eventually(t, "calls at both of the gateway's ports", func() error {
-			err := near.Ping(h.Local(port), far.app("DB"))
-			if far.gateway.Stat(`local\.one\.downstream_cx_total$`)*far.gateway.Stat(`local\.two\.downstream_cx_total$`) == 0 {
-				return errors.Join(err, errors.New("one has none"))
-			}
-			return err
-		})
-	}
+		far.Register(`{Kind: mesh-gateway, Name: named, Port: 1, TaggedAddresses: {wan: {Address: border.test, Port: %d}}}`, namedPort)
+		far.open(far.ip, namedPort)
+		far.launchGateway(far.gatewayToken())
+		name := "db"
+		// Envoy sees an SNI in lower case, so Consul's own gateway does not find such a service.
+		far.onXDS(func() { name = "DB" })
+		far.Sidecar(h.Service{Name: name, App: far.tcpApp(name), EnvoyOptions: h.EnvoyOptions{Host: far.Host, IP: far.lan, Token: h.RootToken}})
+		near.startGateway()
+		near.sidecar(h.Service{Name: "web", Proxy: `Upstreams: [{DestinationName: ` + name + `, Datacenter: dc2, MeshGateway: {Mode: remote}, LocalBindPort: 9001}]`})
+		near.sidecar(h.Service{Name: "cron", Proxy: `Upstreams: [{DestinationName: ` + name + `, Datacenter: dc2, MeshGateway: {Mode: local}, LocalBindPort: 9002}]`})
+		for _, port := range []int{9001, 9002} {
+			h.Check(t, far.gateway.Post("/reset_counters").Is(200))
+			h.Eventually(t, "calls at both of the gateway's ports", func() error {
+				err := near.Ping(h.Local(port), far.app(name))
+				if far.gateway.Stat(`local\.one\.downstream_cx_total$`)*far.gateway.Stat(`local\.two\.downstream_cx_total$`) == 0 {
+					return errors.Join(err, errors.New("one has none"))
+				}
+				return err
+			})
+		}
+	})
 }
 
 func TestChangesInADatacenterCutNothingAtItsGateway(t *testing.T) {
-	if !isolated(t) {
-		return
-	}
-	sites := federate(t, byXDS, byXDS)
-	near, far := sites[0], sites[1]
-	near.Intend("*", "* allow")
-	near.Write("{Kind: proxy-defaults, Name: global, MeshGateway: {Mode: local}}")
-	near.leaveOnlyByGateway()
-	near.startGateway()
-	far.startGateway()
-	far.tcpService("db")
-	near.tcpService("cache")
-	near.sidecar(h.Service{Name: "web", Proxy: `Upstreams: [{DestinationName: db, Datacenter: dc2, LocalBindPort: 9001},
+	withEachServer(t, func(t *testing.T, first, second controlPlane) {
+		sites := federate(t, first, second)
+		near, far := sites[0], sites[1]
+		near.Intend("*", "* allow")
+		near.Write("{Kind: proxy-defaults, Name: global, MeshGateway: {Mode: local}}")
+		near.leaveOnlyByGateway()
+		near.startGateway()
+		far.startGateway()
+		far.tcpService("db")
+		near.tcpService("cache")
+		near.sidecar(h.Service{Name: "web", Proxy: `Upstreams: [{DestinationName: db, Datacenter: dc2, LocalBindPort: 9001},
 		{DestinationName: late, Datacenter: dc2, LocalBindPort: 9002}, {DestinationName: cache, LocalBindPort: 9003},
 		{DestinationName: fresh, LocalBindPort: 9004}]`})
-	awaitPing(t, near.Host, h.Local(9001), far.app("db"))
-	held := hold(t, near.Host, h.Local(9001))
-	underLoad(t, func() error { return held.Ping(far.app("db")) }, func() {
-		// So many services make the gateway's clusters lazy.
-		for i := range 20 {
-			far.RegisterService(h.Service{Name: fmt.Sprint("idle-", i)}, 1)
-		}
-		far.tcpService("late")
-		awaitPing(t, near.Host, h.Local(9002), far.app("late"))
 		awaitPing(t, near.Host, h.Local(9001), far.app("db"))
+		held := hold(t, near.Host, h.Local(9001))
+		underLoad(t, func() error { return held.Ping(far.app("db")) }, func() {
+			// So many services make the gateway's clusters lazy.
+			for i := range 20 {
+				far.RegisterService(h.Service{Name: fmt.Sprint("idle-", i)}, 1)
+			}
+			far.tcpService("late")
+			awaitPing(t, near.Host, h.Local(9002), far.app("late"))
+			awaitPing(t, near.Host, h.Local(9001), far.app("db"))
 
-		third := newSite(t, siteOptions{number: 4, datacenter: "dc3", config: asSecondary(map[string]any{"retry_join_wan": []string{near.WAN}})})
-		third.open(third.lan, rpcPort)
-		third.open(third.lan, serfWANPort)
-		third.Launch()
-		for _, s := range sites {
-			s.gateway.AwaitAdmin("/config_dump?resource=dynamic_listeners", "mesh_gateway_remote.default.dc3", true)
-		}
+			third := newSite(t, siteOptions{number: 4, datacenter: "dc3", config: asSecondary(map[string]any{"retry_join_wan": []string{near.WAN}})})
+			third.open(third.lan, rpcPort)
+			third.open(third.lan, serfWANPort)
+			third.Launch()
+			for _, s := range sites {
+				// Consul's gateway waits until the datacenter has one too.
+				s.onXDS(func() {
+					s.gateway.AwaitAdmin("/config_dump?resource=dynamic_listeners", "mesh_gateway_remote.default.dc3", true)
+				})
+			}
 
-		far.Deregister(gatewayName)
-		near.gateway.AwaitAdmin("/clusters", far.ip, false)
-		far.registerGateway("")
-		awaitPing(t, near.Host, h.Local(9001), far.app("db"))
+			// Consul's gateway cuts the connections to a datacenter whose last gateway goes.
+			near.onXDS(func() {
+				far.Deregister(gatewayName)
+				near.gateway.AwaitAdmin("/clusters", far.ip, false)
+				far.registerGateway("")
+			})
+			awaitPing(t, near.Host, h.Local(9001), far.app("db"))
+		})
+
+		reconnect := far.cutOff()
+		underLoad(t, func() error { return near.Ping(h.Local(9003), near.app("cache")) }, func() {
+			near.onXDS(func() { near.XDS.AwaitProblem("lookup_failed", "dc2") })
+			near.tcpService("fresh")
+			awaitPing(t, near.Host, h.Local(9004), near.app("fresh"))
+			near.Intend("fresh", "web deny")
+			awaitClosed(t, near.Host, h.Local(9004), near.app("fresh"))
+			near.gateway.AwaitAdmin("/clusters", fmt.Sprint(far.ip, ":", gatewayPort, "::health_flags::healthy"), true)
+			// A server that starts now must not take from the proxies what it cannot ask for.
+			near.onXDS(func() {
+				near.XDS.Restart()
+				near.XDS.AwaitProblem("lookup_failed", "dc2")
+			})
+			near.Intend("fresh", "web allow")
+			awaitPing(t, near.Host, h.Local(9004), near.app("fresh"))
+		})
+		// Only the gateway's port opens, so this call goes by the endpoints from before.
+		far.open(far.ip, gatewayPort)
+		shell(t, far.Host, "iptables -I INPUT -m conntrack --ctstate ESTABLISHED -p tcp --dport "+fmt.Sprint(gatewayPort)+" -j ACCEPT")
+		h.Check(t, near.Ping(h.Local(9001), far.app("db")))
+		reconnect()
 	})
-
-	reconnect := far.cutOff()
-	underLoad(t, func() error { return near.Ping(h.Local(9003), near.app("cache")) }, func() {
-		near.XDS.AwaitProblem("lookup_failed", "dc2")
-		near.tcpService("fresh")
-		awaitPing(t, near.Host, h.Local(9004), near.app("fresh"))
-		near.Intend("fresh", "web deny")
-		awaitClosed(t, near.Host, h.Local(9004), near.app("fresh"))
-		near.gateway.AwaitAdmin("/clusters", fmt.Sprint(far.ip, ":", gatewayPort, "::health_flags::healthy"), true)
-		// A server that starts now must not take from the proxies what it cannot ask for.
-		near.XDS.Restart()
-		near.XDS.AwaitProblem("lookup_failed", "dc2")
-		near.Intend("fresh", "web allow")
-		awaitPing(t, near.Host, h.Local(9004), near.app("fresh"))
-	})
-	// Only the gateway's port opens, so this call goes by the endpoints from before.
-	far.open(far.ip, gatewayPort)
-	shell(t, far.Host, "iptables -I INPUT -m conntrack --ctstate ESTABLISHED -p tcp --dport "+fmt.Sprint(gatewayPort)+" -j ACCEPT")
-	h.Check(t, near.Ping(h.Local(9001), far.app("db")))
-	reconnect()
 }

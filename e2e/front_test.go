@@ -36,6 +36,8 @@ type front struct {
 	address string
 	// chainIP is the virtual IP that a newer Consul would give to the service "alias".
 	chainIP atomic.Pointer[string]
+	// peerMeta, if set, replaces the names that a peer has given to each of its services.
+	peerMeta atomic.Pointer[object]
 	// remote counts the open requests about other datacenters.
 	remote atomic.Int64
 	// streamed counts the answers that came from the agent's streamed views.
@@ -129,6 +131,8 @@ func (f *front) amend(response *http.Response) error {
 		return editBody(response, func(entries *[]object) { f.amendEntries(response.Request, entries) })
 	case asked == "/v1/health/service/consul":
 		return editBody(response, f.pose.amendServers)
+	case path.Dir(asked) == "/v1/health/connect" && response.Request.URL.Query().Has("peer"):
+		return editBody(response, f.amendImport)
 	case asked == "/v1/agent/self":
 		return editBody(response, f.pose.amendAgent)
 	}
@@ -145,6 +149,16 @@ func (f *front) amendEntries(request *http.Request, entries *[]object) {
 	}
 	if f.pose.enterprise {
 		*entries = inNamespaces(request, *entries)
+	}
+}
+
+func (f *front) amendImport(rows *[]object) {
+	meta := f.peerMeta.Load()
+	if meta == nil {
+		return
+	}
+	for _, row := range *rows {
+		row["Service"].(object)["Connect"] = object{"PeerMeta": *meta}
 	}
 }
 

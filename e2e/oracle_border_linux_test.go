@@ -33,7 +33,7 @@ func TestOracleTrafficAcrossBorders(t *testing.T) {
 		partner: {
 			{Name: "api", App: partner.httpApp("api")}, {Name: "admin", App: partner.httpApp("admin")}, {Name: "db", App: partner.tcpApp("db")},
 		},
-		home: {{Name: "web", Proxy: strings.TrimSuffix(upstreamsTo("partner", 9001, "api", "admin", "db"), "]") +
+		home: {{Name: "web", Proxy: strings.TrimSuffix(home.upstreamsTo("partner", 9001, "api", "admin", "db"), "]") +
 			", {DestinationName: cache, Datacenter: dc2, LocalBindPort: 9004}]"}},
 	}
 	ours := map[*site]string{}

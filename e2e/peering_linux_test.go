@@ -55,10 +55,15 @@ func (s *site) speakHTTP(services ...string) {
 }
 
 // upstreamsTo returns the YAML field for some services of a peer, or with "" of this cluster, on ports in a row.
-func upstreamsTo(peer string, firstPort int, services ...string) string {
+func (s *site) upstreamsTo(peer string, firstPort int, services ...string) string {
+	config := "{}"
+	if s.servedBy == byConsul {
+		// After five failed calls it would eject the only gateway, for half a minute and then longer.
+		config = "{passive_health_check: {max_failures: 1000000}}"
+	}
 	var list []string
 	for i, name := range services {
-		list = append(list, fmt.Sprintf("{DestinationName: %s, DestinationPeer: %q, LocalBindPort: %d}", name, peer, firstPort+i))
+		list = append(list, fmt.Sprintf("{DestinationName: %s, DestinationPeer: %q, LocalBindPort: %d, Config: %s}", name, peer, firstPort+i, config))
 	}
 	return "Upstreams: [" + strings.Join(list, ", ") + "]"
 }
@@ -102,7 +107,7 @@ func TestExportsAndImports(t *testing.T) {
 		west.importedIP("east", "api")
 		west.importedIP("east", "db")
 		others := fmt.Sprintf(", {DestinationName: far-api, LocalBindPort: %d}, {DestinationName: store, LocalBindPort: %d}]", redirected, failingOver)
-		west.sidecar(h.Service{Name: "web", Proxy: strings.TrimSuffix(upstreamsTo("east", toAPI, "api", "db", "late"), "]") + others})
+		west.sidecar(h.Service{Name: "web", Proxy: strings.TrimSuffix(west.upstreamsTo("east", toAPI, "api", "db", "late"), "]") + others})
 		awaitApps(t, west.request(toAPI), east.app("api-2"))
 		awaitApp(t, h.Request{Host: west.Host, Address: h.Local(toAPI), Path: "/admin"}, east.app("admin"))
 		awaitPing(t, west.Host, h.Local(toDB), east.app("db"))
@@ -156,8 +161,8 @@ func TestAPeersCallersAndTheirNamesakes(t *testing.T) {
 		east.tcpService("db")
 		east.export("api west", "db west")
 		west.importedIP("east", "api")
-		west.sidecar(h.Service{Name: "web", Proxy: upstreamsTo("east", 9001, "api", "db")})
-		east.sidecar(h.Service{Name: "web", Proxy: upstreamsTo("", 9001, "api", "db")})
+		west.sidecar(h.Service{Name: "web", Proxy: west.upstreamsTo("east", 9001, "api", "db")})
+		east.sidecar(h.Service{Name: "web", Proxy: east.upstreamsTo("", 9001, "api", "db")})
 		claims := map[*site]string{}
 		expect := func(from *site, allowed bool) {
 			t.Helper()
@@ -215,68 +220,4 @@ func (s *site) trustDomain() string {
 	roots, _, err := s.Client.Connect().CARoots(nil)
 	h.Check(s.t, err)
 	return roots.TrustDomain
-}
-
-func TestChangesOfPeersAndExportsCutOnlyWhatTheyEnd(t *testing.T) {
-	if !isolated(t) {
-		return
-	}
-	west, east := peered(t, byXDS, byXDS)
-	north := peerable(t, siteOptions{number: 4}, byXDS)
-	east.speakHTTP("api")
-	east.httpService("api")
-	db := east.tcpService("db")
-	east.intend("*", "web allow", "west/web allow", "north/web allow")
-	east.sidecar(h.Service{Name: "web", Proxy: upstreamsTo("", 9001, "api", "db")})
-	westWeb := west.sidecar(h.Service{Name: "web", Proxy: upstreamsTo("east", 9001, "api", "db", "late")})
-	north.sidecar(h.Service{Name: "web", Proxy: upstreamsTo("east", 9001, "api", "db")})
-
-	// holdBoth returns a check of a TCP connection, and of one that HTTP has upgraded.
-	holdBoth := func(from *site) (tcp *h.Conn, check func() error) {
-		awaitPing(t, from.Host, h.Local(9002), east.app("db"))
-		awaitApp(t, from.request(9001), east.app("api"))
-		tcp, socket := hold(t, from.Host, h.Local(9002)), hold(t, from.Host, h.Local(9001))
-		h.Check(t, socket.Do(h.Request{Headers: []string{"Connection: upgrade", "Upgrade: websocket"}}).Is(101))
-		pingTCP := unlessClassic(func() error { return tcp.Ping(east.app("db")) })
-		return tcp, func() error { return errors.Join(pingTCP(), socket.Ping(east.app("api"))) }
-	}
-	_, localCalls := holdBoth(east)
-	underLoad(t, localCalls, func() {
-		east.export("api west", "db west")
-		_, westCalls := holdBoth(west)
-		underLoad(t, westCalls, func() {
-			north.peerWith(east, "east", "north")
-			east.export("api west north", "db west north")
-			northTCP, northCalls := holdBoth(north)
-			underLoad(t, northCalls, func() {
-				east.tcpService("late")
-				east.export("api west north", "db west north", "late west")
-				awaitPing(t, west.Host, h.Local(9003), east.app("late"))
-				newCalls := func() error {
-					return errors.Join(west.Ping(h.Local(9002), east.app("db")), west.request(9001).Do().From(east.app("api")))
-				}
-				underLoad(t, newCalls, func() {
-					callers, callees := leafVersion(t, westWeb), leafVersion(t, db)
-					rotateRoot(t, west.Consul, false)
-					rotateRoot(t, east.Consul, false)
-					awaitOtherLeaf(t, westWeb, callers)
-					awaitOtherLeaf(t, db, callees)
-					east.XDS.Restart()
-					awaitMetric(t, east.XDS, `xds_streams{state="serving"}`, 5)
-					awaitAnswer(t, east.Mesh, "status", 0)
-				})
-			})
-			east.export("api west", "db west")
-			h.Eventually(t, "north's connection to end", func() error { return h.Closed(northTCP.Ping(east.app("db"))) })
-			awaitClosed(t, north.Host, h.Local(9002), east.app("db"))
-		})
-
-		// While the peering is out of touch, calls go by what it last sent.
-		east.Kill()
-		west.awaitPeering("east", api.PeeringStateFailing)
-		west.XDS.AwaitProblem("lookup_failed", "east", "FAILING")
-		west.XDS.Restart()
-		west.XDS.AwaitProblem("lookup_failed", "east", "FAILING")
-		h.Check(t, errors.Join(west.Ping(h.Local(9002), east.app("db")), west.request(9001).Do().From(east.app("api"))))
-	})
 }

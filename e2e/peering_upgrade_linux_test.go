@@ -28,10 +28,42 @@ func (s *site) awaitRelayed(t *testing.T, relayed, served float64) {
 	awaitMetric(t, s.XDS, `xds_streams{state="serving"}`, served)
 }
 
-func TestAPeeringKeepsWorkingWhileTheServerLacksRights(t *testing.T) {
-	if !isolated(t) {
-		return
+// awaitMoved waits until an Envoy has a listener with some text that only xds sends, and none of Consul's.
+func awaitMoved(t *testing.T, moved *h.Envoy, ours string) {
+	t.Helper()
+	moved.AwaitAdmin("/config_dump?resource=dynamic_listeners", ours, true)
+	awaitListenersSettled(t, moved)
+}
+
+// awaitListenersSettled waits until no listener of some Envoys is being replaced.
+func awaitListenersSettled(t *testing.T, envoys ...*h.Envoy) {
+	t.Helper()
+	for _, envoy := range envoys {
+		h.Eventually(t, "the old listeners to be gone", func() error {
+			if n := envoy.Stat(`^listener_manager\.total_.*_(draining|warming)$`); n > 0 {
+				return fmt.Errorf("%d are left", n)
+			}
+			return nil
+		})
 	}
+}
+
+// Both sides start with Consul's own xDS behind the relay, and move to xds one after the other.
+func TestAPeeringKeepsWorkingWhileTheServerLacksRights(t *testing.T) {
+	t.Parallel()
+	for name, callersFirst := range map[string]bool{"callers-first": true, "exporter-first": false} {
+		t.Run(name, func(t *testing.T) {
+			if !callersFirst {
+				needMixed(t)
+			}
+			if isolated(t) {
+				movePeering(t, callersFirst)
+			}
+		})
+	}
+}
+
+func movePeering(t *testing.T, callersFirst bool) {
 	west, westPolicy := withFallback(t, siteOptions{number: 2})
 	east, eastPolicy := withFallback(t, siteOptions{number: 3})
 	// No intention names the peer, so only the export shows that db takes its calls.
@@ -47,7 +79,7 @@ func TestAPeeringKeepsWorkingWhileTheServerLacksRights(t *testing.T) {
 	awaitAnswer(t, east.Mesh, "status", 1, "db-sidecar-proxy is relayed: the exported services: the token of xds may not read them")
 	east.intend("db", "west/* allow")
 	virtual := west.importedIP("east", "db")
-	west.sidecar(h.Service{Name: "web", Proxy: upstreamsTo("east", 9001, "db")})
+	west.sidecar(h.Service{Name: "web", Proxy: west.upstreamsTo("east", 9001, "db")})
 	west.sidecar(h.Service{Name: "transparent", Proxy: "Mode: transparent"})
 	west.tcpService("unconcerned")
 	west.awaitRelayed(t, 3, 1)
@@ -57,12 +89,23 @@ func TestAPeeringKeepsWorkingWhileTheServerLacksRights(t *testing.T) {
 	}
 	h.Eventually(t, "calls through Consul's xDS", calls)
 
-	// One right is not enough.
-	eastPolicy.set(h.ReadPolicy + ` mesh = "read"`)
+	if callersFirst {
+		// One right is not enough.
+		eastPolicy.set(h.ReadPolicy + ` mesh = "read"`)
+	} else {
+		eastPolicy.set(h.PeeringPolicy)
+		east.awaitRelayed(t, 0, 2)
+		awaitMoved(t, east.gateway, "by-name")
+		awaitMoved(t, db.Envoy, "xds:clients")
+		west.awaitRelayed(t, 3, 1)
+		h.Eventually(t, "calls with the exporter on xds", calls)
+	}
 	westPolicy.set(h.PeeringPolicy)
 	awaitAnswer(t, west.Mesh, "status", 0, "mesh-gateway is relayed", "may have external addresses")
 	west.awaitRelayed(t, 1, 3)
-	east.awaitRelayed(t, 2, 0)
+	if callersFirst {
+		east.awaitRelayed(t, 2, 0)
+	}
 	h.Eventually(t, "calls with callers on xds", calls)
 
 	eastPolicy.set(h.PeeringPolicy)
@@ -70,15 +113,9 @@ func TestAPeeringKeepsWorkingWhileTheServerLacksRights(t *testing.T) {
 		gatewayName, west.lan, gatewayPort)
 	west.awaitRelayed(t, 0, 4)
 	east.awaitRelayed(t, 0, 2)
-	for moved, ours := range map[*h.Envoy]string{west.gateway: "by-name", east.gateway: "by-name", db.Envoy: "xds:clients"} {
-		moved.AwaitAdmin("/config_dump?resource=dynamic_listeners", ours, true)
-		h.Eventually(t, "Consul's listeners to be gone", func() error {
-			if n := moved.Stat(`^listener_manager\.total_.*_(draining|warming)$`); n > 0 {
-				return fmt.Errorf("%d are left", n)
-			}
-			return nil
-		})
-	}
+	awaitMoved(t, west.gateway, "by-name")
+	awaitMoved(t, east.gateway, "by-name")
+	awaitMoved(t, db.Envoy, "xds:clients")
 	h.Eventually(t, "calls with all on xds", calls)
 
 	// A right that is lost again is an outage, and no end of the exports.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"strings"
 	"testing"
 
@@ -26,9 +25,6 @@ const (
 	gatewayPolicy = h.ReadPolicy + ` service "mesh-gateway" { policy = "write" } agent_prefix "" { policy = "read" }`
 )
 
-// mixedVariable also runs the tests of several sites with Consul's own xDS on either side.
-const mixedVariable = "E2E_MIXED"
-
 // site is a Consul cluster with default-deny ACLs, behind a firewall. At first only the test itself gets in.
 type site struct {
 	*h.Mesh
@@ -37,7 +33,9 @@ type site struct {
 	lan        string
 	datacenter string
 	gateway    *h.Envoy
-	t          testing.TB
+	// servedBy is who configures the proxies that start from now on.
+	servedBy controlPlane
+	t        testing.TB
 }
 
 // siteOptions describe a site. Number is from 2 to 4.
@@ -78,19 +76,20 @@ func newSite(t testing.TB, options siteOptions) *site {
 	return s
 }
 
-// controlPlane is who configures a site's proxies.
-type controlPlane string
-
-const (
-	byXDS    controlPlane = "xds"
-	byConsul controlPlane = "consul"
-)
-
-// serveBy starts xds, if that is to be the server of the proxies that start from now on.
+// serveBy chooses the server of the proxies that start from now on, and starts it if it is xds.
 func (s *site) serveBy(by controlPlane, args ...string) {
 	s.t.Helper()
+	s.servedBy = by
+	s.Mesh = &h.Mesh{Consul: s.Consul, XDS: &h.XDS{GRPC: s.GRPC}}
 	if by == byXDS {
 		s.Mesh = s.WithXDS(binary, append([]string{"--consul-token", s.token(h.PeeringPolicy)}, args...)...)
+	}
+}
+
+// onXDS runs steps that need the site's xds, if it has one.
+func (s *site) onXDS(steps func()) {
+	if s.servedBy == byXDS {
+		steps()
 	}
 }
 
@@ -100,22 +99,6 @@ func startSite(t testing.TB, options siteOptions, by controlPlane) *site {
 	s.Consul.Start()
 	s.serveBy(by)
 	return s
-}
-
-// withEachServer runs a test in a namespace with xds on both sides, and with Consul's own xDS on either.
-func withEachServer(t *testing.T, test func(t *testing.T, first, second controlPlane)) {
-	t.Helper()
-	t.Parallel()
-	for _, pair := range [][2]controlPlane{{byXDS, byXDS}, {byXDS, byConsul}, {byConsul, byXDS}} {
-		t.Run(fmt.Sprint(pair[0], "-", pair[1]), func(t *testing.T) {
-			if pair[0] != pair[1] && os.Getenv(mixedVariable) == "" {
-				t.Skip("make test-all runs this, with " + mixedVariable + "=1")
-			}
-			if isolated(t) {
-				test(t, pair[0], pair[1])
-			}
-		})
-	}
 }
 
 // open lets other sites reach a port.
