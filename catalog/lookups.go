@@ -19,7 +19,7 @@ const (
 	lookupLinger = 10 * time.Second
 	// lookupPollEvery paces what cannot block: hostnames, prepared queries, and remote services past remoteWatches.
 	lookupPollEvery = 5 * time.Second
-	// lookupRetryAfter is the pause after a failure.
+	// lookupRetryAfter is the least pause after a failure.
 	lookupRetryAfter = time.Second
 	// remoteWatches bounds the blocking queries on services of other datacenters and of peers, on HTTP/1.1.
 	remoteWatches = 24
@@ -130,7 +130,8 @@ func poll[T any](ctx context.Context, store *state.Store, key state.Key, every t
 		pause := every
 		if err != nil {
 			lookup.Err = err.Error()
-			pause = lookupRetryAfter
+			// What is seldom asked for is costly to answer.
+			pause = max(lookupRetryAfter, every/10)
 		} else {
 			lookup = state.Lookup[T]{Value: value, Answered: true}
 		}
