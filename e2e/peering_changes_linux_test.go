@@ -143,16 +143,16 @@ func TestChangesOfPeersAndExportsCutOnlyWhatTheyEnd(t *testing.T) {
 				h.Eventually(t, "north's connection to end", func() error { return h.Closed(held.Ping(east.app("db"))) })
 				awaitClosed(t, north.Host, h.Local(9002), east.app("db"))
 			})
-		})
 
-		// While the peering is out of touch, calls go by what it last sent.
-		east.Kill()
-		west.awaitPeering("east", api.PeeringStateFailing)
-		west.onXDS(func() {
-			west.XDS.AwaitProblem("lookup_failed", "east", "FAILING")
-			west.XDS.Restart()
-			west.XDS.AwaitProblem("lookup_failed", "east", "FAILING")
+			// While the peering is out of touch, calls go by what it last sent.
+			east.Kill()
+			west.awaitPeering("east", api.PeeringStateFailing)
+			west.onXDS(func() {
+				west.XDS.AwaitProblem("lookup_failed", "east", "FAILING")
+				west.XDS.Restart()
+				west.XDS.AwaitProblem("lookup_failed", "east", "FAILING")
+			})
+			h.Check(t, fromWest.onNewConnections())
 		})
-		h.Check(t, fromWest.onNewConnections())
 	})
 }

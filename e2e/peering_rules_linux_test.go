@@ -155,9 +155,29 @@ func TestWhatAPeerCannotGetPast(t *testing.T) {
 			))
 		})
 
+		t.Run("a certificate cannot add a caller of another cluster", func(t *testing.T) {
+			home.intend("api", "west/* deny", "north/web allow", "web allow", "* deny")
+			e.awaitStatus(t, e.gate("api", "north"), north.leaf(north.id("web")), 200)
+			for _, id := range []string{north.id("web"), e.id("web")} {
+				for what, leaf := range map[string]tls.Certificate{
+					"a second URI": west.leaf(west.id("evil"), id),
+					"a name":       west.leaf(west.id("evil;URI=" + id)),
+					"a subject":    west.sign(x509.Certificate{Subject: pkix.Name{CommonName: ";URI=" + id, Country: []string{"x"}}}, west.id("evil")),
+				} {
+					err := toAPI.get(leaf).Is(403)
+					// Called directly, Consul's own sidecar takes a second URI for the caller.
+					home.onXDS(func() { err = errors.Join(err, e.api.get(leaf).Is(403)) })
+					if err != nil {
+						t.Errorf("%s: %v", what, err)
+					}
+				}
+			}
+		})
+
 		t.Run("only the gateway's word names a caller", func(t *testing.T) {
 			home.intend("api", "west/* deny", "west/web allow", "* deny")
-			e.awaitStatus(t, toAPI, west.leaf(west.id("other")), 403)
+			e.awaitStatus(t, toAPI, web, 200)
+			h.Check(t, toAPI.get(west.leaf(west.id("other"))).Is(403))
 			asWeb := ";URI=" + west.id("web")
 			for what, reply := range map[string]h.Reply{
 				"a header at the gateway":  toAPI.get(evil, e.forwarded(west.id("web"))),
@@ -165,6 +185,7 @@ func TestWhatAPeerCannotGetPast(t *testing.T) {
 				"a local caller's header":  e.api.get(e.leaf(e.id("web")), e.forwarded(west.id("web"))),
 				"a subject":                toAPI.get(west.sign(x509.Certificate{Subject: pkix.Name{CommonName: `x"` + asWeb + `,By="`}}, west.id("evil"))),
 				"a DNS name":               toAPI.get(west.sign(x509.Certificate{DNSNames: []string{"x" + asWeb}}, west.id("evil"))),
+				"a second URI":             toAPI.get(west.leaf(west.id("evil"), west.id("web"))),
 				"a name with a semicolon":  toAPI.get(west.leaf(west.id("web;DNS=x"))),
 				"a header that is to drop": toAPI.get(evil, "Connection: x-forwarded-client-cert"),
 			} {
@@ -173,17 +194,15 @@ func TestWhatAPeerCannotGetPast(t *testing.T) {
 				}
 			}
 			t.Run("whatever its certificate holds", func(t *testing.T) {
-				unlessConsul(t, sidecars, "sidecar takes the last URI before any comma")
+				unlessConsul(t, sidecars, "sidecar reads the header only up to its first comma")
 				h.Check(t, errors.Join(
 					toAPI.get(west.leaf(west.id("web,By=x"))).Is(403),
-					toAPI.get(west.leaf(west.id("evil"), west.id("web"))).Is(403),
 					toAPI.get(west.sign(x509.Certificate{Subject: pkix.Name{CommonName: `a "b", c\`}}, west.id("web"))).Is(200),
 				))
 			})
-			t.Run("also one with a DNS name", func(t *testing.T) {
-				unlessConsul(t, gateways, "gateway adds DNS names to the header unquoted, so such a caller is denied")
-				h.Check(t, toAPI.get(west.sign(x509.Certificate{DNSNames: []string{"web"}}, west.id("web"))).Is(200))
-			})
+			// Consul's gateway adds DNS names after the URI, where they could as well be a part of it.
+			withDNSName := map[controlPlane]int{byXDS: 200, byConsul: 403}[gateways]
+			h.Check(t, toAPI.get(west.sign(x509.Certificate{DNSNames: []string{"web"}}, west.id("web"))).Is(withDNSName))
 		})
 
 		t.Run("a route cannot change the gateway's word", func(t *testing.T) {
@@ -246,7 +265,6 @@ func TestWhatAPeerCannotGetPast(t *testing.T) {
 		})
 
 		t.Run("a peering that the peer ends takes its roots along", func(t *testing.T) {
-			unlessConsul(t, sidecars, "sidecar goes on trusting that peer")
 			held, err := e.db.open(evil)
 			h.Check(t, err)
 			defer held.Close()
@@ -254,10 +272,20 @@ func TestWhatAPeerCannotGetPast(t *testing.T) {
 			_, err = west.site.Client.Peerings().Delete(t.Context(), "home", nil)
 			h.Check(t, err)
 			home.awaitPeering("west", api.PeeringStateTerminated)
-			h.Eventually(t, "the refusals", func() error { return errors.Join(e.db.refusesHandshake(evil), e.api.refusesHandshake(web)) })
-			h.Eventually(t, "the open connection to end", func() error { return h.Closed(held.Ping(home.app("db"))) })
-			home.XDS.AwaitProblem("bad_peering", "west", "TERMINATED")
-			h.Check(t, e.gate("api", "north").get(north.leaf(north.id("web"))).From(home.app("api")))
+			t.Run("at the gateway", func(t *testing.T) {
+				unlessConsul(t, gateways, "gateway goes on trusting that peer")
+				h.Eventually(t, "the refusal", func() error { return h.Closed(toAPI.get(web).Err) })
+				h.Check(t, e.gate("api", "north").refusesHandshake(web))
+			})
+			t.Run("at the sidecars", func(t *testing.T) {
+				unlessConsul(t, sidecars, "sidecar goes on trusting that peer")
+				h.Eventually(t, "the refusals", func() error { return errors.Join(e.db.refusesHandshake(evil), e.api.refusesHandshake(web)) })
+				h.Eventually(t, "the open connection to end", func() error { return h.Closed(held.Ping(home.app("db"))) })
+				home.XDS.AwaitProblem("bad_peering", "west", "TERMINATED")
+			})
+			h.Eventually(t, "the other peer's call", func() error {
+				return e.gate("api", "north").get(north.leaf(north.id("web"))).From(home.app("api"))
+			})
 		})
 	})
 }

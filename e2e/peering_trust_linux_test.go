@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -26,20 +27,45 @@ func TestATrustDomainHasOneOwner(t *testing.T) {
 	})
 }
 
+// exportDB starts a db that the local web and the peer "west" may call, and exports it to west and to one more peer.
+// It returns once the sidecar knows of that export.
+func exportDB(t *testing.T, home, west authority, peer string, sources ...string) door {
+	t.Helper()
+	s := home.site
+	west.site.peerWith(s, "home", "west")
+	db := door{address: fmt.Sprint(s.lan, ":", s.tcpService("db").Port)}
+	s.intend("db", append(sources, "web allow", "west/web allow")...)
+	s.export("db west " + peer)
+	h.Eventually(t, "the calls that are allowed", func() error {
+		return errors.Join(db.ping(west.leaf(west.id("web")), s.app("db")), db.ping(home.leaf(home.id("web")), s.app("db")))
+	})
+	return db
+}
+
 func TestAPeerWithOurOwnTrustDomainIsRefused(t *testing.T) {
 	withEachOtherSide(t, func(t *testing.T, other controlPlane) {
 		home := peerableWithKey(t, siteOptions{number: 2}, "", byXDS)
 		// Consul itself refuses a peer that has the name of its datacenter too.
 		twin := peerableWithKey(t, siteOptions{number: 3, datacenter: "dc2"}, strings.TrimSuffix(home.site.trustDomain(), ".consul"), other)
 		twin.site.peerWith(home.site, "home", "twin")
-		db := door{address: fmt.Sprint(home.site.lan, ":", home.site.tcpService("db").Port)}
-		home.site.intend("db", "web allow", "twin/* allow")
-		home.site.export("db twin")
-		home.site.XDS.AwaitProblem("bad_peering", "twin", "this cluster's own trust domain")
-		h.Eventually(t, "the local web's call", func() error { return db.ping(home.leaf(home.id("web")), home.site.app("db")) })
+		db := exportDB(t, home, peerableWithKey(t, siteOptions{number: 4}, "", other), "twin", "twin/* allow")
 		h.Check(t, db.refusesHandshake(twin.leaf(twin.id("web"))))
 		// What is allowed to the peer's callers is not allowed to ours.
 		h.Check(t, h.Closed(db.ping(home.leaf(home.id("other")), home.site.app("db"))))
+		home.site.XDS.AwaitProblem("bad_peering", "twin", "this cluster's own trust domain")
+	})
+}
+
+// The roots of a CA other than Consul's own need not name it, and a peer that dials us has no other way to.
+func TestADenyHoldsForAPeerWhoseTrustDomainIsNotKnown(t *testing.T) {
+	withEachOtherSide(t, func(t *testing.T, other controlPlane) {
+		home := peerableWithKey(t, siteOptions{number: 2}, "", byXDS)
+		home.site.XDS.Restart("--default-intention", "allow")
+		nameless := peerableWithNamelessRoot(t, siteOptions{number: 3}, other)
+		nameless.site.peerWith(home.site, "home", "nameless")
+		db := exportDB(t, home, peerableWithKey(t, siteOptions{number: 4}, "", other), "nameless", "nameless/evil deny")
+		h.Check(t, db.refusesHandshake(nameless.leaf(nameless.id("evil"))))
+		home.site.XDS.AwaitProblem("bad_peering", "nameless", "names its trust domain")
 	})
 }
 
@@ -56,7 +82,7 @@ func TestAnImportCannotTakeTheNamesOfAnotherCluster(t *testing.T) {
 		east.export("db west")
 		home.tcpService("vault")
 		home.intend("vault", "web allow")
-		home.sidecar(h.Service{Name: "web", Proxy: home.upstreamsTo("east", 9001, "db")})
+		web := home.sidecar(h.Service{Name: "web", Proxy: home.upstreamsTo("east", 9001, "db")})
 		awaitPing(t, home.Host, h.Local(9001), east.app("db"))
 
 		ownSNI, ownID := "db.default.default.west.external."+east.trustDomain(), "spiffe://"+east.trustDomain()+"/ns/default/dc/dc1/svc/db"
@@ -67,6 +93,9 @@ func TestAnImportCannotTakeTheNamesOfAnotherCluster(t *testing.T) {
 		vault := door{address: fmt.Sprint(home.lan, ":", gatewayPort), sni: vaultSNI}
 		for _, names := range [][2]string{{vaultSNI, vaultID}, {vaultSNI, ownID}, {ownSNI, vaultID}} {
 			claim(names[0], names[1])
+			// Neither takes any of the names, not even the one that is the peer's own.
+			web.AwaitAdmin("/config_dump?resource=dynamic_active_clusters", "spiffe://unknown.consul/", true)
+			home.gateway.AwaitAdmin("/config_dump?resource=dynamic_active_clusters", ownSNI, false)
 			awaitAnswer(t, home.Mesh, "status", 1, "names outside that peer's own trust domain")
 			awaitClosed(t, home.Host, h.Local(9001), east.app("db"))
 			h.Check(t, vault.ping(leafOf(t, home.Consul, "web"), home.app("vault")))

@@ -93,9 +93,9 @@ func Differences() []Difference {
 		undo:    []func(configs){matchMeshGateway, dropExtraPassages, dropTerminatedExports},
 	}, {
 		Subject: "Peers",
-		What:    "A peer's roots vouch for its own trust domain alone. `X-Forwarded-Client-Cert` is dropped after the intentions. A peer's gateways are all ejected only where a failover follows",
+		What:    "A peer's roots vouch for its own trust domain alone, and a certificate for one caller. `X-Forwarded-Client-Cert` is dropped after the intentions. A peer's gateways are all ejected only where a failover follows",
 		Why:     "A peer's deny holds, and five failed calls do not cost half a minute",
-		undo:    []func(configs){matchPeerTrust, sanitizeInListener, dropFullEjection},
+		undo:    []func(configs){matchPeerTrust, dropSecondCallerRoutes, sanitizeInListener, dropFullEjection},
 	}, {
 		Subject: "Balancing",
 		What:    "A critical instance is never called, and failover starts when none is healthy. A sidecar without weights has those of its service. A split of 2.1% is not cut to 2.09%",

@@ -120,6 +120,13 @@ func matchPeerTrust(both configs) {
 	})
 }
 
+// dropSecondCallerRoutes takes out the route by which our gateway refuses a certificate that names two callers.
+func dropSecondCallerRoutes(both configs) {
+	for _, host := range both.ours.virtualHosts() {
+		keepItems(host, "routes", func(route object) bool { return !strings.Contains(text(route["match"]), ";URI=") })
+	}
+}
+
 // dropFullEjection takes it from Consul's clusters for a peer that have no failover behind them.
 func dropFullEjection(both configs) {
 	for name, cluster := range both.consul.all("clusters") {

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"maps"
+	"net/http"
 	"slices"
 
 	"github.com/xds/xds/internal/mesh"
@@ -129,11 +130,18 @@ func exportChainSpec(p *registered, clusters clusterBuilder, service mesh.Servic
 			keepClientCert(&routes[i].Splits[j].Headers, service, &clusters.out.Problems)
 		}
 	}
-	table := clusters.reserved.nameTable(anyHost(service.Name, routes))
+	table := clusters.reserved.nameTable(anyHost(service.Name, slices.Insert(routes, 0, refuseSecondCaller())))
 	clusters.out.Routes = append(clusters.out.Routes, table)
 	spec.http.Routes = table.Name
 	spec.clientCert = &mesh.ForwardClientCert{Replace: true}
 	return spec
+}
+
+// refuseSecondCaller is the route for a certificate that puts a second URI into the header, as one or within another
+// field. Only the first is verified, but a sidecar of Consul's own xDS reads the last, which may be another peer's.
+func refuseSecondCaller() mesh.Route {
+	twoURIs := mesh.ValueMatch{Name: mesh.ClientCertHeader, Regex: ".*;URI=.*;URI=.*"}
+	return mesh.Route{Match: mesh.Match{Headers: []mesh.ValueMatch{twoURIs}}, Status: http.StatusForbidden}
 }
 
 // addExportCluster has no failover, as in Consul: the peer's callers have their own.
