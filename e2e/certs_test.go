@@ -1,12 +1,8 @@
 package e2e
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"testing"
 	"time"
@@ -33,13 +29,9 @@ func activeRoot(t *testing.T, consul *h.Consul) *x509.CertPool {
 // rotateRoot makes a new root sign the leaves. Unless it is forced, the old root cross-signs it.
 func rotateRoot(t *testing.T, consul *h.Consul, forced bool) {
 	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	h.Check(t, err)
-	der, err := x509.MarshalECPrivateKey(key)
-	h.Check(t, err)
-	_, err = consul.Client.Connect().CASetConfig(&api.CAConfig{
+	_, err := consul.Client.Connect().CASetConfig(&api.CAConfig{
 		Provider: "consul", ForceWithoutCrossSigning: forced,
-		Config: map[string]any{"PrivateKey": string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}))},
+		Config: map[string]any{"PrivateKey": h.NewCertificate(t).KeyPEM},
 	}, nil)
 	h.Check(t, err)
 }

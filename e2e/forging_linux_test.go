@@ -1,12 +1,12 @@
 package e2e
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"net/url"
@@ -21,48 +21,32 @@ import (
 type authority struct {
 	t    *testing.T
 	site *site
-	key  *ecdsa.PrivateKey
+	key  crypto.PrivateKey
 }
 
 // peerableWithKey starts a site whose CA has a key that the test knows. Its cluster ID may be given.
 func peerableWithKey(t *testing.T, options siteOptions, clusterID string, by controlPlane) authority {
 	t.Helper()
-	a, ca := newAuthority(t)
+	ca := map[string]any{}
 	if clusterID != "" {
 		ca["cluster_id"] = clusterID
 	}
-	return a.start(options, ca, by)
+	return startAuthority(t, options, h.NewCertificate(t), ca, by)
 }
 
 // peerableWithNamelessRoot is peerableWithKey, with a root that does not name its trust domain.
 func peerableWithNamelessRoot(t *testing.T, options siteOptions, by controlPlane) authority {
 	t.Helper()
-	a, ca := newAuthority(t)
-	root := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "A root"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
-	}
-	der, err := x509.CreateCertificate(rand.Reader, root, root, a.key.Public(), a.key)
-	h.Check(t, err)
-	ca["root_cert"] = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
-	return a.start(options, ca, by)
+	root := h.NewCertificate(t)
+	return startAuthority(t, options, root, map[string]any{"root_cert": root.CertPEM}, by)
 }
 
-// newAuthority returns one with no site yet, and the config that gives its key to Consul.
-func newAuthority(t *testing.T) (_ authority, ca map[string]any) {
+// startAuthority adds the key of a certificate to the config of a new site's CA.
+func startAuthority(t *testing.T, options siteOptions, keyOf h.Certificate, ca map[string]any, by controlPlane) authority {
 	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	h.Check(t, err)
-	der, err := x509.MarshalECPrivateKey(key)
-	h.Check(t, err)
-	return authority{t: t, key: key}, map[string]any{"private_key": string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}))}
-}
-
-func (a authority) start(options siteOptions, ca map[string]any, by controlPlane) authority {
-	a.t.Helper()
+	ca["private_key"] = keyOf.KeyPEM
 	options.config = map[string]any{"connect": map[string]any{"enabled": true, "ca_config": ca}}
-	a.site = peerable(a.t, options, by)
-	return a
+	return authority{t: t, site: peerable(t, options, by), key: keyOf.Pair.PrivateKey}
 }
 
 func (a authority) id(service string) string {
