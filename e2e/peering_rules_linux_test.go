@@ -273,7 +273,6 @@ func TestWhatAPeerCannotGetPast(t *testing.T) {
 			h.Check(t, err)
 			home.awaitPeering("west", api.PeeringStateTerminated)
 			t.Run("at the gateway", func(t *testing.T) {
-				unlessConsul(t, gateways, "gateway goes on trusting that peer")
 				h.Eventually(t, "the refusal", func() error { return h.Closed(toAPI.get(web).Err) })
 				h.Check(t, e.gate("api", "north").refusesHandshake(web))
 			})
