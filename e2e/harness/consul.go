@@ -99,14 +99,15 @@ func (c *Consul) Start() {
 	c.AwaitReady()
 }
 
-// AwaitReady waits until the agent has a leader and a certificate authority.
+// AwaitReady waits until the agent has a certificate authority, and a leader that has replayed its log. Until then,
+// Consul acknowledges and drops a config entry that equals the version which the replay has reached.
 func (c *Consul) AwaitReady() {
 	c.t.Helper()
 	Eventually(c.t, "Consul", func() error {
 		if !c.Running() {
 			c.t.Fatalf("Consul has ended")
 		}
-		servers, _, err := c.Client.Catalog().Service("consul", "", nil)
+		servers, _, err := c.Client.Catalog().Service("consul", "", &api.QueryOptions{RequireConsistent: true})
 		if err != nil || len(servers) == 0 {
 			return cmp.Or(err, errors.New("no server is in the catalog"))
 		}
