@@ -101,6 +101,8 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, erro
 	return state.ConsulCluster{
 		Datacenter:              servers[0].Node.Datacenter,
 		DefaultAllow:            allow,
+		Version:                 oldestVersion(servers),
+		JWT:                     newestMinor(servers) >= 16,
 		ChainIPs:                newestMinor(servers) >= 16,
 		ChecksOverrides:         anyMayBe(servers, version{2, 0, 4}),
 		SidecarsNormalize:       anyMayBe(servers, version{1, 20, 1}),

@@ -3,10 +3,12 @@ package catalog
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
@@ -59,6 +61,11 @@ func (m *Mirror) listEntries(kind string, options *api.QueryOptions) ([]api.Conf
 	})
 }
 
+// isUnknownKind reports whether the agent or the leader is too old for a kind, as happens during an upgrade.
+func isUnknownKind(err error) bool {
+	return strings.Contains(acl.StatusOf(err).Body, "invalid config entry kind")
+}
+
 // missingEntries returns those of held that an answer lacks.
 func missingEntries(held, answer []api.ConfigEntry) []api.ConfigEntry {
 	listed := make(map[string]bool, len(answer))
@@ -99,6 +106,7 @@ func (m *Mirror) watchTogether(ctx context.Context, kinds []state.EntryKind, loa
 // signalChanges signals whenever the entries of a kind change, and after each consistent read.
 func (m *Mirror) signalChanges(ctx context.Context, kind string, changed await.Signal) {
 	var entries []api.ConfigEntry
+	var index uint64
 	var lastIndexes []uint64
 	var hidden, wasHidden bool
 	fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
@@ -106,6 +114,14 @@ func (m *Mirror) signalChanges(ctx context.Context, kind string, changed await.S
 			lastIndexes = nil
 		}
 		entries, meta, err = m.client.ConfigEntries().List(kind, options)
+		if isUnknownKind(err) {
+			// Nothing tells of the upgrade of the agent or the leader, so it is asked again in a while.
+			await.Sleep(options.Context(), options.WaitTime)
+			meta, err = &api.QueryMeta{LastIndex: index}, nil
+		}
+		if err == nil {
+			index = meta.LastIndex
+		}
 		hidden = err == nil && m.hidesExports(kind, meta)
 		return meta, err
 	}
@@ -136,8 +152,14 @@ func (m *Mirror) readTogether(
 				entries[kind.Name] = nil
 				continue
 			}
+			unknown := false
 			fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
 				entries[kind.Name], meta, err = m.listEntries(kind.Name, options)
+				if unknown = isUnknownKind(err); unknown {
+					// What a newer leader has given stays, while an older one leads.
+					delete(entries, kind.Name)
+					return &api.QueryMeta{}, nil
+				}
 				exportsHidden = exportsHidden || err == nil && m.hidesExports(kind.Name, meta)
 				return meta, err
 			}
@@ -145,7 +167,9 @@ func (m *Mirror) readTogether(
 			if !q.read(ctx, fetch) {
 				return nil, false, false
 			}
-			indexes[q.index] = true
+			if !unknown {
+				indexes[q.index] = true
+			}
 		}
 		if len(indexes) == 1 {
 			break

@@ -30,17 +30,19 @@ func inProcessConfig(consul http.Handler) *api.Config {
 }
 
 func TestAKindIsAskedForOnlyIfAServerMayHaveIt(t *testing.T) {
+	since15 := []string{api.APIGateway, api.HTTPRoute, api.TCPRoute, api.FileSystemCertificate, api.JWTProvider}
 	for name, c := range map[string]struct {
 		versions []string
 		skipped  []string
 	}{
-		"new enough for all":    {[]string{"1.13.0"}, nil},
+		"new enough for all":    {[]string{"1.19.0"}, nil},
 		"a later major version": {[]string{"2.0.1"}, nil},
-		"one upgraded server":   {[]string{"1.9.17", "1.13.0", "1.9.17"}, nil},
+		"one upgraded server":   {[]string{"1.9.17", "1.19.0", "1.9.17"}, nil},
 		"an unknown version":    {[]string{"1.9.17", ""}, nil},
-		"too old for mesh":      {[]string{"1.9.17", "1.8.0"}, []string{api.MeshConfig, api.ExportedServices}},
+		"too old for gateways":  {[]string{"1.14.5"}, since15},
+		"too old for mesh":      {[]string{"1.9.17", "1.8.0"}, append([]string{api.MeshConfig, api.ExportedServices}, since15...)},
 		"too old for intentions, which are still asked for": {
-			[]string{"1.7.0"}, []string{api.MeshConfig, api.IngressGateway, api.TerminatingGateway, api.ExportedServices},
+			[]string{"1.7.0"}, append([]string{api.MeshConfig, api.IngressGateway, api.TerminatingGateway, api.ExportedServices}, since15...),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

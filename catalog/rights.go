@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/await"
+	"github.com/xds/xds/internal/state"
 )
 
 // When our token loses a right, Consul leaves rows out of its answers as if they had been deleted. This file tells the
@@ -79,6 +81,10 @@ func (m *Mirror) aboutEntry(kind, name string) question {
 		_, err := m.readEntry(kind, name, withContext(ctx))
 		if acl.IsDenied(err) && kind == api.ExportedServices {
 			return cmp.Or(m.allRightsLost(ctx), rightLostOf("the exports", `mesh = "read"`))
+		}
+		needsMeshRead := func(k state.EntryKind) bool { return k.Name == kind && k.NeedsMeshRead }
+		if acl.IsDenied(err) && slices.ContainsFunc(state.EntryKinds(), needsMeshRead) {
+			return cmp.Or(m.allRightsLost(ctx), rightLostOf(fmt.Sprintf("%s %q", kind, name), `mesh = "read"`))
 		}
 		if acl.IsDenied(err) {
 			return m.rightsLost(ctx, fmt.Sprintf("%s %q", kind, name))

@@ -75,8 +75,27 @@ type version [3]int
 // anyMayBe reports whether some server may run a version or a later one.
 func anyMayBe(servers []*api.ServiceEntry, least version) bool {
 	return slices.ContainsFunc(servers, func(server *api.ServiceEntry) bool {
-		var v version
-		_, err := fmt.Sscanf(server.Service.Meta["version"], "%d.%d.%d", &v[0], &v[1], &v[2])
-		return err != nil || slices.Compare(v[:], least[:]) >= 0
+		v, known := versionOf(server)
+		return !known || slices.Compare(v[:], least[:]) >= 0
 	})
+}
+
+func versionOf(server *api.ServiceEntry) (v version, known bool) {
+	_, err := fmt.Sscanf(server.Service.Meta["version"], "%d.%d.%d", &v[0], &v[1], &v[2])
+	return v, err == nil
+}
+
+// oldestVersion returns "" if no server says its version.
+func oldestVersion(servers []*api.ServiceEntry) string {
+	var known []version
+	for _, server := range servers {
+		if v, ok := versionOf(server); ok {
+			known = append(known, v)
+		}
+	}
+	if len(known) == 0 {
+		return ""
+	}
+	v := slices.MinFunc(known, func(a, b version) int { return slices.Compare(a[:], b[:]) })
+	return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2])
 }

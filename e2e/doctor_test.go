@@ -9,7 +9,7 @@ import (
 )
 
 // unservedGateway goes into the catalog, since an agent of Consul 1.14 does not know its kind.
-const unservedGateway = `{Node: edge, Address: 127.0.0.1, Service: {Kind: api-gateway, ID: border, Service: border, Port: 1}}`
+const unservedGateway = `{Node: edge, Address: 127.0.0.1, Service: {Kind: future-gateway, ID: border, Service: border, Port: 1}}`
 
 func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
 	need(t)
@@ -37,7 +37,7 @@ func TestDoctorChecksConsulBeforeAMove(t *testing.T) {
 	m.Catalog(unservedGateway)
 	m.RegisterService(h.Service{Name: "api", Both: "Meta: {external-source: nomad}", Proxy: "Config: {protocl: http}"}, h.FreePort(t))
 	m.Catalog(`{Node: odd, Address: "http://x", Service: {Kind: connect-proxy, Service: api-odd, Port: 1, Proxy: {DestinationServiceName: api}}}`)
-	h.Check(t, doctor(m.Token, "--consul-watches", "30").is(1, "Nomad's default image is Envoy 1.24", "proxies of the kind api-gateway", "--fallback",
+	h.Check(t, doctor(m.Token, "--consul-watches", "30").is(1, "Nomad's default image is Envoy 1.24", "proxies of the kind future-gateway", "--fallback",
 		`key "protocl"`, "for api-sidecar-proxy on node-1", `its address "http://x"`))
 	var report struct {
 		Result   string
@@ -56,11 +56,11 @@ func TestDoctorKnowsWhatTheFallbackTakes(t *testing.T) {
 	m.Catalog(unservedGateway)
 	m.RegisterService(h.Service{Name: "api", App: h.TCPApp(t, "api")}, h.FreePort(t))
 	m.RegisterService(h.Service{Name: "web", Proxy: "Upstreams: [{DestinationName: api, DestinationNamespace: partner, LocalBindPort: 9000}]"}, h.FreePort(t))
-	h.Check(t, doctor().is(1, "api-gateway", `upstream "api"`))
+	h.Check(t, doctor().is(1, "future-gateway", `upstream "api"`))
 	h.Check(t, doctor("--fallback", m.GRPC).is(0, "2 proxies", `"border", because`, `"web-sidecar-proxy", because upstream "api"`, "1 more are registered"))
 	h.Check(t, doctor("--fallback", m.GRPC, "--only", "web").is(0, "3 proxies", "does not match --only"))
 	for address, cause := range map[string]string{h.Local(h.FreePort(t)): "connection refused", m.XDS.GRPC: "leads to an xds", m.HTTP: "does not answer"} {
-		h.Check(t, doctor("--fallback", address).is(1, "broken fallback", cause, "api-gateway"))
+		h.Check(t, doctor("--fallback", address).is(1, "broken fallback", cause, "future-gateway"))
 	}
 }
 

@@ -30,6 +30,8 @@ type front struct {
 	*h.Mesh
 	t     *testing.T
 	newer sync.Map
+	// newerKinds holds the entries of the kinds that only a newer Consul has.
+	newerKinds newerKinds
 	// pose is set before xds starts.
 	pose pose
 	// address is the front's own.
@@ -82,6 +84,9 @@ func newPosingFront(t *testing.T, consul *h.Consul, as pose, args ...string) *fr
 			http.Error(w, "not on the list", http.StatusForbidden)
 			return
 		}
+		if f.pose.version != "" && f.answerAsNewer(w, r, consul) {
+			return
+		}
 		if f.pose.enterprise && answerAsEnterprise(w, r) {
 			return
 		}
@@ -131,6 +136,10 @@ func (f *front) amend(response *http.Response) error {
 		return editBody(response, func(entries *[]object) { f.amendEntries(response.Request, entries) })
 	case asked == "/v1/health/service/consul":
 		return editBody(response, f.pose.amendServers)
+	case asked == "/v1/catalog/service/consul":
+		return editBody(response, f.pose.amendCatalogServers)
+	case path.Dir(asked) == "/v1/health/service" && f.pose.version != "":
+		return editBody(response, addLocalities)
 	case path.Dir(asked) == "/v1/health/connect" && response.Request.URL.Query().Has("peer"):
 		return editBody(response, f.amendImport)
 	case asked == "/v1/agent/self":
@@ -140,6 +149,7 @@ func (f *front) amend(response *http.Response) error {
 }
 
 func (f *front) amendEntries(request *http.Request, entries *[]object) {
+	*entries = f.newerKinds.inPlaceOfCarriers(request.Header.Get(kindAsked), *entries)
 	for i, entry := range *entries {
 		name, _ := entry["Name"].(string)
 		if newer, ok := f.newer.Load(entry["Kind"].(string) + "/" + name); ok {

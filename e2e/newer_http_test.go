@@ -50,20 +50,22 @@ func TestTheClientCertHeaderReachesAppsOnlyBeforeConsulStoppedThat(t *testing.T)
 	}
 }
 
-func TestAnOverridesHTTPChainsNormalizePathsOnANewerConsul(t *testing.T) {
-	need(t)
-	t.Parallel()
-	consul := h.StartConsul(t, h.ConsulOptions{})
-	const listener = `{"@type": "type.googleapis.com/envoy.config.listener.v3.Listener",
+// ownHTTPListener is an envoy_public_listener_json that passes all requests to the app.
+const ownHTTPListener = `{"@type": "type.googleapis.com/envoy.config.listener.v3.Listener",
 		"filter_chains": [{"filters": [{"name": "envoy.filters.network.http_connection_manager", "typed_config": {
 		"@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager", "stat_prefix": "mine",
 		"route_config": {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": [{"match": {"prefix": "/"}, "route": {"cluster": "local_app"}}]}]},
 		"http_filters": [{"name": "envoy.filters.http.router",
 		"typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"}}]}}]}]}`
+
+func TestAnOverridesHTTPChainsNormalizePathsOnANewerConsul(t *testing.T) {
+	need(t)
+	t.Parallel()
+	consul := h.StartConsul(t, h.ConsulOptions{})
 	for i, c := range []struct{ version, path string }{{"1.19.0", "/x/../admin"}, {"2.0.3", "/admin"}} {
 		f := newPosingFront(t, consul, pose{version: c.version})
 		name := fmt.Sprint("api", i)
-		config := fmt.Sprintf("Config: {protocol: http, envoy_public_listener_json: %q}", listener)
+		config := fmt.Sprintf("Config: {protocol: http, envoy_public_listener_json: %q}", ownHTTPListener)
 		sidecar := f.Sidecar(h.Service{Name: name, App: h.HTTPApp(t, name), Proxy: config})
 		equal(t, "the path on "+c.version, seenBy(t, consul, sidecar.Port, name, h.Request{Path: "/x/../admin"}).Path, c.path)
 		sidecar.AwaitStat(`http\.mine\.downstream_rq_total`, 1)

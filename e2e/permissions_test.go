@@ -157,7 +157,7 @@ func TestWhatCannotBeEnforcedDeniesTheCallersConcerned(t *testing.T) {
 	intend(`{Action: deny, HTTP: {Header: [{Name: x-a, Contains: bad, IgnoreCase: true}]}}`)
 	awaitStatus(t, h.Request{Address: web.Address, Headers: []string{"x-a: veryBADone"}}, 403)
 	for cause, permission := range map[string]string{
-		"JWT":       `{Action: allow, HTTP: {PathPrefix: /}, JWT: {Providers: [{Name: sso}]}}`,
+		"sso":       `{Action: allow, HTTP: {PathPrefix: /}, JWT: {Providers: [{Name: sso}]}}`,
 		"sway":      `{Action: deny, HTTP: {PathRegex: '/x$\b'}}`,
 		"RE2":       `{Action: deny, HTTP: {PathRegex: "/(?=x)"}}`,
 		"Letter":    `{Action: deny, HTTP: {PathRegex: '/\p{Letter}'}}`,

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 	"testing"
@@ -49,6 +50,13 @@ func (p pose) amendServers(servers *[]object) {
 	}
 	for _, server := range *servers {
 		server["Service"].(object)["Meta"].(object)["version"] = p.version
+	}
+}
+
+func (p pose) amendCatalogServers(servers *[]object) {
+	for _, server := range *servers {
+		meta := server["ServiceMeta"].(object)
+		meta["version"] = cmp.Or(p.version, meta["version"].(string))
 	}
 }
 

@@ -162,7 +162,7 @@ func TestBootstrapStartsSidecarsAndGatewaysAndNamesWhatItLeavesOut(t *testing.T)
 func TestGatewayKindsThatAreNotServedAreRefusedByName(t *testing.T) {
 	m := startPlain(t)
 	m.Catalog(unservedGateway)
-	m.Bootstrapped("--proxy-id", "border").AwaitOutput(t, "closed", "does not serve proxies of the kind api-gateway")
+	m.Bootstrapped("--proxy-id", "border").AwaitOutput(t, "closed", "does not serve proxies of the kind future-gateway")
 }
 
 // Consul counts the blocking queries that the last process abandoned, and other programs share the address.

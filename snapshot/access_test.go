@@ -84,6 +84,7 @@ func TestAPanicInTheAccessRulesDeniesEveryone(t *testing.T) {
 		access := c.WatchAccess("db", func() {})
 		defer access.Close()
 		inbound := dbInbound()
+		inbound.HTTP = true
 		access.Follow(inbound)
 		current := func() *resource.Resource {
 			time.Sleep(2 * maxRest)

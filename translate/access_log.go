@@ -18,23 +18,24 @@ func (t translator) accessLog(log *mesh.AccessLog) []*accesslogv3.AccessLog {
 	if log == nil {
 		return nil
 	}
-	format := t.logFormat(log)
-	var sink proto.Message
+	return []*accesslogv3.AccessLog{logTo("access_log", logSink(*log, t.logFormat(log)))}
+}
+
+func logSink(log mesh.AccessLog, format *corev3.SubstitutionFormatString) proto.Message {
 	switch {
 	case log.Path != "":
-		sink = &filev3.FileAccessLog{
+		return &filev3.FileAccessLog{
 			Path:            log.Path,
 			AccessLogFormat: &filev3.FileAccessLog_LogFormat{LogFormat: format},
 		}
 	case log.Stderr:
-		sink = &streamv3.StderrAccessLog{AccessLogFormat: &streamv3.StderrAccessLog_LogFormat{LogFormat: format}}
-	default:
-		sink = &streamv3.StdoutAccessLog{AccessLogFormat: &streamv3.StdoutAccessLog_LogFormat{LogFormat: format}}
+		return &streamv3.StderrAccessLog{AccessLogFormat: &streamv3.StderrAccessLog_LogFormat{LogFormat: format}}
 	}
-	return []*accesslogv3.AccessLog{{
-		Name:       "access_log",
-		ConfigType: &accesslogv3.AccessLog_TypedConfig{TypedConfig: pack(sink)},
-	}}
+	return &streamv3.StdoutAccessLog{AccessLogFormat: &streamv3.StdoutAccessLog_LogFormat{LogFormat: format}}
+}
+
+func logTo(name string, sink proto.Message) *accesslogv3.AccessLog {
+	return &accesslogv3.AccessLog{Name: name, ConfigType: &accesslogv3.AccessLog_TypedConfig{TypedConfig: pack(sink)}}
 }
 
 // unmatchedLog logs the connections that no filter chain took, which the chains' own logs never see.

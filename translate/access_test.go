@@ -210,13 +210,15 @@ type policy struct {
 	profile      mesh.Profile
 	// toCallee and toAnyone are the sources of the callee's own entry, and of the entry for *.
 	toCallee, toAnyone []*api.SourceIntention
+	// jwt is the rule of the callee's own entry. Only the providers "a" and "b" exist.
+	jwt *api.IntentionJWTRequirement
 	// exportedTo is the peer, if any, that may call. From is the one whose callers are judged, or "" for local ones.
 	exportedTo, from string
 }
 
 func (p policy) resolve(kind api.ServiceKind) (*state.Reader, mesh.Proxy) {
 	store := state.NewStore()
-	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: p.defaultAllow})
+	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: p.defaultAllow, JWT: true})
 	store.SetRoots(state.Roots{TrustDomain: trustDomain, PEM: "roots"})
 	store.SetInstances(callee, []*api.ServiceEntry{{
 		Node:    &api.Node{Node: "node", Address: "10.0.0.1"},
@@ -224,8 +226,9 @@ func (p policy) resolve(kind api.ServiceKind) (*state.Reader, mesh.Proxy) {
 	}})
 	store.SetEntries(map[string][]api.ConfigEntry{
 		api.ServiceDefaults: {&api.ServiceConfigEntry{Name: callee, Protocol: string(p.protocol)}},
+		api.JWTProvider:     {providerNamed("a"), providerNamed("b")},
 		api.ServiceIntentions: {
-			&api.ServiceIntentionsConfigEntry{Name: callee, Sources: p.toCallee},
+			&api.ServiceIntentionsConfigEntry{Name: callee, Sources: p.toCallee, JWT: p.jwt},
 			&api.ServiceIntentionsConfigEntry{Name: "*", Sources: p.toAnyone},
 		},
 		api.TerminatingGateway: {&api.TerminatingGatewayConfigEntry{Name: "proxy", Services: []api.LinkedService{{Name: callee}}}},

@@ -1,9 +1,11 @@
 package translate
 
 import (
+	"encoding/json"
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
@@ -16,11 +18,31 @@ import (
 // judge returns what becomes of the calls of a caller with a verdict. Equal verdicts get the same pointer.
 type judge func(mesh.Verdict) *outcome
 
+// actor returns the RBAC action for a decision, given the Origin of what has made it.
+type actor func(allow bool, origin string) *outcome
+
+func plainAction(allow bool, _ string) *outcome { return rbacAction(allow) }
+
+func newJudge(act actor) judge {
+	known := map[string]*outcome{}
+	return func(verdict mesh.Verdict) *outcome {
+		key := strconv.FormatBool(verdict.Allow) + verdict.Origin
+		if !verdict.IsPlain() {
+			encoded, _ := json.Marshal(verdict) // plain data always encodes
+			key = string(encoded)
+		}
+		if known[key] == nil {
+			known[key] = firstRule(verdict, act)
+		}
+		return known[key]
+	}
+}
+
 // callerMatcher finds the outcome for a caller's certificate. It reads the URI SAN alone: RBAC's "authenticated"
 // principal also tries DNS SANs, which the holder of any service's token can have Consul sign. Further cases take the
 // certificates that are no service's.
 func callerMatcher(access mesh.Access, outcomeOf judge, further ...*matchCase) *xdsmatcherv3.Matcher {
-	deny := rbacAction(false)
+	deny := outcomeOf(mesh.Verdict{})
 	if access.TrustDomain == "" {
 		return firstOf(nil, deny)
 	}

@@ -21,10 +21,10 @@ import (
 // clusters returns one cluster, or two for an override with a name of its own.
 func (t translator) clusters(c mesh.Cluster) []proto.Message {
 	if c.Override.IsZero() {
-		return []proto.Message{t.ourCluster(c)}
+		return []proto.Message{patched(t.ourCluster(c), mesh.PatchedCluster, c.Patches, t.problems)}
 	}
 	if custom := t.customCluster(c); custom != nil {
-		return underBothNames(custom, c)
+		return underBothNames(patched(custom, mesh.PatchedCluster, c.Patches, t.problems), c)
 	}
 	return t.clusterSubstitutes(rejectedCluster{c})
 }

@@ -18,7 +18,16 @@ const failoverWhenNone = 1_000_000
 // Endpoints returns the EDS resource of a cluster, for clients of one Profile.
 func Endpoints(e mesh.Endpoints, profile mesh.Profile) *endpointv3.ClusterLoadAssignment {
 	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: e.Name}
-	for priority, endpoints := range e.Priorities {
+	priorities := e.Priorities
+	if e.ByDistance {
+		priorities = byDistance(priorities[0])
+	}
+	for priority, endpoints := range priorities {
+		// Only a failover has other servers, and so TLS of its own.
+		target := priority
+		if e.ByDistance {
+			target = 0
+		}
 		group := &endpointv3.LocalityLbEndpoints{
 			Priority:    uint32(priority),
 			LbEndpoints: make([]*endpointv3.LbEndpoint, len(endpoints)),
@@ -32,7 +41,7 @@ func Endpoints(e mesh.Endpoints, profile mesh.Profile) *endpointv3.ClusterLoadAs
 			if profile == mesh.ClassicEnvoy {
 				endpoint.AdditionalAddresses = nil
 			}
-			group.LbEndpoints[i] = lbEndpoint(endpoint, priority)
+			group.LbEndpoints[i] = lbEndpoint(endpoint, target)
 		}
 		assignment.Endpoints = append(assignment.Endpoints, group)
 	}
@@ -40,12 +49,22 @@ func Endpoints(e mesh.Endpoints, profile mesh.Profile) *endpointv3.ClusterLoadAs
 		// These are a terminating gateway's endpoints: one priority, and no other metadata.
 		addRevocation(assignment, *e.Revoke)
 	}
-	if e.HasFailover {
+	if e.HasFailover || e.ByDistance {
 		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{
 			OverprovisioningFactor: wrapperspb.UInt32(failoverWhenNone),
 		}
 	}
-	return assignment
+	// The cluster reports what is wrong with them.
+	return patched(assignment, mesh.PatchedEndpoints, e.Patches, new(mesh.Problems))
+}
+
+// byDistance returns a list for each Distance, also an empty one, so that no endpoint changes its priority.
+func byDistance(endpoints []mesh.Endpoint) [][]mesh.Endpoint {
+	lists := make([][]mesh.Endpoint, mesh.Elsewhere+1)
+	for _, endpoint := range endpoints {
+		lists[endpoint.Distance] = append(lists[endpoint.Distance], endpoint)
+	}
+	return lists
 }
 
 func lbEndpoint(e mesh.Endpoint, priority int) *endpointv3.LbEndpoint {

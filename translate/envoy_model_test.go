@@ -46,6 +46,8 @@ type call struct {
 	method  string
 	path    string
 	headers map[string]string
+	// payloads holds those of its valid tokens, by provider.
+	payloads map[string]any
 }
 
 func (c call) header(name string) (value string, present bool) {
@@ -220,6 +222,8 @@ func (e envoyModel) satisfies(p *xdsmatcherv3.Matcher_MatcherList_Predicate, c c
 		return !slices.ContainsFunc(p.GetAndMatcher().GetPredicate(), func(p *xdsmatcherv3.Matcher_MatcherList_Predicate) bool { return !holds(p) })
 	case p.GetNotMatcher() != nil:
 		return !holds(p.GetNotMatcher())
+	case p.GetSinglePredicate().GetCustomMatch() != nil:
+		return e.hasInPayload(p.GetSinglePredicate(), c)
 	}
 	value, present := e.input(p.GetSinglePredicate().GetInput().GetTypedConfig(), c)
 	return present && e.matchesString(p.GetSinglePredicate().GetValueMatch(), value)

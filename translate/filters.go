@@ -17,6 +17,8 @@ import (
 
 const (
 	httpManagerName = "envoy.filters.network.http_connection_manager"
+	httpRouterName  = "envoy.filters.http.router"
+	tcpProxyName    = "envoy.filters.network.tcp_proxy"
 	// onDemandTimeout is how long a call waits for its cluster when the server is away.
 	onDemandTimeout = 5 * time.Second
 )
@@ -32,12 +34,21 @@ func (t translator) filters(chain mesh.Chain) []*listenerv3.Filter {
 
 func (t translator) tcpChainFilters(filters []mesh.Filter) (network []*listenerv3.Filter) {
 	proxy := &tcpproxyv3.TcpProxy{}
+	var extensions []mesh.Extension
+	guards := 0
 	for _, filter := range filters {
 		switch filter := filter.(type) {
 		case mesh.ConnectionLimit:
 			network = append(network, connectionLimit(filter))
 		case mesh.Intentions:
 			network = append(network, t.connectionIntentions(filter)...)
+			guards = len(network)
+		case mesh.Extension:
+			extensions = append(extensions, filter)
+		case mesh.DenialLog:
+			proxy.AccessLog = append(proxy.AccessLog, connectionDenialLog(filter))
+		case mesh.RateLimit:
+			network = append(network, connectionRateLimit(filter))
 		case mesh.ClusterByServerName:
 			network = append(network, networkFilter("envoy.filters.network.sni_cluster", &sniclusterv3.SniCluster{}))
 		case mesh.OnDemandClusters:
@@ -49,25 +60,47 @@ func (t translator) tcpChainFilters(filters []mesh.Filter) (network []*listenerv
 			proxy.StatPrefix = filter.StatPrefix
 			proxy.ClusterSpecifier = &tcpproxyv3.TcpProxy_Cluster{Cluster: filter.Cluster}
 			proxy.IdleTimeout = optionalDuration(filter.IdleTimeout)
-			proxy.AccessLog = t.accessLog(filter.AccessLog)
+			proxy.AccessLog = append(proxy.AccessLog, t.accessLog(filter.AccessLog)...)
 		default:
 			// Leaving it out could drop a restriction.
 			panic(fmt.Sprintf("a TCP chain cannot have the filter %T", filter))
 		}
 	}
-	return append(network, networkFilter("envoy.filters.network.tcp_proxy", proxy))
+	chain := extendedChain[*listenerv3.Filter]{
+		filters:   append(network, &listenerv3.Filter{Name: tcpProxyName}),
+		guards:    guards,
+		newFilter: networkFilter,
+	}
+	network, logs := chain.extend(t, extensions)
+	proxy.AccessLog = append(proxy.AccessLog, logs...)
+	network[len(network)-1] = networkFilter(tcpProxyName, proxy)
+	return network
 }
 
 func (t translator) httpChainFilters(filters []mesh.Filter) (network []*listenerv3.Filter) {
 	manager := &hcmv3.HttpConnectionManager{}
+	var extensions []mesh.Extension
+	guards := 0
 	for _, filter := range filters {
 		switch filter := filter.(type) {
 		case mesh.ConnectionLimit:
 			network = append(network, connectionLimit(filter))
 		case mesh.ForwardClientCert:
 			forwardClientCert(manager, filter)
+		case mesh.JWT:
+			manager.HttpFilters = append(manager.HttpFilters, jwtFilter(filter))
 		case mesh.Intentions:
 			manager.HttpFilters = append(manager.HttpFilters, requestIntentions(intentionsFilter))
+			guards = len(manager.HttpFilters)
+		case mesh.CallerMetadata:
+			manager.HttpFilters = append(manager.HttpFilters, t.callerMetadata())
+			guards = len(manager.HttpFilters)
+		case mesh.Extension:
+			extensions = append(extensions, filter)
+		case mesh.DenialLog:
+			manager.AccessLog = append(manager.AccessLog, t.requestDenialLog(filter))
+		case mesh.RateLimit:
+			manager.HttpFilters = append(manager.HttpFilters, requestRateLimits(filter)...)
 		case mesh.OnDemandClusters:
 			manager.HttpFilters = append(manager.HttpFilters, onDemandClusters())
 		case mesh.GRPCStats:
@@ -82,6 +115,15 @@ func (t translator) httpChainFilters(filters []mesh.Filter) (network []*listener
 			panic(fmt.Sprintf("an HTTP chain cannot have the filter %T", filter))
 		}
 	}
+	chain := extendedChain[*hcmv3.HttpFilter]{
+		filters:   manager.GetHttpFilters(),
+		guards:    guards,
+		isHTTP:    true,
+		newFilter: httpFilter,
+	}
+	extended, logs := chain.extend(t, extensions)
+	manager.HttpFilters = extended
+	manager.AccessLog = append(manager.AccessLog, logs...)
 	return append(network, networkFilter(httpManagerName, manager))
 }
 

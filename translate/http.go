@@ -21,7 +21,7 @@ import (
 func (t translator) configureManager(manager *hcmv3.HttpConnectionManager, router mesh.HTTPRouter) {
 	manager.StatPrefix = router.StatPrefix
 	manager.RouteSpecifier = t.rds(router.Routes)
-	manager.AccessLog = t.accessLog(router.AccessLog)
+	manager.AccessLog = append(manager.AccessLog, t.accessLog(router.AccessLog)...)
 	manager.Tracing = t.tracing(router.Tracing)
 	manager.MaxRequestHeadersKb = positiveUint32(router.MaxHeadersKB)
 	manager.Http2ProtocolOptions = &corev3.Http2ProtocolOptions{AllowConnect: len(router.Upgrades) > 0}
@@ -34,6 +34,11 @@ func (t translator) configureManager(manager *hcmv3.HttpConnectionManager, route
 	manager.HttpProtocolOptions = t.lenientHTTP1()
 	if front := router.Front; front != nil {
 		manager.StripTrailingHostDot = true
+		manager.ServerName = front.ServerName
+		if front.HidesServer {
+			// The route tables remove the one that comes from the mesh.
+			manager.ServerHeaderTransformation = hcmv3.HttpConnectionManager_PASS_THROUGH
+		}
 		if front.Edge || front.TrustedHops > 0 {
 			manager.UseRemoteAddress = wrapperspb.Bool(true)
 			manager.XffNumTrustedHops = front.TrustedHops
@@ -118,7 +123,7 @@ func grpcBridge() *hcmv3.HttpFilter {
 }
 
 func httpRouter() *hcmv3.HttpFilter {
-	return httpFilter("envoy.filters.http.router", &routerv3.Router{})
+	return httpFilter(httpRouterName, &routerv3.Router{})
 }
 
 func httpFilter(name string, config proto.Message) *hcmv3.HttpFilter {

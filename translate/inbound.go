@@ -16,12 +16,14 @@ import (
 // inboundInput is what the resources of a mesh.Inbound depend on. The service's name is not among that, so sidecars of
 // different services with equal intentions share them.
 type inboundInput struct {
-	name          string
-	access        mesh.Access
-	routes        map[string]mesh.Route
-	app           *mesh.Address
-	override      mesh.Override
-	clientsSecret string
+	name           string
+	access         mesh.Access
+	routes         map[string]mesh.Route
+	app            *mesh.Address
+	override       mesh.Override
+	clientsSecret  string
+	droppedHeaders []string
+	patches        []mesh.PropertyOverride
 	// withoutInlineRoutes keeps only the names of the override's route tables.
 	withoutInlineRoutes bool
 }
@@ -31,19 +33,22 @@ type inboundInput struct {
 func Intentions(inbound mesh.Inbound, access mesh.Access, profile mesh.Profile) Part {
 	t := translator{profile: profile}
 	input := inboundInput{
-		name:          inbound.Name,
-		access:        access,
-		routes:        inbound.Routes,
-		app:           inbound.App,
-		override:      inbound.Override,
-		clientsSecret: inbound.ClientsSecret,
+		name:           inbound.Name,
+		access:         access,
+		routes:         inbound.Routes,
+		app:            inbound.App,
+		override:       inbound.Override,
+		clientsSecret:  inbound.ClientsSecret,
+		droppedHeaders: inbound.DroppedHeaders,
+		patches:        inbound.Patches,
 	}
 	part := newPart(t, input, translator.inbound)
 	part.Urgent = true
 
-	input.access = mesh.Access{RootPEM: access.RootPEM, Handshake: access.Handshake}
+	input.access = mesh.Access{RootPEM: access.RootPEM, Handshake: access.Handshake, LogsDenials: access.LogsDenials}
 	// They may be what Envoy rejects, and it would then keep the tables that hold the last intentions.
 	input.withoutInlineRoutes = true
+	input.patches = nil
 	denyAll := newPart(t, input, translator.inbound)
 	denyAll.Urgent = true
 	denyAll.Denies = true
@@ -68,6 +73,8 @@ func (t translator) inbound(input inboundInput) (resources []proto.Message) {
 	rules := requestRules(input.access)
 	custom := customRouting(input.override)
 	addTable := func(table *routev3.RouteConfiguration) {
+		table = patched(table, mesh.PatchedRoutes, input.patches, t.problems)
+		table.RequestHeadersToRemove = append(table.RequestHeadersToRemove, input.droppedHeaders...)
 		resources = append(resources, withIntentions(table, custom.rulesFor(table.GetName(), rules)))
 	}
 	for _, name := range sortedKeys(input.routes) {

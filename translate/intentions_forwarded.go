@@ -21,7 +21,7 @@ func forwardedCallers(access mesh.Access, outcomeOf judge) []*matchCase {
 	if len(access.Peers) == 0 {
 		return nil
 	}
-	deny := rbacAction(false)
+	deny := outcomeOf(mesh.Verdict{})
 	var peers []*matchCase
 	for _, peer := range access.Peers {
 		callerIs := func(pattern string) *predicate {

@@ -1,11 +1,11 @@
 package translate
 
 import (
-	"encoding/json"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+
+	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
 
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
@@ -34,9 +34,15 @@ func requestIntentions(name string) *hcmv3.HttpFilter {
 
 // requestRules returns the overrides of requestIntentions, by the filter's name.
 func requestRules(access mesh.Access) map[string]*anypb.Any {
-	outcomeOf := newRequestJudge()
-	matcher := callerMatcher(access, outcomeOf, forwardedCallers(access, outcomeOf)...)
-	rules := pack(&httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Matcher: matcher}})
+	matcher := func(act actor) *xdsmatcherv3.Matcher {
+		outcomeOf := newJudge(act)
+		return callerMatcher(access, outcomeOf, forwardedCallers(access, outcomeOf)...)
+	}
+	rbac := &httprbacv3.RBAC{Matcher: matcher(plainAction)}
+	if access.LogsDenials {
+		rbac.ShadowMatcher = matcher(namedAction)
+	}
+	rules := pack(&httprbacv3.RBACPerRoute{Rbac: rbac})
 	return map[string]*anypb.Any{
 		intentionsFilter:      rules,
 		spareIntentionsFilter: rules,
@@ -45,34 +51,20 @@ func requestRules(access mesh.Access) map[string]*anypb.Any {
 	}
 }
 
-// newRequestJudge returns a judge that gives equal verdicts one outcome.
-func newRequestJudge() judge {
-	known := map[string]*outcome{}
-	return func(verdict mesh.Verdict) *outcome {
-		key := fmt.Sprint(verdict.Allow)
-		if len(verdict.Rules) > 0 {
-			encoded, _ := json.Marshal(verdict) // plain data always encodes
-			key = string(encoded)
-		}
-		if known[key] == nil {
-			known[key] = firstRule(verdict.Rules, verdict.Allow)
-		}
-		return known[key]
-	}
-}
-
 // firstRule lets the first rule that matches a request decide.
-func firstRule(rules []mesh.Rule, otherwise bool) *outcome {
+func firstRule(verdict mesh.Verdict, act actor) *outcome {
+	otherwise := act(verdict.Allow, verdict.Origin)
 	var cases []*matchCase
-	for _, rule := range rules {
+	for _, rule := range verdict.Rules {
+		result := withJWT(rule.JWT, act(rule.Allow, rule.Origin), act, rule.Origin)
 		tests := requestTests(rule)
 		if len(tests) == 0 {
-			otherwise = rule.Allow
+			otherwise = result
 			break
 		}
-		cases = append(cases, when(allOf(tests), rbacAction(rule.Allow)))
+		cases = append(cases, when(allOf(tests), result))
 	}
-	return nested(firstOf(cases, rbacAction(otherwise)))
+	return withJWT(verdict.JWT, nested(firstOf(cases, otherwise)), act, verdict.Origin)
 }
 
 func requestTests(rule mesh.Rule) (tests []*predicate) {

@@ -8,6 +8,9 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
+// connectionIntentionsFilter is Consul's name for it.
+const connectionIntentionsFilter = "envoy.filters.network.rbac"
+
 // connectionIntentions returns the filters of TCP intentions. A change of intentions changes neither of the two, since
 // any edit to a chain cuts all of its connections.
 //
@@ -16,9 +19,8 @@ import (
 //
 // Classic Envoy can do neither. It gets the rules in the chain, as from Consul, so that a change drains it.
 func (t translator) connectionIntentions(intentions mesh.Intentions) []*listenerv3.Filter {
-	const consulsName = "envoy.filters.network.rbac"
 	if t.profile == mesh.ClassicEnvoy {
-		return []*listenerv3.Filter{networkFilter(consulsName, connectionRules(intentions.Access))}
+		return []*listenerv3.Filter{networkFilter(connectionIntentionsFilter, connectionRules(intentions.Access))}
 	}
 	admission := &listenerv3.Filter{
 		Name: intentions.Name,
@@ -32,12 +34,20 @@ func (t translator) connectionIntentions(intentions mesh.Intentions) []*listener
 
 // connectionRules admit new connections.
 func connectionRules(access mesh.Access) *networkrbacv3.RBAC {
-	byAnswer := map[bool]*outcome{true: rbacAction(true), false: rbacAction(false)}
-	return &networkrbacv3.RBAC{
+	rules := &networkrbacv3.RBAC{
 		// The stat prefix is Consul's, so that dashboards keep counting denials.
 		StatPrefix: "connect_authz",
-		Matcher: callerMatcher(access, func(verdict mesh.Verdict) *outcome {
-			return byAnswer[verdict.AllowsConnection()]
-		}),
+		Matcher:    callerMatcher(access, newConnectionJudge(plainAction)),
+	}
+	if access.LogsDenials {
+		rules.ShadowMatcher = callerMatcher(access, newConnectionJudge(namedAction))
+	}
+	return rules
+}
+
+func newConnectionJudge(act actor) judge {
+	outcomeOf := newJudge(act)
+	return func(verdict mesh.Verdict) *outcome {
+		return outcomeOf(mesh.Verdict{Allow: verdict.AllowsConnection(), Origin: verdict.Origin})
 	}
 }

@@ -30,19 +30,28 @@ func newListenerInput(listener mesh.Listener, proxy mesh.Proxy) listenerInput {
 }
 
 func (t translator) listener(input listenerInput) []proto.Message {
+	input = t.withValidExtensions(input)
+	listener := t.unpatchedListener(input)
+	if !input.denying {
+		listener = patched(listener, mesh.PatchedListener, input.listener.Patches, t.problems)
+	}
+	return []proto.Message{listener}
+}
+
+func (t translator) unpatchedListener(input listenerInput) *listenerv3.Listener {
 	l := input.listener
 	if !hasOverride(l) && !input.denying {
-		return []proto.Message{t.ourListener(l)}
+		return t.ourListener(l)
 	}
 	custom := t.customListener(l, input.around)
 	if custom != nil && !input.withoutOverride && !input.denying {
-		return []proto.Message{custom}
+		return custom
 	}
 	l.Name = cmp.Or(custom.GetName(), l.Name)
 	if input.denying || l.Override.Restricts {
-		return []proto.Message{denyingListener(l)}
+		return denyingListener(l)
 	}
-	return []proto.Message{t.ourListener(l)}
+	return t.ourListener(l)
 }
 
 // denyingListener closes each connection at once, as Envoy does for a chain with no filters.

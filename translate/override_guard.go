@@ -38,6 +38,11 @@ func (t translator) guard(listener *listenerv3.Listener, l mesh.Listener) (table
 			"it replaces the public listener, so max_inbound_connections and permissive mTLS do not apply",
 			"put a connection limit into the override, and remove those settings")
 	}
+	if hasFilter[mesh.RateLimit](l) || hasFilter[mesh.DenialLog](l) {
+		t.problems.Report(mesh.OverrideHidesSettings, l.Override.Origin,
+			"it replaces the public listener, so no rate limit or denial log applies",
+			"put such a filter or log into the override, and remove those settings")
+	}
 	return tables, nil
 }
 
@@ -51,16 +56,19 @@ func (t translator) checkCallers(chain *listenerv3.FilterChain, index int, ours 
 		chain.Filters = append(t.connectionIntentions(intentions), chain.GetFilters()...)
 		return
 	}
-	intentions := requestIntentions(intentionsFilter)
+	guards := []*hcmv3.HttpFilter{requestIntentions(intentionsFilter)}
 	if hasOwnRBAC(manager) {
-		intentions = requestIntentions(spareIntentionsFilter)
+		guards[0] = requestIntentions(spareIntentionsFilter)
+	}
+	if jwt, verifies := mesh.FilterOf[mesh.JWT](ours); verifies {
+		guards = slices.Insert(guards, 0, jwtFilter(jwt))
 	}
 	manager.RouteSpecifier = t.rds(tableOf(manager, index))
-	manager.HttpFilters = slices.Insert(manager.GetHttpFilters(), 0, intentions)
+	manager.HttpFilters = slices.Insert(manager.GetHttpFilters(), 0, guards...)
 	for _, upgrade := range manager.GetUpgradeConfigs() {
 		// An upgrade with filters of its own skips the others.
 		if len(upgrade.GetFilters()) > 0 {
-			upgrade.Filters = slices.Insert(upgrade.GetFilters(), 0, intentions)
+			upgrade.Filters = slices.Insert(upgrade.GetFilters(), 0, guards...)
 		}
 	}
 	router, _ := mesh.FilterOf[mesh.HTTPRouter](ours)

@@ -34,7 +34,7 @@ func (t translator) routeTable(table mesh.RouteTable) []proto.Message {
 		config.VirtualHosts = append(config.VirtualHosts, virtualHost)
 	}
 	t.adapt(config)
-	return []proto.Message{config}
+	return []proto.Message{patched(config, mesh.PatchedRoutes, table.Patches, t.problems)}
 }
 
 func route(r mesh.Route) *routev3.Route {
@@ -47,6 +47,9 @@ func route(r mesh.Route) *routev3.Route {
 	}
 	if r.Match.OriginalDestination.IsValid() {
 		built.RequestHeadersToRemove = append(slices.Clip(built.RequestHeadersToRemove), originalDestinationHeader)
+	}
+	if r.SkipsAuthz {
+		built.TypedPerFilterConfig = withoutAuthz()
 	}
 	if len(r.Splits) == 0 {
 		built.Action = &routev3.Route_DirectResponse{DirectResponse: &routev3.DirectResponseAction{Status: r.Status}}

@@ -1,16 +1,18 @@
 package translate
 
 import (
-	"cmp"
-	"math/bits"
+	"path"
+	"reflect"
 	"slices"
 	"strings"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/xds/xds/internal/mesh"
 )
 
-// This file says what stands in for a listener or a cluster that Envoy rejects. A substitute has the name of what it
-// stands in for, so that this can be tried again without a gap.
+// This file says what stands in for a resource that Envoy rejects. A substitute has the name of what it stands
+// in for, so that this can be tried again without a gap.
 
 // suspect is something in a listener that a user wrote in Envoy's own terms, and that Envoy may therefore reject.
 type suspect struct {
@@ -23,14 +25,38 @@ type suspect struct {
 var suspects = []suspect{
 	{"tracing", hasTracing, leaveOutTracing},
 	{"access log", hasAccessLog, leaveOutAccessLog},
+	{"denial log", hasFilter[mesh.DenialLog], leaveOutFilter[mesh.DenialLog]},
+	{"rate limit", hasFilter[mesh.RateLimit], leaveOutFilter[mesh.RateLimit]},
+	{patchesName, hasPatches, func(input *listenerInput) { input.listener.Patches = nil }},
 	{"override", hasHarmlessOverride, func(input *listenerInput) { input.withoutOverride = true }},
+}
+
+const patchesName = "property overrides"
+
+// suspectsIn returns those that a listener has. Each extension that does not restrict is one.
+func suspectsIn(l mesh.Listener) (present []suspect) {
+	for _, s := range suspects {
+		if s.isIn(l) {
+			present = append(present, s)
+		}
+	}
+	var seen []mesh.Extension
+	for _, chain := range l.Chains {
+		for _, e := range mesh.FiltersOf[mesh.Extension](chain) {
+			if !e.Restricts && !slices.ContainsFunc(seen, func(s mesh.Extension) bool { return reflect.DeepEqual(s, e) }) {
+				seen = append(seen, e)
+				leaveOut := func(input *listenerInput) { leaveOutExtension(input, e) }
+				present = append(present, suspect{name: e.Origin.Text, leaveOut: leaveOut})
+			}
+		}
+	}
+	return present
 }
 
 func (t translator) listenerPart(input listenerInput) Part {
 	part := newPart(t, input, translator.listener)
 	part.Overridden = hasOverride(input.listener)
-	hasSuspect := slices.ContainsFunc(suspects, func(s suspect) bool { return s.isIn(input.listener) })
-	if hasSuspect || restrictsAccess(input.listener) {
+	if len(suspectsIn(input.listener)) > 0 || restrictsAccess(input.listener) {
 		part.Subject = aboutResource("listener", input.listener.Name)
 		part.Substitute = func() Part { return inTurn(t.listenerSubstitutes(input)) }
 	}
@@ -40,8 +66,7 @@ func (t translator) listenerPart(input listenerInput) Part {
 // listenerSubstitutes returns them in the order in which to try them. Envoy does not say reliably
 // what it dislikes, so each suspect is left out alone before any two are. One that restricts access denies in the end.
 func (t translator) listenerSubstitutes(original listenerInput) (parts []Part) {
-	present := slices.DeleteFunc(slices.Clone(suspects), func(s suspect) bool { return !s.isIn(original.listener) })
-	for _, leftOut := range subsetsBySize(present) {
+	for _, leftOut := range singlesPairsAndAll(suspectsIn(original.listener)) {
 		input := original
 		input.listener.Chains = slices.Clone(input.listener.Chains)
 		var names []string
@@ -63,21 +88,18 @@ func (t translator) listenerSubstitutes(original listenerInput) (parts []Part) {
 	return parts
 }
 
-// subsetsBySize returns all subsets but the empty one, the smallest first.
-func subsetsBySize[T any](items []T) (subsets [][]T) {
-	var masks []uint
-	for mask := uint(1); mask < 1<<len(items); mask++ {
-		masks = append(masks, mask)
+// singlesPairsAndAll returns those subsets, the smallest first.
+func singlesPairsAndAll[T any](items []T) (subsets [][]T) {
+	for _, item := range items {
+		subsets = append(subsets, []T{item})
 	}
-	slices.SortStableFunc(masks, func(a, b uint) int { return cmp.Compare(bits.OnesCount(a), bits.OnesCount(b)) })
-	for _, mask := range masks {
-		var subset []T
-		for i, item := range items {
-			if mask&(1<<i) != 0 {
-				subset = append(subset, item)
-			}
+	for j, second := range items {
+		for _, first := range items[:j] {
+			subsets = append(subsets, []T{first, second})
 		}
-		subsets = append(subsets, subset)
+	}
+	if len(items) > 2 {
+		subsets = append(subsets, items)
 	}
 	return subsets
 }
@@ -95,10 +117,15 @@ func (t translator) clusterPart(cluster mesh.Cluster) Part {
 	part := newPart(t, cluster, translator.clusters)
 	part.Lazy = cluster.Lazy
 	part.Overridden = !cluster.Override.IsZero()
-	if !part.Overridden && cluster.FileTLS == nil {
+	if !part.Overridden && cluster.FileTLS == nil && len(cluster.Patches) == 0 {
 		return part
 	}
 	part.Subject = aboutResource("cluster", cluster.Name)
+	if len(cluster.Patches) > 0 {
+		cluster.Patches = nil
+		part.Substitute = func() Part { return lackingPatches(t.clusterPart(cluster)) }
+		return part
+	}
 	part.Substitute = func() Part {
 		substitute := newPart(t, rejectedCluster{cluster}, translator.clusterSubstitutes)
 		substitute.Lazy = cluster.Lazy
@@ -109,6 +136,39 @@ func (t translator) clusterPart(cluster mesh.Cluster) Part {
 	return part
 }
 
+func (t translator) routeTablePart(table mesh.RouteTable) Part {
+	part := newPart(t, table, translator.routeTable)
+	if len(table.Patches) > 0 {
+		table.Patches = nil
+		part.Subject = aboutResource("route table", table.Name)
+		part.Substitute = func() Part { return lackingPatches(t.routeTablePart(table)) }
+	}
+	return part
+}
+
+func lackingPatches(part Part) Part {
+	part.Lacks = patchesName
+	return part
+}
+
+// certificateFilesPart has Envoy try the files again until they are there. It ignores a secret that equals the last
+// one, even if it rejected that, so every other try spells the path differently. The last substitute has no resource.
+func (t translator) certificateFilesPart(files mesh.CertificateFiles) Part {
+	part := newPart(t, files, translator.certificateFiles)
+	part.Subject = aboutResource("certificate", files.Secret)
+	part.Substitute = func() Part {
+		dir, name := path.Split(files.CertFile)
+		respelled := files
+		respelled.CertFile = dir + "./" + name
+		none := newPart(t, struct{}{}, func(translator, struct{}) []proto.Message { return nil })
+		none.Lacks = "files"
+		return inTurn([]Part{newPart(t, respelled, translator.certificateFiles), none})
+	}
+	return part
+}
+
+func hasPatches(l mesh.Listener) bool { return len(l.Patches) > 0 }
+
 func aboutResource(kind, name string) mesh.Subject {
 	return mesh.AboutResource.Named(name).Worded("%s %q", kind, name)
 }
@@ -118,7 +178,10 @@ func hasOverride(l mesh.Listener) bool { return !l.Override.IsZero() }
 func hasHarmlessOverride(l mesh.Listener) bool { return hasOverride(l) && !l.Override.Restricts }
 
 func restrictsAccess(l mesh.Listener) bool {
-	return l.Override.Restricts || slices.ContainsFunc(l.Chains, func(chain mesh.Chain) bool { return chain.TLS != nil })
+	return l.Override.Restricts || slices.ContainsFunc(l.Chains, func(chain mesh.Chain) bool {
+		restricts := func(e mesh.Extension) bool { return e.Restricts }
+		return chain.TLS != nil || slices.ContainsFunc(mesh.FiltersOf[mesh.Extension](chain), restricts)
+	})
 }
 
 func hasTracing(l mesh.Listener) bool {
@@ -139,6 +202,27 @@ func leaveOutAccessLog(input *listenerInput) {
 	input.listener.AccessLog = nil
 	editLastFilters(input.listener.Chains, func(router *mesh.HTTPRouter) { router.AccessLog = nil })
 	editLastFilters(input.listener.Chains, func(proxy *mesh.TCPProxy) { proxy.AccessLog = nil })
+}
+
+func hasFilter[F mesh.Filter](l mesh.Listener) bool {
+	return slices.ContainsFunc(l.Chains, func(chain mesh.Chain) bool {
+		_, found := mesh.FilterOf[F](chain)
+		return found
+	})
+}
+
+func leaveOutFilter[F mesh.Filter](input *listenerInput) {
+	leaveOutFilters(input, func(filter mesh.Filter) bool {
+		_, found := filter.(F)
+		return found
+	})
+}
+
+func leaveOutFilters(input *listenerInput, unwanted func(mesh.Filter) bool) {
+	input.listener.Chains = slices.Clone(input.listener.Chains)
+	for i, chain := range input.listener.Chains {
+		input.listener.Chains[i].Filters = slices.DeleteFunc(slices.Clone(chain.Filters), unwanted)
+	}
 }
 
 // editLastFilters changes, in each chain that ends in a filter of one type, a copy of that filter.

@@ -38,6 +38,9 @@ func surroundingsIn(proxy mesh.Proxy) (s surroundings) {
 			serve(resource.Route, name)
 		}
 	}
+	for _, check := range proxy.JWTChecks {
+		serve(resource.Extension, check.Name)
+	}
 	for _, l := range proxy.Listeners {
 		if !hasOverride(l) {
 			s.listeners = append(s.listeners, mesh.Listener{Name: l.Name, Address: l.Address})

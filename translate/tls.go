@@ -19,7 +19,16 @@ func Leaf(name string, leaf mesh.Leaf) *tlsv3.Secret {
 		CertificateChain: inlineText(leaf.CertPEM),
 		PrivateKey:       inlineText(string(leaf.KeyPEM)),
 	}
+	return certificateSecret(name, certificate)
+}
+
+func certificateSecret(name string, certificate *tlsv3.TlsCertificate) *tlsv3.Secret {
 	return &tlsv3.Secret{Name: name, Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: certificate}}
+}
+
+func (translator) certificateFiles(files mesh.CertificateFiles) []proto.Message {
+	certificate := &tlsv3.TlsCertificate{CertificateChain: file(files.CertFile), PrivateKey: file(files.KeyFile)}
+	return []proto.Message{certificateSecret(files.Secret, certificate)}
 }
 
 // Roots returns the secret that accepts any certificate of the mesh, as a proxy's parts have it.
@@ -77,6 +86,10 @@ func serverTLS(tls *mesh.ServerTLS, protocol mesh.Protocol) *corev3.TransportSoc
 		AlpnProtocols:                  alpn(protocol),
 		TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{certificate},
 	}}
+	for _, name := range tls.MoreSecrets {
+		common := context.CommonTlsContext
+		common.TlsCertificateSdsSecretConfigs = append(common.TlsCertificateSdsSecretConfigs, secret(name))
+	}
 	if tls.Clients != "" {
 		context.RequireClientCertificate = wrapperspb.Bool(true)
 		context.CommonTlsContext.ValidationContextType = &tlsv3.CommonTlsContext_ValidationContextSdsSecretConfig{
@@ -112,9 +125,9 @@ func clientTLS(c mesh.Cluster, server mesh.ServerIdentity) *corev3.TransportSock
 	})
 }
 
-// fileTLS calls a server outside the mesh, with certificates from files.
+// fileTLS calls a server outside the mesh, with certificates from the proxy's host.
 func fileTLS(tls mesh.FileTLS) *tlsv3.UpstreamTlsContext {
-	validation := &tlsv3.CertificateValidationContext{TrustedCa: file(tls.CAFile)}
+	validation := &tlsv3.CertificateValidationContext{TrustedCa: trustedCA(tls)}
 	context := &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
 		ValidationContextType: &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: validation},
 	}}
@@ -125,6 +138,12 @@ func fileTLS(tls mesh.FileTLS) *tlsv3.UpstreamTlsContext {
 		context.Sni = tls.SNI
 		validation.MatchTypedSubjectAltNames = subjectAltNames(tlsv3.SubjectAltNameMatcher_DNS, tls.SNI)
 	}
+	if tls.OmitsSNI {
+		context.Sni = ""
+	}
+	if validation.GetTrustedCa() == nil {
+		context.CommonTlsContext.ValidationContextType = nil
+	}
 	if tls.CertFile != "" {
 		context.CommonTlsContext.TlsCertificates = []*tlsv3.TlsCertificate{{
 			CertificateChain: file(tls.CertFile),
@@ -132,6 +151,19 @@ func fileTLS(tls mesh.FileTLS) *tlsv3.UpstreamTlsContext {
 		}}
 	}
 	return context
+}
+
+// trustedCA returns nil if there is none.
+func trustedCA(tls mesh.FileTLS) *corev3.DataSource {
+	switch {
+	case tls.CAFile != "":
+		return file(tls.CAFile)
+	case tls.CAVariable != "":
+		return &corev3.DataSource{Specifier: &corev3.DataSource_EnvironmentVariable{EnvironmentVariable: tls.CAVariable}}
+	case tls.CAPEM != "":
+		return inlineText(tls.CAPEM)
+	}
+	return nil
 }
 
 func uriSANs(ids ...string) []*tlsv3.SubjectAltNameMatcher {

@@ -27,7 +27,7 @@ type Part struct {
 	// Substitute, if set, gives the part to try when Envoy rejects this one. Envoy keeps the last version of whatever
 	// it rejects, and that may allow more than this one.
 	Substitute func() Part
-	// Lacks says what a substitute goes without, unless it Denies all calls.
+	// Lacks says what a substitute goes without, unless it Denies the calls that would pass it.
 	Lacks  string
 	Denies bool
 }
@@ -41,7 +41,13 @@ func Parts(proxy mesh.Proxy, profile mesh.Profile) []Part {
 		parts = append(parts, t.listenerPart(newListenerInput(listener, proxy)))
 	}
 	for _, table := range proxy.Routes {
-		parts = append(parts, newPart(t, table, translator.routeTable))
+		parts = append(parts, t.routeTablePart(table))
+	}
+	for _, check := range proxy.JWTChecks {
+		parts = append(parts, t.jwtPart(check))
+	}
+	for _, files := range proxy.CertificateFiles {
+		parts = append(parts, t.certificateFilesPart(files))
 	}
 	for _, context := range proxy.ValidationContexts {
 		parts = append(parts, newPart(t, context, translator.validationContext))

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -36,6 +37,33 @@ func grpcService(cluster string) *corev3.GrpcService {
 	return &corev3.GrpcService{
 		TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{ClusterName: cluster}},
 	}
+}
+
+func httpURI(download mesh.Download) *corev3.HttpUri {
+	return &corev3.HttpUri{
+		Uri:              download.URI,
+		HttpUpstreamType: &corev3.HttpUri_Cluster{Cluster: download.Cluster},
+		Timeout:          positiveDuration(download.Timeout),
+	}
+}
+
+func retries(r *mesh.Retries) *corev3.RetryPolicy {
+	if r == nil {
+		return nil
+	}
+	policy := &corev3.RetryPolicy{NumRetries: optionalUint32(r.Count)}
+	if r.BaseInterval > 0 || r.MaxInterval > 0 {
+		// Envoy needs a base, and one that is not above the maximum.
+		base := cmp.Or(max(r.BaseInterval, 0), time.Second)
+		if r.MaxInterval > 0 {
+			base = min(base, r.MaxInterval)
+		}
+		policy.RetryBackOff = &corev3.BackoffStrategy{
+			BaseInterval: positiveDuration(base),
+			MaxInterval:  positiveDuration(r.MaxInterval),
+		}
+	}
+	return policy
 }
 
 // pack marshals deterministically, since a resource's version is the hash of its bytes. A message that does not

@@ -23,6 +23,7 @@ type fallbackFlags struct {
 	caFile       string
 	only         []string
 	serveClassic bool
+	serveNewer   bool
 }
 
 func (f *fallbackFlags) register(flags *pflag.FlagSet) {
@@ -35,6 +36,9 @@ func (f *fallbackFlags) register(flags *pflag.FlagSet) {
 		"serve only the services that match, such as 'web*', and relay the rest; may repeat")
 	flags.BoolVar(&f.serveClassic, "serve-classic", false,
 		"serve Envoy 1.24 to 1.33 also with --fallback, which otherwise relays them")
+	flags.BoolVar(&f.serveNewer, "serve-newer", false,
+		"serve API gateways and the proxies with JWT rules, extensions, RateLimits or PrioritizeByLocality "+
+			"also with --fallback, which otherwise relays them")
 }
 
 // fallback returns the relay's settings, or nil if there is no --fallback.
@@ -53,7 +57,11 @@ func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads
 	if err := cmp.Or(checkPort("--fallback", text), checkPEMFiles(f.caFile)); err != nil {
 		return nil, err
 	}
-	fallback := &ads.Fallback{Credentials: insecure.NewCredentials(), ServeClassic: f.serveClassic}
+	fallback := &ads.Fallback{
+		Credentials:  insecure.NewCredentials(),
+		ServeClassic: f.serveClassic,
+		ServeNewer:   f.serveNewer,
+	}
 	if len(only) > 0 {
 		fallback.Only = func(service string) bool { return matchesAny(only, service) }
 	}

@@ -37,9 +37,11 @@ func newSelftestCommand() *cobra.Command {
 		Short:   "Check by traffic that your Consul, a running xds and your Envoy work together",
 		Long: "Register four services named xds-selftest-*, start the envoy on PATH for each on loopback, " +
 			"and check TCP and HTTP calls,\n" +
-			"a route, an exposed path, a deny, and that no update was rejected.\n\n" +
+			"a route, an exposed path, a deny, and that no update was rejected.\n" +
+			"From Consul 1.15 on, also try the API gateway, JWT rules and the Envoy extensions that it has.\n\n" +
 			"The token for Consul must be able to write those services, their intentions and their node. " +
 			"The Envoys present it too.\n" +
+			"Without mesh:write, the checks that need it are left out with a warning.\n" +
 			"All is removed afterwards, also on Ctrl-C. No global config entry is written.",
 		Example: `  xds selftest
   xds selftest --server xds.internal:18000 --ca-file ca.pem --json`,

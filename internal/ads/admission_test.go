@@ -83,9 +83,9 @@ func TestFindingTheProxy(t *testing.T) {
 	})
 	onBoth(t, "a kind of proxy that is not served is refused", func(_ *testing.T, w *world) {
 		gateway := sidecar("web", "n1", "10.0.0.1")
-		gateway.Service.Kind = api.ServiceKindAPIGateway
+		gateway.Service.Kind = "future-gateway"
 		w.registerWeb(gateway)
-		w.asksForClusters().expectEnd(codes.Unimplemented, "api-gateway")
+		w.asksForClusters().expectEnd(codes.Unimplemented, "future-gateway")
 	})
 }
 

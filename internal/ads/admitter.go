@@ -90,7 +90,7 @@ func (ad *admitter) resume() (*admission, bool) {
 		a.node = *ad.client.own
 		a.node.Scope = recent.node.Scope
 	}
-	a.node.Profile = ad.client.version.profile()
+	ad.setVersion(&a.node)
 	a.session, a.lease = recent.session.Resume(ad.end, ad.leafChanged)
 	if a.session == nil {
 		return nil, false
@@ -128,7 +128,7 @@ func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
 		return a, err
 	}
 	a.node.Scope = a.session.Scope()
-	a.node.Profile = ad.client.version.profile()
+	ad.setVersion(&a.node)
 
 	a.relayReason, err = ad.chooseRelay(ctx, a)
 	if err != nil || a.isRelayed() {
@@ -141,6 +141,14 @@ func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
 		a.lease, err = a.session.ActAs(ctx, service, ad.leafChanged)
 	}
 	return a, err
+}
+
+// setVersion leaves user-run Envoys of one Profile with one key, so that they share a snapshot.
+func (ad *admitter) setVersion(node *nodes.Key) {
+	node.Profile = ad.client.version.profile()
+	if !node.IsOwn() {
+		node.EnvoyVersion = ad.client.version.String()
+	}
 }
 
 // awaitConsul returns once the mirror of Consul is loaded and not stale.
@@ -256,6 +264,7 @@ func (ad *admitter) chooseRelay(ctx context.Context, a *admission) (reason strin
 	}
 
 	a.node.MayRelay = true
+	a.node.ServesNewer = ad.fallback.ServeNewer
 	cause, err := ad.relayCause(ctx, a)
 	if err != nil {
 		return "", err

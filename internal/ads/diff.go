@@ -82,7 +82,8 @@ func (c *changes) add(sub *subscription, name string, r *resource.Resource) bool
 	case held != nil && held.Version == r.Version && !sub.mustAnswer(name):
 		sub.hold(r)
 		return false
-	case r.Urgent:
+	// Envoy would accept a secret that it is sent again to find a culprit, so one that may be that goes alone at once.
+	case r.Urgent || r.Type == resource.Secret && r.HasSubstitute:
 		c.urgent = append(c.urgent, r)
 	default:
 		c.updated = append(c.updated, r)

@@ -23,6 +23,8 @@ type Fallback struct {
 	Only func(service string) bool
 	// ServeClassic serves the Envoys of mesh.ClassicEnvoy too.
 	ServeClassic bool
+	// ServeNewer serves the proxies that use what only a newer Consul has.
+	ServeNewer bool
 
 	connections consulConnections
 }

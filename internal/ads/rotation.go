@@ -50,8 +50,8 @@ func (st *stream) joinRootGate(a *admission) *rootHolder {
 // proxies could not verify yet.
 func (s *streamSecrets) keepsBack(next, held *resource.Resource) bool {
 	leaf := s.leaves[next.Name]
-	// A certificate with hosts is for clients outside the mesh.
-	if leaf == nil || len(leaf.certificate.Hosts) > 0 {
+	// A certificate with hosts, or an inline one, is for clients outside the mesh.
+	if leaf == nil || len(leaf.certificate.Hosts) > 0 || leaf.certificate.Inline != "" {
 		return false
 	}
 	now := time.Now()

@@ -1,6 +1,8 @@
 package ads
 
 import (
+	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -33,6 +35,8 @@ type streamSecrets struct {
 	// about. Both are sorted.
 	refused   []mesh.ServiceID
 	undecided []mesh.ServiceID
+	// missing holds why there are none of some inline certificates, by name. It is nil if none is missing.
+	missing map[string]mesh.Reason
 }
 
 // leafSecret is one leaf certificate as an SDS resource.
@@ -70,6 +74,7 @@ func (s *streamSecrets) obtain(wanted []mesh.Certificate) {
 	s.problems = nil
 	s.refused = nil
 	s.undecided = nil
+	s.missing = nil
 	for _, certificate := range wanted {
 		kept.add(certificate.Secret)
 		lease := s.hold(certificate)
@@ -77,6 +82,8 @@ func (s *streamSecrets) obtain(wanted []mesh.Certificate) {
 		switch {
 		case !asked:
 			s.undecided = append(s.undecided, certificate.Service)
+		case certificate.Inline != "":
+			s.noteInline(certificate, err)
 		case identity.IsDenied(err):
 			s.refused = append(s.refused, certificate.Service)
 		case err != nil && certificate.ID != "":
@@ -95,6 +102,30 @@ func (s *streamSecrets) obtain(wanted []mesh.Certificate) {
 	s.report(s.problems)
 	slices.SortFunc(s.refused, mesh.ServiceID.Compare)
 	slices.SortFunc(s.undecided, mesh.ServiceID.Compare)
+}
+
+// noteInline records the outcome of reading an inline certificate.
+func (s *streamSecrets) noteInline(certificate mesh.Certificate, err error) {
+	var why mesh.Reason
+	switch {
+	case err == nil:
+		return
+	case identity.IsDenied(err):
+		why = mesh.CertificateHidden
+	case errors.Is(err, identity.ErrNoCertificate):
+		why = mesh.CertificateMissing
+	case errors.Is(err, identity.ErrInvalidCertificate):
+		why = mesh.CertificateInvalid
+	default:
+		// A running Envoy keeps the one that it has.
+		subject := mesh.AboutEntry.Described(fmt.Sprintf("inline-certificate %q", certificate.Inline))
+		s.problems = append(s.problems, mesh.NewProblem(mesh.NoAnswer, subject, err.Error(), "see Consul's log"))
+		return
+	}
+	if s.missing == nil {
+		s.missing = map[string]mesh.Reason{}
+	}
+	s.missing[certificate.Inline] = why
 }
 
 // mayActAs reports whether the stream may be sent what concerns one of the services that its snapshot names.
@@ -140,6 +171,9 @@ func (s *streamSecrets) firstExpiry() (first time.Time) {
 // current returns the latest leaf as a secret with a name, or nil until there is one.
 func (l *leafSecret) current(name string) *resource.Resource {
 	leaf := l.lease.Leaf()
+	if leaf == nil {
+		return nil
+	}
 	if leaf != l.leaf {
 		// Two inline strings are always valid.
 		l.resource, _ = resource.New(translate.Leaf(name, *leaf))

@@ -212,7 +212,9 @@ func (s *source) takeIn(latest *nodes.Snapshot) {
 			s.access.Follow(inbound)
 		}
 	}
-	if len(s.secrets.undecided) == 0 && !slices.Equal(s.secrets.refused, s.node.Refused) {
+	isKnown := slices.Equal(s.secrets.refused, s.node.Refused) && maps.Equal(s.secrets.missing, s.node.MissingCertificates)
+	if len(s.secrets.undecided) == 0 && !isKnown {
+		s.node.MissingCertificates = s.secrets.missing
 		s.node.Refused = s.secrets.refused
 		s.loadNext()
 		// Another stream may have had that snapshot built already, and then no notification comes.

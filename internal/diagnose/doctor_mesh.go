@@ -162,6 +162,7 @@ func splitByFallback(
 		proxy := nodes.ProxyOf(registration)
 		key := proxy.Key()
 		key.MayRelay = true
+		key.ServesNewer = fallback.ServeNewer
 		config, _, _ := key.Resolve(r)
 		reason := fallback.Reason(proxy, config.Problems)
 		if reason == "" {

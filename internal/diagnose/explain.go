@@ -51,6 +51,11 @@ const (
 	stepInstances = "instances"
 	stepIntention = "intention"
 	stepCallee    = "callee"
+	stepLocality  = "locality"
+	stepJWT       = "jwt"
+	stepLimit     = "limit"
+	stepExtension = "extension"
+	stepLog       = "log"
 )
 
 // Explain follows a call. If the source has several proxies, it describes the one that fares worst.
@@ -193,6 +198,10 @@ func (c proxyCall) explain() (Steps, error) {
 
 	clusters, routeSteps := c.checkRoute(upstream)
 	steps.add(routeSteps...)
+	if steps.has(Broken) {
+		return steps, nil
+	}
+	steps.add(c.checkSourceFilters(upstream)...)
 	if steps.has(Broken) {
 		return steps, nil
 	}

@@ -51,9 +51,21 @@ func (c proxyCall) explainMissingCallee(call meshCall) Step {
 func (c proxyCall) checkCallee(call meshCall, callee resolvedProxy) Steps {
 	steps := Steps{checkStream(c.view, stepCallee, callee)}
 	if !steps.has(Broken) && !callee.isLeftToConsul() {
+		steps.add(c.checkCalleeFilters(call, callee)...)
 		steps.add(c.checkInbound(call, callee))
 	}
 	return steps
+}
+
+// checkCalleeFilters has nothing to say of a listener that a user has replaced.
+func (c proxyCall) checkCalleeFilters(call meshCall, callee resolvedProxy) Steps {
+	_, chain, found := inboundChain(callee.config, call.service)
+	if !found || !sortedListeners(callee.config)[0].Override.IsZero() {
+		return nil
+	}
+	router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
+	req, _ := call.request.normalized(router.Normalization)
+	return chainCall{proxy: callee, chain: chain, request: req, caller: c.caller}.check()
 }
 
 // checkInbound follows a call from a callee's listener to the app.

@@ -43,6 +43,7 @@ func (c proxyCall) checkInstances(call clusterCall) (*meshCall, Steps) {
 		step := unknownStep(stepInstances, "envoy_cluster_json replaces the cluster, and may lead elsewhere")
 		steps.add(step.withFix("xds config " + shellQuote(c.source.ID)))
 	}
+	steps.add(c.checkLocality(active.target)...)
 	if !active.target.Mesh {
 		steps.add(okStep(stepIntention, "the call goes straight to the app, without mTLS, so no intention applies"))
 		return nil, steps

@@ -18,6 +18,9 @@ type accessPolicy struct {
 	normalization mesh.Normalization
 	// problems are the callee's. One of them may be why it denies a call.
 	problems []mesh.Problem
+	// streamProblems also say what its Envoy has rejected.
+	streamProblems []mesh.Problem
+	jwt            mesh.JWTCheck
 }
 
 // checkIntentions judges the call as each callee would. With no callee to look at, it goes by Consul's config entries.
@@ -28,7 +31,7 @@ func (c proxyCall) checkIntentions(call meshCall) Steps {
 			access:        c.view.resolved.Access(call.service),
 			normalization: mesh.Normalization{Path: c.view.state.Cluster().SidecarsNormalize},
 		}
-		return Steps{c.checkAccess(call, central)}
+		return c.checkPolicy(call, central)
 	}
 	var steps Steps
 	for _, callee := range callees {
@@ -44,11 +47,28 @@ func (c proxyCall) checkIntentions(call meshCall) Steps {
 		}
 		access, _ := resolve.Access(c.view.state, service)
 		router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
-		policy := accessPolicy{access: access, normalization: router.Normalization, problems: callee.config.Problems}
-		steps.add(c.checkAccess(call, policy))
+		policy := accessPolicy{
+			access:        access,
+			normalization: router.Normalization,
+			problems:      callee.config.Problems,
+			jwt:           jwtCheckOf(callee.config, chain),
+		}
+		if len(policy.jwt.Providers) > 0 {
+			policy.streamProblems = callee.stream.Holdings().Problems
+		}
+		steps.add(c.checkPolicy(call, policy)...)
 		if steps.has(Broken) {
+			steps.add(checkDenialLog(callee, chain)...)
 			break
 		}
+	}
+	return steps
+}
+
+func (c proxyCall) checkPolicy(call meshCall, policy accessPolicy) Steps {
+	steps := Steps{c.checkAccess(call, policy)}
+	if !steps.has(Broken) {
+		steps.add(c.checkJWT(call, policy)...)
 	}
 	return steps
 }
@@ -79,6 +99,9 @@ func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 				withFix("send the path without dot segments, repeated or escaped slashes and needless escapes")
 		}
 		permission := fmt.Sprintf("permission %d (%s) of %s", number, describeMatch(rule.Match), subject)
+		if problem, ok := enforcementProblem(policy.problems, c.caller.Peer, intention); ok && rule.Unenforceable {
+			return brokenBy(stepIntention, problem)
+		}
 		if rule.Allow {
 			return okStep(stepIntention, "%s allows %s", permission, req)
 		}
@@ -124,7 +147,11 @@ func enforcementProblem(problems []mesh.Problem, peer string, intention resolve.
 		return problem, true
 	}
 	deniesEveryone := hasReason(mesh.IntentionsHidden, mesh.RestrictingExtension, mesh.NewerSource)
-	if problem, ok := findProblem(problems, deniesEveryone); ok || peer == "" {
+	if problem, ok := findProblem(problems, deniesEveryone); ok {
+		return problem, true
+	}
+	needsToken := hasReason(mesh.UnusableProvider, mesh.JWTOnTCP, mesh.JWTOnClassicEnvoy)
+	if problem, ok := findProblem(problems, needsToken); ok || peer == "" {
 		return problem, ok
 	}
 	return findProblem(problems, hasReason(mesh.SamenessGroupDenies))

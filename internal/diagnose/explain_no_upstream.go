@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/hashicorp/consul/api"
 
@@ -62,6 +63,9 @@ func (c proxyCall) explainMissingRemote() (steps Steps) {
 	case c.source.isKind(api.ServiceKindConnectProxy):
 		const fix = "add to its sidecar: upstreams { destination_name = %q, %s = %q, local_bind_port = PORT }"
 		step.Fix = fmt.Sprintf(fix, to.Name, key, site)
+	case c.source.isKind(api.ServiceKindAPIGateway):
+		const fix = "write a service-resolver with Redirect { Service = %q, %s = %q }, and a route to its name"
+		step.Fix = fmt.Sprintf(fix, to.Name, field, site)
 	default:
 		const fix = "write a service-resolver with Redirect { Service = %q, %s = %q }, " +
 			"and add its name to a listener in the ingress-gateway entry %q"
@@ -75,12 +79,36 @@ func (c proxyCall) upstreamProblem() (mesh.Problem, bool) {
 	problems := c.source.config.Problems
 	dropsUpstream := hasCode(mesh.Conflict, mesh.NoListener, mesh.Unsupported, mesh.Unreachable)
 	problem, found := findProblem(problems, dropsUpstream, concerns(c.to.service))
+	if c.source.isKind(api.ServiceKindAPIGateway) {
+		return c.routeProblem()
+	}
 	if found || !c.source.isKind(api.ServiceKindIngressGateway) {
 		return problem, found
 	}
 	return findProblem(problems,
 		hasCode(mesh.NoListener, mesh.Conflict),
 		isAbout(mesh.AboutGateway, mesh.AboutIngressListener, mesh.AboutHost))
+}
+
+// routeProblem returns the Problem for which an API gateway serves no route to the destination, if there is one.
+func (c proxyCall) routeProblem() (mesh.Problem, bool) {
+	problems := c.source.config.Problems
+	var routes []string
+	for _, call := range c.view.resolved.RoutedCalls() {
+		if isSameService(call.From, c.caller) && isSameService(call.To, c.to.service) {
+			routes = append(routes, call.Route)
+		}
+	}
+	isOneOfThose := func(problem mesh.Problem) bool { return slices.Contains(routes, problem.Subject.Name) }
+	dropsRoute := hasReason(
+		mesh.RouteNotAccepted, mesh.RouteNotBound, mesh.GuardedRoute, mesh.ListenerTaken, mesh.InvalidMatch)
+	if problem, ok := findProblem(problems, dropsRoute, isAbout(mesh.AboutRoute), isOneOfThose); ok {
+		return problem, true
+	}
+	if len(routes) == 0 {
+		return findProblem(problems, hasReason(mesh.RoutesHidden))
+	}
+	return findProblem(problems, hasCode(mesh.NoCertificate, mesh.NoListener, mesh.Conflict))
 }
 
 // unlistedUpstream says where this kind of source has to list the destination.
@@ -98,6 +126,9 @@ func (c proxyCall) unlistedUpstream() Step {
 	case c.source.isKind(api.ServiceKindConnectProxy):
 		return brokenStep(stepUpstream, "%q has no upstream for %q%s", from, to, c.describeMistypedUpstream()).
 			withFix(fmt.Sprintf("add to its sidecar: upstreams { destination_name = %q, local_bind_port = PORT }", to))
+	case c.source.isKind(api.ServiceKindAPIGateway):
+		return brokenStep(stepUpstream, "no route of %q leads to %q", from, to).
+			withFix(fmt.Sprintf("write an http-route or a tcp-route with %q in its Parents and %q in its Services", from, to))
 	}
 	return brokenStep(stepUpstream, "no listener of %q leads to %q", from, to).
 		withFix(fmt.Sprintf("add %q to a listener in the ingress-gateway entry %q", to, from))

@@ -1,6 +1,8 @@
 package diagnose
 
 import (
+	"cmp"
+	"net/http"
 	"slices"
 
 	"github.com/xds/xds/internal/mesh"
@@ -19,12 +21,16 @@ type clusterCall struct {
 	textPrefix string
 }
 
-// checkRoute returns the clusters to which the request goes, or a broken step. A TCP call has one cluster and no step.
+// checkRoute returns the clusters to which the request goes, or a broken step. A TCP call has one cluster.
 func (c proxyCall) checkRoute(upstream upstreamCall) ([]clusterCall, Steps) {
 	req := upstream.request
 	route := upstream.route
 	if !upstream.Protocol.IsHTTP() {
-		return []clusterCall{c.callTo(upstream, route.Splits[0], req)}, nil
+		var steps Steps
+		if route.Origin.Text != "" {
+			steps.add(okStep(stepRoute, "%s leads to %s", route.Origin, describeClusters(route)))
+		}
+		return []clusterCall{c.callTo(upstream, route.Splits[0], req)}, steps
 	}
 	if step, ok := c.brokenRoute(upstream); ok {
 		return nil, Steps{step}
@@ -46,7 +52,7 @@ func (c proxyCall) checkRoute(upstream upstreamCall) ([]clusterCall, Steps) {
 }
 
 func (c proxyCall) callTo(upstream upstreamCall, split mesh.Split, req request) clusterCall {
-	services := c.view.resolved.ServicesBehind(upstream.Service, split.Cluster)
+	services := c.view.resolved.ServicesBehind(cmp.Or(split.Service, upstream.Service), split.Cluster)
 	return clusterCall{cluster: split.Cluster, services: services, request: req}
 }
 
@@ -57,6 +63,10 @@ func (c proxyCall) brokenRoute(upstream upstreamCall) (Step, bool) {
 	case upstream.refusal != "":
 		step := brokenStep(stepRoute, "%s is refused: %s", c.request, upstream.refusal)
 		return step.withFix(normalizationFix), true
+	case route.Status == http.StatusNotFound:
+		wanted := upstream.Routes[slices.IndexFunc(upstream.Routes, upstream.routeReaches)]
+		step := brokenStep(stepRoute, "%s takes no route, so the answer is 404", upstream.request)
+		return step.withFix("send what takes " + describeRoute(wanted)), true
 	case !upstream.routeReaches(route):
 		wanted := upstream.Routes[slices.IndexFunc(upstream.Routes, upstream.routeReaches)]
 		step := brokenStep(stepRoute, "%s takes %s to %s, not to %s",

@@ -17,6 +17,7 @@ type upstreamCall struct {
 	indirect bool
 	// destinationClusters holds the source's clusters whose first target is the destination.
 	destinationClusters map[string]bool
+	destination         mesh.ServiceID
 
 	usesTLS bool
 	// request is as the routes see it, unless there is a refusal.
@@ -31,12 +32,16 @@ type upstreamCall struct {
 
 // splitReaches reports whether the calls of a split count as calls to the destination.
 func (u upstreamCall) splitReaches(split mesh.Split) bool {
-	return !u.indirect || u.destinationClusters[split.Cluster]
+	return u.leadsOnlyThere() || u.destinationClusters[split.Cluster] || isSameService(split.Service, u.destination)
+}
+
+func (u upstreamCall) leadsOnlyThere() bool {
+	return !u.indirect && !u.Shared
 }
 
 // routeReaches reports whether any calls of a route count as calls to the destination.
 func (u upstreamCall) routeReaches(route mesh.Route) bool {
-	return !u.indirect || slices.ContainsFunc(route.Splits, u.splitReaches)
+	return u.leadsOnlyThere() || slices.ContainsFunc(route.Splits, u.splitReaches)
 }
 
 // chooseUpstream returns the source's best upstream for the call.
@@ -79,6 +84,7 @@ func (c proxyCall) candidateUpstreams() []upstreamCall {
 			Upstream:            upstream,
 			indirect:            !isDestination(upstream.Service),
 			destinationClusters: destinationClusters,
+			destination:         c.to.service,
 		}
 		if !slices.ContainsFunc(upstream.Routes, candidate.routeReaches) {
 			continue
@@ -146,6 +152,9 @@ func (u upstreamCall) describeHostMismatch(table mesh.RouteTable) string {
 		return fmt.Sprintf("no service has the Host %q there, so the answer is 404", host)
 	}
 	taken := u.request.selectRoute(virtualHost.Routes)
+	if taken.Origin != u.route.Origin {
+		return fmt.Sprintf("the Host %q leads to %s there", host, describeRoute(taken))
+	}
 	if !reflect.DeepEqual(taken.Splits, u.route.Splits) {
 		return fmt.Sprintf("the Host %q leads to %s there", host, describeClusters(taken))
 	}
@@ -193,10 +202,11 @@ func (c proxyCall) describeDial(upstream upstreamCall) string {
 	case upstream.usesTLS:
 		text += " over TLS"
 	}
-	if upstream.Host != "" && c.source.Kind != ownKind {
+	takesAnyHost := upstream.Shared && upstream.Host == "*"
+	if upstream.Host != "" && !takesAnyHost && c.source.Kind != ownKind {
 		text += " with Host: " + upstream.Host
 	}
-	if upstream.indirect || upstream.Service.Peer != "" {
+	if upstream.indirect && !upstream.Shared || upstream.Service.Peer != "" {
 		text = fmt.Sprintf("call %s: %s", describeService(upstream.Service), text)
 	}
 	return text

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/xds/xds/internal/identity/consultest"
+	"github.com/xds/xds/internal/state"
 )
 
 // given is a test's input, in YAML: what Consul holds, and the Envoys that connect.
@@ -26,6 +27,8 @@ type given struct {
 	Entries     []map[string]any
 	HTTP        bool
 	DefaultDeny bool
+	// JWT is as in state.ConsulCluster.
+	JWT bool
 	// Peers are by name. They need Mirrored.
 	Peers map[string]peer
 	// Tokens are by secret. The token "root", which may do everything, is always there.
@@ -130,7 +133,7 @@ func (g *given) entriesByKind(t *testing.T) map[string][]api.ConfigEntry {
 	t.Helper()
 	kinds := map[string][]api.ConfigEntry{}
 	for _, raw := range g.Entries {
-		entry, err := api.DecodeConfigEntry(raw)
+		entry, err := state.DecodeEntry(raw)
 		check(t, err)
 		kinds[entry.GetKind()] = append(kinds[entry.GetKind()], entry)
 	}

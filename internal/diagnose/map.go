@@ -13,7 +13,7 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// Map holds the calls that upstreams, ingress entries, intentions and user-run Envoys' lists name.
+// Map holds the calls that upstreams, ingress entries, routes, intentions and user-run Envoys' lists name.
 type Map struct {
 	Services []MapService `json:"services"`
 	Calls    []MapCall    `json:"calls"`

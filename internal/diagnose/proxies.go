@@ -87,7 +87,10 @@ type resolvedProxy struct {
 }
 
 func (p Proxy) resolve(r *state.Reader) resolvedProxy {
-	config, _, _ := p.stream.Node.Resolve(r)
+	node := p.stream.Node
+	// Its Problems then show whether Consul gives it what xds would.
+	node.MayRelay = node.MayRelay || p.State == ads.Relayed
+	config, _, _ := node.Resolve(r)
 	return resolvedProxy{Proxy: p, config: config}
 }
 

@@ -119,7 +119,9 @@ func (r request) withProxyHeaders(router mesh.HTTPRouter, usesTLS bool) request 
 
 // forwarded returns the request as it leaves by a route and one of its splits.
 func (r request) forwarded(route mesh.Route, split mesh.Split) request {
-	if route.PrefixRewrite != "" && route.Match.PathRegex == "" {
+	if route.PrefixRewrite != "" && route.Match.PathRegex != "" {
+		r.path = route.PrefixRewrite
+	} else if route.PrefixRewrite != "" {
 		matched := cmp.Or(route.Match.PathExact, route.Match.PathPrefix, "/")
 		r.path = route.PrefixRewrite + r.path[len(matched):]
 	}

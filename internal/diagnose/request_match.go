@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
@@ -72,9 +73,12 @@ func (r request) selectVirtualHost(table mesh.RouteTable) (mesh.VirtualHost, boo
 	return selected, best.kind != noDomain
 }
 
-// selectRoute returns the first route that matches. The last route must match every request.
+// selectRoute returns the first route that matches, or else one that answers 404.
 func (r request) selectRoute(routes []mesh.Route) mesh.Route {
-	return routes[slices.IndexFunc(routes, r.matchesRoute)]
+	if i := slices.IndexFunc(routes, r.matchesRoute); i >= 0 {
+		return routes[i]
+	}
+	return mesh.Route{Status: http.StatusNotFound}
 }
 
 func (r request) matchesRoute(route mesh.Route) bool {

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
@@ -51,7 +52,12 @@ func shortClusterName(cluster string) string {
 
 func describeRoute(route mesh.Route) string {
 	conditions := describeMatch(route.Match)
-	if conditions == "" {
+	switch {
+	case route.Origin.Text != "":
+		return fmt.Sprintf("%s (%s)", route.Origin, conditions)
+	case route.Status == http.StatusNotFound:
+		return "no route"
+	case conditions == "":
 		return "the default route"
 	}
 	return "the route for " + conditions

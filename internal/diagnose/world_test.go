@@ -106,7 +106,7 @@ func newWorld(t *testing.T, input string) *world {
 }
 
 func (w *world) fill(store *state.Store) {
-	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: !w.given.DefaultDeny})
+	store.SetCluster(state.ConsulCluster{Datacenter: "dc1", DefaultAllow: !w.given.DefaultDeny, JWT: w.given.JWT})
 	store.SetRoots(state.Roots{TrustDomain: trustDomain, PEM: w.consul.Root(), ActivePEM: w.consul.Root()})
 	store.SetEntries(w.given.entriesByKind(w.t))
 	for name, instances := range w.given.instancesIn("dc1") {

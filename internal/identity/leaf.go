@@ -26,6 +26,8 @@ type leafKey struct {
 	hosts string
 	// spiffeID is the certificate's ID if the servers must sign it, since the agent makes no such leaf.
 	spiffeID string
+	// inline, if set, names the config entry that holds it. The key then has only a token besides.
+	inline string
 }
 
 func (k leafKey) isFromAgent() bool { return k.hosts == "" && k.spiffeID == "" }
@@ -113,6 +115,7 @@ func (a *Authority) refreshLeaf(ctx context.Context, key leafKey, l *leaf, inUse
 	if len(chain) == 0 {
 		return inUse, cmp.Or(err, errors.New("its answer holds no certificate"))
 	}
+	a.issued.Inc()
 	a.install(l, &issued, chain[0].NotAfter)
 	return leafInUse{chain: chain, standIn: err != nil}, err
 }
@@ -145,7 +148,6 @@ func (a *Authority) fetchLeaf(ctx context.Context, key leafKey, inUse leafInUse)
 // install makes a certificate the current one, and tells the leases.
 func (a *Authority) install(l *leaf, issued *mesh.Leaf, expires time.Time) {
 	l.current.Store(issued)
-	a.issued.Inc()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	l.expires = expires
@@ -171,8 +173,14 @@ func (a *Authority) recordOutcome(l *leaf, err error) (changed bool) {
 	return true
 }
 
-// sameOutcome reports whether two attempts both succeeded, were both denied, or both failed for other reasons.
-func sameOutcome(a, b error) bool { return (a == nil) == (b == nil) && IsDenied(a) == IsDenied(b) }
+// sameOutcome reports whether two attempts both succeeded, were both denied, got another equal verdict, or both
+// failed for other reasons.
+func sameOutcome(a, b error) bool {
+	return (a == nil) == (b == nil) &&
+		IsDenied(a) == IsDenied(b) &&
+		errors.Is(a, ErrNoCertificate) == errors.Is(b, ErrNoCertificate) &&
+		errors.Is(a, ErrInvalidCertificate) == errors.Is(b, ErrInvalidCertificate)
+}
 
 // awaitRenewal returns when it is time to ask for the leaf again, or false when ctx ends.
 func (a *Authority) awaitRenewal(ctx context.Context, l *leaf, chain []*x509.Certificate) bool {

@@ -46,9 +46,12 @@ func (s *Session) ActAs(ctx context.Context, service string, notify func()) (*Le
 	}
 }
 
-// Hold starts to keep a further certificate, if the token may write its service. Notify is also called when the
-// Lease's Outcome changes.
+// Hold starts to keep a further certificate, if the token may write its service, or read an inline one. Notify is
+// also called when the Lease's Outcome changes.
 func (s *Session) Hold(c mesh.Certificate, notify func()) *Lease {
+	if c.Inline != "" {
+		return s.lease(leafKey{token: s.token, inline: c.Inline}, false, notify)
+	}
 	key := leafKey{
 		token:    s.token,
 		right:    writeRight{service: c.Service.Name},
@@ -91,7 +94,11 @@ func (s *Session) leaseLocked(key leafKey, required bool, notify func()) *Lease 
 	l := a.leaves[key]
 	if l == nil {
 		l = newLeaf()
-		l.stop = a.start(func(ctx context.Context) { a.keepLeaf(ctx, key, l) })
+		keep := a.keepLeaf
+		if key.inline != "" {
+			keep = a.keepInline
+		}
+		l.stop = a.start(func(ctx context.Context) { keep(ctx, key, l) })
 		a.leaves[key] = l
 	}
 	lease := &Lease{

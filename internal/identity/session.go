@@ -127,7 +127,7 @@ func (s *Session) refuseLocked(cause error) {
 // key it has been given.
 func (s *Session) rightsLocked() (rights []writeRight) {
 	for _, lease := range s.leases {
-		if lease.required || lease.Leaf() != nil {
+		if lease.required || lease.Leaf() != nil && lease.key.inline == "" {
 			rights = append(rights, lease.key.right)
 		}
 	}

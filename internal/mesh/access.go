@@ -18,6 +18,10 @@ type Callee struct {
 	ClientsSecret string
 	// DenyAtHandshake makes that secret refuse denied callers too.
 	DenyAtHandshake bool
+	// NoJWT, if set, is why the proxy verifies no token.
+	NoJWT Reason
+	// LogsDenials asks for the Origin of each Verdict and Rule.
+	LogsDenials bool
 }
 
 // Access says who may call a service. The zero Access denies everyone.
@@ -31,6 +35,8 @@ type Access struct {
 	Callers map[Caller]Verdict
 	// Others is the verdict for every other service of TrustDomain.
 	Others Verdict
+	// LogsDenials is as in the Callee.
+	LogsDenials bool
 	// Handshake is set for a Callee with DenyAtHandshake.
 	Handshake *Handshake
 	// Peers holds the Access of each peer to which the service is exported, with that peer's trust domain and roots.
@@ -93,10 +99,17 @@ type Verdict struct {
 	Rules []Rule
 	// Allow decides when no rule does.
 	Allow bool
+	// JWT, if set, must be met by each request, before the Rules.
+	JWT JWTRequirement
+	// Origin names the intention, for a DenialLog.
+	Origin string
 }
 
 // AllowsConnection reports whether the caller may open a connection whose requests nobody checks.
-func (v Verdict) AllowsConnection() bool { return v.Allow && len(v.Rules) == 0 }
+func (v Verdict) AllowsConnection() bool { return v.Allow && v.IsPlain() }
+
+// IsPlain reports whether Allow alone decides.
+func (v Verdict) IsPlain() bool { return len(v.Rules) == 0 && len(v.JWT) == 0 }
 
 // Rule allows or denies the requests that it matches.
 type Rule struct {
@@ -104,6 +117,12 @@ type Rule struct {
 	// InvertPath makes it match the paths that Match does not.
 	InvertPath bool
 	Allow      bool
+	// JWT, if set, makes a rule that allows deny the requests that do not meet it.
+	JWT JWTRequirement
+	// Unenforceable marks a rule that denies only because no token could meet its JWT requirement.
+	Unenforceable bool
 	// Guard marks a rule that no user wrote. It denies spellings of a path that the next rules could misjudge.
 	Guard bool
+	// Origin names the intention and its permission, for a DenialLog.
+	Origin string
 }

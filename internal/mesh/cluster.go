@@ -34,6 +34,7 @@ type Cluster struct {
 	Keepalive        *Keepalive
 	// Override replaces all but the cluster's name and mTLS.
 	Override Override
+	Patches  []PropertyOverride
 }
 
 // DNSEndpoints are endpoints whose hostnames Envoy resolves.

@@ -20,7 +20,8 @@ type Assignment struct {
 	Undecided bool
 	// Revoke is the TCP service behind these endpoints, or nil. Envoy gets its intentions as the endpoints' metadata,
 	// and closes the open connections of the callers that they deny.
-	Revoke *Callee
+	Revoke  *Callee
+	Patches []PropertyOverride
 }
 
 // Equal reports whether two assignments give the same endpoints.
@@ -30,7 +31,8 @@ func (a Assignment) Equal(b Assignment) bool {
 		a.InAggregate == b.InAggregate &&
 		a.Undecided == b.Undecided &&
 		slices.Equal(a.Targets, b.Targets) &&
-		reflect.DeepEqual(a.Revoke, b.Revoke)
+		reflect.DeepEqual(a.Revoke, b.Revoke) &&
+		reflect.DeepEqual(a.Patches, b.Patches)
 }
 
 // Target selects instances in the catalog. The zero Target selects none.
@@ -56,7 +58,28 @@ type Target struct {
 	// Via dials mesh gateways in place of the instances, for as long as one of those is healthy. With a Service that has
 	// only a Datacenter, it selects the gateways alone.
 	Via Via
+	// Near, if set, prefers the instances that are closest to a caller. It counts for an Assignment's only Target.
+	Near Locality
 }
+
+// Locality is where a caller runs, in lower case.
+type Locality struct {
+	Zone   string
+	Region string
+	// ZoneKey and RegionKey, if set, name the node meta that says where an instance runs.
+	ZoneKey   string
+	RegionKey string
+}
+
+// Distance is how far an instance is from a Locality.
+type Distance int
+
+// Calls go to the smallest Distance that has a healthy instance.
+const (
+	SameZone Distance = iota
+	SameRegion
+	Elsewhere
+)
 
 // Via says which mesh gateways a call to another datacenter or to a peer goes to first.
 type Via int
@@ -77,8 +100,12 @@ type Endpoints struct {
 	Priorities [][]Endpoint
 	// HasFailover is set when other endpoints take over once none of the first is healthy.
 	HasFailover bool
+	// ByDistance is set when there is one list, whose endpoints have a Distance.
+	ByDistance bool
 	// Revoke is the intentions of the Assignment's Revoke.
 	Revoke *Access
+	// Patches are the Assignment's.
+	Patches []PropertyOverride
 	// Partial is set while a slow answer may still add to the lists. They then must not replace what a proxy holds.
 	Partial  bool
 	Problems Problems
@@ -94,6 +121,7 @@ type Endpoint struct {
 	Healthy  bool
 	Weight   uint32
 	Labels   *Labels
+	Distance Distance
 }
 
 // Labels describe an instance to a user's own balancing rules.

@@ -2,7 +2,7 @@ package mesh
 
 import "time"
 
-// Filter is one step of a Chain. It is one of the types in this file; resolve/filters.go puts them in order.
+// Filter is one step of a Chain. It is one of the types at the end of this file; resolve/filters.go puts them in order.
 type Filter interface{ isFilter() }
 
 // FilterOf returns a chain's first filter of one type, if it has any.
@@ -14,6 +14,16 @@ func FilterOf[F Filter](chain Chain) (F, bool) {
 	}
 	var none F
 	return none, false
+}
+
+// FiltersOf returns all of a chain's filters of one type.
+func FiltersOf[F Filter](chain Chain) (found []F) {
+	for _, candidate := range chain.Filters {
+		if filter, ok := candidate.(F); ok {
+			found = append(found, filter)
+		}
+	}
+	return found
 }
 
 // ConnectionLimit closes new connections while the chain has Max open ones.
@@ -38,6 +48,13 @@ type Intentions struct {
 	// Access is set only where no metadata can do that, so that a change of it must drain the chain: for ClassicEnvoy,
 	// and for a Cluster with DNS.
 	Access Access
+}
+
+// DenialLog logs the calls that the chain's Intentions deny. Their Callee must have LogsDenials.
+type DenialLog struct {
+	// Path is a file, or empty for standard output.
+	Path        string
+	Destination string
 }
 
 // OnDemandClusters fetches a Lazy cluster at its first use.
@@ -81,6 +98,9 @@ type Front struct {
 	TrustedHops uint32
 	// AppendsPeer adds the peer to X-Forwarded-For on every route. It needs Edge or TrustedHops.
 	AppendsPeer bool
+	// ServerName replaces "envoy" in the Server header of responses, and HidesServer leaves that header out.
+	ServerName  string
+	HidesServer bool
 }
 
 // Normalization says how a request is cleaned before any filter sees it.
@@ -97,6 +117,11 @@ func (ConnectionLimit) isFilter()     {}
 func (ForwardClientCert) isFilter()   {}
 func (ClusterByServerName) isFilter() {}
 func (Intentions) isFilter()          {}
+func (JWT) isFilter()                 {}
+func (CallerMetadata) isFilter()      {}
+func (Extension) isFilter()           {}
+func (DenialLog) isFilter()           {}
+func (RateLimit) isFilter()           {}
 func (OnDemandClusters) isFilter()    {}
 func (GRPCStats) isFilter()           {}
 func (GRPCBridge) isFilter()          {}

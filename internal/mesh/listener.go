@@ -25,6 +25,7 @@ type Listener struct {
 	// Override replaces the listener. If the first of Chains has Intentions, each of the user's chains gets those, and
 	// that chain's TLS.
 	Override Override
+	Patches  []PropertyOverride
 }
 
 // Dispatch is what a Listener looks at to choose a Chain.

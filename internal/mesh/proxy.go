@@ -10,7 +10,9 @@ type Proxy struct {
 	Identity ServiceID
 	// Certificates are the leaves that a gateway presents besides its own.
 	Certificates       []Certificate
+	CertificateFiles   []CertificateFiles
 	ValidationContexts []ValidationContext
+	JWTChecks          []JWTCheck
 
 	// Inbounds are the services whose calls the proxy takes: a sidecar's own, or those behind a terminating gateway.
 	Inbounds  []Inbound
@@ -44,6 +46,10 @@ type Inbound struct {
 	App *Address
 	// Override replaces the listener that takes the calls. Its route tables need the intentions too.
 	Override Override
+	// DroppedHeaders are taken out of the requests on all of its route tables.
+	DroppedHeaders []string
+	// Patches change its route tables.
+	Patches []PropertyOverride
 }
 
 // Upstream is one way to call a service through a proxy.
@@ -57,6 +63,8 @@ type Upstream struct {
 	Host     string
 	Protocol Protocol
 	Routes   []Route
+	// Shared is set when the Routes are a gateway's, and so may lead to other services or to none.
+	Shared bool
 }
 
 // Override is Envoy configuration that a user wrote as JSON. The zero Override is none.

@@ -11,6 +11,7 @@ type RouteTable struct {
 	Hosts []VirtualHost
 	// IgnorePort matches hosts without the port that clients append.
 	IgnorePort bool
+	Patches    []PropertyOverride
 }
 
 // VirtualHost holds the routes for some host names. The first route that matches wins.
@@ -39,6 +40,10 @@ type Route struct {
 	Retry        *RetryPolicy
 	HashPolicies []HashPolicy
 	Headers      HeaderChanges
+	// SkipsAuthz keeps the chain's Authz extensions from its requests.
+	SkipsAuthz bool
+	// Origin is the rule of an API gateway that it comes from. It is for diagnosis.
+	Origin Subject
 }
 
 // RouteTo returns a Route that sends every request to one cluster.
@@ -80,6 +85,8 @@ type Split struct {
 	Cluster string
 	Weight  uint32
 	Headers HeaderChanges
+	// Service is the one that an API gateway's rule names. It is for diagnosis.
+	Service ServiceID
 }
 
 // RetryPolicy says when a request is sent again.

@@ -44,10 +44,12 @@ const (
 	AboutPublicListener   SubjectKind = "public listener"
 	AboutOutboundListener SubjectKind = "outbound listener"
 	AboutIngressListener  SubjectKind = "listener"
-	AboutHost             SubjectKind = "host"
-	AboutExposedPath      SubjectKind = "exposed path"
-	AboutExposedCheck     SubjectKind = "exposed check"
-	AboutExtension        SubjectKind = "Envoy extension"
+	// AboutRoute is a route of an API gateway, or a part of one. Name is the route's.
+	AboutRoute        SubjectKind = "route"
+	AboutHost         SubjectKind = "host"
+	AboutExposedPath  SubjectKind = "exposed path"
+	AboutExposedCheck SubjectKind = "exposed check"
+	AboutExtension    SubjectKind = "Envoy extension"
 	// AboutKey is a key of a config map, or a field with the same role.
 	AboutKey    SubjectKind = "key"
 	AboutHeader SubjectKind = "header"

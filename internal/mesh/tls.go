@@ -35,6 +35,8 @@ type ServerTLS struct {
 	Parameters TLSParameters
 	// Secret names the certificate to present.
 	Secret string
+	// MoreSecrets name those to present instead to a client whose SNI they fit.
+	MoreSecrets []string
 	// SecretCluster leads to the user's own SDS server, if the secret comes from there.
 	SecretCluster string
 	// Clients, if set, demands a certificate from each client, and names the secret that checks it.
@@ -51,13 +53,24 @@ type ServerIdentity struct {
 	Roots string
 }
 
-// FileTLS is TLS towards a server outside the mesh, with certificates from files on the proxy's host.
+// FileTLS is TLS towards a server outside the mesh, with certificates from the proxy's host.
 type FileTLS struct {
-	CAFile   string
+	// The CA is in a file, in an environment variable or here. With none, the server is not verified.
+	CAFile     string
+	CAVariable string
+	CAPEM      string
+	CertFile   string
+	KeyFile    string
+	// SNI is also the name that the server's certificate must hold. With OmitsSNI it is only that.
+	SNI      string
+	OmitsSNI bool
+}
+
+// CertificateFiles is a certificate on a gateway's host. Envoy reads it again when a file is moved into its place.
+type CertificateFiles struct {
+	Secret   string
 	CertFile string
 	KeyFile  string
-	// SNI is also the name that the server's certificate must hold.
-	SNI string
 }
 
 // ValidationContext checks a certificate against some roots and, if any are set, against some SPIFFE IDs.
@@ -79,6 +92,8 @@ type Certificate struct {
 	ID    string
 	// OfMeshGateway is set when ID is a GatewayID, for which a token needs mesh:write.
 	OfMeshGateway bool
+	// Inline, if set, names the inline-certificate entry that holds it. Nothing is signed then.
+	Inline string
 }
 
 // Leaf is a service's certificate chain and private key, in PEM.

@@ -14,6 +14,8 @@ import (
 type Key struct {
 	// Profile is the kind of configuration that the client can take.
 	Profile mesh.Profile
+	// EnvoyVersion is that of a registered proxy, if it is known.
+	EnvoyVersion string
 	// Scope names what the client's token may read, as in state.Store.SetRights. Empty is everything.
 	Scope string
 	// Asked holds the sorted names of the resources that a user-run Envoy has asked for.
@@ -23,10 +25,15 @@ type Key struct {
 	WantsAliases bool
 	// MayRelay is set when Consul's own xDS could serve the client instead.
 	MayRelay bool
+	// ServesNewer keeps it from being relayed for what only a newer Consul has.
+	ServesNewer bool
 	// AgentPaths is what the proxy's agent would expose. It must not be changed in place.
 	AgentPaths []mesh.AgentPath
 	// Refused holds the sorted services, among a Snapshot's Certificates, that the client's token may not write.
 	Refused []mesh.ServiceID
+	// MissingCertificates holds why the client cannot have some inline certificates, by name. It must not be changed in
+	// place.
+	MissingCertificates map[string]mesh.Reason
 	// Rejected holds the listeners and clusters that the client has refused, by their versions. It must not be changed
 	// in place.
 	Rejected map[string]Rejection
@@ -115,12 +122,15 @@ func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registrat
 		return mesh.Proxy{}, nil, false
 	}
 	asker := resolve.Asker{
-		Profile:      k.Profile,
-		Scope:        k.Scope,
-		Refused:      k.Refused,
-		WantsAliases: k.WantsAliases,
-		MayRelay:     k.MayRelay,
-		AgentPaths:   k.AgentPaths,
+		Profile:             k.Profile,
+		Scope:               k.Scope,
+		Refused:             k.Refused,
+		EnvoyVersion:        k.EnvoyVersion,
+		MissingCertificates: k.MissingCertificates,
+		WantsAliases:        k.WantsAliases,
+		MayRelay:            k.MayRelay,
+		ServesNewer:         k.ServesNewer,
+		AgentPaths:          k.AgentPaths,
 	}
 	return resolve.Registered(r, registration, asker), registration, true
 }

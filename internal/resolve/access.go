@@ -26,16 +26,19 @@ func Access(r *state.Reader, to mesh.Callee) (mesh.Access, mesh.Problems) {
 	return access, problems
 }
 
-// newCallee describes a service behind a proxy.
+// newCallee describes a service behind a proxy, which goes without some extensions.
 func newCallee(
-	p *registered, service mesh.ServiceID, protocol mesh.Protocol, extensions []api.EnvoyExtension,
-	problems *mesh.Problems,
+	p *registered, service mesh.ServiceID, protocol mesh.Protocol, lacking []unapplied, problems *mesh.Problems,
 ) mesh.Callee {
-	callee := mesh.Callee{Service: service, HTTP: protocol.IsHTTP()}
-	callee.DenyAtHandshake = p.config.denyAtHandshake && !callee.HTTP
+	callee := mesh.Callee{
+		Service:         service,
+		HTTP:            protocol.IsHTTP(),
+		DenyAll:         deniesCallers(lacking, problems),
+		DenyAtHandshake: p.config.denyAtHandshake && !protocol.IsHTTP(),
+		NoJWT:           whyNoJWT(p),
+		LogsDenials:     p.config.denialLog != nil,
+	}
 	callee.ClientsSecret = clientsSecret(p, callee)
-	problems.Add(extensionProblems(extensions)...)
-	callee.DenyAll = extensionsDenyCallers(extensions, problems)
 	return callee
 }
 
@@ -54,6 +57,7 @@ func clientsSecret(p *registered, callee mesh.Callee) string {
 
 func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
 	access := mesh.Access{TrustDomain: c.roots.TrustDomain, RootPEM: c.roots.PEM, Datacenter: c.cluster.Datacenter}
+	access.LogsDenials = to.LogsDenials
 	for _, destination := range entriesTo(c, to.Service) {
 		problems.Add(entryProblems(c, destination)...)
 	}
@@ -75,21 +79,33 @@ func decide(c *consul, access *mesh.Access, intentions []intention, to mesh.Call
 		return false
 	}
 	access.Callers = map[mesh.Caller]mesh.Verdict{}
-	access.Others = mesh.Verdict{Allow: c.cluster.DefaultAllow}
+	if !slices.ContainsFunc(intentions, func(i intention) bool { return i.Name == wildcard }) {
+		access.Others = defaultVerdict(c, to, problems)
+	}
+	if to.LogsDenials {
+		access.Others.Origin = defaultOrigin
+	}
+	judge := func(i intention) mesh.Verdict {
+		verdict := verdictOf(c, i, to, problems)
+		if to.LogsDenials {
+			return withOrigin(verdict, i)
+		}
+		return verdict
+	}
 	for _, i := range intentions {
 		if i.Name == wildcard {
 			// It covers every caller that has no verdict yet, so nothing weaker applies.
-			access.Others = verdictOf(c, i, to, problems)
+			access.Others = judge(i)
 			break
 		}
 		caller := mesh.Caller{TrustDomain: access.TrustDomain, Name: i.Name}
 		if _, decided := access.Callers[caller]; !decided {
-			access.Callers[caller] = verdictOf(c, i, to, problems)
+			access.Callers[caller] = judge(i)
 		}
 	}
 	// A caller that is treated like everyone else changes nothing, so it must not change what is sent.
 	maps.DeleteFunc(access.Callers, func(_ mesh.Caller, verdict mesh.Verdict) bool {
-		return len(verdict.Rules) == 0 && len(access.Others.Rules) == 0 && verdict.Allow == access.Others.Allow
+		return verdict.IsPlain() && access.Others.IsPlain() && verdict.Allow == access.Others.Allow && !to.LogsDenials
 	})
 	return true
 }
@@ -108,19 +124,19 @@ func intentionsHidden(c *consul) mesh.Problem {
 func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) mesh.Verdict {
 	const outcome = ", so that caller is denied"
 	var deny mesh.Verdict
-	switch {
-	case i.newerField != "":
+	if i.newerField != "" {
 		problems.Add(newerIntention(i))
 		return deny
-	case i.Action == api.IntentionActionDeny:
+	}
+	if i.Action == api.IntentionActionDeny {
 		return deny
-	case needsJWT(i):
-		problems.Add(needsConsul(mesh.NeedsJWT, i.subject(),
-			"it requires a JWT, which xds cannot verify"+outcome,
-			"remove the JWT rule"))
+	}
+	required, meetable := jwtRequirement(c, i.entry.JWT, to, i.subject(), problems)
+	switch {
+	case !meetable:
 		return deny
 	case len(i.Permissions) == 0 && i.Action == api.IntentionActionAllow:
-		return mesh.Verdict{Allow: true}
+		return mesh.Verdict{Allow: true, JWT: required}
 	case len(i.Permissions) == 0:
 		problems.Report(mesh.UnknownAction, i.subject(),
 			fmt.Sprintf("its action %q is not known", i.Action)+outcome,
@@ -135,7 +151,7 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 			"set the protocol to http, http2 or grpc in the proxy's config")
 		return deny
 	}
-	verdict := mesh.Verdict{Allow: c.cluster.DefaultAllow}
+	verdict := mesh.Verdict{Allow: c.cluster.DefaultAllow, JWT: required}
 	for n, permission := range i.Permissions {
 		rule, err := ruleOf(permission)
 		if err != nil {
@@ -144,17 +160,16 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 				"correct the permission")
 			return deny
 		}
+		// A deny holds whatever token a request has.
+		if rule.Allow {
+			rule.JWT, rule.Allow = jwtRequirement(c, permission.JWT, to, i.subject(), problems)
+			rule.Unenforceable = !rule.Allow
+		} else if to.NoJWT == mesh.JWTLeftToConsul {
+			jwtRequirement(c, permission.JWT, to, i.subject(), problems)
+		}
 		verdict.Rules = append(verdict.Rules, rule)
 	}
 	return withPathGuards(verdict)
-}
-
-func needsJWT(i intention) bool {
-	required := func(jwt *api.IntentionJWTRequirement) bool { return jwt != nil && len(jwt.Providers) > 0 }
-	return required(i.entry.JWT) ||
-		slices.ContainsFunc(i.Permissions, func(permission *api.IntentionPermission) bool {
-			return required(permission.JWT)
-		})
 }
 
 var (

@@ -9,6 +9,27 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
+// readAccessLogs returns nil unless xds_access_logs is set. To write the block is to ask for logs.
+func readAccessLogs(s *settings) *api.AccessLogsConfig {
+	if s == nil {
+		return nil
+	}
+	defer s.reportUnread()
+	s.accept("json_format")
+	config := &api.AccessLogsConfig{
+		Enabled:             s.flag("enabled") || !s.has("enabled"),
+		DisableListenerLogs: s.flag("disable_listener_logs"),
+		Type:                api.LogSinkType(s.text("type")),
+		Path:                s.text("path"),
+		JSONFormat:          s.json("json_format"),
+		TextFormat:          s.text("text_format"),
+	}
+	if config.Type == "" && config.Path != "" {
+		config.Type = api.FileLogSinkType
+	}
+	return config
+}
+
 // accessLog returns nil when logs are off.
 func accessLog(config *api.AccessLogsConfig, problems *mesh.Problems) *mesh.AccessLog {
 	if config == nil || !config.Enabled {

@@ -12,6 +12,8 @@ import (
 type additions struct {
 	Certificates       []mesh.Certificate
 	ValidationContexts []mesh.ValidationContext
+	CertificateFiles   []mesh.CertificateFiles
+	JWTChecks          []mesh.JWTCheck
 	Inbounds           []mesh.Inbound
 	Listeners          []mesh.Listener
 	Routes             []mesh.RouteTable
@@ -27,6 +29,8 @@ type additions struct {
 func (a *additions) add(other additions) {
 	a.Certificates = join(a.Certificates, other.Certificates)
 	a.ValidationContexts = join(a.ValidationContexts, other.ValidationContexts)
+	a.CertificateFiles = join(a.CertificateFiles, other.CertificateFiles)
+	a.JWTChecks = join(a.JWTChecks, other.JWTChecks)
 	a.Inbounds = join(a.Inbounds, other.Inbounds)
 	a.Listeners = join(a.Listeners, other.Listeners)
 	a.Routes = join(a.Routes, other.Routes)
@@ -50,7 +54,9 @@ func join[T any](first, second []T) []T {
 func (a *additions) proxyOf(c *client) mesh.Proxy {
 	return mesh.Proxy{
 		Identity:           c.identity,
-		Certificates:       a.Certificates,
+		Certificates:       distinctByName(a.Certificates, func(c mesh.Certificate) string { return c.Secret }),
+		CertificateFiles:   distinctByName(a.CertificateFiles, func(c mesh.CertificateFiles) string { return c.Secret }),
+		JWTChecks:          a.JWTChecks,
 		ValidationContexts: distinctByName(a.ValidationContexts, func(v mesh.ValidationContext) string { return v.Name }),
 		Inbounds:           a.Inbounds,
 		Listeners:          a.Listeners,

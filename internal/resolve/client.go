@@ -16,6 +16,12 @@ type client struct {
 	profile  mesh.Profile
 	// outgoingTLS bounds the handshakes of its mesh clusters.
 	outgoingTLS mesh.TLSParameters
+
+	// The rest is set for a client with a registration.
+	isRegistered bool
+	locality     mesh.Locality
+	// leavesNewer is set when it is to be relayed if it uses what only a newer Consul has.
+	leavesNewer bool
 }
 
 // newClient also returns what an identity adds to a proxy: the mesh's roots.

@@ -116,6 +116,10 @@ func (b clusterBuilder) meshCluster(
 		target.broken = target.broken || !callable
 		readable, decided := b.client.token.restrict(b.instancesOf(target, config), problems)
 		assignment.Targets = append(assignment.Targets, readable)
+		if readable.Near != (mesh.Locality{}) {
+			// Calls move on only when no near instance is left.
+			cluster.OutlierDetection = ejectingAll(config.outlierDetection)
+		}
 		// Another datacenter may never answer, and must not hold back the other targets.
 		if !decided && (target.service.IsLocal() || len(to.failover) == 0) {
 			assignment.Undecided = true
@@ -152,6 +156,7 @@ func (b clusterBuilder) instancesOf(target chainTarget, config upstreamConfig) m
 		Filter:      subset.Filter,
 		OnlyPassing: subset.OnlyPassing,
 		Via:         via,
+		Near:        b.client.nearFor(target, &b.out.Problems),
 	}
 }
 

@@ -44,7 +44,7 @@ func literalKeys(t *testing.T) (keys []string) {
 	paths, _ := filepath.Glob("*.go") // the pattern is valid
 	methods, words := map[string]bool{}, map[string][]string{}
 	word := regexp.MustCompile(`^"([a-z0-9_]+)"$`)
-	for _, path := range slices.DeleteFunc(paths, func(p string) bool { return strings.HasSuffix(p, "_test.go") }) {
+	for _, path := range slices.DeleteFunc(paths, func(p string) bool { return strings.HasSuffix(p, "_test.go") || readsArguments(p) }) {
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
 		if err != nil {
 			t.Fatal(err)
@@ -69,6 +69,9 @@ func literalKeys(t *testing.T) (keys []string) {
 	}
 	return keys
 }
+
+// readsArguments reports a file that reads the arguments of Consul's extensions, which are no config keys.
+func readsArguments(path string) bool { return strings.HasPrefix(path, "extension") }
 
 func lastName(expr ast.Expr) (name string) {
 	for node := range ast.Preorder(expr) {

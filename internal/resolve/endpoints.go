@@ -40,6 +40,8 @@ func (b *endpointsBuilder) build(assignment mesh.Assignment) mesh.Endpoints {
 		Name:        assignment.Name,
 		Partial:     assignment.Undecided,
 		HasFailover: assignment.InAggregate || len(assignment.Targets) > 1,
+		Patches:     assignment.Patches,
+		ByDistance:  len(assignment.Targets) == 1 && assignment.Targets[0].Near != mesh.Locality{},
 	}
 	if assignment.Revoke != nil {
 		// The Problems belong to the service's Inbound, which has the same Access.
@@ -169,6 +171,9 @@ func (b *endpointsBuilder) endpoint(
 		weights = app.Weights
 	}
 	endpoint.Weight, endpoint.Healthy = weigh(instance.Checks, weights, target.OnlyPassing)
+	if b.result.ByDistance {
+		endpoint.Distance = distance(target.Near, instance, app)
+	}
 	if b.forOwnEnvoy {
 		endpoint.Labels = &mesh.Labels{Node: instance.Node.Node, Tags: service.Tags, Meta: service.Meta}
 	}

@@ -67,6 +67,11 @@ func exposedPort(p *registered, reserved *reservations, paths []mesh.ExposedPath
 	routes := exposedRoutes(paths, func(path mesh.ExposedPath) string {
 		return addExposedCluster(p, reserved, path, &out)
 	})
+	// These paths lead to the app too, which trusts such a header.
+	providers, _ := providersOf(p, p.identity)
+	for i := range routes {
+		routes[i].Headers.Request.Remove = payloadHeaders(providers)
+	}
 	label := pathLabel(first.Path)
 	table := reserved.nameTable(anyHost(fmt.Sprintf("exposed_path_filter_%s_%d", label, first.ListenerPort), routes))
 	out.Routes = []mesh.RouteTable{table}

@@ -11,21 +11,50 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// xds runs no Envoy extension. This file finds the proxies that one would change, and the calls that it would guard.
+// This file decides which Envoy extensions a proxy runs. extension_arguments.go reads each, and
+// extension_guards.go closes what one that cannot run would have guarded.
 
-// extensionsFor returns those of some layers that concern a kind of proxy, in the layers' order, in which they apply.
-// What an agent has merged into a registration counts once.
-func extensionsFor(kind api.ServiceKind, layers ...[]api.EnvoyExtension) (found []api.EnvoyExtension) {
-	for _, layer := range layers {
-		earlier := found
-		for _, extension := range layer {
-			repeated := slices.ContainsFunc(earlier, func(e api.EnvoyExtension) bool { return reflect.DeepEqual(e, extension) })
-			if !repeated && concernsKind(extension, kind) {
-				found = append(found, extension)
-			}
+// extensions are those of one proxy, in the order in which they apply.
+type extensions struct {
+	inbound   []mesh.Extension
+	outbound  []mesh.Extension
+	overrides []propertyOverride
+	unapplied []unapplied
+}
+
+// unapplied is an extension that a proxy should run and does not.
+type unapplied struct {
+	api.EnvoyExtension
+	why mesh.Problem
+}
+
+func aboutExtension(e api.EnvoyExtension) mesh.Subject { return mesh.AboutExtension.Named(e.Name) }
+
+// extensionsOf returns those of a service that concern a kind of proxy, with those of proxy-defaults first. A
+// registration's are mostly an agent's copy of these, which may be out of date, so they count only under other names.
+func extensionsOf(
+	c *consul, kind api.ServiceKind, service mesh.ServiceID, own []api.EnvoyExtension,
+) []api.EnvoyExtension {
+	otherKind := func(e api.EnvoyExtension) bool { return !concernsKind(e, kind) }
+	found := slices.Concat(c.proxyDefaults.EnvoyExtensions, c.serviceDefaults(service).EnvoyExtensions)
+	central := slices.DeleteFunc(found, otherKind)
+	found = slices.Clip(central)
+	for _, e := range own {
+		isCopy := slices.ContainsFunc(central, func(other api.EnvoyExtension) bool { return other.Name == e.Name })
+		if !isCopy && !otherKind(e) {
+			found = append(found, e)
 		}
 	}
 	return found
+}
+
+// proxyKinds are the values of ProxyType.
+var proxyKinds = []string{
+	string(api.ServiceKindConnectProxy),
+	string(api.ServiceKindAPIGateway),
+	string(api.ServiceKindIngressGateway),
+	string(api.ServiceKindTerminatingGateway),
+	string(api.ServiceKindMeshGateway),
 }
 
 // concernsKind goes by ProxyType. Where that cannot be told, the extension concerns every kind.
@@ -36,17 +65,13 @@ func concernsKind(extension api.EnvoyExtension, kind api.ServiceKind) bool {
 		case api.BuiltinLuaExtension, api.BuiltinWasmExtension, api.BuiltinExtAuthzExtension,
 			api.BuiltinPropertyOverrideExtension, api.BuiltinOTELAccessLoggingExtension, "builtin/fault-injection":
 			return kind == api.ServiceKindConnectProxy
-		case "builtin/ext-proc":
+		case api.BuiltinExtProcExtension:
 			return kind == api.ServiceKindAPIGateway
 		}
 		return true
 	}
-	known := []api.ServiceKind{
-		api.ServiceKindConnectProxy, api.ServiceKindAPIGateway, api.ServiceKindIngressGateway,
-		api.ServiceKindTerminatingGateway, api.ServiceKindMeshGateway,
-	}
 	return slices.ContainsFunc(types, func(text string) bool {
-		return text == string(kind) || !slices.Contains(known, api.ServiceKind(text))
+		return text == string(kind) || !slices.Contains(proxyKinds, text)
 	})
 }
 
@@ -54,80 +79,58 @@ func concernsKind(extension api.EnvoyExtension, kind api.ServiceKind) bool {
 func arguments(extension api.EnvoyExtension, names ...string) (values []string) {
 	for key, value := range extension.Arguments {
 		named := slices.ContainsFunc(names, func(name string) bool { return foldKey(name) == foldKey(key) })
-		if named && value != nil && value != "" {
-			values = append(values, strings.ToLower(fmt.Sprint(value)))
+		if text := strings.ToLower(strings.TrimSpace(fmt.Sprint(value))); named && value != nil && text != "" {
+			values = append(values, text)
 		}
 	}
 	return values
 }
 
-// guards reports whether an extension may restrict the calls to a proxy, and its own calls. A ListenerType that is not
-// known means both.
-func guards(extension api.EnvoyExtension) (inbound, outbound bool) {
-	if !mayRestrict(extension) {
-		return false, false
-	}
-	sides := arguments(extension, "ListenerType", "Listener")
-	inbound = len(sides) == 0
-	for _, side := range sides {
-		inbound = inbound || side != "outbound"
-		outbound = outbound || side != "inbound"
-	}
-	return inbound, outbound
-}
-
-func mayRestrict(extension api.EnvoyExtension) bool {
-	switch extension.Name {
-	case api.BuiltinExtAuthzExtension:
-		return true
-	case api.BuiltinAWSLambdaExtension, api.BuiltinOTELAccessLoggingExtension, api.BuiltinPropertyOverrideExtension:
-		return false
-	}
-	// Scripts can refuse requests, and so may an extension that is newer than xds. But only Required says that the
-	// service must not run without them.
-	return extension.Required
-}
-
-// extensionsDenyCallers reports whether an extension guards the calls to a service behind a proxy.
-func extensionsDenyCallers(extensions []api.EnvoyExtension, problems *mesh.Problems) bool {
-	for _, extension := range extensions {
-		if inbound, _ := guards(extension); inbound {
-			problems.Add(needsConsul(mesh.RestrictingExtension, mesh.AboutExtension.Named(extension.Name),
-				"it may restrict access and xds cannot run it, so every caller is denied",
-				"remove the extension"))
-			return true
+// loadExtensions returns a proxy's extensions, and adds the clusters that they call.
+func loadExtensions(p *registered, reserved *reservations) (loaded extensions, out additions) {
+	all := extensionsOf(p.consul, p.Service.Kind, p.identity, p.spec.EnvoyExtensions)
+	for _, e := range forTheseVersions(p, all, &out.Problems) {
+		var needed additions
+		why, applies := whyNotRun(p, e)
+		if applies {
+			why, applies = loaded.add(extensionReader{p: p, clusters: newClusterBuilder(p.client, reserved, &needed)}, e)
+		}
+		if applies {
+			out.add(needed)
+		} else {
+			loaded.unapplied = append(loaded.unapplied, unapplied{EnvoyExtension: e, why: why})
+			out.Problems.Add(why)
 		}
 	}
-	return false
+	return loaded, out
 }
 
-// closeGuardedOutbound makes the listeners for a proxy's own calls refuse them all, if an extension guards those.
-func closeGuardedOutbound(p *registered, out *additions) {
-	for _, extension := range p.extensions {
-		// A mesh gateway's listeners are neither the one nor the other.
-		inbound, outbound := guards(extension)
-		if isGuarded := outbound || inbound && p.Service.Kind == api.ServiceKindMeshGateway; !isGuarded {
-			continue
-		}
-		out.Problems.Add(needsConsul(mesh.OutboundExtension, mesh.AboutExtension.Named(extension.Name),
-			"it may restrict this proxy's own calls and xds cannot run it, so they are all refused",
-			"remove the extension"))
-		for i, l := range out.Listeners {
-			if !l.Inbound {
-				l.Chains, l.Override = p.newChainSpec("upstream.refused", mesh.TCP).onlyChain(), mesh.Override{}
-				l.Dispatch = mesh.BySocket
-				out.Listeners[i] = l
-			}
-		}
-		return
+// whyNotRun reports false for an extension that the proxy does not run, whatever its arguments.
+func whyNotRun(p *registered, e api.EnvoyExtension) (why mesh.Problem, runs bool) {
+	isCode := e.Name == api.BuiltinLuaExtension || e.Name == api.BuiltinWasmExtension
+	isFilter := isCode || e.Name == api.BuiltinExtAuthzExtension || e.Name == api.BuiltinOTELAccessLoggingExtension
+	isCentral := isAmong(e, p.consul.proxyDefaults.EnvoyExtensions) || isAmong(e, p.defaults.EnvoyExtensions)
+	switch kind := p.Service.Kind; {
+	case kind != api.ServiceKindConnectProxy && kind != api.ServiceKindAPIGateway:
+		return notOnThisGateway(e), false
+	case !isFilter && e.Name != api.BuiltinPropertyOverrideExtension:
+		return unsupported(aboutExtension(e), "this extension"), false
+	case p.leavesNewer:
+		return relayedFor(mesh.LeftToConsul, aboutExtension(e), "Envoy extensions"), false
+	case isCode && !isCentral && p.consul.cluster.ChecksOverrides:
+		return mesh.NewProblem(mesh.UncheckedSpelling, aboutExtension(e),
+			"only the registration has it, where Consul does not check the right to run code",
+			"move it to service-defaults"), false
 	}
+	return why, true
 }
 
-func extensionProblems(extensions []api.EnvoyExtension) (problems mesh.Problems) {
-	for _, extension := range extensions {
-		problems.Add(unsupported(mesh.AboutExtension.Named(extension.Name), "Envoy extensions"))
-	}
-	return problems
+func notOnThisGateway(e api.EnvoyExtension) mesh.Problem {
+	return unsupported(aboutExtension(e), "Envoy extensions on this kind of gateway")
+}
+
+func isAmong(e api.EnvoyExtension, list []api.EnvoyExtension) bool {
+	return slices.ContainsFunc(list, func(other api.EnvoyExtension) bool { return reflect.DeepEqual(e, other) })
 }
 
 // lambdaProblems reports a call to an AWS Lambda function. The extension is in the function's service-defaults, but the

@@ -24,14 +24,13 @@ func inert(owner reflect.Type, field string) bool {
 		"SourceIntention": {"Description", "Precedence", "Type", "LegacyID", "LegacyMeta", "LegacyCreateTime", "LegacyUpdateTime"},
 		// The first guards writes to Consul, and the second concerns only its servers and mesh gateways.
 		"MeshConfigEntry": {"AllowEnablingPermissiveMutualTLS"},
-		// Every extension is reported, whatever versions it is for.
-		"EnvoyExtension": {"ConsulVersion", "EnvoyVersion"},
+		"Condition":       {"LastTransitionTime"},
 	}[owner.Name()], field)
 }
 
 // reportedWhole reports the types whose mere presence is a Problem, so that their fields need no proof.
 func reportedWhole(t reflect.Type) bool {
-	return slices.Contains([]string{"RateLimits", "IntentionJWTProvider", "ServicePort"}, t.Name())
+	return slices.Contains([]string{"APIGatewayJWTProvider", "ExtProcFilter", "JWKSTLSCertProviderInstance", "ServicePort"}, t.Name())
 }
 
 // A field counts as honoured or reported only if clearing it in some golden input changes the result. So a field that
@@ -50,6 +49,11 @@ func TestEveryConsulFieldIsHonouredOrReported(t *testing.T) {
 		api.TerminatingGatewayConfigEntry{},
 		api.AgentServiceConnectProxyConfig{},
 		api.Upstream{},
+		api.APIGatewayConfigEntry{},
+		api.HTTPRouteConfigEntry{},
+		api.TCPRouteConfigEntry{},
+		api.FileSystemCertificateConfigEntry{},
+		api.JWTProviderConfigEntry{},
 	} {
 		collectFields(reflect.TypeOf(root), unproven)
 	}

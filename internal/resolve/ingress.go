@@ -22,13 +22,7 @@ func ingressGateway(p *registered, reserved *reservations) (out additions) {
 			"write an entry with that name and at least one listener")
 		return out
 	}
-	// The ports come from the entry. Nomad repeats one address for each backend.
-	var ips []netip.Addr
-	for _, address := range gatewayAddresses(p, &out.Problems) {
-		ips = append(ips, address.Addr())
-	}
-	ips = slices.Compact(ips)
-
+	ips := gatewayIPs(p, &out.Problems)
 	var listeners []ingressListener
 	needsCertificate := false
 	for _, config := range gateway.Listeners {
@@ -48,10 +42,8 @@ func ingressGateway(p *registered, reserved *reservations) (out additions) {
 
 // ingressListener is one listener of an ingress-gateway entry, with its defaults applied and * expanded.
 type ingressListener struct {
+	entrance
 	gateway  *api.IngressGatewayConfigEntry
-	subject  mesh.Subject
-	port     uint16
-	protocol mesh.Protocol
 	tls      ingressTLS
 	services []ingressService
 }
@@ -82,9 +74,7 @@ func readIngressListener(
 	speaking := func(protocol mesh.Protocol) []string { return derive(c, protocol, servicesSpeaking) }
 	return ingressListener{
 		gateway:  gateway,
-		subject:  subject,
-		port:     uint16(config.Port),
-		protocol: protocol,
+		entrance: entrance{subject: subject, port: uint16(config.Port), protocol: protocol},
 		tls:      readIngressTLS(gateway.TLS, orZero(config.TLS), subject, problems),
 		services: ingressServices(config.Services, protocol, speaking, subject, problems),
 	}, true
@@ -150,11 +140,13 @@ func (l ingressListener) open(p *registered, reserved *reservations, ips []netip
 	}
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	spec := p.newChainSpec(fmt.Sprintf("ingress_upstream_%d", l.port), l.protocol)
+	spec.rateLimit = p.rateLimit(l.protocol, &out.Problems)
 	name := string(l.protocol)
 	var hosts hostClaims
 	var upstreams []mesh.Upstream
 	if l.protocol.IsHTTP() {
-		front, completeHeaders := ingressFront(p.config.gateway, l.services)
+		changesForwardedFor := slices.ContainsFunc(l.services, ingressService.changesForwardedFor)
+		front, completeHeaders := ingressFront(p.config.gateway, changesForwardedFor)
 		hosts = l.claimHosts(p, clusters, completeHeaders)
 		for _, claim := range hosts {
 			upstreams = append(upstreams, mesh.Upstream{
@@ -180,27 +172,8 @@ func (l ingressListener) open(p *registered, reserved *reservations, ips []netip
 		return out
 	}
 	out.Routes = tables
-	listener.ProxyProtocol = p.config.gateway.proxyProtocol
-	listener.Keepalive = p.config.keepalive
-	listener.AccessLog = p.accessLog
-	for i, ip := range ips {
-		address := ipAddress(ip, l.port)
-		covered := slices.ContainsFunc(ips[:i], func(earlier netip.Addr) bool {
-			return ipAddress(earlier, l.port).Overlaps(address)
-		})
-		if covered || !reserved.bind(address, l.subject, &out.Problems) {
-			continue
-		}
-		listener.Name = listenerName(name, address)
-		listener.Address = address
-		out.Listeners = append(out.Listeners, listener)
-		for _, upstream := range upstreams {
-			upstream.Listener = listener.Name
-			upstream.Dial = address.String()
-			upstream.Protocol = l.protocol
-			out.Upstreams = append(out.Upstreams, upstream)
-		}
-	}
+	listener.Name = name
+	out.add(l.openOn(p, reserved, ips, listener, upstreams))
 	return out
 }
 
@@ -231,11 +204,7 @@ func (l ingressListener) routesTo(service ingressService, p *registered, cluster
 	routes := clusters.routesTo(service.id(), config)
 
 	subject := aboutServiceOn(service.id(), l.subject)
-	if !p.consul.inMesh(p.consul.state.Service(service.Name)) && !p.consul.hasChain(service.id()) {
-		problems.Report(mesh.NotInMesh, subject,
-			"it has no sidecar, native instance or terminating gateway, so calls to it fail",
-			"register the service with a sidecar")
-	}
+	problems.Add(notInMeshProblems(p.consul, service.id(), subject)...)
 	if speaks != l.protocol {
 		problems.Report(mesh.ProtocolMismatch, subject,
 			fmt.Sprintf("its protocol is %s but the listener's is %s", speaks, l.protocol),
@@ -249,24 +218,13 @@ func ingressUpstreamConfig(
 	p *registered, gateway *api.IngressGatewayConfigEntry, service api.IngressService, problems *mesh.Problems,
 ) upstreamConfig {
 	defaults := orZero(gateway.Defaults)
-	config := upstreamConfig{
-		defaultConnectTimeout: p.config.gateway.connectTimeout,
-		gatewayMode:           p.gatewayMode,
-		keepalive:             p.config.keepalive,
-		onGateway:             true,
-		limits: mesh.Limits{
-			Connections:     cmp.Or(orZero(service.MaxConnections), orZero(defaults.MaxConnections)),
-			PendingRequests: cmp.Or(orZero(service.MaxPendingRequests), orZero(defaults.MaxPendingRequests)),
-			Requests:        cmp.Or(orZero(service.MaxConcurrentRequests), orZero(defaults.MaxConcurrentRequests)),
-		},
+	config := entranceUpstreamConfig(p)
+	config.limits = mesh.Limits{
+		Connections:     cmp.Or(orZero(service.MaxConnections), orZero(defaults.MaxConnections)),
+		PendingRequests: cmp.Or(orZero(service.MaxPendingRequests), orZero(defaults.MaxPendingRequests)),
+		Requests:        cmp.Or(orZero(service.MaxConcurrentRequests), orZero(defaults.MaxConcurrentRequests)),
 	}
 	origin := aboutEntry(api.IngressGateway, gateway.Name)
-	origin = origin.Worded("PassiveHealthCheck in %s", origin)
-	check := newSettings(problems)
-	check.addLayer(origin, asMap(service.PassiveHealthCheck))
-	check.addLayer(origin, asMap(defaults.PassiveHealthCheck))
-	if len(check.values) > 0 {
-		config.outlierDetection = readOutlierDetection(check)
-	}
+	config.outlierDetection = mergeChecks(origin, problems, service.PassiveHealthCheck, defaults.PassiveHealthCheck)
 	return config
 }

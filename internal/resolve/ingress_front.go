@@ -6,19 +6,19 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// This file decides what an ingress gateway makes of the headers that describe a client.
+// This file decides what an ingress or API gateway makes of the headers that describe a client.
 
 const forwardedFor = "x-forwarded-for"
 
 // ingressFront keeps what a load balancer in front has said, unless the gateway is at the edge. It also returns a
 // function that completes a service's header changes.
 func ingressFront(
-	config gatewayConfig, services []ingressService,
+	config gatewayConfig, changesForwardedFor bool,
 ) (*mesh.Front, func(mesh.HeaderChanges) mesh.HeaderChanges) {
 	front := &mesh.Front{Edge: config.edge, TrustedHops: config.trustedHops}
 	// Only the listener knows the address in a PROXY header, but it appends for all of its services or for none.
 	if config.edge || config.proxyProtocol {
-		front.AppendsPeer = !slices.ContainsFunc(services, ingressService.changesForwardedFor)
+		front.AppendsPeer = !changesForwardedFor
 	}
 	peer := "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
 	if config.edge && front.TrustedHops == 0 {

@@ -101,7 +101,7 @@ type Intention struct {
 	Destination string
 	// MayAllow is set unless it denies every call.
 	MayAllow bool
-	// Conditional is set when it has HTTP permissions.
+	// Conditional is set when it has HTTP permissions or, for diagnosis, a JWT rule.
 	Conditional bool
 }
 

@@ -57,6 +57,9 @@ func meshGateway(p *registered, reserved *reservations) (out additions) {
 		namedPassages(p, clusters),
 		datacenterPassages(p, clusters),
 	)
+	for i := range passages {
+		passages[i].spec.rateLimit = p.rateLimit(passages[i].spec.protocol, &out.Problems)
+	}
 	for _, at := range bindGateway(p, reserved, subject, &out.Problems) {
 		chains := make([]mesh.Chain, len(passages))
 		for i, way := range passages {

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"fmt"
+	"reflect"
 	"regexp/syntax"
 	"slices"
 	"strings"
@@ -72,11 +73,14 @@ func excludedEscapes(rules []mesh.Rule) (escapes []string) {
 
 // decidingRules leaves out the last rules, as far as requests fare the same without them.
 func decidingRules(verdict mesh.Verdict) []mesh.Rule {
-	rules, otherwise := verdict.Rules, verdict.Allow
+	rules, otherwise := verdict.Rules, mesh.Rule{Allow: verdict.Allow}
 	if i := slices.IndexFunc(rules, matchesEveryRequest); i >= 0 {
-		rules, otherwise = rules[:i], rules[i].Allow
+		rules, otherwise = rules[:i], rules[i]
 	}
-	for len(rules) > 0 && rules[len(rules)-1].Allow == otherwise {
+	faresTheSame := func(rule mesh.Rule) bool {
+		return rule.Allow == otherwise.Allow && reflect.DeepEqual(rule.JWT, otherwise.JWT)
+	}
+	for len(rules) > 0 && faresTheSame(rules[len(rules)-1]) {
 		rules = rules[:len(rules)-1]
 	}
 	return rules

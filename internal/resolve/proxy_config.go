@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -44,6 +46,11 @@ type proxyConfig struct {
 	hostPortOK      bool
 	denyAtHandshake bool
 	upstreams       upstreamFilter
+	rateLimit       rateLimitConfig
+	locality        localityKeys
+	accessLogs      *api.AccessLogsConfig
+	denialLog       *mesh.DenialLog
+	servesNewer     bool
 }
 
 type gatewayConfig struct {
@@ -58,6 +65,8 @@ type gatewayConfig struct {
 	trustedHops   uint32
 	proxyProtocol bool
 	dnsDomain     string
+	serverName    string
+	hidesServer   bool
 	// peerServers holds, by peer or *, the addresses of the servers that a mesh gateway dials. An empty list means those
 	// that the peering shows.
 	peerServers map[string][]string
@@ -93,6 +102,11 @@ func readProxyConfig(s *settings) proxyConfig {
 		exposed:     readExposed(s),
 		checkPorts:  readCheckPorts(s.block("xds_check_ports")),
 		hostPortOK:  s.flag("xds_host_port_ok"),
+		rateLimit:   readRateLimit(s.block("xds_rate_limit")),
+		locality:    readLocalityKeys(s.block("xds_locality")),
+		accessLogs:  readAccessLogs(s.block("xds_access_logs")),
+		denialLog:   readDenialLog(s.block("xds_denial_log")),
+		servesNewer: s.flag("xds_serve_newer"),
 
 		denyAtHandshake: s.restriction("xds_deny_at_handshake"),
 	}
@@ -107,8 +121,6 @@ func acceptOtherKeys(s *settings) {
 	s.accept(BootstrapKeys()...)
 	// Consul's built-in proxy reads these, and Envoy never did.
 	s.accept("handshake_timeout_ms", "local_service_address", "tcp_check_address", "disable_tcp_check")
-	// These concern API gateways, which are not served.
-	s.accept("envoy_suppress_envoy_headers", "envoy_server_header_name")
 	const collector = "envoy_telemetry_collector_bind_socket_dir"
 	if s.text(collector, "envoy_hcp_metrics_bind_socket_dir") != "" {
 		s.problems.Add(unsupported(mesh.AboutKey.Named(collector), "the upstream to the telemetry collector"))
@@ -124,6 +136,8 @@ func readGatewayConfig(s *settings) gatewayConfig {
 		edge:                s.restriction("xds_edge"),
 		trustedHops:         s.count("xds_trusted_hops"),
 		proxyProtocol:       s.flag("xds_proxy_protocol"),
+		serverName:          s.text("envoy_server_header_name"),
+		hidesServer:         s.flag("envoy_suppress_envoy_headers"),
 		dnsDomain:           strings.Trim(strings.ToLower(s.text("xds_dns_domain")), "."),
 	}
 	keepalive := mesh.Keepalive{

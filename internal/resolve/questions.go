@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -21,7 +22,12 @@ func NewMesh(r *state.Reader) Mesh {
 
 // Deciding returns the strongest intention from one service to another.
 func (m Mesh) Deciding(caller, service mesh.ServiceID) Intention {
-	return decidingIntention(m.client.consul, caller, service)
+	c := m.client.consul
+	intention := decidingIntention(c, caller, service)
+	name := cmp.Or(intention.Destination, service.Name)
+	rule := entryOrEmpty[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions, name).JWT
+	intention.Conditional = intention.Conditional || len(orZero(rule).Providers) > 0
+	return intention
 }
 
 // Access returns what Consul's central configuration says of who may call a service. Its TrustDomain is empty.
@@ -105,7 +111,8 @@ type Call struct {
 	To   mesh.ServiceID
 }
 
-// DeclaredCalls returns the calls that upstreams, ingress entries and intentions name. One end of each is local.
+// DeclaredCalls returns the calls that upstreams, ingress entries, routes and intentions name. One end of each is
+// local.
 func (m Mesh) DeclaredCalls() (calls []Call) {
 	c := m.client.consul
 	for _, registration := range c.state.AllProxies() {
@@ -124,6 +131,9 @@ func (m Mesh) DeclaredCalls() (calls []Call) {
 				calls = append(calls, Call{From: mesh.Local(gateway.Name), To: service.id()})
 			}
 		}
+	}
+	for _, routed := range m.RoutedCalls() {
+		calls = append(calls, routed.Call)
 	}
 	for _, e := range entries[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions) {
 		for _, source := range e.Sources {
@@ -144,4 +154,33 @@ func (m Mesh) servicesSpeakingOnce() func(mesh.Protocol) []string {
 		}
 		return known[protocol]
 	}
+}
+
+// RoutedCall is a call of an API gateway, with the name of the route that asks for it.
+type RoutedCall struct {
+	Call
+	Route string
+}
+
+// RoutedCalls returns those of all routes, served or not.
+func (m Mesh) RoutedCalls() (calls []RoutedCall) {
+	add := func(route string, parents []api.ResourceReference, service string) {
+		for _, parent := range parents {
+			calls = append(calls, RoutedCall{Call: Call{From: mesh.Local(parent.Name), To: mesh.Local(service)}, Route: route})
+		}
+	}
+	r := m.client.consul.state
+	for _, route := range entries[api.HTTPRouteConfigEntry](r, api.HTTPRoute) {
+		for _, rule := range route.Rules {
+			for _, service := range rule.Services {
+				add(route.Name, route.Parents, service.Name)
+			}
+		}
+	}
+	for _, route := range entries[api.TCPRouteConfigEntry](r, api.TCPRoute) {
+		for _, service := range route.Services {
+			add(route.Name, route.Parents, service.Name)
+		}
+	}
+	return calls
 }

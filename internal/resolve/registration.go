@@ -16,10 +16,12 @@ type registered struct {
 	*client
 	*state.Registration
 	// spec is the registration's own part, and defaults its service's entry. Neither is nil.
-	spec       *api.AgentServiceConnectProxyConfig
-	defaults   *api.ServiceConfigEntry
-	agentPaths []mesh.AgentPath
-	mayRelay   bool
+	spec                *api.AgentServiceConnectProxyConfig
+	defaults            *api.ServiceConfigEntry
+	agentPaths          []mesh.AgentPath
+	mayRelay            bool
+	envoyVersion        string
+	missingCertificates map[string]mesh.Reason
 
 	// The rest is merged.
 	config       proxyConfig
@@ -29,10 +31,11 @@ type registered struct {
 	expose       api.ExposeConfig
 	gatewayMode  api.MeshGatewayMode
 	accessLog    *mesh.AccessLog
-	extensions   []api.EnvoyExtension
+	// extensions is filled in by loadExtensions.
+	extensions extensions
 }
 
-func newRegistered(c *client, registration *state.Registration) (*registered, mesh.Problems) {
+func newRegistered(c *client, registration *state.Registration, asker Asker) (*registered, mesh.Problems) {
 	spec := cmp.Or(registration.Service.Proxy, &api.AgentServiceConnectProxyConfig{})
 	service := c.consul.serviceDefaults(c.identity)
 	global := c.consul.proxyDefaults
@@ -42,11 +45,15 @@ func newRegistered(c *client, registration *state.Registration) (*registered, me
 	}
 	var problems mesh.Problems
 	p := &registered{
-		client:       c,
-		Registration: registration,
-		spec:         spec,
-		defaults:     service,
-		transparent:  cmp.Or(spec.Mode, service.Mode, global.Mode) == api.ProxyModeTransparent,
+		client:              c,
+		Registration:        registration,
+		spec:                spec,
+		defaults:            service,
+		agentPaths:          asker.AgentPaths,
+		mayRelay:            asker.MayRelay,
+		envoyVersion:        asker.EnvoyVersion,
+		missingCertificates: asker.MissingCertificates,
+		transparent:         cmp.Or(spec.Mode, service.Mode, global.Mode) == api.ProxyModeTransparent,
 		outboundPort: cmp.Or(
 			orZero(spec.TransparentProxy).OutboundListenerPort,
 			orZero(service.TransparentProxy).OutboundListenerPort,
@@ -55,15 +62,16 @@ func newRegistered(c *client, registration *state.Registration) (*registered, me
 		permissive:  cmp.Or(service.MutualTLSMode, global.MutualTLSMode) == api.MutualTLSModePermissive,
 		expose:      mergeExpose(global.Expose, service.Expose, spec.Expose),
 		gatewayMode: cmp.Or(spec.MeshGateway.Mode, service.MeshGateway.Mode, global.MeshGateway.Mode),
-		extensions: extensionsFor(registration.Service.Kind,
-			global.EnvoyExtensions, service.EnvoyExtensions, spec.EnvoyExtensions),
-		accessLog: accessLog(logs, &problems),
 	}
 	config := newSettings(&problems)
 	config.addRegistered(c.consul, mesh.AboutProxy.Described("the registration's proxy config"), spec.Config)
 	config.addLayer(aboutEntry(api.ServiceDefaults, service.Name), asProxyConfig(service))
 	config.addLayer(aboutProxyDefaults(), global.Config)
 	p.config = readProxyConfig(config)
+	p.accessLog = accessLog(cmp.Or(p.config.accessLogs, logs), &problems)
+	c.isRegistered = true
+	c.leavesNewer = asker.MayRelay && !asker.ServesNewer && !p.config.servesNewer
+	c.locality = ownLocality(p, &problems)
 	problems.Add(unsupportedSettings(p)...)
 	problems.Add(ownNewerProblems(p)...)
 	return p, problems
@@ -89,6 +97,7 @@ func asProxyConfig(service *api.ServiceConfigEntry) map[string]any {
 		"local_request_timeout_ms":    service.LocalRequestTimeoutMs,
 		"balance_inbound_connections": service.BalanceInboundConnections,
 		"max_request_headers_kb":      service.MaxRequestHeadersKB,
+		"xds_rate_limit":              asRateLimitConfig(service.RateLimits),
 	})
 }
 
@@ -101,9 +110,8 @@ func unsupportedSettings(p *registered) (problems mesh.Problems) {
 	if len(p.spec.LocalServicePorts) > 0 {
 		problems.Add(unsupported(proxy, "services with several ports"))
 	}
-	problems.Add(extensionProblems(p.extensions)...)
 	if p.defaults.RateLimits != nil {
-		problems.Add(unsupported(defaults, "RateLimits"))
+		problems.Add(p.leftToConsul(defaults, "RateLimits")...)
 	}
 	for _, override := range orZero(p.defaults.UpstreamConfig).Overrides {
 		if !isDefault(override.Namespace, override.Partition) {
@@ -111,8 +119,7 @@ func unsupportedSettings(p *registered) (problems mesh.Problems) {
 			problems.Add(unsupported(subject, "upstreams in namespaces and partitions"))
 		}
 	}
-	global := p.consul.proxyDefaults
-	problems.Add(localityProblems(aboutProxyDefaults(), global.FailoverPolicy, global.PrioritizeByLocality)...)
+	problems.Add(failoverPolicyProblems(aboutProxyDefaults(), p.consul.proxyDefaults.FailoverPolicy)...)
 	if p.consul.meshEntry.ValidateClusters {
 		problems.Add(unsupported(aboutMeshEntry("ValidateClusters"), "rejecting a route table for one missing cluster"))
 	}

@@ -7,6 +7,7 @@ package resolve
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/hashicorp/consul/api"
 
@@ -33,6 +34,8 @@ func featuresOf(kind api.ServiceKind) func(*registered, *reservations) additions
 		return terminatingGateway
 	case api.ServiceKindMeshGateway:
 		return meshGateway
+	case api.ServiceKindAPIGateway:
+		return apiGateway
 	default:
 		return nil
 	}
@@ -41,14 +44,20 @@ func featuresOf(kind api.ServiceKind) func(*registered, *reservations) additions
 // Asker is what a registered proxy's configuration depends on, besides Consul's state.
 type Asker struct {
 	Profile mesh.Profile
+	// EnvoyVersion is empty if it is not known.
+	EnvoyVersion string
 	// Scope names what its token may read, as in state.Store.SetRights.
 	Scope string
 	// Refused holds the services among the result's Certificates that the token may not write.
 	Refused []mesh.ServiceID
+	// MissingCertificates holds why it cannot have some of the result's inline Certificates, by their entries' names.
+	MissingCertificates map[string]mesh.Reason
 	// WantsAliases is set once it has asked for a name that it was not given.
 	WantsAliases bool
 	// MayRelay is set when Consul's own xDS could serve it instead. It then also needs Consul where xds is in doubt.
 	MayRelay bool
+	// ServesNewer keeps it from needing Consul for what only a newer Consul has.
+	ServesNewer bool
 	// AgentPaths is what its agent has answered at the result's AgentXDS.
 	AgentPaths []mesh.AgentPath
 }
@@ -57,26 +66,36 @@ type Asker struct {
 func Registered(r *state.Reader, registration *state.Registration, asker Asker) mesh.Proxy {
 	c, out := newClient(r, Identity(registration), asker.Scope, asker.Profile)
 	c.token.refused = asker.Refused
-	p, problems := newRegistered(c, registration)
-	p.agentPaths = asker.AgentPaths
-	p.mayRelay = asker.MayRelay
+	p, problems := newRegistered(c, registration, asker)
 	out.Problems.Add(problems...)
 
-	features := featuresOf(registration.Service.Kind)
-	added := features(p, newReservations())
+	added, loaded := addFeatures(p, newReservations())
 	if texts := envoyTexts(p, added); asker.WantsAliases || len(texts) > 0 {
 		reserved := newReservations()
 		reserved.aliases = newAliases()
-		added = features(p, reserved)
+		added, loaded = addFeatures(p, reserved)
 		reserved.aliases.addTo(&added, texts)
 	}
+	loaded.patchOutbound(&added)
 	out.add(added)
 	if p.mayRelay {
 		out.Problems.Add(unresolvedGatewayProblems(c, out.Assignments)...)
 	}
-	closeGuardedOutbound(p, &out)
 
 	proxy := out.proxyOf(c)
 	proxy.FetchTimeout = p.config.fetchTimeout
 	return proxy
+}
+
+// addFeatures returns all that a proxy does, with its extensions.
+func addFeatures(plain *registered, reserved *reservations) (additions, extensions) {
+	p := *plain
+	var forExtensions additions
+	p.extensions, forExtensions = loadExtensions(plain, reserved)
+	// Why an extension is not applied comes before what follows from that.
+	out := additions{Problems: slices.Clip(forExtensions.Problems)}
+	out.add(featuresOf(p.Service.Kind)(&p, reserved))
+	out.add(forExtensions)
+	closeUnguardedOutbound(&p, &out)
+	return out, p.extensions
 }

@@ -61,7 +61,7 @@ func (d discoveryChain) destination(from subsetID) destination {
 	if failover.SamenessGroup != "" {
 		d.problems.Add(unsupported(subject, "sameness groups"))
 	}
-	d.problems.Add(localityProblems(subject, failover.Policy, nil)...)
+	d.problems.Add(failoverPolicyProblems(subject, failover.Policy)...)
 	for _, target := range failoverTargets(failover) {
 		if !isDefault(target.Namespace, target.Partition) {
 			d.problems.Add(unsupported(subject, "namespaces and partitions"))
@@ -82,21 +82,14 @@ func (d discoveryChain) destination(from subsetID) destination {
 	return to
 }
 
-// localityProblems stays quiet about the modes that only spell out the default.
-func localityProblems(
-	subject mesh.Subject,
-	failover *api.ServiceResolverFailoverPolicy,
-	priority *api.ServiceResolverPrioritizeByLocality,
-) (problems []mesh.Problem) {
+// failoverPolicyProblems stays quiet about a policy that only spells out the default.
+func failoverPolicyProblems(subject mesh.Subject, failover *api.ServiceResolverFailoverPolicy) mesh.Problems {
 	policy := orZero(failover)
 	isSequential := policy.Mode == "" || policy.Mode == "sequential"
-	if !isSequential || len(policy.Regions) > 0 {
-		problems = append(problems, unsupported(subject, "failover by locality"))
+	if isSequential && len(policy.Regions) == 0 {
+		return nil
 	}
-	if mode := orZero(priority).Mode; mode != "" && mode != "none" {
-		problems = append(problems, unsupported(subject, "PrioritizeByLocality"))
-	}
-	return problems
+	return mesh.Problems{unsupported(subject, "failover by locality")}
 }
 
 // failoverTargets gives the older form of failover, with Datacenters, as Targets.
@@ -153,7 +146,6 @@ func (d discoveryChain) chooseSubset(
 	at subsetID, resolver *api.ServiceResolverConfigEntry, subject mesh.Subject,
 ) chainTarget {
 	at.subset = cmp.Or(at.subset, resolver.DefaultSubset)
-	d.problems.Add(localityProblems(subject, nil, resolver.PrioritizeByLocality)...)
 	subset, defined := resolver.Subsets[at.subset]
 	if !defined && at.subset != "" {
 		d.problems.Report(mesh.NoSuchSubset, subject,

@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -19,6 +20,34 @@ import (
 func (s *settings) text(keys ...string) string {
 	text, _ := read(s, keys, "a string", func(c setting) (string, bool) { return asText(c.value) })
 	return text
+}
+
+// verbatim is text with its spaces, and takes true and false too.
+func (s *settings) verbatim(key string) string {
+	text, _ := read(s, []string{key}, "a string", func(c setting) (string, bool) {
+		switch value := c.value.(type) {
+		case string:
+			return value, true
+		case bool:
+			return strconv.FormatBool(value), true
+		}
+		return asText(c.value)
+	})
+	return text
+}
+
+// texts returns all values of a block whose keys are the user's own names.
+func (s *settings) texts() (values map[string]string) {
+	for _, key := range s.keys() {
+		values = union(values, map[string]string{key: s.verbatim(key)})
+	}
+	return values
+}
+
+// anything returns a value as JSON decodes it.
+func (s *settings) anything(key string) any {
+	value, _ := read(s, []string{key}, "", func(c setting) (any, bool) { return c.value, true })
+	return value
 }
 
 func (s *settings) choice(key string, choices ...string) string {
@@ -131,6 +160,11 @@ func (s *settings) block(keys ...string) (merged *settings) {
 		merged = block
 	}
 	return merged
+}
+
+// section is block, but empty in place of nil.
+func (s *settings) section(key string) *settings {
+	return cmp.Or(s.block(key), newSettings(s.problems))
 }
 
 func asFlag(c setting) (on, ok bool) {

@@ -3,6 +3,7 @@ package resolve
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/hashicorp/consul/api"
 
@@ -35,10 +36,11 @@ func inbound(p *registered, reserved *reservations) (out additions) {
 		Limits:         limits,
 		Keepalive:      p.config.keepalive,
 		Override:       p.config.localClusterOverride,
+		Patches:        p.extensions.inboundPatches(mesh.PatchedCluster),
 	}
 	out.Clusters = []mesh.Cluster{cluster}
 
-	callee := newCallee(p, p.identity, protocol, p.extensions, &out.Problems)
+	callee := newCallee(p, p.identity, protocol, p.extensions.unapplied, &out.Problems)
 	app := appAddress(p, &out.Problems)
 	route := mesh.RouteTo(mesh.AppCluster)
 	route.IdleTimeout = p.config.streamIdleTimeout
@@ -55,7 +57,11 @@ func inbound(p *registered, reserved *reservations) (out additions) {
 		Routes:   map[string]mesh.Route{mesh.PublicRoutes: route},
 		App:      &app,
 		Override: p.config.publicListenerOverride,
+		Patches:  p.extensions.inboundPatches(mesh.PatchedRoutes),
 	}}
+	forJWT, unfilled := jwtCheck(p, out.Inbounds[0])
+	out.Inbounds[0].DroppedHeaders = unfilled
+	out.add(forJWT)
 	out.add(publicListener(p, reserved, out.Inbounds[0], &cluster))
 	return out
 }
@@ -75,11 +81,8 @@ func publicListener(p *registered, reserved *reservations, inbound mesh.Inbound,
 	reserved.bind(address, subject, &out.Problems)
 
 	meshEntry := p.consul.meshEntry
-	spec := p.newChainSpec("public_listener", app.Protocol)
+	spec := p.newGuardedSpec("public_listener", inbound, app, &out.Problems)
 	spec.maxConnections = p.config.maxInboundConnections
-	spec.clientCert = &mesh.ForwardClientCert{}
-	spec.intentions = p.intentionsFilter(inbound, app)
-	spec.tcp.Cluster = mesh.AppCluster
 	spec.http.Routes = mesh.PublicRoutes
 	if app.Protocol.IsHTTP() {
 		spec.http.Normalization = normalization(meshEntry, p.consul.cluster.SidecarsNormalize, &out.Problems)
@@ -90,17 +93,18 @@ func publicListener(p *registered, reserved *reservations, inbound mesh.Inbound,
 		Name:         listenerName("public_listener", address),
 		Address:      address,
 		Inbound:      true,
-		Chains:       append(chains, permissiveChains(p, app.Protocol, &out.Problems)...),
+		Chains:       append(chains, permissiveChains(p, inbound.Callee, &out.Problems)...),
 		ExactBalance: p.config.exactBalance,
 		Keepalive:    p.config.keepalive,
 		AccessLog:    p.accessLog,
 		Override:     p.config.publicListenerOverride,
+		Patches:      p.extensions.inboundPatches(mesh.PatchedListener),
 	}}
 	return out
 }
 
 // permissiveChains returns the chain, if any, by which callers with no certificate reach the app's own port.
-func permissiveChains(p *registered, protocol mesh.Protocol, problems *mesh.Problems) []mesh.Chain {
+func permissiveChains(p *registered, callee mesh.Callee, problems *mesh.Problems) []mesh.Chain {
 	if !p.permissive {
 		return nil
 	}
@@ -110,11 +114,23 @@ func permissiveChains(p *registered, protocol mesh.Protocol, problems *mesh.Prob
 			"set the proxy's mode to transparent, or MutualTLSMode to strict")
 		return nil
 	}
+	judgesOnlyRequests := func(e mesh.Extension) bool {
+		return e.Restricts && callee.HTTP && e.Fits(mesh.HTTP) && (needsHTTP(e) || !e.Fits(mesh.TCP))
+	}
+	if callee.DenyAll || slices.ContainsFunc(p.extensions.inbound, judgesOnlyRequests) {
+		problems.Report(mesh.PermissiveIgnored, mesh.AboutKey.Described("MutualTLSMode permissive"),
+			"plain connections would get past an extension that may restrict access, so mTLS stays strict",
+			"set MutualTLSMode to strict, or use ext-authz with a GrpcService")
+		return nil
+	}
 	spec := p.newChainSpec("permissive_public_listener", mesh.TCP)
+	spec.extensions = p.extensions.inbound
 	spec.tcp.Cluster = mesh.AppCluster
-	if protocol.IsHTTP() {
+	if callee.HTTP {
 		// xds_idle_timeout_ms concerns TCP services.
 		spec.tcp.IdleTimeout = nil
+	} else {
+		spec.rateLimit = p.rateLimit(mesh.TCP, problems)
 	}
 	return []mesh.Chain{spec.chain("", mesh.ChainMatch{Port: uint16(p.spec.LocalServicePort)}, nil)}
 }

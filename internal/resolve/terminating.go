@@ -117,9 +117,8 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 	meshEntry := p.consul.meshEntry
 	protocol := p.consul.protocolOf(service.id)
 	resolver := p.consul.serviceResolver(service.id)
-	extensions := extensionsFor(p.Service.Kind, p.extensions, p.consul.serviceDefaults(service.id).EnvoyExtensions)
 	inbound := mesh.Inbound{
-		Callee: newCallee(p, service.id, protocol, extensions, problems),
+		Callee: newCallee(p, service.id, protocol, linkedExtensions(p, service.id, problems), problems),
 		Name:   sidecarIntentions + ":" + service.id.Name,
 		Routes: map[string]mesh.Route{},
 	}
@@ -138,11 +137,8 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 		route.IdleTimeout = ifLonger(p.config.streamIdleTimeout, defaultStreamIdle)
 		route.RewriteHost = !service.link.DisableAutoHostRewrite && targets[sni].Host == ""
 
-		spec := p.newChainSpec(upstreamStatPrefix(p.consul, service.id), protocol)
-		spec.clientCert = &mesh.ForwardClientCert{}
-		spec.intentions = p.intentionsFilter(inbound, &cluster)
+		spec := p.newGuardedSpec(upstreamStatPrefix(p.consul, service.id), inbound, &cluster, problems)
 		spec.onDemand = true
-		spec.tcp.Cluster = cluster.Name
 		spec.http.Routes = mesh.GuardedRoutesPrefix + sni
 		if protocol.IsHTTP() {
 			spec.http.Normalization = normalization(meshEntry, p.consul.cluster.GatewaysNormalize, problems)
@@ -157,6 +153,9 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 		names := append([]string{sni}, exportedAs[sni]...)
 		chains = append(chains, spec.chain(sni, mesh.ChainMatch{ServerNames: names}, tls))
 	}
+	forJWT, unfilled := jwtCheck(p, inbound)
+	inbound.DroppedHeaders = unfilled
+	out.add(forJWT)
 	out.Inbounds = []mesh.Inbound{inbound}
 	return chains, out
 }

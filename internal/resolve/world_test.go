@@ -50,10 +50,15 @@ type world struct {
 	// AgentProbes is what the agent of the proxy's node answers. Without it, the agent has yet to answer.
 	AgentProbes []state.Probe
 
-	// WantsAliases and MayRelay are as in Asker.
-	WantsAliases bool
-	MayRelay     bool
-	Border       border
+	// NodeMeta is that of the proxy's node.
+	NodeMeta map[string]string
+	// These are as in Asker.
+	EnvoyVersion        string
+	ServesNewer         bool
+	MissingCertificates map[string]mesh.Reason
+	WantsAliases        bool
+	MayRelay            bool
+	Border              border
 
 	profile mesh.Profile
 	entries []api.ConfigEntry
@@ -149,8 +154,9 @@ func (w *world) resolve() mesh.Proxy {
 	if w.Metadata != nil {
 		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope, w.profile)
 	}
-	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: cmp.Or(w.NodeAddress, testNode().Address), Service: w.Proxy}, Asker{
+	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: cmp.Or(w.NodeAddress, testNode().Address), NodeMeta: w.NodeMeta, Service: w.Proxy}, Asker{
 		Profile: w.profile, Scope: scope, Refused: w.Refused, WantsAliases: w.WantsAliases, MayRelay: w.MayRelay,
+		EnvoyVersion: w.EnvoyVersion, ServesNewer: w.ServesNewer, MissingCertificates: w.MissingCertificates,
 	})
 }
 

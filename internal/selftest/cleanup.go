@@ -31,6 +31,13 @@ func (r *run) onCleanup(made artifact) {
 	}
 }
 
+// makeNewest has an artifact removed before all that exist so far.
+func (r *run) makeNewest(name string) {
+	if i := slices.IndexFunc(r.made, func(a artifact) bool { return a.name == name }); i >= 0 {
+		r.made = slices.Concat(r.made[:i], r.made[i+1:], r.made[i:i+1])
+	}
+}
+
 // cleanUp removes the newest first. Consul insists on that: it keeps a service's protocol while a router needs it.
 // It goes on past errors, to leave as little behind as it can.
 func (r *run) cleanUp() {

@@ -23,7 +23,7 @@ const tokenFix = "set CONSUL_HTTP_TOKEN or --consul-token-file to a token with t
 // register writes the intentions first, so that the services are never open to the rest of the mesh.
 func (r *run) register(ctx context.Context) diagnose.Step {
 	if err := r.startApps(); err != nil {
-		return unknown("check the limit on open files, and that loopback is up", "cannot listen: %v", err)
+		return cannotListen(err)
 	}
 	all := r.services.all()
 	r.progress("registering %d services as %s-*", len(all), r.report.Prefix)
@@ -45,6 +45,10 @@ func (r *run) register(ctx context.Context) diagnose.Step {
 		}
 	}
 	return ok("%d services with sidecars, on the node %s", len(all), r.report.Prefix)
+}
+
+func cannotListen(err error) diagnose.Step {
+	return unknown("check the limit on open files, and that loopback is up", "cannot listen: %v", err)
 }
 
 // intend allows or denies the client's calls to some services.

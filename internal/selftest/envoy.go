@@ -19,7 +19,7 @@ import (
 	"github.com/xds/xds/translate"
 )
 
-func (r *run) writeBootstrap(dir string, s *service) (path string, err error) {
+func (r *run) writeBootstrap(s *service) (path string, err error) {
 	b := r.Bootstrap
 	b.NodeID = s.proxyID()
 	b.Cluster = s.name
@@ -29,7 +29,7 @@ func (r *run) writeBootstrap(dir string, s *service) (path string, err error) {
 	if err != nil {
 		return "", err
 	}
-	path = filepath.Join(dir, s.name+".json")
+	path = filepath.Join(r.dir, s.name+".json")
 	return path, os.WriteFile(path, content, 0o600)
 }
 
@@ -38,7 +38,9 @@ func (r *run) writeBootstrap(dir string, s *service) (path string, err error) {
 func (r *run) startEnvoy(s *service, bootstrap string) error {
 	running, kill := context.WithCancel(context.Background())
 	cmd := envoyCommand(running, r.envoyPath, "--config-path", bootstrap, "--disable-hot-restart",
-		"--concurrency", "1", "--log-level", "warn", "--log-format", "%v")
+		"--concurrency", "1", "--log-level", "warn", "--log-format", "%v",
+		// Open connections would keep an old listener's filters for minutes.
+		"--drain-time-s", "0", "--drain-strategy", "immediate")
 	log := &envoyLog{service: s.name, token: string(r.Bootstrap.Token), abort: r.abort}
 	cmd.Stderr = log
 	if err := cmd.Start(); err != nil {

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hashicorp/go-version"
+
 	"github.com/hashicorp/consul/api"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -17,6 +19,7 @@ import (
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/diagnose"
 )
 
@@ -53,6 +56,10 @@ func (r *run) checkConsul(ctx context.Context) diagnose.Step {
 		return consulFailure("list its servers", err)
 	}
 	r.report.ConsulVersion = versionsOf(servers)
+	r.oldestConsul = oldestOf(servers)
+	// The community edition has no such path.
+	_, _, err = r.Consul.Namespaces().List(options)
+	r.enterprise = err == nil || acl.IsDenied(err)
 
 	defaults, _, err := r.Consul.ConfigEntries().List(api.ProxyDefaults, options)
 	if err != nil {
@@ -72,12 +79,21 @@ func (r *run) checkConsul(ctx context.Context) diagnose.Step {
 func versionsOf(servers []*api.CatalogService) string {
 	var versions []string
 	for _, server := range servers {
-		if version := server.ServiceMeta["version"]; version != "" {
-			versions = append(versions, version)
+		if text := server.ServiceMeta["version"]; text != "" {
+			versions = append(versions, text)
 		}
 	}
 	slices.Sort(versions)
 	return strings.Join(slices.Compact(versions), ", ")
+}
+
+func oldestOf(servers []*api.CatalogService) (oldest *version.Version) {
+	for _, server := range servers {
+		if v, err := version.NewVersion(server.ServiceMeta["version"]); err == nil && (oldest == nil || v.LessThan(oldest)) {
+			oldest = v
+		}
+	}
+	return oldest
 }
 
 // globalOverride returns a key by which proxy-defaults decides where every sidecar listens or what it calls, or "".

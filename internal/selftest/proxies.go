@@ -11,9 +11,10 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
+const tempFix = "set TMPDIR to a folder that may be written and has room"
+
 // startProxies starts an Envoy for each service, and waits until all serve their first configuration.
 func (r *run) startProxies(ctx context.Context) diagnose.Step {
-	const tempFix = "set TMPDIR to a folder that may be written and has room"
 	r.progress("starting %d Envoys", len(r.services.all()))
 	// Only this user can enter it, which matters because a bootstrap holds the token.
 	dir, err := os.MkdirTemp("", commonPrefix)
@@ -25,8 +26,13 @@ func (r *run) startProxies(ctx context.Context) diagnose.Step {
 		command: fmt.Sprintf("rm -r %q", dir),
 		remove:  func() error { return os.RemoveAll(dir) },
 	})
-	for _, s := range r.services.all() {
-		bootstrap, err := r.writeBootstrap(dir, s)
+	r.dir = dir
+	return r.startEnvoys(ctx, r.services.all())
+}
+
+func (r *run) startEnvoys(ctx context.Context, all []*service) diagnose.Step {
+	for _, s := range all {
+		bootstrap, err := r.writeBootstrap(s)
 		if err != nil {
 			return unknown(tempFix, "cannot write a bootstrap: %v", err)
 		}
@@ -34,13 +40,14 @@ func (r *run) startProxies(ctx context.Context) diagnose.Step {
 			return unknown("check that "+r.envoyPath+" runs", "cannot start Envoy: %v", err)
 		}
 	}
-	for _, s := range r.services.all() {
+	for _, s := range all {
 		if err := retry(ctx, func(ctx context.Context) error { return r.isReady(ctx, s) }); err != nil {
 			return unknown("check that the server is ready, watches this Consul, and has a token that may read "+
 				commonPrefix+"*", "the Envoy of %s has no configuration: %v", s.name, err)
 		}
 	}
-	return ok("%d Envoys are ready", len(r.services.all()))
+	r.services.running = append(r.services.running, all...)
+	return ok("%d Envoys are ready", len(all))
 }
 
 // isReady aborts the run if Envoy cannot connect where this process could, since Envoy's log would say so too late.
@@ -75,7 +82,7 @@ func (r *run) checkOrigin(ctx context.Context) diagnose.Step {
 
 // checkRejections reads the counters. A rejection that Envoy has logged has ended the run already.
 func (r *run) checkRejections(ctx context.Context) diagnose.Step {
-	for _, s := range r.services.all() {
+	for _, s := range r.services.running {
 		rejected, err := s.stat(ctx, `\.update_rejected$`)
 		if err != nil {
 			return unknown("try again", "cannot read the counters of the Envoy of %s: %v", s.name, err)

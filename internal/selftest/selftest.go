@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/go-version"
+
 	"github.com/hashicorp/consul/api"
 	"google.golang.org/grpc/credentials"
 
@@ -60,6 +62,14 @@ const (
 	stepRoute      = "route"
 	stepExpose     = "expose"
 	stepDeny       = "deny"
+	stepGateway    = "api-gateway"
+	stepLua        = "lua"
+	stepAuthz      = "ext-authz"
+	stepOverride   = "property-override"
+	stepWasm       = "wasm"
+	stepOTel       = "otel-logs"
+	stepRateLimit  = "rate-limit"
+	stepJWT        = "jwt"
 	stepRejections = "rejections"
 	stepCleanup    = "cleanup"
 )
@@ -72,8 +82,13 @@ type run struct {
 	abort context.CancelCauseFunc
 
 	envoyPath string
-	services  services
-	made      []artifact
+	// oldestConsul is nil if the servers' versions are not known.
+	oldestConsul *version.Version
+	enterprise   bool
+	// dir holds the files of the Envoys.
+	dir      string
+	services services
+	made     []artifact
 }
 
 // Run takes the steps in order, and removes what they made however they end, also when ctx does.
@@ -94,13 +109,16 @@ func Run(ctx context.Context, options Options) (report Report) {
 	return report
 }
 
+// plannedStep is a step that has yet to be taken.
+type plannedStep struct {
+	name string
+	take func(context.Context) diagnose.Step
+	// needed is set if no later step can do without it.
+	needed bool
+}
+
 func (r *run) takeSteps(ctx context.Context) {
-	steps := []struct {
-		name string
-		take func(context.Context) diagnose.Step
-		// needed is set if no later step can do without it.
-		needed bool
-	}{
+	usual := []plannedStep{
 		{stepEnvoy, r.findEnvoy, true},
 		{stepConsul, r.checkConsul, true},
 		{stepServer, r.checkServer, true},
@@ -112,23 +130,30 @@ func (r *run) takeSteps(ctx context.Context) {
 		{stepRoute, r.checkRoute, false},
 		{stepExpose, r.checkExpose, false},
 		{stepDeny, r.checkDeny, false},
-		{stepRejections, r.checkRejections, false},
 	}
+	if r.takeEach(ctx, usual) {
+		r.takeEach(ctx, append(r.newerSteps(), plannedStep{stepRejections, r.checkRejections, false}))
+	}
+}
+
+// takeEach reports whether the run can go on.
+func (r *run) takeEach(ctx context.Context, steps []plannedStep) bool {
 	for _, s := range steps {
 		if ctx.Err() != nil {
 			r.record(s.name, r.whyStopped(ctx, unknown("", "it was not started")))
-			return
+			return false
 		}
 		step := s.take(ctx)
 		if failed(step) && ctx.Err() != nil {
 			r.record(s.name, r.whyStopped(ctx, step))
-			return
+			return false
 		}
 		r.record(s.name, step)
 		if failed(step) && s.needed {
-			return
+			return false
 		}
 	}
+	return true
 }
 
 // whyStopped replaces the outcome of a step that the end of ctx cut short.

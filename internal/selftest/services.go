@@ -30,6 +30,8 @@ func (s *service) proxyID() string { return s.name + "-sidecar-proxy" }
 // services is the mesh of one run. The client calls tcp and http, and a route leads from http to routed.
 type services struct {
 	client, tcp, http, routed *service
+	// running holds those whose Envoys have become ready.
+	running []*service
 	// reserved holds the Envoys' ports.
 	reserved []reservation
 	apps     []net.Listener
@@ -103,6 +105,8 @@ func (s *services) sidecar(of *service) *api.AgentService {
 			"xds_expose": map[string]any{"listener_port": of.exposedPort, "path": "/unused"},
 			// A failed handshake looks like any other fault.
 			"xds_deny_at_handshake": false,
+			// The test is what shows whether --serve-newer is safe to pass.
+			"xds_serve_newer": true,
 		},
 	}
 	if of == s.client {
@@ -128,13 +132,13 @@ func (s *service) app() *api.AgentService {
 	return &api.AgentService{ID: s.name, Service: s.name, Address: loopback, Port: s.appPort}
 }
 
-func (s *service) defaults() api.ConfigEntry {
+func (s *service) defaults() *api.ServiceConfigEntry {
 	return &api.ServiceConfigEntry{Kind: api.ServiceDefaults, Name: s.name, Protocol: s.protocol}
 }
 
 // intentions outrank the default and all intentions to *. They deny all but the client, so that no real proxy or
 // gateway can call the service.
-func (s *services) intentions(to *service, forClient api.IntentionAction) api.ConfigEntry {
+func (s *services) intentions(to *service, forClient api.IntentionAction) *api.ServiceIntentionsConfigEntry {
 	return &api.ServiceIntentionsConfigEntry{
 		Kind: api.ServiceIntentions,
 		Name: to.name,

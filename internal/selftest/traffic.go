@@ -3,6 +3,7 @@ package selftest
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -68,13 +69,17 @@ func ping(ctx context.Context, port int, want *service) error {
 
 // get makes a request on a new connection, past any proxy that the environment names.
 func get(ctx context.Context, port int, path string) (status int, body string, err error) {
+	return getURL(ctx, "http://"+local(port).String()+path, nil)
+}
+
+func getURL(ctx context.Context, url string, security *tls.Config) (status int, body string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+local(port).String()+path, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return 0, "", err
 	}
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	response, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: security}).RoundTrip(request)
 	if err != nil {
 		return 0, "", err
 	}

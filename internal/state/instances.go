@@ -92,6 +92,8 @@ func putRegistrations(txn *memdb.Txn, name string, list []*api.ServiceEntry) (st
 		}
 		if instance.Service.Kind != api.ServiceKindTypical {
 			r.ProxyID = instance.Service.ID
+			r.Registration.NodeMeta = instance.Node.Meta
+			r.Registration.NodeLocality = instance.Node.Locality
 		}
 		if gone[r.ID] == nil {
 			for _, other := range all[registrationRow](txn, tableRegistrations, byIDPrefix, prefix) {

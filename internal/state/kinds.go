@@ -10,6 +10,8 @@ type EntryKind struct {
 	SinceMinor int
 	// Chain marks a part of a discovery chain.
 	Chain bool
+	// NeedsMeshRead marks a kind that a token reads with mesh:read, and not by a service's name.
+	NeedsMeshRead bool
 	// Required marks a kind that is asked for whatever the version. Access rules fail closed that way: nothing is
 	// served until they have been read.
 	Required bool
@@ -19,7 +21,8 @@ type EntryKind struct {
 // name is *, like that of the entry for the default namespace's services.
 const IntentionsToAllNamespaces = api.ServiceIntentions + "/*"
 
-// entryKinds lists every kind that is mirrored.
+// entryKinds lists every kind that is mirrored. An inline-certificate is not among them, since it holds a private key:
+// the stream of a gateway reads it, with that gateway's token.
 var entryKinds = []EntryKind{
 	{Name: api.ProxyDefaults, SinceMinor: 5},
 	{Name: api.ServiceDefaults, SinceMinor: 5},
@@ -29,7 +32,12 @@ var entryKinds = []EntryKind{
 	{Name: api.ServiceResolver, SinceMinor: 6, Chain: true},
 	{Name: api.IngressGateway, SinceMinor: 8},
 	{Name: api.TerminatingGateway, SinceMinor: 8},
-	{Name: api.ExportedServices, SinceMinor: 13},
+	{Name: api.ExportedServices, SinceMinor: 13, NeedsMeshRead: true},
+	{Name: api.APIGateway, SinceMinor: 15},
+	{Name: api.HTTPRoute, SinceMinor: 15, NeedsMeshRead: true},
+	{Name: api.TCPRoute, SinceMinor: 15, NeedsMeshRead: true},
+	{Name: api.FileSystemCertificate, SinceMinor: 19, NeedsMeshRead: true},
+	{Name: api.JWTProvider, SinceMinor: 16, NeedsMeshRead: true},
 	{Name: api.ServiceIntentions, SinceMinor: 9, Required: true},
 }
 

@@ -17,7 +17,7 @@ type Mention struct {
 }
 
 // Mentions returns the entries of a kind that name a service or *, by their own lower-case names. A router, splitter or
-// resolver names the services to which it passes calls.
+// resolver names the services to which it passes calls, and a route its gateways.
 func (r *Reader) Mentions(kind, service string) map[string]Mention {
 	key := Key{topic: topicMention, scope: kind, name: Fold(service)}
 	mentions, known := r.rows[key].(map[string]Mention)
@@ -63,6 +63,14 @@ func mentionsIn(entry api.ConfigEntry) map[string]Mention {
 		for _, link := range entry.Services {
 			name := Fold(link.Name)
 			mentions[name] = Mention{Namespaces: append(mentions[name].Namespaces, link.Namespace)}
+		}
+	case *api.HTTPRouteConfigEntry:
+		for _, parent := range entry.Parents {
+			mentions[Fold(parent.Name)] = Mention{}
+		}
+	case *api.TCPRouteConfigEntry:
+		for _, parent := range entry.Parents {
+			mentions[Fold(parent.Name)] = Mention{}
 		}
 	default:
 		for _, name := range nextServices(entry) {

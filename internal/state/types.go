@@ -38,7 +38,10 @@ type Service struct {
 type Registration struct {
 	Node        string
 	NodeAddress string
-	Service     *api.AgentService
+	// NodeMeta and NodeLocality are set for a proxy or a gateway.
+	NodeMeta     map[string]string
+	NodeLocality *api.Locality
+	Service      *api.AgentService
 	// Probes are its HTTP and gRPC checks, as far as the catalog knows them.
 	Probes []Probe
 }
@@ -47,6 +50,10 @@ type Registration struct {
 type ConsulCluster struct {
 	Datacenter   string
 	DefaultAllow bool
+	// Version is that of the oldest server, or empty if none says.
+	Version string
+	// JWT is set from Consul 1.16 on, whose intentions can require one.
+	JWT bool
 	// ChainIPs is set from Consul 1.16 on, which gives virtual IPs to services that are only config entries.
 	ChainIPs bool
 	// ChecksOverrides is set from Consul 2.0.4 on, where a registration needs mesh:write to hold an envoy_*_json key.
@@ -69,7 +76,7 @@ type ConsulCluster struct {
 	DNSDomain string
 	// Enterprise is set for Consul Enterprise, of which only the default namespace is mirrored.
 	Enterprise bool
-	// LacksMeshRead is set when the mirror's token could not read exported-services, if there were any.
+	// LacksMeshRead is set when the mirror's token could not read the kinds that have NeedsMeshRead.
 	LacksMeshRead bool
 }
 

@@ -12,5 +12,6 @@ require (
 	github.com/cncf/xds/go v0.0.0-20220314180256-7f1daf1720fc // indirect
 	github.com/envoyproxy/protoc-gen-validate v0.6.7 // indirect
 	github.com/golang/protobuf v1.5.2 // indirect
+	go.opentelemetry.io/proto/otlp v0.15.0 // indirect
 	google.golang.org/genproto v0.0.0-20220329172620-7be39ac1afc7 // indirect
 )
