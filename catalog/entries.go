@@ -155,7 +155,8 @@ func (m *Mirror) readTogether(
 			unknown := false
 			fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
 				entries[kind.Name], meta, err = m.listEntries(kind.Name, options)
-				if unknown = isUnknownKind(err); unknown {
+				unknown = isUnknownKind(err)
+				if unknown {
 					// What a newer leader has given stays, while an older one leads.
 					delete(entries, kind.Name)
 					return &api.QueryMeta{}, nil

@@ -15,7 +15,8 @@ import (
 // apiGateway opens the listeners of the gateway's api-gateway entry, with the routes that are bound to each.
 func apiGateway(p *registered, reserved *reservations) (out additions) {
 	subject := aboutGateway(p, "API")
-	if out.Problems = p.leftToConsul(subject, "API gateways"); len(out.Problems) > 0 {
+	out.Problems = p.leftToConsul(subject, "API gateways")
+	if len(out.Problems) > 0 {
 		return out
 	}
 	gateway := entryOrEmpty[api.APIGatewayConfigEntry](p.consul.state, api.APIGateway, p.Service.Service)
