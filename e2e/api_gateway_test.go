@@ -212,3 +212,21 @@ func TestTheKindsOfANewerConsulFollowItsLeader(t *testing.T) {
 	awaitAnswer(t, f.Mesh, "explain edge a", 0, `http-route "shop"`)
 	awaitApp(t, h.Request{Address: address}, "b")
 }
+
+func TestNoSpellingGetsAroundAGuardedRuleOfAnAPIGateway(t *testing.T) {
+	f := startNewer(t)
+	startHTTPServices(t, f.Mesh, "a")
+	_, address := f.httpGateway("")
+	f.route("shop", `Rules: [{Services: [{Name: a}]},
+		{Matches: [{Path: {Match: prefix, Value: /admin}}, {Path: {Match: exact, Value: /me@home}}], Filters: {JWT: {Providers: [{Name: okta}]}}, Services: [{Name: a}]},
+		{Matches: [{Path: {Match: regex, Value: "/pay.*"}}], Filters: {ExtAuthz: {Enabled: true}}, Services: [{Name: a}]}]`)
+	awaitApp(t, h.Request{Address: address}, "a")
+	for _, path := range []string{"/admin", "//admin", "/%61dmin", "/x/../admin", "/x%2f..%2fadmin", "/me%40home", "/pay", "/p%61y"} {
+		equal(t, "the status for "+path, h.Get(address, path).Status, 403)
+	}
+	h.Check(t, h.Get(address, "/a%20b?next=https://c/../%61").From("a"))
+	awaitAnswer(t, f.Mesh, "explain edge a --path /admin", 1, "403", "rule 2", "JWT rules on a gateway")
+	awaitAnswer(t, f.Mesh, "explain edge a --path /pay", 1, "403", "no ext-authz extension", "ProxyType")
+	awaitAnswer(t, f.Mesh, "explain edge a --path //admin", 1, "403", "could read this one as another")
+	awaitAnswer(t, f.Mesh, "explain edge a --path /open", 0)
+}

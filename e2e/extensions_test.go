@@ -113,6 +113,9 @@ func TestAnExtensionThatFailsDeniesOnlyIfItIsRequired(t *testing.T) {
 		status int
 	}{
 		{func(fields string) string { return luaExtension(fields, "", `error("oops")`) }, 500},
+		{func(fields string) string {
+			return luaExtension(fields, "", `end function envoy_on_response() error("oops")`)
+		}, 500},
 		{func(fields string) string { return luaExtension(fields, "", "not lua") }, 503},
 		{func(fields string) string { return `{Name: builtin/lua, Arguments: {}, ` + fields + `}` }, 403},
 		{func(fields string) string { return wasm(fields, crashing) }, 503},
@@ -126,6 +129,14 @@ func TestAnExtensionThatFailsDeniesOnlyIfItIsRequired(t *testing.T) {
 	}
 	x.XDS.AwaitProblem("rejected", "served without", "builtin/lua")
 	awaitAnswer(t, x.Mesh, "explain web api", 1, "Envoy rejected it", "absent.wasm")
+	x.extend("api", luaExtension("", "", "not lua"))
+	awaitAnswer(t, x.Mesh, "explain web api", 0, `served without its Envoy extension "builtin/lua"`)
+
+	// Nothing of an answer gets past a script that was to edit it.
+	x.extend("api", luaExtension("Required: true", "", `end function envoy_on_response(h) h:headers():add("x-secret", "1") h:body() error("oops")`))
+	awaitStatus(t, x.toAPI, 500)
+	reply := x.toAPI.Do()
+	equal(t, "the answer", reply.Header.Get("x-secret")+reply.Body, "a required Lua extension failed")
 }
 
 func TestWasmPluginsRunFromFilesAndFromTheMesh(t *testing.T) {
@@ -220,6 +231,10 @@ func TestAnHTTPServiceAuthorizesOnASidecarAndAnAPIGateway(t *testing.T) {
 	awaitApp(t, h.Request{Address: address, Path: "/public"}, "api")
 	h.Check(t, h.Get(address, "/").Is(401))
 	h.Check(t, h.Get(address, "/", "X-Key: open").From("api"))
+	// The gateway refuses these, or resolves them and asks.
+	for _, path := range []string{"/public/../admin", "/public/%2e%2e/admin", "/public%2f..%2fadmin"} {
+		equal(t, "the gateway passes "+path, h.Get(address, path).Status == 200, false)
+	}
 
 	x.extend("web", extension("ListenerType: outbound"))
 	x.awaitHeader("x-checked", "/check/ envoy", "X-Key: open")

@@ -139,10 +139,12 @@ func TestSeveralProvidersAndTheirLocations(t *testing.T) {
 	f.provider(staff, "Forwarding: {HeaderName: X-User}")
 	f.provider(guests, "Forwarding: {HeaderName: X-User}, Locations: [{Cookie: {Name: session}}, {QueryParam: {Name: t}}]")
 	f.provider(device, `Locations: [{Header: {Name: X-Device, ValuePrefix: "Token ", Forward: true}}]`)
-	// It takes some of the same tokens as the first.
-	f.put(`{Kind: jwt-provider, Name: staff-ops, Issuer: staff, Audiences: [ops], JSONWebKeySet: {Local: {Filename: %s}}}`, h.WriteFile(t, "keys", staff.keySet()))
+	// These take some of the same tokens as the first, and one of them its header too.
+	f.put(`{Kind: jwt-provider, Name: staff-hr, Issuer: staff, Audiences: [hr], JSONWebKeySet: {Local: {Filename: %s}}}`, h.WriteFile(t, "keys", staff.keySet()))
+	f.put(`{Kind: jwt-provider, Name: staff-ops, Issuer: staff, Audiences: [ops], Forwarding: {HeaderName: X-User}, JSONWebKeySet: {Local: {Filename: %s}}}`, h.WriteFile(t, "keys", staff.keySet()))
 	f.put(`{Kind: service-intentions, Name: api, JWT: {Providers: [{Name: staff}, {Name: guests}]}, Sources: [{Name: web, Permissions: [
 		{Action: allow, HTTP: {PathPrefix: /device}, JWT: {Providers: [{Name: device}]}},
+		{Action: allow, HTTP: {PathPrefix: /hr}, JWT: {Providers: [{Name: staff-hr}]}},
 		{Action: allow, HTTP: {PathPrefix: /ops}, JWT: {Providers: [{Name: staff-ops}]}},
 		{Action: allow, HTTP: {PathPrefix: /}}]}]}`)
 	awaitStatus(t, call("/"), 403)
@@ -151,6 +153,7 @@ func TestSeveralProvidersAndTheirLocations(t *testing.T) {
 	equal(t, "the token that is forwarded", "X-Device: "+reply.Seen.Header.Get("X-Device"), deviceToken)
 	for _, request := range []h.Request{
 		call("/", staff.bearer(nil)), call("/", "Cookie: a=b; session="+guests.token(nil)), call("/?t=" + guests.token(nil)), call("/ops", staff.bearer(object{"aud": "ops"})),
+		call("/hr", staff.bearer(object{"aud": "hr"})),
 	} {
 		equal(t, "the payloads for "+request.Path, len(awaitApp(t, request, "api").Seen.Header["X-User"]), 1)
 	}

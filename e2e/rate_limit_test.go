@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -51,7 +52,7 @@ func TestARateLimitByPathAndCallerSpendsNothingOnDeniedCalls(t *testing.T) {
 	}
 	expectBurst(t, "the plain requests", 20, web("/"))
 	expectBurst(t, "those of one caller", 5, cron("/"))
-	// No spelling gets around the rule.
+	// Another spelling does not get around the rule.
 	expectBurst(t, "those of one path", 40, cron("/%6cogin"))
 	if h.Classic() {
 		m.XDS.AwaitProblem("unsupported", "each caller")
@@ -62,6 +63,7 @@ func TestARateLimitByPathAndCallerSpendsNothingOnDeniedCalls(t *testing.T) {
 	caller(t, m, "cron", "api")
 	awaitAnswer(t, m, "explain cron api", 0, `takes 1 requests a second from "cron", 5 at once`, "429")
 	awaitAnswer(t, m, "explain cron api --path /login", 0, "for prefix /login, 40 at once")
+	awaitAnswer(t, m, "explain cron api --path //login", 0, "for prefix /login, which this spelling may mean", `from "cron"`)
 }
 
 func TestARateLimitOnTCPAndOnGateways(t *testing.T) {
@@ -91,4 +93,20 @@ func TestARateLimitOnTCPAndOnGateways(t *testing.T) {
 	call := requestAs(t, f.Mesh, "web", api, 429)
 	expectBurst(t, "the requests under RateLimits", 7, call("/"))
 	expectBurst(t, "those of its route", 15, call("/id/4"))
+}
+
+func TestADetourGetsAroundNoRateLimit(t *testing.T) {
+	m := startPlain(t)
+	for i, c := range []struct{ path, limit string }{
+		{"//login", "rules: [{path_prefix: /login, requests_per_second: 1, burst: 5}]"},
+		{"/%72eset", `rules: [{path_regex: "/reset.*", requests_per_second: 1, burst: 5}]`},
+		{"/static/../login", "rules: [{path_prefix: /static, requests_per_second: 1000}, {path_exact: /login, requests_per_second: 1, burst: 5}]"},
+		{"/static/../other", "requests_per_second: 1, burst: 5, rules: [{path_prefix: /static, requests_per_second: 1000}]"},
+	} {
+		name := fmt.Sprint("api-", i)
+		api := m.Sidecar(h.Service{Name: name, App: h.HTTPApp(t, name), Proxy: "Config: {protocol: http, xds_rate_limit: {" + c.limit + "}}"})
+		web := requestAs(t, m, "web", api, 429)
+		expectBurst(t, "the requests for "+c.path, 5, web(c.path))
+		equal(t, "a plain request passes after "+c.path, web("/static")(), true)
+	}
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// Envoy lets a request go on when its script raises an error. These lines around a script refuse the request instead.
-// The first has no line break, so that errors keep their line numbers.
+// Envoy lets a request or a response go on when its script raises an error. These lines around a script answer 500
+// instead. The first has no line break, so that errors keep their line numbers.
 const (
 	beforeRequiredScript = "local function script(...) "
 	afterRequiredScript  = `
@@ -21,6 +21,21 @@ if on_request then
     if not ok then
       handle:logErr(tostring(cause))
       handle:respond({[":status"] = "500"}, "a required Lua extension failed")
+    end
+  end
+end
+local on_response = envoy_on_response
+if on_response then
+  envoy_on_response = function(handle)
+    local ok, cause = pcall(on_response, handle)
+    if not ok then
+      handle:logErr(tostring(cause))
+      local headers, names = handle:headers(), {}
+      for name in pairs(headers) do table.insert(names, name) end
+      for _, name in ipairs(names) do headers:remove(name) end
+      headers:add(":status", "500")
+      local body = handle:body()
+      if body then body:setBytes("a required Lua extension failed") end
     end
   end
 end

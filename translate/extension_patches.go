@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -24,11 +26,15 @@ import (
 
 // patchable is a type of resource that property-override can change.
 type patchable struct {
-	// empty is a valid message to try a patch on.
-	empty proto.Message
+	// sample is a valid message to try a patch on.
+	sample proto.Message
 	// protected holds the fields that carry mTLS and the intentions, or by which their updates find the resource.
 	protected []protoreflect.Name
 }
+
+var sampleAddress = &corev3.Address{Address: &corev3.Address_SocketAddress{
+	SocketAddress: &corev3.SocketAddress{Address: "::1", PortSpecifier: &corev3.SocketAddress_PortValue{}},
+}}
 
 var patchables = map[mesh.PatchedResource]patchable{
 	mesh.PatchedCluster: {&clusterv3.Cluster{Name: "a"}, []protoreflect.Name{
@@ -41,7 +47,7 @@ var patchables = map[mesh.PatchedResource]patchable{
 	mesh.PatchedRoutes: {&routev3.RouteConfiguration{}, []protoreflect.Name{
 		"name", "virtual_hosts", "vhds", "typed_per_filter_config",
 	}},
-	mesh.PatchedListener: {&listenerv3.Listener{}, []protoreflect.Name{
+	mesh.PatchedListener: {&listenerv3.Listener{Address: sampleAddress}, []protoreflect.Name{
 		"name", "filter_chains", "default_filter_chain", "filter_chain_matcher", "fcds_config", "listener_filters",
 		"api_listener", "internal_listener",
 	}},
@@ -70,14 +76,13 @@ func patched[M proto.Message](
 
 // checkPatches gives one answer whatever resource it is asked for, so that an extension changes all or none.
 func checkPatches(patches []mesh.Patch) error {
-	for _, patch := range patches {
-		if err := applyPatch(proto.Clone(patchables[patch.Resource].empty), patch); err != nil {
+	for _, kind := range slices.Sorted(maps.Keys(patchables)) {
+		sample := proto.Clone(patchables[kind].sample)
+		if err := applyPatches(sample, patches, func(p mesh.Patch) bool { return p.Resource == kind }); err != nil {
 			return err
 		}
 	}
-	// Endpoints have no Problems of their own, and nothing else in them bears on what is valid.
-	endpoints := proto.Clone(patchables[mesh.PatchedEndpoints].empty)
-	return applyPatches(endpoints, patches, func(p mesh.Patch) bool { return p.Resource == mesh.PatchedEndpoints })
+	return nil
 }
 
 func applyPatches(message proto.Message, patches []mesh.Patch, selected func(mesh.Patch) bool) error {

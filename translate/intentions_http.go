@@ -69,7 +69,7 @@ func firstRule(verdict mesh.Verdict, act actor) *outcome {
 
 func requestTests(rule mesh.Rule) (tests []*predicate) {
 	if rule.Match.HasPath() {
-		tests = append(tests, invertedIf(rule.InvertPath, matchesRegex(requestHeader(":path"), pathPattern(rule.Match))))
+		tests = append(tests, invertedIf(rule.InvertPath, hasPath(rule.Match)))
 	}
 	if len(rule.Match.Methods) > 0 {
 		tests = append(tests, matchesRegex(requestHeader(":method"), alternatives(rule.Match.Methods)))
@@ -80,6 +80,10 @@ func requestTests(rule mesh.Rule) (tests []*predicate) {
 		tests = append(tests, invertedIf(header.Invert, matchesValue(requestHeader(header.Name), header)))
 	}
 	return tests
+}
+
+func hasPath(match mesh.Match) *predicate {
+	return matchesRegex(requestHeader(":path"), pathPattern(match))
 }
 
 // alternatives returns an expression for any one of some texts.

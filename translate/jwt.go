@@ -80,14 +80,18 @@ func (translator) jwtCheck(check mesh.JWTCheck) []proto.Message {
 		// Each provider clears its payload header, so of those that share one, none may run after one has succeeded.
 		group := groupOf[provider.PayloadHeader]
 		if group == nil || provider.PayloadHeader == "" {
-			group = &jwtv3.JwtRequirementOrList{Requirements: []*jwtv3.JwtRequirement{
-				{RequiresType: &jwtv3.JwtRequirement_AllowMissingOrFailed{AllowMissingOrFailed: &emptypb.Empty{}}},
-			}}
-			groupOf[provider.PayloadHeader] = group
-			groups = append(groups, &jwtv3.JwtRequirement{RequiresType: &jwtv3.JwtRequirement_RequiresAny{RequiresAny: group}})
+			groups = append(groups, optionalToken(provider.Name))
+			groupOf[provider.PayloadHeader] = groups[len(groups)-1].GetRequiresAny()
+			continue
 		}
-		named := &jwtv3.JwtRequirement{RequiresType: &jwtv3.JwtRequirement_ProviderName{ProviderName: provider.Name}}
-		group.Requirements = slices.Insert(group.GetRequirements(), len(group.GetRequirements())-1, named)
+		group.Requirements = slices.Insert(group.GetRequirements(), len(group.GetRequirements())-1, tokenOf(provider.Name))
+
+		// The intentions may still ask for its verdict, so a twin that changes nothing in the request runs first.
+		twin := provider.Name + "/verify"
+		provider.PayloadHeader = ""
+		provider.KeepsToken = true
+		config.Providers[twin] = jwtProvider(provider)
+		groups = slices.Insert(groups, 0, optionalToken(twin))
 	}
 	if len(groups) > 0 {
 		all := groups[0]
@@ -101,6 +105,19 @@ func (translator) jwtCheck(check mesh.JWTCheck) []proto.Message {
 		}}
 	}
 	return []proto.Message{extension(check.Name, config)}
+}
+
+func tokenOf(provider string) *jwtv3.JwtRequirement {
+	return &jwtv3.JwtRequirement{RequiresType: &jwtv3.JwtRequirement_ProviderName{ProviderName: provider}}
+}
+
+// optionalToken is a list whose last item lets every request pass.
+func optionalToken(provider string) *jwtv3.JwtRequirement {
+	list := &jwtv3.JwtRequirementOrList{Requirements: []*jwtv3.JwtRequirement{
+		tokenOf(provider),
+		{RequiresType: &jwtv3.JwtRequirement_AllowMissingOrFailed{AllowMissingOrFailed: &emptypb.Empty{}}},
+	}}
+	return &jwtv3.JwtRequirement{RequiresType: &jwtv3.JwtRequirement_RequiresAny{RequiresAny: list}}
 }
 
 func jwtProvider(p mesh.JWTProvider) *jwtv3.JwtProvider {

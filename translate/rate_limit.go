@@ -36,37 +36,51 @@ func connectionRateLimit(limit mesh.RateLimit) *listenerv3.Filter {
 	})
 }
 
-// requestRateLimits returns a filter for each allowance, of which a request meets one at most. They are not in the
-// route table, whose every change would refill them.
+// requestRateLimits returns a filter for each allowance. They are not in the route table, whose every change would
+// refill them.
 func requestRateLimits(limit mesh.RateLimit) (filters []*hcmv3.HttpFilter) {
-	var earlier []*predicate
+	// These hold the tests of the earlier rules without a path, and with one.
+	var byCaller, byPath []*predicate
+	isDetour := func() *predicate { return hasPath(mesh.Match{PathRegex: limit.Detours}) }
+	taken := func() []*predicate {
+		if len(byPath) == 0 {
+			return slices.Clone(byCaller)
+		}
+		return append(slices.Clone(byCaller), allOf([]*predicate{anyOf(byPath), invertedIf(true, isDetour())}))
+	}
 	for i, rule := range limit.Rules {
 		config := requestLimit(rule.Allowance)
 		if rule.Caller.Name == mesh.EachCaller {
 			limitEachCaller(config)
 		}
-		applies := allOf(rateRuleTests(rule))
+		skips := taken()
+		tests := callerTests(rule.Caller)
+		if rule.Path.HasPath() {
+			byPath = append(byPath, allOf(append(slices.Clone(tests), hasPath(rule.Path))))
+			tests = append(tests, anyOf([]*predicate{hasPath(rule.Path), isDetour()}))
+		} else {
+			byCaller = append(byCaller, allOf(tests))
+		}
 		filter := httpFilter(fmt.Sprintf("%s.rule_%d", requestLimitFilter, i+1), config)
-		filters = append(filters, skippedIf(append(slices.Clip(earlier), invertedIf(true, applies)), filter))
-		earlier = append(earlier, applies)
+		filters = append(filters, skippedIf(append(skips, invertedIf(true, allOf(tests))), filter))
 	}
 	if limit.Overall.PerSecond > 0 {
-		filters = append(filters, skippedIf(earlier, httpFilter(requestLimitFilter, requestLimit(limit.Overall))))
+		filters = append(filters, skippedIf(taken(), httpFilter(requestLimitFilter, requestLimit(limit.Overall))))
 	}
 	return filters
 }
 
-func rateRuleTests(rule mesh.RateRule) []*predicate {
-	tests := requestTests(mesh.Rule{Match: rule.Path})
-	switch rule.Caller.Name {
+func callerTests(caller mesh.Caller) []*predicate {
+	switch caller.Name {
 	case "":
-		return tests
+		return nil
 	case mesh.EachCaller:
-		return append(tests, hasPrefix(uriSAN(), "spiffe://"))
+		return []*predicate{hasPrefix(uriSAN(), "spiffe://")}
 	}
-	return append(tests,
-		hasPrefix(uriSAN(), anyDatacenterPrefix(mesh.Access{TrustDomain: rule.Caller.TrustDomain})),
-		hasSuffix(uriSAN(), "/svc/"+asInID(rule.Caller.Name)))
+	return []*predicate{
+		hasPrefix(uriSAN(), anyDatacenterPrefix(mesh.Access{TrustDomain: caller.TrustDomain})),
+		hasSuffix(uriSAN(), "/svc/"+asInID(caller.Name)),
+	}
 }
 
 func requestLimit(allowance mesh.Allowance) *httplimitv3.LocalRateLimit {

@@ -3,7 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"slices"
+	"strings"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
@@ -57,27 +57,45 @@ func (c chainCall) check() (steps Steps) {
 	return steps
 }
 
-// checkLimit returns a step if an allowance covers the call.
-func (c chainCall) checkLimit(limit mesh.RateLimit) Steps {
+// leftOut returns a step if Envoy has rejected a listener of a proxy, which is now served without something.
+func leftOut(name string, proxy resolvedProxy, what string) (Step, bool) {
+	namesIt := func(problem mesh.Problem) bool { return strings.Contains(problem.Cause, what) }
+	problem, found := findProblem(proxy.stream.Holdings().Problems, hasReason(mesh.EnvoyRejected), namesIt)
+	return warnedBy(name, problem), found
+}
+
+// checkLimit returns a step for each allowance that covers the call.
+func (c chainCall) checkLimit(limit mesh.RateLimit) (steps Steps) {
+	if step, ok := leftOut(stepLimit, c.proxy, "rate limit"); ok {
+		return Steps{step}
+	}
 	if !c.chain.Protocol.IsHTTP() {
 		const text = "%s takes %d new connections a second from all callers, %d at once, and closes the rest"
 		return Steps{okStep(stepLimit, text, c.proxy, limit.Overall.PerSecond, limit.Overall.Burst)}
 	}
-	allowance, covered := limit.Overall, ""
-	if i := slices.IndexFunc(limit.Rules, c.matchesRateRule); i >= 0 {
-		allowance, covered = limit.Rules[i].Allowance, describeRateRule(limit.Rules[i])
+	stepFor := func(allowance mesh.Allowance, covered string) Step {
+		const text = "%s takes %d requests a second%s, %d at once, and answers the rest with 429"
+		return okStep(stepLimit, text, c.proxy, allowance.PerSecond, covered, allowance.Burst)
 	}
-	if allowance.PerSecond == 0 {
-		return nil
+	isDetour := limit.Detours != "" && matchesText(mesh.ValueMatch{Regex: limit.Detours}, c.request.path)
+	for _, rule := range limit.Rules {
+		switch {
+		case !c.isFrom(rule.Caller.Name):
+		case isDetour && rule.Path.HasPath():
+			steps.add(stepFor(rule.Allowance, describeRateRule(rule)+", which this spelling may mean"))
+		case c.request.matchesPermission(mesh.Rule{Match: rule.Path}):
+			return append(steps, stepFor(rule.Allowance, describeRateRule(rule)))
+		}
 	}
-	const text = "%s takes %d requests a second%s, %d at once, and answers the rest with 429"
-	return Steps{okStep(stepLimit, text, c.proxy, allowance.PerSecond, covered, allowance.Burst)}
+	if limit.Overall.PerSecond > 0 {
+		steps.add(stepFor(limit.Overall, ""))
+	}
+	return steps
 }
 
-func (c chainCall) matchesRateRule(rule mesh.RateRule) bool {
-	name := rule.Caller.Name
-	isCaller := name == "" || name == mesh.EachCaller || name == c.caller.Name && c.caller.Peer == ""
-	return isCaller && c.request.matchesPermission(mesh.Rule{Match: rule.Path})
+// isFrom takes the caller of a RateRule.
+func (c chainCall) isFrom(name string) bool {
+	return name == "" || name == mesh.EachCaller || name == c.caller.Name && c.caller.Peer == ""
 }
 
 func describeRateRule(rule mesh.RateRule) (text string) {
@@ -96,8 +114,15 @@ func describeRateRule(rule mesh.RateRule) (text string) {
 func (c chainCall) checkExtension(e mesh.Extension) Step {
 	isIt := func(problem mesh.Problem) bool { return problem.Subject == e.Origin }
 	// Only the stream knows what could not be translated.
-	if problem, ok := findProblem(c.proxy.stream.Holdings().Problems, hasReason(mesh.RestrictingExtension), isIt); ok {
+	problems := c.proxy.stream.Holdings().Problems
+	if problem, ok := findProblem(problems, hasReason(mesh.RestrictingExtension), isIt); ok {
 		return brokenBy(stepExtension, problem)
+	}
+	if problem, ok := findProblem(problems, hasReason(mesh.InvalidExtension), isIt); ok && !e.Restricts {
+		return warnedBy(stepExtension, problem)
+	}
+	if step, ok := leftOut(stepExtension, c.proxy, e.Origin.Text); ok && !e.Restricts {
+		return step
 	}
 	switch {
 	case e.Authz != nil:
@@ -116,6 +141,9 @@ func checkDenialLog(callee resolvedProxy, chain mesh.Chain) Steps {
 	log, ok := mesh.FilterOf[mesh.DenialLog](chain)
 	if !ok {
 		return nil
+	}
+	if step, ok := leftOut(stepLog, callee, "denial log"); ok {
+		return Steps{step}
 	}
 	return Steps{okStep(stepLog, "%s logs the denial to %s", callee, cmp.Or(log.Path, "its standard output"))}
 }

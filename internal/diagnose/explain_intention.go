@@ -146,7 +146,7 @@ func enforcementProblem(problems []mesh.Problem, peer string, intention resolve.
 	if problem, ok := findProblem(problems, hasCode(mesh.Unenforceable), isAboutIntention(peer, intention)); ok {
 		return problem, true
 	}
-	deniesEveryone := hasReason(mesh.IntentionsHidden, mesh.RestrictingExtension, mesh.NewerSource)
+	deniesEveryone := hasReason(mesh.IntentionsHidden, mesh.RestrictingExtension, mesh.NewerSource, mesh.ProviderHidden)
 	if problem, ok := findProblem(problems, deniesEveryone); ok {
 		return problem, true
 	}

@@ -63,6 +63,8 @@ func (c proxyCall) brokenRoute(upstream upstreamCall) (Step, bool) {
 	case upstream.refusal != "":
 		step := brokenStep(stepRoute, "%s is refused: %s", c.request, upstream.refusal)
 		return step.withFix(normalizationFix), true
+	case route.Status == http.StatusForbidden:
+		return c.refusedRoute(upstream), true
 	case route.Status == http.StatusNotFound:
 		wanted := upstream.Routes[slices.IndexFunc(upstream.Routes, upstream.routeReaches)]
 		step := brokenStep(stepRoute, "%s takes no route, so the answer is 404", upstream.request)
@@ -77,4 +79,16 @@ func (c proxyCall) brokenRoute(upstream upstreamCall) (Step, bool) {
 		return step.withFix("correct the router or splitter of " + shellQuote(upstream.Service.Name)), true
 	}
 	return Step{}, false
+}
+
+// refusedRoute says why an API gateway answers 403.
+func (c proxyCall) refusedRoute(upstream upstreamCall) Step {
+	isIt := func(problem mesh.Problem) bool { return problem.Subject == upstream.route.Origin }
+	if problem, ok := findProblem(c.source.config.Problems, hasReason(mesh.GuardedRoute), isIt); ok {
+		return brokenStep(stepRoute, "%s gets 403 from %s: %s", upstream.request, problem.Subject, problem.Cause).
+			withFix(problem.Fix)
+	}
+	const text = "%s gets 403: what this host demands depends on the path, and an app could read this one as another"
+	return brokenStep(stepRoute, text, upstream.request).
+		withFix("send the path without repeated or escaped slashes, dot segments and needless escapes")
 }

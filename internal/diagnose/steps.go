@@ -47,6 +47,11 @@ func brokenBy(name string, problem mesh.Problem) Step {
 	return brokenStep(name, "%s: %s", problem.Subject, problem.Cause).withFix(problem.Fix)
 }
 
+// warnedBy returns a step for a Problem that does not break the call.
+func warnedBy(name string, problem mesh.Problem) Step {
+	return warningStep(name, "%s: %s", problem.Subject, problem.Cause).withFix(problem.Fix)
+}
+
 // doubtedBy returns a step for a Problem that may or may not break the call.
 func doubtedBy(name string, problem mesh.Problem) Step {
 	return unknownStep(name, "%s: %s", problem.Subject, problem.Cause).withFix(problem.Fix)

@@ -7,6 +7,9 @@ const EachCaller = "*"
 type RateLimit struct {
 	// Rules are for HTTP. The first that matches a request takes the place of Overall.
 	Rules []RateRule
+	// Detours is an expression for the paths that an app may read as any other. Such a request counts against every rule
+	// with a path, and also as if it matched none of those. It is set if there is such a rule.
+	Detours string
 	// Overall is zero for no limit.
 	Overall Allowance
 }

@@ -66,7 +66,10 @@ func accessTo(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Access {
 		problems.Add(intentionsHidden(c))
 		return access
 	}
-	if !to.DenyAll && decide(c, &access, intentionsTo(c, to.Service), to, problems) {
+	if to.DenyAll || hidesProvider(c, to, problems) {
+		return access
+	}
+	if decide(c, &access, intentionsTo(c, to.Service), to, problems) {
 		access.Peers = peersAccess(c, to, problems)
 	}
 	return access
@@ -87,6 +90,7 @@ func decide(c *consul, access *mesh.Access, intentions []intention, to mesh.Call
 	}
 	judge := func(i intention) mesh.Verdict {
 		verdict := verdictOf(c, i, to, problems)
+		problems.Add(jwtSkipProblems(c, i, to.Service)...)
 		if to.LogsDenials {
 			return withOrigin(verdict, i)
 		}

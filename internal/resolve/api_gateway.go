@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 
 	"github.com/hashicorp/consul/api"
@@ -32,7 +33,7 @@ func apiGateway(p *registered, reserved *reservations) (out additions) {
 			"correct what Consul names")
 		return out
 	}
-	listeners := apiListeners(gateway, &out.Problems)
+	listeners := apiListeners(p.consul, gateway, &out.Problems)
 	bindRoutes(p.consul, gateway.Name, listeners, &out.Problems)
 	ips := gatewayIPs(p, &out.Problems)
 	backends := newBackends(p, gateway, listeners, newClusterBuilder(p.client, reserved, &out))
@@ -56,13 +57,15 @@ type apiListener struct {
 	config  api.APIGatewayListener
 	// hostname is a name, a pattern such as *.example.com, or *.
 	hostname string
+	// lacking is as from lacksForListener.
+	lacking string
 	// The routes are in the order of their names.
 	httpRoutes []*api.HTTPRouteConfigEntry
 	tcpRoutes  []*api.TCPRouteConfigEntry
 }
 
-func apiListeners(gateway *api.APIGatewayConfigEntry, problems *mesh.Problems) (listeners []*apiListener) {
-	for _, config := range gateway.Listeners {
+func apiListeners(c *consul, gateway *api.APIGatewayConfigEntry, problems *mesh.Problems) (listeners []*apiListener) {
+	for i, config := range gateway.Listeners {
 		subject := mesh.AboutIngressListener.Named(config.Name)
 		subject = subject.Worded("%s of %s", subject, aboutEntry(api.APIGateway, gateway.Name))
 		protocol, known := mesh.ParseProtocol(cmp.Or(config.Protocol, "tcp"))
@@ -73,11 +76,20 @@ func apiListeners(gateway *api.APIGatewayConfigEntry, problems *mesh.Problems) (
 				"correct the listener")
 			continue
 		}
+		// The first keeps its port also while it cannot open, or the port could lose its TLS.
+		hasPort := func(earlier api.APIGatewayListener) bool { return earlier.Port == config.Port }
+		if first := slices.IndexFunc(gateway.Listeners, hasPort); first < i {
+			problems.Report(mesh.AddressInUse, subject,
+				fmt.Sprintf("the listener %q has the port %d already", gateway.Listeners[first].Name, config.Port),
+				"give one of them another port")
+			continue
+		}
 		listeners = append(listeners, &apiListener{
 			entrance: entrance{subject: subject, port: uint16(config.Port), protocol: protocol},
 			gateway:  gateway,
 			config:   config,
 			hostname: hostname,
+			lacking:  lacksForListener(c, gateway, i),
 		})
 	}
 	return listeners
@@ -191,36 +203,9 @@ func (l *apiListener) tcpService(problems *mesh.Problems) (_ mesh.ServiceID, fou
 		return mesh.ServiceID{}, false
 	}
 	service := route.Services[0]
-	lacking := cmp.Or(l.lacksGuard(), lacksForService(service.Namespace, service.Partition, service.TLS))
+	lacking := cmp.Or(l.lacking, lacksForService(service.Namespace, service.Partition, service.TLS))
 	if lacking != "" {
 		problems.Add(guardedRoute(subject, lacking))
 	}
 	return mesh.Local(service.Name), lacking == ""
-}
-
-// lacksGuard names what the listener demands of its clients and xds cannot, or returns "".
-func (l *apiListener) lacksGuard() string {
-	for _, policy := range []*api.APIGatewayPolicy{l.config.Default, l.config.Override} {
-		if len(orZero(orZero(policy).JWT).Providers) > 0 {
-			return "JWT rules on a gateway"
-		}
-	}
-	return ""
-}
-
-// lacksForService names what a route's service has and xds cannot honour, or returns "".
-func lacksForService(namespace, partition string, tls *api.GatewayServiceTLSConfig) string {
-	switch {
-	case !isDefault(namespace, partition):
-		return "namespaces and partitions"
-	case orZero(tls).SDS != nil:
-		return "a certificate for one service of a route"
-	}
-	return ""
-}
-
-func guardedRoute(subject mesh.Subject, lacking string) mesh.Problem {
-	return needsConsul(mesh.GuardedRoute, subject,
-		"xds does not support "+lacking+", so its calls are refused",
-		"remove that")
 }

@@ -15,24 +15,29 @@ import (
 // an exact name, then the longest pattern.
 func (l *apiListener) virtualHosts(to backends) (hosts []mesh.VirtualHost) {
 	byHostname := map[string][]mesh.Route{}
+	refusals := map[string][]mesh.Route{}
 	for _, route := range l.httpRoutes {
 		hostnames := l.hostnamesOf(route, &to.clusters.out.Problems)
 		if len(hostnames) == 0 {
 			continue
 		}
-		var routes []mesh.Route
-		for i, rule := range route.Rules {
-			subject := aboutRoute(api.HTTPRoute, route.Name)
-			routes = append(routes, l.compileRule(rule, subject.Worded("rule %d of %s", i+1, subject), to)...)
+		var routes, first []mesh.Route
+		for i := range route.Rules {
+			matching, refusing := l.compileRule(route, i, to)
+			routes = append(routes, matching...)
+			first = append(first, refusing...)
 		}
 		for _, hostname := range hostnames {
 			byHostname[hostname] = append(byHostname[hostname], routes...)
+			refusals[hostname] = append(refusals[hostname], first...)
 		}
 	}
 	for _, hostname := range slices.Sorted(maps.Keys(byHostname)) {
 		merged := byHostname[hostname]
 		slices.SortStableFunc(merged, byPrecedence)
-		host := mesh.VirtualHost{Name: hostname, Domains: []string{hostname}}
+		to.clusters.out.Problems.Add(shadowedProblems(hostname, merged)...)
+		merged = slices.Concat(refusals[hostname], merged)
+		host := mesh.VirtualHost{Name: hostname, Domains: []string{hostname}, Routes: pathGuards(to.p, merged)}
 		for _, route := range merged {
 			for _, variant := range withSlashVariant(chainRoute{route: route}) {
 				host.Routes = append(host.Routes, variant.route)
@@ -52,6 +57,36 @@ func byPrecedence(a, b mesh.Route) int {
 		cmp.Compare(len(b.Match.Headers), len(a.Match.Headers)),
 		cmp.Compare(len(b.Match.Query), len(a.Match.Query)),
 	)
+}
+
+// shadowedProblems reports the matches that a wider one of the same precedence leaves no request to.
+func shadowedProblems(hostname string, sorted []mesh.Route) (problems mesh.Problems) {
+	tied := 0
+	for i, route := range sorted {
+		if byPrecedence(sorted[tied], route) != 0 {
+			tied = i
+		}
+		for _, earlier := range sorted[tied:i] {
+			if covers(earlier.Match, route.Match) && earlier.Origin != route.Origin {
+				problems.Report(mesh.RuleShadowed, route.Origin,
+					fmt.Sprintf("for the host %q, %s comes first and takes all that one of its matches would",
+						hostname, earlier.Origin),
+					"put the narrower rule first, in the same route")
+				break
+			}
+		}
+	}
+	return problems
+}
+
+// covers compares two matches of the same precedence.
+func covers(wide, narrow mesh.Match) bool {
+	return wide.PathRegex == narrow.PathRegex &&
+		wide.PathExact+wide.PathPrefix == narrow.PathExact+narrow.PathPrefix &&
+		(wide.PathExact == "" || narrow.PathExact != "") &&
+		(len(wide.Methods) == 0 || slices.Equal(wide.Methods, narrow.Methods)) &&
+		slices.Equal(wide.Headers, narrow.Headers) &&
+		slices.Equal(wide.Query, narrow.Query)
 }
 
 // hostnamesOf returns those that a route and the listener have in common.

@@ -17,39 +17,56 @@ import (
 // maxWeightSum keeps the sum of a rule's weights, in hundredths of a percent, within what Envoy takes.
 const maxWeightSum = 400_000
 
-// compileRule returns a route for each match of a rule of an http-route.
-func (l *apiListener) compileRule(rule api.HTTPRouteRule, subject mesh.Subject, to backends) (routes []mesh.Route) {
+// compileRule returns a route for each match of a rule of an http-route. If an invalid match could leave requests to a
+// rule that demands less, it also returns a refusal, which must go before all routes.
+func (l *apiListener) compileRule(
+	route *api.HTTPRouteConfigEntry, index int, to backends,
+) (routes, refusals []mesh.Route) {
 	problems := &to.clusters.out.Problems
-	action := l.actionOf(rule, subject, to)
-	action.Origin = subject
+	rule := route.Rules[index]
+	subject := aboutRoute(api.HTTPRoute, route.Name)
+	subject = subject.Worded("rule %d of %s", index+1, subject)
+	refusal := mesh.Route{Status: http.StatusForbidden, Origin: subject}
+	action := refusal
+	if lacking := cmp.Or(l.lacking, lacksForRule(to.p.consul, route, index)); lacking != "" {
+		problems.Add(guardedRoute(subject, lacking))
+	} else {
+		action = l.actionOf(rule, subject, to)
+	}
 	matches := rule.Matches
 	if len(matches) == 0 {
 		matches = []api.HTTPMatch{{}}
 	}
 	for i, written := range matches {
 		match, err := gatewayMatch(written)
-		if err != nil {
+		switch {
+		case err == nil:
+			action.Match = match
+			routes = append(routes, action)
+		case l.demandsMore(to.p, action):
+			problems.Report(mesh.GuardedRoute, subject,
+				fmt.Sprintf("match %d is invalid, so all calls that it may mean are refused: %v", i+1, err),
+				"correct the match")
+			refusal.Match = mesh.Match{PathPrefix: "/"}
+			if path, err := gatewayMatch(api.HTTPMatch{Path: written.Path}); err == nil {
+				refusal.Match = path
+			}
+			refusals = append(refusals, refusal)
+		default:
 			problems.Report(mesh.InvalidMatch, subject,
 				fmt.Sprintf("match %d is skipped: %v", i+1, err),
 				"correct the match")
-			continue
 		}
-		action.Match = match
-		routes = append(routes, action)
 	}
-	return routes
+	return routes, refusals
 }
 
 // actionOf returns what becomes of a rule's requests. A service's splitter and resolver apply, and its router does not.
 func (l *apiListener) actionOf(rule api.HTTPRouteRule, subject mesh.Subject, to backends) mesh.Route {
 	problems := &to.clusters.out.Problems
-	if lacking := l.lacksForRule(rule); lacking != "" {
-		problems.Add(guardedRoute(subject, lacking))
-		return mesh.Route{Status: http.StatusForbidden}
-	}
 	if len(rule.Services) == 0 {
 		problems.Report(mesh.NotInMesh, subject, "it has no service, so its requests get 503", "give it a service")
-		return mesh.Route{Status: http.StatusServiceUnavailable}
+		return mesh.Route{Status: http.StatusServiceUnavailable, Origin: subject}
 	}
 	filters := sharedFilters(rule, subject, problems)
 	sum := 0.0
@@ -82,30 +99,8 @@ func (l *apiListener) actionOf(rule api.HTTPRouteRule, subject mesh.Subject, to 
 		route.Status = http.StatusServiceUnavailable
 	}
 	route.Headers = filterHeaders(rule.Filters, rule.ResponseFilters, subject, problems)
-	route.SkipsAuthz = l.gateway.ExtAuthz != nil && !l.gateway.ExtAuthz.Enabled
-	if filters.ExtAuthz != nil {
-		route.SkipsAuthz = !filters.ExtAuthz.Enabled
-	}
-	return route
-}
-
-// lacksForRule names something that may restrict a rule's requests and that xds cannot honour, or returns "".
-func (l *apiListener) lacksForRule(rule api.HTTPRouteRule) string {
-	lacksFilter := func(filters api.HTTPFilters) string {
-		switch {
-		case len(orZero(filters.JWT).Providers) > 0:
-			return "JWT rules on a gateway"
-		case len(filters.ExtProc) > 0:
-			return "ExtProc filters"
-		}
-		return ""
-	}
-	lacking := cmp.Or(l.lacksGuard(), lacksFilter(rule.Filters))
-	for _, service := range rule.Services {
-		lacking = cmp.Or(lacking, lacksFilter(service.Filters))
-		lacking = cmp.Or(lacking, lacksForService(service.Namespace, service.Partition, service.TLS))
-	}
-	return lacking
+	route.Origin = subject
+	return l.withAuthz(route, filters.ExtAuthz, to)
 }
 
 // sharedFilters returns the filters that Envoy has only for a whole route. Those of the services win if they all agree.
@@ -146,7 +141,7 @@ func asksForAuthz(service api.HTTPService) bool { return orZero(service.Filters.
 func asDestination(filters api.HTTPFilters) api.ServiceRouteDestination {
 	retry, timeout := orZero(filters.RetryFilter), orZero(filters.TimeoutFilter)
 	return api.ServiceRouteDestination{
-		PrefixRewrite:         orZero(filters.URLRewrite).Path,
+		PrefixRewrite:         rootedPath(orZero(filters.URLRewrite).Path),
 		RequestTimeout:        timeout.RequestTimeout,
 		IdleTimeout:           timeout.IdleTimeout,
 		NumRetries:            retry.NumRetries,
@@ -154,6 +149,14 @@ func asDestination(filters api.HTTPFilters) api.ServiceRouteDestination {
 		RetryOnStatusCodes:    retry.RetryOnStatusCodes,
 		RetryOnConnectFailure: retry.RetryOnConnectFailure,
 	}
+}
+
+// rootedPath reads a path that may lack its first slash. An empty one stays empty.
+func rootedPath(text string) string {
+	if text = strings.TrimSpace(text); text == "" {
+		return ""
+	}
+	return "/" + strings.TrimPrefix(text, "/")
 }
 
 func filterHeaders(
@@ -195,7 +198,7 @@ func gatewayMatch(m api.HTTPMatch) (mesh.Match, error) {
 	if m.Path.Value == "" && (m.Path.Match == "" || m.Path.Match == api.HTTPPathMatchPrefix) {
 		path, err = mesh.ValueMatch{Prefix: "/"}, nil
 	}
-	match := mesh.Match{PathExact: path.Exact, PathPrefix: path.Prefix, PathRegex: path.Regex}
+	match := mesh.Match{PathExact: rootedPath(path.Exact), PathPrefix: rootedPath(path.Prefix), PathRegex: path.Regex}
 	if m.Method != api.HTTPMatchMethodAll {
 		match.Methods = []string{string(m.Method)}
 	}

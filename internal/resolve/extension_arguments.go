@@ -42,11 +42,16 @@ func (x *extensions) add(r extensionReader, e api.EnvoyExtension) (why mesh.Prob
 		return invalidExtension(e, err), false
 	}
 	r.clusters.out.Problems.Add(found...)
+	isOwn := !isAmong(e, r.p.consul.proxyDefaults.EnvoyExtensions)
 	switch {
 	case e.Name == api.BuiltinPropertyOverrideExtension:
+		override.isOwn = isOwn
 		x.overrides = append(x.overrides, override)
 	case !isInbound:
 		x.outbound = append(x.outbound, filter)
+		if isOwn {
+			x.ownOutbound = append(x.ownOutbound, filter)
+		}
 	default:
 		return x.addInbound(r, e, filter)
 	}

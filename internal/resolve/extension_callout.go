@@ -102,10 +102,9 @@ func (r extensionReader) addLocalCluster(uri, name string, protocol mesh.Protoco
 
 // readHeaders takes a list of blocks with a Key and a Value, or a map.
 func readHeaders(s *settings, key string) (headers map[string]string, _ error) {
-	for _, block := range s.blocks(key) {
-		pairs := block.texts()
-		if block.has("Key") {
-			pairs = map[string]string{block.text("Key"): block.text("Value")}
+	for _, pairs := range s.textBlocks(key) {
+		if name := lookUp(pairs, "Key"); name != "" {
+			pairs = map[string]string{name: strings.TrimSpace(lookUp(pairs, "Value"))}
 		}
 		for _, spelled := range slices.Sorted(maps.Keys(pairs)) {
 			name := strings.ToLower(strings.TrimSpace(spelled))

@@ -28,7 +28,7 @@ func (u unapplied) guards() (inbound, outbound bool) {
 	if !mayRestrict(u.EnvoyExtension) {
 		return false, false
 	}
-	sides := arguments(u.EnvoyExtension, "ListenerType", "Listener")
+	sides := sidesOf(u.EnvoyExtension)
 	inbound = len(sides) == 0
 	for _, side := range sides {
 		inbound = inbound || side != "outbound"

@@ -16,6 +16,8 @@ import (
 type propertyOverride struct {
 	origin  mesh.Subject
 	patches []filteredPatch
+	// isOwn is set unless it is from proxy-defaults.
+	isOwn bool
 }
 
 type filteredPatch struct {

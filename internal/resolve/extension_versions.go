@@ -12,7 +12,7 @@ import (
 )
 
 // forTheseVersions leaves out the extensions whose constraints exclude this Consul or this Envoy. That is reported
-// unless another of the same name takes its place.
+// unless another takes its place.
 func forTheseVersions(p *registered, all []api.EnvoyExtension, problems *mesh.Problems) (kept []api.EnvoyExtension) {
 	mismatch := func(e api.EnvoyExtension) string {
 		switch consul := p.consul.cluster.Version; {
@@ -25,7 +25,7 @@ func forTheseVersions(p *registered, all []api.EnvoyExtension, problems *mesh.Pr
 	}
 	kept = slices.DeleteFunc(slices.Clone(all), func(e api.EnvoyExtension) bool { return mismatch(e) != "" })
 	for _, e := range all {
-		if !slices.ContainsFunc(kept, func(other api.EnvoyExtension) bool { return other.Name == e.Name }) {
+		if !hasStandIn(e, kept) {
 			problems.Report(mesh.ExtensionIgnored, aboutExtension(e),
 				mismatch(e)+", so it is skipped, as in Consul",
 				"widen the constraint, or add such an extension for this version")

@@ -30,7 +30,7 @@ func (r extensionReader) readWasm(arguments *settings) (*mesh.Wasm, error) {
 		VMID:            vm.text("VmID"),
 		Runtime:         cmp.Or(strings.ToLower(vm.text("Runtime")), "v8"),
 		VMConfiguration: vm.verbatim("Configuration"),
-		Environment:     environment.section("KeyValues").texts(),
+		Environment:     environment.texts("KeyValues"),
 		HostVariables:   hostVariables,
 		Filename:        local.text("Filename"),
 	}

@@ -20,6 +20,12 @@ type extensions struct {
 	outbound  []mesh.Extension
 	overrides []propertyOverride
 	unapplied []unapplied
+	// ownOutbound holds those of outbound that are not from proxy-defaults.
+	ownOutbound []mesh.Extension
+}
+
+func (x extensions) authorizesOutbound() bool {
+	return slices.ContainsFunc(x.outbound, func(e mesh.Extension) bool { return e.Authz != nil })
 }
 
 // unapplied is an extension that a proxy should run and does not.
@@ -31,7 +37,7 @@ type unapplied struct {
 func aboutExtension(e api.EnvoyExtension) mesh.Subject { return mesh.AboutExtension.Named(e.Name) }
 
 // extensionsOf returns those of a service that concern a kind of proxy, with those of proxy-defaults first. A
-// registration's are mostly an agent's copy of these, which may be out of date, so they count only under other names.
+// registration's are mostly an agent's copy of these, which may be out of date, so they count only without a stand-in.
 func extensionsOf(
 	c *consul, kind api.ServiceKind, service mesh.ServiceID, own []api.EnvoyExtension,
 ) []api.EnvoyExtension {
@@ -40,13 +46,22 @@ func extensionsOf(
 	central := slices.DeleteFunc(found, otherKind)
 	found = slices.Clip(central)
 	for _, e := range own {
-		isCopy := slices.ContainsFunc(central, func(other api.EnvoyExtension) bool { return other.Name == e.Name })
-		if !isCopy && !otherKind(e) {
+		if !hasStandIn(e, central) && !otherKind(e) {
 			found = append(found, e)
 		}
 	}
 	return found
 }
+
+// hasStandIn reports whether one of some others is of an extension's kind, on its side, and restricts if it does.
+func hasStandIn(e api.EnvoyExtension, others []api.EnvoyExtension) bool {
+	isOutbound := func(e api.EnvoyExtension) bool { return slices.Contains(sidesOf(e), "outbound") }
+	return slices.ContainsFunc(others, func(other api.EnvoyExtension) bool {
+		return other.Name == e.Name && isOutbound(other) == isOutbound(e) && (mayRestrict(other) || !mayRestrict(e))
+	})
+}
+
+func sidesOf(e api.EnvoyExtension) []string { return arguments(e, "ListenerType", "Listener") }
 
 // proxyKinds are the values of ProxyType.
 var proxyKinds = []string{

@@ -71,22 +71,67 @@ func lacksPath(claim mesh.Claim) bool { return len(claim.Path) == 0 || slices.Co
 // defaultVerdict is for the callers that no intention covers. A JWT rule on the service's own entry holds for them too.
 func defaultVerdict(c *consul, to mesh.Callee, problems *mesh.Problems) mesh.Verdict {
 	own := entry[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions, to.Service.Name)
-	if own == nil || !c.cluster.DefaultAllow {
-		return mesh.Verdict{Allow: c.cluster.DefaultAllow}
+	if !c.cluster.DefaultAllow {
+		return mesh.Verdict{}
+	}
+	if !hasJWTRule(own) {
+		if hasJWTRule(entry[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions, wildcard)) {
+			problems.Report(mesh.JWTSkipsCaller, aboutEntry(api.ServiceIntentions, wildcard),
+				"its JWT rule holds for its own sources, so a caller that only the default allows needs no token",
+				`give it the source "*"`)
+		}
+		return mesh.Verdict{Allow: true}
 	}
 	required, meetable := jwtRequirement(c, own.JWT, to, aboutEntry(api.ServiceIntentions, own.Name), problems)
 	return mesh.Verdict{Allow: meetable, JWT: required}
 }
 
-// providersNamed returns the sorted, lower-case names of the providers in the intentions to a service.
-func providersNamed(c *client, service mesh.ServiceID) (names []string) {
+func hasJWTRule(e *api.ServiceIntentionsConfigEntry) bool {
+	return e != nil && len(orZero(e.JWT).Providers) > 0
+}
+
+// jwtSkipProblems reports an intention for every service that lets a caller past the JWT rule of one.
+func jwtSkipProblems(c *consul, i intention, service mesh.ServiceID) (problems mesh.Problems) {
+	own := entry[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions, service.Name)
+	if hasJWTRule(own) && !hasJWTRule(i.entry) && i.Action == api.IntentionActionAllow {
+		problems.Report(mesh.JWTSkipsCaller, i.subject(),
+			fmt.Sprintf("the JWT rule on the entry for %q does not cover it, so that caller needs no token", own.Name),
+			"add that source to the service's entry")
+	}
+	return problems
+}
+
+// hidesProvider reports whether the intentions to a service name a provider that xds may not read. Then nothing says
+// which header the app takes for a verified payload, and any caller could send that.
+func hidesProvider(c *consul, to mesh.Callee, problems *mesh.Problems) bool {
+	if !c.cluster.LacksMeshRead || !to.HTTP {
+		return false
+	}
+	for _, name := range providersIn(c, to.Service) {
+		if c.state.Entry(api.JWTProvider, name) == nil {
+			problems.Add(needsConsul(mesh.ProviderHidden, aboutEntry(api.JWTProvider, name),
+				"the token of xds may not read it, so its Forwarding header could be forged, and every caller is denied",
+				`give that token mesh = "read"`))
+			return true
+		}
+	}
+	return false
+}
+
+// providersNamed is providersIn, for derive.
+func providersNamed(c *client, service mesh.ServiceID) []string {
+	return providersIn(c.consul, service)
+}
+
+// providersIn returns the sorted, lower-case names of the providers in the intentions to a service.
+func providersIn(c *consul, service mesh.ServiceID) (names []string) {
 	add := func(rule *api.IntentionJWTRequirement) {
 		for _, provider := range orZero(rule).Providers {
 			names = append(names, state.Fold(orZero(provider).Name))
 		}
 	}
-	for _, destination := range entriesTo(c.consul, service) {
-		e := orZero(destination.read(c.consul))
+	for _, destination := range entriesTo(c, service) {
+		e := orZero(destination.read(c))
 		add(e.JWT)
 		for _, source := range e.Sources {
 			for _, permission := range source.Permissions {

@@ -37,13 +37,7 @@ func readJWTProvider(c *consul, name string, problems *mesh.Problems) (provider 
 	const outcome = ", so its tokens are denied"
 	subject := aboutEntry(api.JWTProvider, name)
 	e := entry[api.JWTProviderConfigEntry](c.state, api.JWTProvider, name)
-	switch {
-	case e == nil && c.cluster.LacksMeshRead:
-		problems.Add(needsConsul(mesh.UnusableProvider, subject,
-			"the token of xds may not read it"+outcome,
-			`give that token mesh = "read"`))
-		return provider, false
-	case e == nil:
+	if e == nil {
 		problems.Report(mesh.UnusableProvider, subject, "it does not exist"+outcome, "write the entry")
 		return provider, false
 	}

@@ -20,6 +20,9 @@ func newerProblems(c *consul, kind, name string) (problems mesh.Problems) {
 		if kind == api.MeshConfig && (field.Path == incomingCurves || field.Path == outgoingCurves) {
 			continue
 		}
+		if newerGuard.MatchString(field.Path) && (kind == api.APIGateway || kind == api.HTTPRoute) {
+			continue
+		}
 		subject := aboutEntry(kind, c.state.Entry(kind, name).GetName())
 		problems.Add(needsConsul(mesh.NewerField, subject,
 			fmt.Sprintf("its field %q is newer than xds, so it is ignored", field.Path), newerFix))

@@ -19,6 +19,8 @@ const (
 	printablePath = `[!-~]*`
 	// ambiguousPath has a repeated or escaped slash, a backslash, or a dot segment.
 	ambiguousPath = `(?i).*(//|\\|%2f|%5c|/(\.|%2e){1,2}([/;]|%3b|$)).*`
+	// detourPath is ambiguousPath but for escaped slashes, which ordinary clients send too.
+	detourPath = `(?i).*(//|\\|/(\.|%2e){1,2}([/;]|%3b|$)).*`
 	// needlessEscape has an escaped letter or digit, or one of -._~, which an expression would not recognise.
 	needlessEscape = `(?i).*%(2[de]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e).*`
 )

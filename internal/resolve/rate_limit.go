@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -43,6 +44,18 @@ func asRateLimitConfig(limits *api.RateLimits) map[string]any {
 		"rules":               rules,
 		"http_only":           true,
 	}
+}
+
+// withoutCopiedLimit returns a registration's config without an agent's copy of the limit in proxy-defaults. The agent
+// does not know that RateLimits win over that.
+func withoutCopiedLimit(own, global map[string]any) map[string]any {
+	const key = "xds_rate_limit"
+	if central := lookUp(global, key); central == nil || fmt.Sprint(central) != fmt.Sprint(lookUp(own, key)) {
+		return own
+	}
+	own = maps.Clone(own)
+	maps.DeleteFunc(own, func(spelled string, _ any) bool { return foldKey(spelled) == foldKey(key) })
+	return own
 }
 
 func readRateLimit(s *settings) (config rateLimitConfig) {
@@ -110,6 +123,12 @@ func (p *registered) rateLimit(protocol mesh.Protocol, problems *mesh.Problems) 
 			if rule.Caller.Name != "" {
 				rule.Caller.TrustDomain = p.consul.roots.TrustDomain
 			}
+			if rule.Path.HasPath() {
+				limit.Detours = cmp.Or(limit.Detours, detourPath)
+			}
+			if rule.Path.PathRegex != "" {
+				limit.Detours = detourPath + "|" + needlessEscape
+			}
 			if rule.Caller.Name == "" || p.tellsCallersApart(rule.Caller.Name, problems) {
 				limit.Rules = append(limit.Rules, rule)
 			}
@@ -138,6 +157,11 @@ func (p *registered) tellsCallersApart(caller string, problems *mesh.Problems) b
 			"an Envoy before 1.34 has no allowance for each caller, so the rules with the caller * are ignored",
 			"name the callers, or upgrade Envoy")
 		return false
+	}
+	if spelling, differs := otherSpelling(p.consul, mesh.Local(caller)); differs {
+		problems.Report(mesh.MisspelledSource, aboutRateLimit(),
+			fmt.Sprintf("the service is spelled %q, so the caller %q never matches it", spelling, caller),
+			"write the caller with that spelling")
 	}
 	return true
 }

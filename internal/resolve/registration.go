@@ -64,7 +64,8 @@ func newRegistered(c *client, registration *state.Registration, asker Asker) (*r
 		gatewayMode: cmp.Or(spec.MeshGateway.Mode, service.MeshGateway.Mode, global.MeshGateway.Mode),
 	}
 	config := newSettings(&problems)
-	config.addRegistered(c.consul, mesh.AboutProxy.Described("the registration's proxy config"), spec.Config)
+	own := withoutCopiedLimit(spec.Config, global.Config)
+	config.addRegistered(c.consul, mesh.AboutProxy.Described("the registration's proxy config"), own)
 	config.addLayer(aboutEntry(api.ServiceDefaults, service.Name), asProxyConfig(service))
 	config.addLayer(aboutProxyDefaults(), global.Config)
 	p.config = readProxyConfig(config)

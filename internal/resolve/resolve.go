@@ -96,6 +96,7 @@ func addFeatures(plain *registered, reserved *reservations) (additions, extensio
 	out := additions{Problems: slices.Clip(forExtensions.Problems)}
 	out.add(featuresOf(p.Service.Kind)(&p, reserved))
 	out.add(forExtensions)
+	out.Problems.Add(unusedProblems(&p, &out)...)
 	closeUnguardedOutbound(&p, &out)
 	return out, p.extensions
 }

@@ -91,8 +91,8 @@ func foldKey(key string) string {
 	}, strings.ToLower(key))
 }
 
-// lookUp returns the value of a key in any spelling, or nil.
-func lookUp(values map[string]any, key string) any {
+// lookUp returns the value of a key in any spelling, or the zero value.
+func lookUp[V any](values map[string]V, key string) (none V) {
 	if value, ok := values[key]; ok {
 		return value
 	}
@@ -101,7 +101,7 @@ func lookUp(values map[string]any, key string) any {
 			return values[spelled]
 		}
 	}
-	return nil
+	return none
 }
 
 // read returns the strongest usable value among a key and its aliases. Want describes such a value to the user.

@@ -24,22 +24,35 @@ func (s *settings) text(keys ...string) string {
 
 // verbatim is text with its spaces, and takes true and false too.
 func (s *settings) verbatim(key string) string {
-	text, _ := read(s, []string{key}, "a string", func(c setting) (string, bool) {
-		switch value := c.value.(type) {
-		case string:
-			return value, true
-		case bool:
-			return strconv.FormatBool(value), true
-		}
-		return asText(c.value)
-	})
+	text, _ := read(s, []string{key}, "a string", func(c setting) (string, bool) { return asVerbatim(c.value) })
 	return text
 }
 
-// texts returns all values of a block whose keys are the user's own names.
-func (s *settings) texts() (values map[string]string) {
-	for _, key := range s.keys() {
-		values = union(values, map[string]string{key: s.verbatim(key)})
+// textBlocks returns blocks whose keys are the user's own names, and so stay as they are.
+func (s *settings) textBlocks(key string) []map[string]string {
+	blocks, _ := read(s, []string{key}, "a block of strings", func(c setting) (blocks []map[string]string, ok bool) {
+		for _, item := range asList(c.value) {
+			values, isBlock := item.(map[string]any)
+			if !isBlock {
+				return nil, false
+			}
+			block := map[string]string{}
+			for name, value := range values {
+				if block[name], ok = asVerbatim(value); !ok {
+					return nil, false
+				}
+			}
+			blocks = append(blocks, block)
+		}
+		return blocks, true
+	})
+	return blocks
+}
+
+// texts merges textBlocks.
+func (s *settings) texts(key string) (values map[string]string) {
+	for _, block := range s.textBlocks(key) {
+		values = union(values, block)
 	}
 	return values
 }
@@ -189,6 +202,16 @@ func asText(value any) (string, bool) {
 		return strconv.Itoa(v), true
 	}
 	return "", false
+}
+
+func asVerbatim(value any) (string, bool) {
+	switch value := value.(type) {
+	case string:
+		return value, true
+	case bool:
+		return strconv.FormatBool(value), true
+	}
+	return asText(value)
 }
 
 // asNumber accepts whole numbers that are not negative.
