@@ -153,7 +153,8 @@ func asDestination(filters api.HTTPFilters) api.ServiceRouteDestination {
 
 // rootedPath reads a path that may lack its first slash. An empty one stays empty.
 func rootedPath(text string) string {
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return ""
 	}
 	return "/" + strings.TrimPrefix(text, "/")
