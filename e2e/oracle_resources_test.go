@@ -77,6 +77,7 @@ func writeMesh(t *testing.T, mesh oracle.Mesh, border oracle.Border) *h.Consul {
 		}
 	}
 	// Until the agent has synced, the servers could agree on a part of the mesh.
+	home.SyncProxies()
 	h.Eventually(t, "the agent's services in the catalog", func() error {
 		registered, err := home.Client.Agent().Services()
 		h.Check(t, err)

@@ -146,6 +146,7 @@ func (c *Consul) Delete(kind, name string) {
 func (c *Consul) Register(format string, args ...any) {
 	c.t.Helper()
 	Check(c.t, c.Put("/v1/agent/service/register", fmt.Sprintf(format, args...)))
+	c.SyncProxies()
 }
 
 // Deregister takes services from the agent.
