@@ -73,7 +73,7 @@ func TestClientsThatBreakTheProtocol(t *testing.T) {
 			return w.remembered(resource.Cluster)+w.remembered(resource.Listener) < changes/4
 		})
 		w.awaitSlotsTaken(2)
-	}, func(s *settings) { s.ackTimeout = 200 * time.Millisecond })
+	}, laborious, func(s *settings) { s.ackTimeout = 200 * time.Millisecond })
 
 	onBoth(t, "one that subscribes and unsubscribes without reading", cutOff(func(w *world) {
 		s := w.open(dialing(grpc.WithStaticStreamWindowSize(64 << 10)))
@@ -106,7 +106,7 @@ func TestClientsThatBreakTheProtocol(t *testing.T) {
 			return len(w.server.streams.all()) == 1
 		})
 		s.awaitEnd(codes.ResourceExhausted, "at most")
-	}), twoSlots)
+	}), laborious, twoSlots)
 
 	onBoth(t, "one whose first message is no request", cutOff(func(w *world) {
 		s := w.open(garbledAfter(0))

@@ -67,6 +67,7 @@ type world struct {
 }
 
 type settings struct {
+	patience   time.Duration
 	ackTimeout time.Duration
 	recheck    time.Duration
 	unsynced   bool
@@ -74,14 +75,19 @@ type settings struct {
 	fallback   *Fallback
 }
 
+// laborious is for a test that computes for seconds. Beside other packages' tests it may get a sixth of the CPU.
+func laborious(s *settings) {
+	s.patience = 2 * time.Minute
+}
+
 func newWorld(t tester, delta bool, tune ...func(*settings)) *world {
 	t.Helper()
 	// No test may pass by waiting out the timeout, unless it asks to.
-	s := settings{ackTimeout: time.Hour}
+	s := settings{patience: patience, ackTimeout: time.Hour}
 	for _, change := range tune {
 		change(&s)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), s.patience)
 	w := &world{
 		t:       t,
 		ctx:     ctx,

@@ -33,7 +33,7 @@ func TestBadClients(t *testing.T) {
 		if responses >= changes {
 			t.Errorf("it got %d responses for %d changes, so they were queued", responses, changes)
 		}
-	})
+	}, laborious)
 	onBoth(t, "one that rejects all gets one response per change, and delays no other", func(t *testing.T, w *world) {
 		s := w.open()
 		healthy := w.proxy()
