@@ -34,10 +34,16 @@ type extended struct {
 
 func startExtended(t *testing.T) extended {
 	t.Helper()
+	return startExtendedWith(t, h.EnvoyOptions{})
+}
+
+// startExtendedWith applies the options to the sidecars of api and db.
+func startExtendedWith(t *testing.T, options h.EnvoyOptions) extended {
+	t.Helper()
 	x := extended{front: startNewer(t)}
 	x.extend("api")
-	x.api = x.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
-	x.db = x.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	x.api = x.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api"), EnvoyOptions: options})
+	x.db = x.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db"), EnvoyOptions: options})
 	upstreams := map[string]int{"api": h.FreePort(t), "db": h.FreePort(t)}
 	x.web = x.Sidecar(h.Service{Name: "web", Upstreams: upstreams})
 	x.toAPI, x.toDB = h.Request{Address: h.Local(upstreams["api"])}, h.Local(upstreams["db"])
@@ -101,7 +107,8 @@ func TestLuaRunsWhereAndWhenItsEntrySays(t *testing.T) {
 }
 
 func TestAnExtensionThatFailsDeniesOnlyIfItIsRequired(t *testing.T) {
-	x := startExtended(t)
+	need(t)
+	x := startExtendedWith(t, h.EnvoyOptions{Bootstrap: h.EarlyWasm(t)})
 	x.api.MayReject = true
 	wasm := func(fields, file string) string {
 		return fmt.Sprintf(`{Name: builtin/wasm, Arguments: {Protocol: http, PluginConfig: {VmConfig: {Code: {Local: {Filename: %s}}}}}, %s}`, file, fields)
@@ -140,7 +147,8 @@ func TestAnExtensionThatFailsDeniesOnlyIfItIsRequired(t *testing.T) {
 }
 
 func TestWasmPluginsRunFromFilesAndFromTheMesh(t *testing.T) {
-	x := startExtended(t)
+	need(t)
+	x := startExtendedWith(t, h.EnvoyOptions{Bootstrap: h.EarlyWasm(t)})
 	code := h.WasmPlugin(h.WasmMarks)
 	const plugin = `{Name: builtin/wasm, Required: true, Arguments: {Protocol: %s, ListenerType: inbound, PluginConfig: {VmConfig: {Code: {%s}}}}}`
 	x.extend("db", fmt.Sprintf(plugin, "tcp", "Local: {Filename: "+h.WriteFile(t, "mark.wasm", code)+"}"))

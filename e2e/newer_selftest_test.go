@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -23,11 +25,20 @@ func TestSelftestTriesWhatANewerConsulHas(t *testing.T) {
 		f := newPosingFront(t, consul, c.as, append(meshReader(t, consul), "--fallback", consul.GRPC)...)
 		s := newSelftester(t, f.Mesh)
 		s.token = consul.NewToken(selftestPolicy + c.rights).SecretID
-		cmd := s.command("--json", "--consul-addr", f.address)
-		if c.as.enterprise {
-			cmd.Env = append(cmd.Env, "CONSUL_NAMESPACE=default")
+		run := func() outcome {
+			cmd := s.command("--json", "--consul-addr", f.address)
+			if c.as.enterprise {
+				cmd.Env = append(cmd.Env, "CONSUL_NAMESPACE=default")
+			}
+			return s.finish(cmd)
 		}
-		o := s.finish(cmd)
+		o := run()
+		// Whether Envoy 1.36 crashes depends on the CPU. If it does, the fix is named, and works.
+		if early := h.EarlyWasm(t); early != "" && strings.Contains(o.stdout, "segmentation fault") {
+			h.Check(t, o.is(1, "first Wasm plugin", "bootstrap_extensions"))
+			h.Check(t, os.WriteFile(filepath.Join(s.bin, "bootstrap"), []byte(early), 0o600))
+			o = run()
+		}
 		h.Check(t, o.is(0))
 		report, _ := readSelftestReport(t, o)
 		var results []string

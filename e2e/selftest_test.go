@@ -36,7 +36,8 @@ const selftestPolicy = `service_prefix "xds-selftest-" { policy = "write" intent
 type selftester struct {
 	*h.Mesh
 	t *testing.T
-	// bin holds the script and its notes. While it also has a file named hold, no sidecar starts.
+	// bin holds the script and its notes. While it also has a file named hold, no sidecar starts. A file
+	// named bootstrap is merged into each Envoy's.
 	bin, temp string
 	token     string
 	// before is Consul's state before the last command.
@@ -54,6 +55,7 @@ func newSelftester(t *testing.T, m *h.Mesh) *selftester {
 echo $$ >> '%[1]s/pids'
 (echo "$@"; env) >> '%[1]s/given'
 while [ "$1" != --version ] && [ -e '%[1]s/hold' ]; do sleep 0.05; done
+[ -e '%[1]s/bootstrap' ] && set -- "$@" --config-yaml "$(cat '%[1]s/bootstrap')"
 exec '%[2]s' "$@"
 `, s.bin, envoy)
 	// Another process writes it: a fork of this one could hold it open, and it could then not be run.

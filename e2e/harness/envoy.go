@@ -23,6 +23,8 @@ type EnvoyOptions struct {
 	Minor int
 	// Metadata is added to its node.metadata, as the fields of a YAML map.
 	Metadata string
+	// Bootstrap is merged into its bootstrap, as the fields of a YAML map.
+	Bootstrap string
 	// Prepare may change the command before it runs.
 	Prepare func(*exec.Cmd)
 }
@@ -57,8 +59,15 @@ func StartEnvoy(t T, name, bootstrap, admin string, options EnvoyOptions) *Envoy
 	if options.Metadata != "" {
 		node = append(node, "metadata: {"+options.Metadata+"}")
 	}
+	var fields []string
 	if node != nil {
-		cmd.Args = append(cmd.Args, "--config-yaml", "node: {"+strings.Join(node, ", ")+"}")
+		fields = append(fields, "node: {"+strings.Join(node, ", ")+"}")
+	}
+	if options.Bootstrap != "" {
+		fields = append(fields, options.Bootstrap)
+	}
+	if fields != nil {
+		cmd.Args = append(cmd.Args, "--config-yaml", "{"+strings.Join(fields, ", ")+"}")
 	}
 	if options.Prepare != nil {
 		options.Prepare(cmd)

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/binary"
+	"fmt"
 	"strings"
 )
 
@@ -34,4 +35,17 @@ func WasmPlugin(instructions string) string {
 			sized("proxy_on_downstream_data")+"\x00\x04") +
 		section(10, sized("\x00\x0b"), sized("\x00"+returnsZero), sized("\x00"+instructions+returnsZero)) +
 		section(11, "\x00"+returnsZero+sized("x-wasm"))
+}
+
+// EarlyWasm returns the field of a bootstrap that docs/extensions.md gives for Envoy 1.36, which can crash when its
+// first plugin arrives later. For any other Envoy it returns nothing.
+func EarlyWasm(t T) string {
+	t.Helper()
+	if !strings.Contains(Host{}.Run(t, Command("envoy", "--version")), "/1.36.") {
+		return ""
+	}
+	const field = `bootstrap_extensions: [{name: envoy.bootstrap.wasm, typed_config: {
+		"@type": type.googleapis.com/envoy.extensions.wasm.v3.WasmService,
+		singleton: true, config: {vm_config: {code: {local: {filename: %q}}}}}}]`
+	return fmt.Sprintf(strings.Join(strings.Fields(field), " "), WriteFile(t, "early.wasm", WasmPlugin("")))
 }

@@ -51,8 +51,11 @@ func (r *run) startEnvoy(s *service, bootstrap string) error {
 	go func() {
 		defer close(exited)
 		_ = cmd.Wait() // the status is in ProcessState
-		r.abort(failure(broken("check that this Envoy runs on this machine, and can read the TLS files",
-			"the Envoy of %s ended (%s): %.500s", s.name, cmd.ProcessState, log.tail())))
+		fix := "check that this Envoy runs on this machine, and can read the TLS files"
+		if r.triesWasm.Load() {
+			fix = firstPluginFix
+		}
+		r.abort(failure(broken(fix, "the Envoy of %s ended (%s): %.500s", s.name, cmd.ProcessState, log.tail())))
 	}()
 	r.onCleanup(artifact{
 		name:    fmt.Sprint("process ", cmd.Process.Pid),

@@ -105,7 +105,13 @@ const refusingPlugin = "\x00asm\x01\x00\x00\x00" +
 	"\x04\x00\x41\x00\x0b" +
 	"\x18\x00\x41\xa2\x03\x41\x00\x41\x00\x41\x00\x41\x00\x41\x00\x41\x00\x41\x7f\x10\x00\x1a\x41\x01\x0b"
 
+// firstPluginFix is for an Envoy whose workers, if they start before V8 does, lack its memory protection key.
+const firstPluginFix = "Envoy 1.36 can crash when it gets its first Wasm plugin while it runs: " +
+	"before you use Wasm, upgrade Envoy or load any plugin in its bootstrap_extensions"
+
 func (r *run) checkWasm(ctx context.Context) diagnose.Step {
+	r.triesWasm.Store(true)
+	defer r.triesWasm.Store(false)
 	path := filepath.Join(r.dir, "plugin.wasm")
 	if err := os.WriteFile(path, []byte(refusingPlugin), 0o600); err != nil {
 		return unknown(tempFix, "cannot write a plugin: %v", err)

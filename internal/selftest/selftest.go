@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-version"
@@ -80,6 +81,8 @@ type run struct {
 	report Report
 	// abort ends the run early, from any goroutine. Its cause is a failure.
 	abort context.CancelCauseFunc
+	// triesWasm is set while an Envoy is being sent its first plugin.
+	triesWasm atomic.Bool
 
 	envoyPath string
 	// oldestConsul is nil if the servers' versions are not known.
