@@ -156,8 +156,12 @@ func TestWhatCannotBeEnforcedDeniesTheCallersConcerned(t *testing.T) {
 	}
 	intend(`{Action: deny, HTTP: {Header: [{Name: x-a, Contains: bad, IgnoreCase: true}]}}`)
 	awaitStatus(t, h.Request{Address: web.Address, Headers: []string{"x-a: veryBADone"}}, 403)
+	jwtCause := "sso"
+	if h.Classic() {
+		jwtCause = "requires a JWT, which an Envoy before 1.34 cannot check"
+	}
 	for cause, permission := range map[string]string{
-		"sso":       `{Action: allow, HTTP: {PathPrefix: /}, JWT: {Providers: [{Name: sso}]}}`,
+		jwtCause:    `{Action: allow, HTTP: {PathPrefix: /}, JWT: {Providers: [{Name: sso}]}}`,
 		"sway":      `{Action: deny, HTTP: {PathRegex: '/x$\b'}}`,
 		"RE2":       `{Action: deny, HTTP: {PathRegex: "/(?=x)"}}`,
 		"Letter":    `{Action: deny, HTTP: {PathRegex: '/\p{Letter}'}}`,
