@@ -44,8 +44,8 @@ func EarlyWasm(t T) string {
 	if !strings.Contains(Host{}.Run(t, Command("envoy", "--version")), "/1.36.") {
 		return ""
 	}
-	const field = `bootstrap_extensions: [{name: envoy.bootstrap.wasm, typed_config: {
-		"@type": type.googleapis.com/envoy.extensions.wasm.v3.WasmService,
-		singleton: true, config: {vm_config: {code: {local: {filename: %q}}}}}}]`
-	return fmt.Sprintf(strings.Join(strings.Fields(field), " "), WriteFile(t, "early.wasm", WasmPlugin("")))
+	const field = `bootstrap_extensions: [{name: envoy.bootstrap.wasm, typed_config: {` +
+		`"@type": type.googleapis.com/envoy.extensions.wasm.v3.WasmService, ` +
+		`singleton: true, config: {vm_config: {code: {local: {filename: %q}}}}}}]`
+	return fmt.Sprintf(field, WriteFile(t, "early.wasm", WasmPlugin("")))
 }
