@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -173,12 +175,14 @@ func TestAKeySetThatCannotBeHadDenies(t *testing.T) {
 	f, api, call := startWithJWT(t)
 	okta, certificate := newIssuer(t, "okta"), h.NewCertificate(t, "localhost")
 	var down atomic.Bool
+	var fetches atomic.Int32
 	keyPort, keyAddress := port(t)
 	server := &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if down.Load() {
 			panic(http.ErrAbortHandler)
 		}
 		fmt.Fprint(w, okta.keySet())
+		fetches.Add(1)
 	})}
 	listener := tls.NewListener(local.Listen(t, keyAddress), &tls.Config{Certificates: []tls.Certificate{certificate.Pair}})
 	go func() { _ = server.Serve(listener) }()
@@ -192,23 +196,53 @@ func TestAKeySetThatCannotBeHadDenies(t *testing.T) {
 		{Action: allow, HTTP: {PathPrefix: /user}, JWT: {Providers: [{Name: okta}]}}, {Action: allow, HTTP: {PathPrefix: /}}]}]}`)
 	valid := call("/user", okta.bearer(nil))
 	awaitStatus(t, call("/user"), 403)
-	awaitApp(t, valid, "api")
+	// Envoy may treat its first keys differently from renewed ones, and it runs on the renewed ones.
+	awaitRenewedKeys := func() {
+		t.Helper()
+		enough := fetches.Load() + 3
+		h.Eventually(t, "renewed keys", func() error {
+			if err := valid.Do().From("api"); err != nil || fetches.Load() >= enough {
+				return err
+			}
+			return errors.New("the key server has not been asked again")
+		})
+	}
 	expectOnlyTokensDenied := func() {
 		t.Helper()
 		awaitStatus(t, valid, 403)
 		equal(t, "a forged payload", awaitApp(t, call("/open", "X-User: forged"), "api").Seen.Header.Get("X-User"), "")
 	}
 
-	down.Store(true)
-	expectOnlyTokensDenied()
-	down.Store(false)
-	awaitApp(t, valid, "api")
-	for host, ca := range map[string]string{"localhost": h.NewCertificate(t, "localhost").CertPEM, "127.0.0.1": certificate.CertPEM} {
-		provide(remote, host, keyPort, true, ca)
+	for _, inBackground := range []bool{false, true} {
+		provide(remote, "localhost", keyPort, inBackground, certificate.CertPEM)
+		awaitRenewedKeys()
+		down.Store(true)
+		expectOnlyTokensDenied()
+		down.Store(false)
+	}
+	f.XDS.AwaitProblem("bad_value", "FetchAsynchronously")
+	for _, wrong := range []struct{ host, ca string }{
+		{"localhost", h.NewCertificate(t, "localhost").CertPEM},
+		{"127.0.0.1", certificate.CertPEM},
+	} {
+		awaitRenewedKeys()
+		provide(remote, wrong.host, keyPort, true, wrong.ca)
 		expectOnlyTokensDenied()
 		provide(remote, "localhost", keyPort, true, certificate.CertPEM)
-		awaitApp(t, valid, "api")
 	}
+
+	// A cache of tokens holds for those that it has, and lets no other in.
+	f.put(`{Kind: jwt-provider, Name: okta, Issuer: okta, CacheConfig: {Size: 10000}, Forwarding: {HeaderName: X-Cached}, JSONWebKeySet: {%s}}`,
+		fmt.Sprintf(remote, "localhost", keyPort, false, certificate.CertPEM))
+	h.Eventually(t, "the provider with a cache", func() error {
+		if valid.Do().Seen.Header.Get("X-Cached") == "" {
+			return errors.New("it has verified nothing")
+		}
+		return nil
+	})
+	down.Store(true)
+	h.Eventually(t, "a new token to be denied", func() error { return call("/user", okta.bearer(object{"jti": rand.Text()})).Do().Is(403) })
+	h.Check(t, valid.Do().From("api"))
 
 	// Envoy would keep the last keys if all it got were a file that it cannot read.
 	api.MayReject = true

@@ -140,11 +140,11 @@ func jwtProvider(p mesh.JWTProvider) *jwtv3.JwtProvider {
 	}
 	switch remote := p.RemoteKeys; {
 	case remote != nil:
+		// It has no async_fetch: keys that Envoy fetched that way never expire, so a lost key server would deny nothing.
 		provider.JwksSourceSpecifier = &jwtv3.JwtProvider_RemoteJwks{RemoteJwks: &jwtv3.RemoteJwks{
 			HttpUri:       httpURI(remote.Download),
 			RetryPolicy:   retries(remote.Retries),
 			CacheDuration: positiveDuration(remote.CacheDuration),
-			AsyncFetch:    &jwtv3.JwksAsyncFetch{FastListener: remote.InBackground},
 		}}
 	case p.KeysFile != "":
 		provider.JwksSourceSpecifier = &jwtv3.JwtProvider_LocalJwks{LocalJwks: file(p.KeysFile)}

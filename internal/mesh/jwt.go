@@ -43,13 +43,11 @@ type TokenHeader struct {
 	Prefix string
 }
 
-// RemoteKeys is a key set that Envoy fetches.
+// RemoteKeys is a key set that Envoy fetches when a request needs it.
 type RemoteKeys struct {
 	Download
 	// CacheDuration is Envoy's default when zero.
 	CacheDuration time.Duration
-	// InBackground lets a new listener open before the first fetch has ended.
-	InBackground bool
 }
 
 // Download is something that Envoy gets over HTTP.

@@ -45,6 +45,7 @@ const (
 	InvalidRateLimit    = Reason(BadValue + "/invalid_rate_limit")
 	NoLocality          = Reason(BadValue + "/no_locality")
 	UnverifiedKeyServer = Reason(BadValue + "/unverified_key_server")
+	AsyncFetchIgnored   = Reason(BadValue + "/async_fetch_ignored")
 	InvalidExtension    = Reason(BadValue + "/invalid_extension")
 	ExtensionIgnored    = Reason(BadValue + "/extension_ignored")
 	JWTSkipsCaller      = Reason(BadValue + "/jwt_skips_caller")

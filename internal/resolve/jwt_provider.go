@@ -59,6 +59,11 @@ func readJWTProvider(c *consul, name string, problems *mesh.Problems) (provider 
 		problems.Report(mesh.UnusableProvider, subject, err.Error()+outcome, "correct the entry")
 		return provider, false
 	}
+	if provider.RemoteKeys != nil && e.JSONWebKeySet.Remote.FetchAsynchronously {
+		problems.Report(mesh.AsyncFetchIgnored, subject,
+			"FetchAsynchronously is ignored, since Envoy would then trust old keys for as long as the key server is lost",
+			"remove it; with a longer CacheDuration, fewer requests wait for the keys")
+	}
 	for _, cluster := range provider.clusters {
 		if tls := cluster.FileTLS; tls != nil && countSet(tls.CAFile, tls.CAVariable, tls.CAPEM) == 0 {
 			problems.Report(mesh.UnverifiedKeyServer, subject,
@@ -144,7 +149,6 @@ func (p *jwtProvider) readRemoteKeys(remote *api.RemoteJWKS) error {
 			Timeout: cmp.Or(timeout, defaultCalloutTimeout),
 		},
 		CacheDuration: cmp.Or(max(remote.CacheDuration, 0), defaultKeysCacheTime),
-		InBackground:  remote.FetchAsynchronously,
 	}
 	if policy := remote.RetryPolicy; policy != nil {
 		backOff := orZero(policy.RetryPolicyBackOff)
