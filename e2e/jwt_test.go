@@ -196,7 +196,7 @@ func TestAKeySetThatCannotBeHadDenies(t *testing.T) {
 		{Action: allow, HTTP: {PathPrefix: /user}, JWT: {Providers: [{Name: okta}]}}, {Action: allow, HTTP: {PathPrefix: /}}]}]}`)
 	valid := call("/user", okta.bearer(nil))
 	awaitStatus(t, call("/user"), 403)
-	// Envoy may treat its first keys differently from renewed ones, and it runs on the renewed ones.
+	// The first keys may expire where later ones would not, so a fault that came before a renewal would prove nothing.
 	awaitRenewedKeys := func() {
 		t.Helper()
 		enough := fetches.Load() + 3
