@@ -75,6 +75,8 @@ web api POST /: web => api`)
 	equal(t, "the denials that Envoy counts", api.Stat(`rbac\.denied$`), 5)
 	caller(t, m, "cron", "api")
 	awaitAnswer(t, m, "explain cron api", 1, "logs the denial to "+dir)
+	caller(t, m, "web", "api")
+	awaitAnswer(t, m, "explain web api", 0, "logs the call to "+dir+"/all")
 }
 
 func TestALogThatCannotBeOpenedCostsOnlyItself(t *testing.T) {
@@ -89,4 +91,6 @@ func TestALogThatCannotBeOpenedCostsOnlyItself(t *testing.T) {
 	web := leafOf(t, m.Consul, "web")
 	h.Eventually(t, "a call", func() error { return pingAs(h.Local(p), "db", web) })
 	h.Check(t, h.Closed(pingAs(h.Local(p), "db", leafOf(t, m.Consul, "cron"))))
+	caller(t, m, "web", "db")
+	awaitAnswer(t, m, "explain web db", 0, "logs the call to "+dir+"/all")
 }

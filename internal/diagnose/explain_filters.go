@@ -54,6 +54,7 @@ func (c chainCall) check() (steps Steps) {
 			steps.add(c.checkExtension(extension))
 		}
 	}
+	steps.add(c.checkAccessLog()...)
 	return steps
 }
 
@@ -136,6 +137,27 @@ func (c chainCall) checkExtension(e mesh.Extension) Step {
 	return okStep(stepExtension, "%s runs the %s", c.proxy, e.Origin)
 }
 
+// checkAccessLog returns a step if the chain logs its calls.
+func (c chainCall) checkAccessLog() Steps {
+	router, _ := mesh.FilterOf[mesh.HTTPRouter](c.chain)
+	proxy, _ := mesh.FilterOf[mesh.TCPProxy](c.chain)
+	log := cmp.Or(router.AccessLog, proxy.AccessLog)
+	if log == nil {
+		return nil
+	}
+	if step, ok := leftOut(stepLog, c.proxy, "access log"); ok {
+		return Steps{step}
+	}
+	return Steps{okStep(stepLog, "%s logs the call to %s", c.proxy, describeSink(*log))}
+}
+
+func describeSink(log mesh.AccessLog) string {
+	if log.Stderr {
+		return "its standard error"
+	}
+	return cmp.Or(log.Path, "its standard output")
+}
+
 // checkDenialLog returns a step if a chain logs the calls that it denies.
 func checkDenialLog(callee resolvedProxy, chain mesh.Chain) Steps {
 	log, ok := mesh.FilterOf[mesh.DenialLog](chain)
@@ -145,7 +167,7 @@ func checkDenialLog(callee resolvedProxy, chain mesh.Chain) Steps {
 	if step, ok := leftOut(stepLog, callee, "denial log"); ok {
 		return Steps{step}
 	}
-	return Steps{okStep(stepLog, "%s logs the denial to %s", callee, cmp.Or(log.Path, "its standard output"))}
+	return Steps{okStep(stepLog, "%s logs the denial to %s", callee, describeSink(mesh.AccessLog{Path: log.Path}))}
 }
 
 // checkLocality returns a step if the source prefers some of a cluster's instances.
