@@ -9,10 +9,11 @@ COPY snapshot snapshot
 COPY translate translate
 COPY internal internal
 COPY e2e/demo/app app
-RUN CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /out/ ./cmd/xds ./app
+COPY e2e/demo/grpcapp grpcapp
+RUN CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /out/ ./cmd/xds ./app ./grpcapp
 
 FROM scratch AS demo-app
-COPY --from=build /out/app /app
+COPY --from=build /out/app /out/grpcapp /
 USER 65532:65532
 ENTRYPOINT ["/app"]
 

@@ -84,6 +84,29 @@ services:
       <<: *after-xds
       client-redirect: {condition: service_completed_successfully}
 
+  greeter:
+    <<: *app
+    entrypoint: [/grpcapp, -name, greeter, -serve, "127.0.0.1:8080"]
+  greeter-sidecar:
+    <<: *envoy
+    command: [/demo/proxy.yaml, --service-node, greeter-sidecar-proxy]
+    network_mode: service:greeter
+
+  # A gRPC client with no proxy. Each HTTP request makes it call xds:///HOST.
+  grpc-client:
+    <<: *app
+    entrypoint: [/grpcapp, -listen, ":8080"]
+    environment: {GRPC_XDS_BOOTSTRAP: /demo/bootstrap.json}
+    volumes: [./e2e/demo/grpc:/demo:ro, certs:/certs:ro]
+    ports: ["127.0.0.1:8083:8080"]
+    depends_on: [grpc-client-certs]
+  grpc-client-certs:
+    build: *xds
+    command: [certs, --server, "xds:18000", --identity, grpc-client, --dir, /certs]
+    volumes: [certs:/certs]
+    healthcheck: {disable: true}
+    depends_on: *after-xds
+
   prometheus:
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v2.42.0}
     entrypoint: [prometheus, --config.file, /etc/xds/prometheus.yml, --storage.tsdb.path, /prometheus, --log.level, warn]
@@ -102,3 +125,8 @@ services:
     environment: *consul-address
     healthcheck: {disable: true}
     depends_on: *after-xds
+
+volumes:
+  # The key stays in memory, and belongs to the images' user.
+  certs:
+    driver_opts: {type: tmpfs, device: tmpfs, o: "uid=65532,gid=65532,mode=0700"}

@@ -97,7 +97,7 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, erro
 	m.aclsDeny.Store(meta.DefaultACLPolicy == "deny")
 	m.versions.record(servers)
 	allow, err := m.defaultIntention(ctx, servers, meta.DefaultACLPolicy)
-	dnsDomain, ranges := m.agentConfig(ctx)
+	agent := m.agentConfig(ctx)
 	return state.ConsulCluster{
 		Datacenter:              servers[0].Node.Datacenter,
 		DefaultAllow:            allow,
@@ -110,8 +110,9 @@ func (m *Mirror) describeCluster(ctx context.Context) (state.ConsulCluster, erro
 		HidesClientCert:         anyMayBe(servers, version{2, 0, 1}),
 		HidesClientCertFromGRPC: anyMayBe(servers, version{2, 0, 3}),
 		PostQuantum:             anyMayBe(servers, version{2, 1, 0}),
-		DNSDomain:               dnsDomain,
-		VirtualRanges:           ranges,
+		DNSDomain:               agent.dnsDomain,
+		DNSAltDomain:            agent.dnsAltDomain,
+		VirtualRanges:           agent.ranges,
 		IPv6Defaults:            newestMinor(servers) >= 22,
 		LacksMeshRead:           m.lacksMeshRead(ctx),
 		Enterprise:              m.transport.enterprise.Load(),

@@ -15,6 +15,8 @@ func TestComposeFileIsValidAndPublishesOnlyOnLoopback(t *testing.T) {
 	need(t, "docker-compose")
 	config := runIn(t, "..", nil, "docker-compose", "--profile", "load", "config")
 	equal(t, "ports on loopback", strings.Count(config, "host_ip: 127.0.0.1"), strings.Count(config, "published:"))
+	printed := command(t, "bootstrap", "--grpc", "--identity", "grpc-client", "--certs-dir", "/certs", "--server", "xds:18000")
+	equal(t, "the gRPC client's bootstrap", readFile(t, "demo/grpc/bootstrap.json"), printed.stdout)
 	equal(t, "images that are not pinned", strings.Contains(config, ":latest"), false)
 }
 
@@ -58,7 +60,7 @@ func TestComposeRunsOnARealEngine(t *testing.T) {
 			t.Log(run("docker-compose", "logs", "--tail", "8"))
 		}
 		// The containers' cgroups are outside our namespaces.
-		run("docker-compose", "--profile", "load", "down", "--timeout", "0")
+		run("docker-compose", "--profile", "load", "down", "--volumes", "--timeout", "0")
 	})
 	// Without BuildKit each service would compile the same stage, side by side.
 	run("docker-compose", "build", "xds")
@@ -66,10 +68,11 @@ func TestComposeRunsOnARealEngine(t *testing.T) {
 	awaitApp(t, h.Request{Address: "127.0.0.1:8080", Authority: "web.example.com"}, "api")
 	awaitApp(t, h.Request{Address: "127.0.0.1:8081", Authority: "api"}, "api")
 	awaitApp(t, h.Request{Address: "127.0.0.1:8082"}, "api")
+	awaitApp(t, h.Request{Address: "127.0.0.1:8083", Authority: "greeter.virtual.consul"}, "greeter")
 	awaitStatus(t, h.Request{Address: "127.0.0.1:8080", Authority: "web.example.com", Path: "/admin"}, 403)
 	for path, want := range map[[2]string]string{
 		{"127.0.0.1:8500", "/v1/health/checks/api"}:                      `/health: 200 OK`,
-		{"127.0.0.1:9090", "/api/v1/query?query=sum(xds_streams)"}:       `"5"]`,
+		{"127.0.0.1:9090", "/api/v1/query?query=sum(xds_streams)"}:       `"8"]`,
 		{"127.0.0.1:9090", "/api/v1/rules"}:                              "XdsLostConsul",
 		{"127.0.0.1:18001", "/v1/status"}:                                `"problems":[]`,
 		{"127.0.0.1:18001", "/v1/explain?source=client&destination=api"}: "its virtual IP",

@@ -79,6 +79,7 @@ func cniPath(t *testing.T) string {
 func inNomadsNamespace(t *testing.T) bool {
 	need(t, "nomad", "pgrep", "nsenter", "curl")
 	cniPath(t)
+	grpcGo.command(t) // it is built outside, for all tests
 	return isolated(t)
 }
 

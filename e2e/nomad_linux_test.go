@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"crypto/x509"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,12 +27,14 @@ func TestNomadJobsRunUnchanged(t *testing.T) {
 
 func runNomadJobs(t *testing.T, secure bool) {
 	url, setting, variables := "127.0.0.1:18000", toXDS, []string(nil)
+	var toServer []string
 	if secure {
-		cert, key := h.NewCertificate(t, "xds.test").Files(t)
+		cert, key := h.NewCertificate(t, "xds.test", "localhost").Files(t)
+		toServer = []string{"XDS_SERVER=localhost:18000", "XDS_CA_FILE=" + cert}
 		variables = []string{"XDS_LISTEN=tls://" + url, "XDS_TLS_CERT=" + cert, "XDS_TLS_KEY=" + key}
 		url, setting = "https://"+url, fmt.Sprintf("%s\ngrpc_ca_file = %q", toXDS, cert)
 	}
-	n := newNomad(t, secure, "XDS_URL", url)
+	n := newNomad(t, secure, "XDS_URL", url, "GRPC_PROGRAM", grpcGo.command(t).Path)
 	n.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
 	n.start(setting)
 	n.runXDS(variables...)
@@ -56,6 +60,47 @@ func runNomadJobs(t *testing.T, secure bool) {
 		n.run("api", "-var", "name=api-v2")
 		awaitApps(t, throughDashboard, "api-v2")
 	})
+	runOwnClients(t, n, toServer)
+}
+
+// runOwnClients runs the gateway that we ship, and the gRPC app of the docs, with some more of their flags.
+func runOwnClients(t *testing.T, n *nomad, toServer []string) {
+	put := func(path string, items ...string) {
+		n.command(slices.Concat([]string{"var", "put", "-force", path}, toServer, items)...)
+	}
+	var reader string
+	if n.Token != "" {
+		reader = n.NewToken(h.ReadPolicy).SecretID
+		n.Intend("greeter", "web allow")
+	}
+	present := func() *x509.CertPool {
+		certificate := h.NewCertificate(t, "shop.test")
+		put("nomad/jobs/gateway", "XDS_TOKEN="+reader, "cert="+certificate.CertPEM, "key="+certificate.KeyPEM)
+		return certificate.Pool
+	}
+	first := present()
+	n.command("job", "run", "-detach", "-var", "driver=raw_exec", "-var", "binary="+binary, "-var", "envoy=/run/envoy",
+		"-var", "http_port=8180", "../deploy/nomad/gateway.nomad.hcl")
+	n.run("shop", "-detach")
+
+	n.Write(`{Kind: service-defaults, Name: greeter, Protocol: grpc}`)
+	n.run("greeter", "-detach")
+	put("nomad/jobs/web", "XDS_TOKEN="+n.ServiceToken("web"))
+	job := strings.NewReplacer(`"exec"`, `"raw_exec"`, "/usr/bin/xds", binary, "/usr/bin/web", grpcGo.command(t).Path+" -listen :9004")
+	n.command("job", "run", "-detach", h.WriteFile(t, "web.hcl", job.Replace(documented(t, "grpc.md", "grpc.nomad.hcl"))))
+
+	call := h.Request{Address: nodeIP + ":8180", Authority: "shop.test"}
+	awaitApp(t, call, "shop")
+	h.Check(t, h.Request{Address: call.Address, Authority: "shop.service.consul"}.Do().Is(404))
+	h.Check(t, getTLS(nodeIP+":8443", "shop.test", first).From("shop"))
+	held := hold(t, local, call.Address)
+	h.Check(t, held.Do(call).From("shop"))
+	awaitTLS(t, nodeIP+":8443", "shop.test", present(), "shop")
+	h.Check(t, held.Do(call).From("shop"))
+	n.awaitPassing("gateway", 1)
+
+	awaitApp(t, h.Request{Address: nodeIP + ":9004", Authority: "greeter.virtual.consul"}, "greeter")
+	awaitAnswer(t, n.Mesh, "status", 0, "web grpc web", "web-certs certs web")
 }
 
 func TestNomadsSidecarsMoveFromConsulAndBackUnderLoad(t *testing.T) {

@@ -63,7 +63,7 @@ func plainService(t *testing.T, consul *h.Consul, name, id, fields string) {
 func TestOwnEnvoyJoinsTheMeshUnderDefaultDeny(t *testing.T) {
 	onBothVariants(t, func(t *testing.T, variant string) {
 		m := start(t, h.ConsulOptions{ACL: true})
-		m.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
+		m.Write(`{Kind: proxy-defaults, Name: global, Config: {protocol: http}}`)
 		m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
 		plainService(t, m.Consul, "shop", "shop", "")
 		envoy, address := ownEnvoy(t, m, "routes.yaml", variant, m.ServiceToken("edge"))
@@ -71,6 +71,10 @@ func TestOwnEnvoyJoinsTheMeshUnderDefaultDeny(t *testing.T) {
 		h.Check(t, h.Get(address, "/").From("shop"))
 		h.Check(t, h.Get(address, "/api").Is(403))
 		m.Intend("api", "edge allow")
+		// Its routes are its own, so this router is none of them.
+		m.Write(`{Kind: service-router, Name: api, Routes: [{Destination: {Service: gone}}]}`)
+		explanation := awaitAnswer(t, m, "explain edge api", 0, "routes are its own", `the service-router of "api" does not apply`)
+		h.Check(t, lacks(explanation.stdout, "gone"))
 		caller := awaitApp(t, h.Request{Address: address, Path: "/api"}, "api").Seen.Header.Get("X-Forwarded-Client-Cert")
 		equal(t, "the caller is edge", strings.Contains(caller, "/svc/edge"), true)
 
@@ -141,8 +145,14 @@ func TestOwnEnvoyWildcardFollowsTokenIntentionsAndCatalog(t *testing.T) {
 func TestOwnEnvoyAsksByName(t *testing.T) {
 	onBothVariants(t, func(t *testing.T, variant string) {
 		m := start(t, h.ConsulOptions{ACL: true})
-		m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api")})
+		m.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api"), Both: "Meta: {version: v2}"})
 		m.Intend("api", "edge allow")
+		m.Write(`{Kind: service-resolver, Name: api, Subsets: {v2: {Filter: Service.Meta.version == v2}}}`)
+		m.Write(`{Kind: service-resolver, Name: blog, Subsets: {next: {Filter: Service.Meta.track == next}}}`)
+		for id, fields := range map[string]string{"blog-stable": "Tags: [stable]", "blog-next": "Meta: {track: next}", "blog-old": ""} {
+			plainService(t, m.Consul, "blog", id, fields)
+		}
+		plainService(t, m.Consul, "wiki", "wiki", "")
 		plainService(t, m.Consul, "shop", "shop-stable", "")
 		plainService(t, m.Consul, "shop", "shop-canary", "Meta: {track: canary}")
 		plainService(t, m.Consul, "secret", "secret", "")
@@ -156,6 +166,8 @@ func TestOwnEnvoyAsksByName(t *testing.T) {
 		for _, address := range []string{address, bothAddress} {
 			call := func(host string) h.Request { return h.Request{Address: address, Authority: host} }
 			awaitApps(t, h.Request{Address: address, Path: "/canary"}, "shop-canary")
+			h.Check(t, h.Request{Address: address, Method: "POST", Path: "/v2", Body: "an order"}.Do().From("api"))
+			awaitApps(t, h.Request{Address: address, Path: "/blog"}, "blog-next", "blog-stable")
 			h.Check(t, call("SHOP.service.consul.:8080").Do().Is(200))
 			h.Check(t, call("api.virtual.consul").Do().From("api"))
 			for range 2 {
@@ -165,6 +177,7 @@ func TestOwnEnvoyAsksByName(t *testing.T) {
 		}
 		equal(t, "clusters removed", both.Stat(`cluster_removed$`), 0)
 		m.XDS.AwaitProblem("unreadable", "secret")
+		h.Check(t, ask(t, m, "explain", "edge", "wiki").is(0, "route to the cluster wiki.service.consul"))
 		plainService(t, m.Consul, "late", "late", "")
 		awaitApp(t, h.Request{Address: address, Authority: "late.service.consul"}, "late")
 	})
@@ -220,6 +233,14 @@ func TestOwnEnvoyBesideAnotherControlPlane(t *testing.T) {
 		envoy, address := ownEnvoy(t, m, "beside.yaml", variant, m.ServiceToken("edge"))
 		envoy.AwaitReady()
 		h.Check(t, h.Get(address, "/").From("api"))
+
+		// Its three streams are one Envoy, which has only what it has asked for.
+		plainService(t, m.Consul, "shop", "shop", "")
+		status := awaitAnswer(t, m, "status edge-3", 0, "serving - synced synced - - -", "api api.virtual.consul")
+		equal(t, "rows of the Envoy", strings.Count(status.stdout, " serving "), 1)
+		h.Check(t, ask(t, m, "config", "edge-3").is(0, "cluster_name: api.virtual.consul", "name: xds:leaf", "name: api.virtual.consul"))
+		h.Check(t, ask(t, m, "explain", "edge", "api").is(0, "own cluster with the endpoints api.virtual.consul"))
+		awaitAnswer(t, m, "explain edge shop", 1, "takes no clusters from xds", "service_name: shop.service.consul")
 
 		config := &tls.Config{Certificates: []tls.Certificate{leafOf(t, m.Consul, "other")}}
 		impostor := h.ServeHTTP(t, "impostor", tls.NewListener(local.Listen(t, h.Local(h.FreePort(t))), config))

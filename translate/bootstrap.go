@@ -2,6 +2,7 @@ package translate
 
 import (
 	"net/netip"
+	"strconv"
 	"time"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
@@ -29,14 +30,18 @@ func Bootstrap(b mesh.Bootstrap) *bootstrapv3.Bootstrap {
 		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{clusterToServer(b)}},
 		LayeredRuntime:   largeExpressions(),
 	}
-	if !b.Own {
+	if b.Own == nil {
 		bootstrap.DynamicResources.LdsConfig = t.timedSource()
 	}
 	if b.Admin.IsValid() {
 		bootstrap.Admin = &bootstrapv3.Admin{Address: address(mesh.Address{IP: b.Admin})}
 	}
-	if b.GatewayAddress.IsValid() {
-		bootstrap.StaticResources.Listeners = []*listenerv3.Listener{t.ownGateway(b.GatewayAddress)}
+	for i, listener := range b.Listeners {
+		built := t.ownListener(listener, b.Certificates)
+		if i > 0 || listener.Cluster != "" {
+			built.Name += ":" + listener.Address.String()
+		}
+		bootstrap.StaticResources.Listeners = append(bootstrap.StaticResources.Listeners, built)
 	}
 	return bootstrap
 }
@@ -55,38 +60,50 @@ func largeExpressions() *bootstrapv3.LayeredRuntime {
 	}}
 }
 
-// ownGateway is a static listener on the ready route table of a user-run Envoy.
-func (t translator) ownGateway(at netip.AddrPort) *listenerv3.Listener {
-	router := mesh.HTTPRouter{
-		StatPrefix:    "gateway",
+// ownListener is a static listener of a user-run Envoy. Its certificates come over ADS, since Envoy watches files only
+// for a secret that it has fetched.
+func (t translator) ownListener(l mesh.OwnListener, certificates int) *listenerv3.Listener {
+	name := "gateway"
+	chain := mesh.Chain{Protocol: mesh.HTTP2, Filters: []mesh.Filter{mesh.HTTPRouter{
+		StatPrefix:    name,
 		Routes:        mesh.OwnRoutes,
 		Normalization: mesh.Normalization{Path: true},
 		Upgrades:      []string{"websocket"},
 		Front:         &mesh.Front{Edge: true, AppendsPeer: true},
+	}}}
+	if l.Cluster != "" {
+		const attempts = 3
+		name = "forward"
+		chain = mesh.Chain{Protocol: mesh.TCP, Filters: []mesh.Filter{mesh.TCPProxy{
+			StatPrefix:      name + "_" + strconv.Itoa(int(l.Address.Port())),
+			Cluster:         l.Cluster,
+			ConnectAttempts: attempts,
+		}}}
 	}
-	chain := mesh.Chain{Protocol: mesh.HTTP, Filters: []mesh.Filter{router}}
+	if l.TLS {
+		chain.TLS = &mesh.ServerTLS{Secret: mesh.FileSecretPrefix + "1"}
+		for n := 2; n <= certificates; n++ {
+			chain.TLS.MoreSecrets = append(chain.TLS.MoreSecrets, mesh.FileSecretPrefix+strconv.Itoa(n))
+		}
+	}
 	return &listenerv3.Listener{
-		Name:         "gateway",
-		Address:      address(mesh.Address{IP: at}),
+		Name:         name,
+		Address:      address(mesh.Address{IP: l.Address}),
 		FilterChains: []*listenerv3.FilterChain{t.filterChain(chain)},
 	}
 }
 
 func nodeMetadata(b mesh.Bootstrap) *structpb.Struct {
-	if !b.Own {
-		if b.ConsulNode == "" {
-			return nil
-		}
-		return &structpb.Struct{Fields: map[string]*structpb.Value{"node_name": structpb.NewStringValue(b.ConsulNode)}}
+	values := map[string]any{"xds": b.Own}
+	switch {
+	case b.Own != nil:
+	case b.ConsulNode != "":
+		values = map[string]any{"node_name": b.ConsulNode}
+	default:
+		return nil
 	}
-	own := &structpb.Struct{Fields: map[string]*structpb.Value{}}
-	if b.Identity != "" {
-		own.Fields["identity"] = structpb.NewStringValue(b.Identity)
-	}
-	if len(b.Services) > 0 {
-		own.Fields["services"] = stringList(b.Services)
-	}
-	return &structpb.Struct{Fields: map[string]*structpb.Value{"xds": structpb.NewStructValue(own)}}
+	metadata, _ := structpb.NewStruct(values) // it fails only for text that is not UTF-8, which no caller passes
+	return metadata
 }
 
 // clusterToServer takes its certificates from files: a static cluster with secrets over ADS crashes Envoy at start.

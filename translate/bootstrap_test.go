@@ -36,7 +36,7 @@ func TestABootstrapWithACAVerifiesTheServersName(t *testing.T) {
 
 // Without that, /public/../admin would take the route of /public.
 func TestABootstrapsGatewayNormalizesPaths(t *testing.T) {
-	bootstrap := Bootstrap(mesh.Bootstrap{Own: true, GatewayAddress: netip.MustParseAddrPort("127.0.0.1:8080")})
+	bootstrap := Bootstrap(mesh.Bootstrap{Own: map[string]any{}, Listeners: []mesh.OwnListener{{Address: netip.MustParseAddrPort("127.0.0.1:8080")}}})
 	manager := httpManagerOf(bootstrap.GetStaticResources().GetListeners()[0].GetFilterChains()[0])
 	if !manager.GetNormalizePath().GetValue() {
 		t.Errorf("paths are not normalized: %v", manager)

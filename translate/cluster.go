@@ -71,6 +71,7 @@ func (t translator) ourCluster(c mesh.Cluster) *clusterv3.Cluster {
 		cluster.CommonLbConfig = &clusterv3.Cluster_CommonLbConfig{HealthyPanicThreshold: &typev3.Percent{}}
 		cluster.OutlierDetection = outlierDetection(c)
 		setLoadBalancer(cluster, c.LoadBalancer)
+		setHealthCheck(cluster, c)
 	}
 	if c.Protocol.IsHTTP2() {
 		cluster.TypedExtensionProtocolOptions = http2Options(&corev3.Http2ProtocolOptions{AllowConnect: true})
@@ -171,6 +172,7 @@ func circuitBreakers(limits mesh.Limits) *clusterv3.CircuitBreakers {
 		MaxConnections:     positiveUint32(limits.Connections),
 		MaxPendingRequests: positiveUint32(limits.PendingRequests),
 		MaxRequests:        positiveUint32(limits.Requests),
+		MaxRetries:         positiveUint32(limits.Retries),
 	}}}
 }
 

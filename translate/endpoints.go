@@ -17,6 +17,9 @@ const failoverWhenNone = 1_000_000
 
 // Endpoints returns the EDS resource of a cluster, for clients of one Profile.
 func Endpoints(e mesh.Endpoints, profile mesh.Profile) *endpointv3.ClusterLoadAssignment {
+	if profile == mesh.Proxyless {
+		return grpcEndpoints(e)
+	}
 	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: e.Name}
 	priorities := e.Priorities
 	if e.ByDistance {

@@ -60,6 +60,7 @@ func (t translator) tcpChainFilters(filters []mesh.Filter) (network []*listenerv
 			proxy.StatPrefix = filter.StatPrefix
 			proxy.ClusterSpecifier = &tcpproxyv3.TcpProxy_Cluster{Cluster: filter.Cluster}
 			proxy.IdleTimeout = optionalDuration(filter.IdleTimeout)
+			proxy.MaxConnectAttempts = positiveUint32(filter.ConnectAttempts)
 			proxy.AccessLog = append(proxy.AccessLog, t.accessLog(filter.AccessLog)...)
 		default:
 			// Leaving it out could drop a restriction.

@@ -59,6 +59,9 @@ func Intentions(inbound mesh.Inbound, access mesh.Access, profile mesh.Profile) 
 // inbound returns the intentions for TCP and for HTTP whatever the protocol is now. A listener that is draining, or
 // whose replacement Envoy rejected, must still get them.
 func (t translator) inbound(input inboundInput) (resources []proto.Message) {
+	if t.profile == mesh.Proxyless {
+		return grpcInbound(input)
+	}
 	if t.profile != mesh.ClassicEnvoy {
 		resources = append(resources, extension(input.name, connectionRules(input.access)))
 	}

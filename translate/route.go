@@ -6,6 +6,7 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	previoushostsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/retry/host/previous_hosts/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -66,23 +67,39 @@ func routeAction(r mesh.Route) *routev3.RouteAction {
 		Timeout:          optionalDuration(r.Timeout),
 		IdleTimeout:      optionalDuration(r.IdleTimeout),
 	}
-	if len(r.Splits) > 1 || editsHeaders(r.Splits[0].Headers) {
+	if len(r.Splits) > 1 || r.Splits[0].Headers.Any() {
 		action.ClusterSpecifier = &routev3.RouteAction_WeightedClusters{WeightedClusters: weightedClusters(r.Splits)}
 	}
 	if r.RewriteHost {
 		action.HostRewriteSpecifier = &routev3.RouteAction_AutoHostRewrite{AutoHostRewrite: wrapperspb.Bool(true)}
 	}
 	if r.Retry != nil {
-		action.RetryPolicy = &routev3.RetryPolicy{
-			NumRetries:           positiveUint32(r.Retry.Count),
-			RetryOn:              strings.Join(r.Retry.On, ","),
-			RetriableStatusCodes: r.Retry.Statuses,
-		}
+		action.RetryPolicy = retryPolicy(*r.Retry)
 	}
 	for _, policy := range r.HashPolicies {
 		action.HashPolicy = append(action.HashPolicy, hashPolicy(policy))
 	}
 	return action
+}
+
+func retryPolicy(retry mesh.RetryPolicy) *routev3.RetryPolicy {
+	policy := &routev3.RetryPolicy{
+		NumRetries:           positiveUint32(retry.Count),
+		RetryOn:              strings.Join(retry.On, ","),
+		RetriableStatusCodes: retry.Statuses,
+	}
+	if retry.Elsewhere {
+		// A random or weighted balancer may pick the same endpoint many times in a row.
+		const picks = 50
+		policy.HostSelectionRetryMaxAttempts = picks
+		policy.RetryHostPredicate = []*routev3.RetryPolicy_RetryHostPredicate{{
+			Name: "envoy.retry_host_predicates.previous_hosts",
+			ConfigType: &routev3.RetryPolicy_RetryHostPredicate_TypedConfig{
+				TypedConfig: pack(&previoushostsv3.PreviousHostsPredicate{}),
+			},
+		}}
+	}
+	return policy
 }
 
 func weightedClusters(splits []mesh.Split) *routev3.WeightedCluster {
@@ -98,11 +115,6 @@ func weightedClusters(splits []mesh.Split) *routev3.WeightedCluster {
 		})
 	}
 	return weighted
-}
-
-func editsHeaders(changes mesh.HeaderChanges) bool {
-	count := func(edits mesh.HeaderEdits) int { return len(edits.Add) + len(edits.Set) + len(edits.Remove) }
-	return count(changes.Request)+count(changes.Response) > 0
 }
 
 // reviewHeaders reports the unknown variables in header values.

@@ -36,6 +36,9 @@ type Part struct {
 // its Assignments and its leaves are not among them.
 func Parts(proxy mesh.Proxy, profile mesh.Profile) []Part {
 	t := translator{profile: profile, fetchTimeout: proxy.FetchTimeout}
+	if profile == mesh.Proxyless {
+		return t.grpcParts(proxy)
+	}
 	parts := make([]Part, 0, len(proxy.Listeners)+len(proxy.Routes)+len(proxy.Clusters)+2)
 	for _, listener := range proxy.Listeners {
 		parts = append(parts, t.listenerPart(newListenerInput(listener, proxy)))

@@ -10,11 +10,9 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
-	"github.com/hashicorp/consul/api"
 	"github.com/spf13/cobra"
 )
 
@@ -38,7 +36,7 @@ func (f *adminFlags) register(cmd *cobra.Command) {
 
 // get asks the server a question, and decodes its JSON into answer.
 func (f *adminFlags) get(ctx context.Context, path string, query url.Values, answer any) error {
-	token, err := f.readToken()
+	token, err := readTokenOrConsuls(f.token, f.tokenFile)
 	if err != nil {
 		return err
 	}
@@ -57,14 +55,6 @@ func (f *adminFlags) get(ctx context.Context, path string, query url.Values, ans
 		return notAdminPort(f.admin, status)
 	}
 	return nil
-}
-
-// readToken returns the token of the flags, or else that of Consul's variables.
-func (f *adminFlags) readToken() (string, error) {
-	if f.token == "" && f.tokenFile == "" {
-		return readToken(os.Getenv(api.HTTPTokenEnvName), os.Getenv(api.HTTPTokenFileEnvName))
-	}
-	return readToken(f.token, f.tokenFile)
 }
 
 func notAdminPort(address string, status int) error {

@@ -59,7 +59,7 @@ func newExplainCommand() *cobra.Command {
 func (p *printer) explanation(e diagnose.Explanation) {
 	p.steps(e.Steps)
 	p.blank()
-	if e.Peer != "" && !strings.Contains(e.Destination, ".consul") {
+	if e.Peer != "" && !strings.Contains(e.Destination, ".virtual.") && !strings.Contains(e.Destination, ".service.") {
 		e.Destination += " of the peer " + e.Peer
 	}
 	switch e.Result {

@@ -75,7 +75,8 @@ func newRootCommand() *cobra.Command {
 			Title: "Diagnosis (exit 0: all is well, 1: something is wrong, 2: cannot tell):",
 		},
 	)
-	for _, cmd := range []*cobra.Command{newServeCommand(), newBootstrapCommand(), newLoadtestCommand()} {
+	operations := []*cobra.Command{newServeCommand(), newBootstrapCommand(), newCertsCommand(), newLoadtestCommand()}
+	for _, cmd := range operations {
 		cmd.GroupID = operationGroup
 		root.AddCommand(cmd)
 	}

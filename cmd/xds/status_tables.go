@@ -138,7 +138,8 @@ func (p *printer) detail(d diagnose.Detail) {
 		rows := []row{newRow(uncoloured, "UPSTREAM", "DIAL", "PROTOCOL", "HOST")}
 		for _, upstream := range d.Upstreams {
 			dial := cmp.Or(upstream.Dial, "no virtual IP")
-			rows = append(rows, newRow(uncoloured, upstream.Name(), dial, string(upstream.Protocol), upstream.Host))
+			host := upstream.Host + upstream.Path
+			rows = append(rows, newRow(uncoloured, upstream.Name(), dial, string(upstream.Protocol), host))
 		}
 		p.blank()
 		p.table(rows...)

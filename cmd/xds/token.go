@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/xds/xds/internal/identity"
 )
 
@@ -34,6 +36,14 @@ func readToken(token, file string) (string, error) {
 			"give the SecretID alone, as plain UTF-8", cmp.Or(file, "the flag or variable"))
 	}
 	return token, nil
+}
+
+// readTokenOrConsuls is readToken, with Consul's variables standing in if neither is given.
+func readTokenOrConsuls(token, file string) (string, error) {
+	if token == "" && file == "" {
+		return readToken(os.Getenv(api.HTTPTokenEnvName), os.Getenv(api.HTTPTokenFileEnvName))
+	}
+	return readToken(token, file)
 }
 
 // readTokenFile stops well past the longest token, since a file such as /dev/zero has no end.

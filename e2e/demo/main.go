@@ -11,13 +11,13 @@ import (
 )
 
 func main() {
-	if len(os.Args) != 3 {
-		fmt.Fprintln(os.Stderr, "usage: demo PATH-TO-XDS PATH-TO-APP; or run make demo")
+	if len(os.Args) != 4 {
+		fmt.Fprintln(os.Stderr, "usage: demo PATH-TO-XDS PATH-TO-APP PATH-TO-GRPCAPP; or run make demo")
 		os.Exit(2)
 	}
 	stay := isatty.IsTerminal(os.Stdin.Fd()) && isatty.IsTerminal(os.Stdout.Fd())
 	passed := h.Run(func(t h.T) {
-		tour(t, os.Args[1], os.Args[2], stay)
+		tour(t, os.Args[1], os.Args[2], os.Args[3], stay)
 		if stay && !t.Failed() {
 			select {}
 		}

@@ -30,7 +30,7 @@ type demoMesh struct {
 	own     string
 }
 
-func tour(t h.T, binary, app string, stay bool) {
+func tour(t h.T, binary, app, grpcApp string, stay bool) {
 	fmt.Println("Starting Consul, xds, and Envoy sidecars for the services web and api")
 	upstreamPort, exposedPort, ingressPort := h.FreePort(t), h.FreePort(t), h.FreePort(t)
 	// The entries are those of docker-compose.yml, with a port that is free here.
@@ -91,6 +91,9 @@ func tour(t h.T, binary, app string, stay bool) {
 	d.show(h.Request{Address: d.own, Path: "/", Authority: "api"}, http.StatusOK, "")
 	d.show(h.Request{Address: d.own, Path: "/", Authority: "shop"}, http.StatusOK, "shop")
 
+	fmt.Println("\n8. A gRPC client, with no proxy at all, calls greeter's sidecar over mTLS")
+	d.show(h.Request{Address: d.startGRPC(grpcApp), Path: "/", Authority: "greeter.virtual.consul"}, http.StatusOK, "greeter")
+
 	if stay {
 		d.suggest()
 	}
@@ -100,6 +103,25 @@ func (d *demoMesh) startApp(name string, args ...string) *h.App {
 	app := &h.App{Name: name, Port: h.FreePort(d.t)}
 	h.Host{}.Start(d.t, name, h.Command(d.app, append(args, "-name", name, "-listen", h.Local(app.Port))...))
 	return app
+}
+
+// startGRPC starts greeter and its client, and returns the address at which each HTTP request makes the client call.
+func (d *demoMesh) startGRPC(program string) string {
+	greeter := &h.App{Port: h.FreePort(d.t)}
+	h.Host{}.Start(d.t, "greeter", h.Command(program, "-name", "greeter", "-serve", h.Local(greeter.Port)))
+	d.Sidecar(h.Service{Name: "greeter", App: greeter})
+
+	dir := d.t.TempDir()
+	asClient := func(args ...string) *exec.Cmd {
+		return h.Command(d.binary, append(args, "--server", d.XDS.GRPC, "--identity", "grpc-client")...)
+	}
+	h.Host{}.Start(d.t, "xds certs", asClient("certs", "--dir", dir)).AwaitOutput(d.t, "wrote the leaf")
+	address := h.Local(h.FreePort(d.t))
+	client := h.Command(program, "-listen", address)
+	bootstrap := h.Host{}.Run(d.t, asClient("bootstrap", "--grpc", "--certs-dir", dir))
+	client.Env = append(client.Env, "GRPC_XDS_BOOTSTRAP_CONFIG="+bootstrap)
+	h.Host{}.Start(d.t, "the gRPC client", client)
+	return address
 }
 
 func (d *demoMesh) explain(args ...string) {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -14,8 +15,11 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/types/known/emptypb"
 )
 
 // App is a small server that says who it is and what it was sent.
@@ -24,6 +28,10 @@ type App struct {
 	Port int
 	// Requests counts the HTTP requests that reached it.
 	Requests atomic.Int64
+	// Unwell makes it answer 503, or UNAVAILABLE.
+	Unwell atomic.Bool
+	// Stop closes an HTTP app's port and connections.
+	Stop func()
 }
 
 // Seen is an HTTP app's answer.
@@ -59,15 +67,20 @@ func HTTPApp(t T, name string) *App { return ServeHTTP(t, name, Host{}.Listen(t,
 // TCPApp serves on a free loopback port.
 func TCPApp(t T, name string) *App { return ServeTCP(name, Host{}.Listen(t, Local(FreePort(t)))) }
 
-// ServeHTTP speaks HTTP/1.1, HTTP/2 and gRPC's health service. The query parameters sleep and status shape an answer,
-// and after an upgrade it acts as ServeTCP does.
+// ServeHTTP speaks HTTP/1.1, HTTP/2 and gRPC. The query parameters sleep and status shape an answer, and after an
+// upgrade it acts as ServeTCP does.
 func ServeHTTP(t T, name string, listener net.Listener) *App {
-	app, rpc := newApp(name, listener), grpc.NewServer()
+	app := newApp(name, listener)
+	rpc := grpc.NewServer(grpc.UnknownServiceHandler(app.answerCall))
 	healthv1.RegisterHealthServer(rpc, health.NewServer())
 	server := &http.Server{Protocols: &http.Protocols{}, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		app.Requests.Add(1)
-		switch {
-		case strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc"):
+		switch isGRPC := strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc"); {
+		case isGRPC && app.Unwell.Load():
+			// gRPC retries only a call that has failed in its first headers.
+			w.Header().Set("Content-Type", "application/grpc")
+			w.Header().Set("Grpc-Status", strconv.Itoa(int(codes.Unavailable)))
+		case isGRPC:
 			rpc.ServeHTTP(w, r)
 		case r.Header.Get("Upgrade") != "":
 			if conn, buffered, err := http.NewResponseController(w).Hijack(); err == nil {
@@ -79,9 +92,11 @@ func ServeHTTP(t T, name string, listener net.Listener) *App {
 		}
 	})}
 	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(func() { _ = server.Close() })
+	app.Stop = func() { _ = server.Close() }
+	t.Cleanup(app.Stop)
 	return app
 }
 
@@ -93,12 +108,22 @@ func (a *App) answer(w http.ResponseWriter, r *http.Request) {
 		case <-time.After(d):
 		}
 	}
-	if status, err := strconv.Atoi(r.URL.Query().Get("status")); err == nil {
+	if a.Unwell.Load() {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	} else if status, err := strconv.Atoi(r.URL.Query().Get("status")); err == nil {
 		w.WriteHeader(status)
 	}
 	_ = json.NewEncoder(w).Encode(Seen{
 		App: a.Name, Method: r.Method, Path: r.RequestURI, Host: r.Host, Proto: r.Proto, Header: r.Header, BodyBytes: size,
 	})
+}
+
+// answerCall answers any gRPC method with the app's name. The method Hang waits for the caller to give up.
+func (a *App) answerCall(_ any, stream grpc.ServerStream) error {
+	if method, _ := grpc.Method(stream.Context()); strings.HasSuffix(method, "/Hang") {
+		<-stream.Context().Done()
+	}
+	return errors.Join(stream.SetHeader(metadata.Pairs("app", a.Name)), stream.SendMsg(&emptypb.Empty{}))
 }
 
 // ServeTCP answers each line with the app's name.

@@ -25,6 +25,9 @@ type admission struct {
 	registrations *snapshot.Watch[[]nodes.Proxy]
 	proxy         nodes.Proxy
 
+	// namesakes are the proxies with its ID that a client with OnlyEndpoints was not taken for.
+	namesakes []nodes.Proxy
+
 	// resumed is set when this is a copy of a recent admission, made while Consul was away.
 	resumed bool
 
@@ -69,10 +72,18 @@ func (a *admission) watch(ctx context.Context, c *client, stillRelayed func(reas
 			}
 			stillRelayed(relayReasonOf(*need))
 		}
+		if a.node.OnlyEndpoints && a.mayBeRegistered(c) {
+			return errRegistered
+		}
 		if a.ownProxyAppeared(c) {
 			return errOwnProxyAppeared
 		}
 	}
+}
+
+// mayBeRegistered reports whether another proxy with the client's ID has come.
+func (a *admission) mayBeRegistered(c *client) bool {
+	return slices.ContainsFunc(a.candidates(c), func(p nodes.Proxy) bool { return !slices.Contains(a.namesakes, p) })
 }
 
 // ownProxyAppeared reports whether the client was taken for another node's proxy because its own was not in the

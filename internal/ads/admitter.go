@@ -38,7 +38,8 @@ type admitter struct {
 	// fallback is nil unless this stream may be relayed.
 	fallback *Fallback
 
-	client *client
+	client       *client
+	isAggregated bool
 	// holdsNothing is set when the client has no configuration from an earlier stream.
 	holdsNothing bool
 	// record is told what the client waits for.
@@ -102,7 +103,7 @@ func (ad *admitter) resume() (*admission, bool) {
 // admit checks the token before anything else, then finds the client's proxy, and then asks for its leaf.
 func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
 	a = &admission{changed: await.NewSignal(), isRunning: !ad.holdsNothing}
-	if ad.client.id == "" && ad.client.own == nil {
+	if ad.client.id == "" && ad.client.own == nil && !ad.client.asksByName {
 		return a, errNoNodeID
 	}
 	if ad.client.own != nil && len(ad.client.own.Identity().Name) > mesh.MaxNameBytes {
@@ -129,6 +130,10 @@ func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
 	}
 	a.node.Scope = a.session.Scope()
 	ad.setVersion(&a.node)
+	if a.node.OnlyEndpoints {
+		// Any Envoy can take those, and Consul has no such thing.
+		return a, nil
+	}
 
 	a.relayReason, err = ad.chooseRelay(ctx, a)
 	if err != nil || a.isRelayed() {
@@ -145,7 +150,7 @@ func (ad *admitter) admit(ctx context.Context) (a *admission, err error) {
 
 // setVersion leaves user-run Envoys of one Profile with one key, so that they share a snapshot.
 func (ad *admitter) setVersion(node *nodes.Key) {
-	node.Profile = ad.client.version.profile()
+	node.Profile = ad.client.profile()
 	if !node.IsOwn() {
 		node.EnvoyVersion = ad.client.version.String()
 	}
@@ -162,8 +167,13 @@ func (ad *admitter) awaitConsul(ctx context.Context) error {
 	return ad.consul.awaitFresh(ctx)
 }
 
-// findProxy sets the admission's proxy and node. It holds the stream in silence while its registration is not there.
+// findProxy sets the admission's proxy and node. It holds the stream in silence while its registration is not there,
+// unless it asks for endpoints by name.
 func (ad *admitter) findProxy(ctx context.Context, a *admission) (err error) {
+	if ad.client.asksByName && (!ad.isAggregated || ad.client.id == "") {
+		a.node = nodes.ByName()
+		return nil
+	}
 	a.registrations = ad.cache.WatchProxies(ad.client.id, a.changed.Notify)
 	advise := time.NewTimer(adviseAfter)
 	defer advise.Stop()
@@ -177,8 +187,15 @@ func (ad *admitter) findProxy(ctx context.Context, a *admission) (err error) {
 		if len(candidates) > 0 {
 			a.proxy, err = chooseProxy(ctx, a.session, ad.client, candidates)
 			a.node = a.proxy.Key()
-			ad.record.identified(a.proxy)
-			return err
+			// Otherwise anyone could cut such an Envoy off, by registering a proxy with its ID.
+			if !ad.client.asksByName || !identity.IsDenied(err) {
+				ad.record.identified(a.proxy)
+				return err
+			}
+		}
+		if lookedUp && ad.client.asksByName {
+			a.proxy, a.node, a.namesakes = nodes.Proxy{}, nodes.ByName(), candidates
+			return nil
 		}
 		ad.record.waiting(NotRegistered, reason)
 		if lookedUp && !ad.holdsNothing {

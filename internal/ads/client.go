@@ -1,18 +1,19 @@
 package ads
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resource"
 )
 
 // tokenHeader carries a client's ACL token.
@@ -29,10 +30,14 @@ type client struct {
 	token   mesh.Secret
 	// peer is the address that it connects from.
 	peer string
-	// own is set for a user-run Envoy.
-	own     *nodes.Key
-	isEnvoy bool
-	version version
+	// own is set for a user-run Envoy and a gRPC library.
+	own *nodes.Key
+	// asksByName is set for any other client that starts by asking for endpoints with a name as in Consul's DNS.
+	asksByName bool
+	isEnvoy    bool
+	// keepsFiles is set for xds certs.
+	keepsFiles bool
+	version    version
 	// cluster is node.cluster. It only helps people to recognise a client that has not been identified.
 	cluster string
 }
@@ -45,12 +50,15 @@ type clientKey struct {
 	address netip.Addr
 }
 
-func newClient(ctx context.Context, node *corev3.Node) client {
+func newClient(ctx context.Context, first *request) client {
+	node := first.node
 	c := client{
 		id:      node.GetId(),
 		peer:    peerOf(ctx),
 		isEnvoy: node.GetUserAgentName() == "envoy",
 		cluster: shorten(node.GetCluster()),
+
+		keepsFiles: node.GetUserAgentName() == mesh.CertsAgent,
 	}
 	if c.isEnvoy {
 		v := node.GetUserAgentBuildVersion().GetVersion()
@@ -61,6 +69,8 @@ func newClient(ctx context.Context, node *corev3.Node) client {
 		c.token = mesh.Secret(tokens[0])
 	}
 	var tenancy []string
+	var own any
+	hasOwn := false
 	for key, value := range node.GetMetadata().GetFields() {
 		switch key = strings.ToLower(strings.TrimSpace(key)); key {
 		case "namespace", "partition":
@@ -69,14 +79,39 @@ func newClient(ctx context.Context, node *corev3.Node) client {
 				tenancy = append(tenancy, fmt.Sprintf("the %s %q", key, name))
 			}
 		case "xds":
-			c.own = new(nodes.OwnEnvoy(value.AsInterface()))
+			own, hasOwn = value.AsInterface(), true
 		case "node_name":
 			c.nodeName = strings.TrimSpace(value.GetStringValue())
 		}
 	}
 	slices.Sort(tenancy)
 	c.tenancy = strings.Join(tenancy, " of ")
+
+	// gRPC's bootstrap cannot send a header.
+	c.token = cmp.Or(c.token, nodes.CutToken(own))
+	switch agent := node.GetUserAgentName(); {
+	case strings.HasPrefix(agent, "gRPC"):
+		c.own = new(nodes.GRPC(own, agent == "gRPC Go"))
+	case hasOwn:
+		c.own = new(nodes.OwnEnvoy(own))
+	default:
+		c.asksByName = first.typeURL == resource.Endpoint.URL() && slices.ContainsFunc(first.names, isLikeDNSName)
+	}
 	return c
+}
+
+// isLikeDNSName does not look at the domain, which only Consul knows.
+func isLikeDNSName(name string) bool {
+	name = strings.ToLower(name)
+	return strings.Contains(name, ".service.") || strings.Contains(name, ".virtual.")
+}
+
+// profile returns the kind of configuration that the client can take.
+func (c client) profile() mesh.Profile {
+	if c.own != nil && c.own.Profile == mesh.Proxyless {
+		return mesh.Proxyless
+	}
+	return c.version.profile()
 }
 
 func peerOf(ctx context.Context) string {

@@ -19,6 +19,7 @@ var (
 	errDraining         = status.Error(codes.Unavailable, "this server is shutting down")
 	errConsulLost       = status.Error(codes.Unavailable, "this server has lost contact with Consul")
 	errReplaced         = status.Error(codes.Unavailable, "the proxy's registration was replaced")
+	errRegistered       = status.Error(codes.Unavailable, "a proxy with this ID was registered")
 	errOwnProxyAppeared = status.Error(codes.Unavailable, "a proxy with this ID was registered at the client's address")
 
 	errRelayChoiceChanged = status.Error(codes.Unavailable,

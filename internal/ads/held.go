@@ -40,6 +40,9 @@ func (p *planner) planHeld(subs *subscriptions, src *source, now time.Time, last
 	for t := range resource.Type(resource.NumTypes) {
 		sub := &subs[t]
 		mayBeNewer := sub.cameWith != lastSent[t]
+		if src.node.OnlyEndpoints && t != resource.Endpoint {
+			continue
+		}
 		if sub.resumed && mayBeNewer {
 			// The state of the world does not say which names the client lacks.
 			continue

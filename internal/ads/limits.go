@@ -117,7 +117,7 @@ type nameLimit struct {
 }
 
 func newNameLimit(c client, limits Limits, store *state.Store) nameLimit {
-	if c.own != nil {
+	if c.own != nil || c.asksByName {
 		return nameLimit{own: cmp.Or(limits.ownNames, maxOwnNames), store: store}
 	}
 	return nameLimit{own: maxNames, store: store}

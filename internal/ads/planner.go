@@ -3,6 +3,7 @@ package ads
 import (
 	"time"
 
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
 )
 
@@ -20,6 +21,7 @@ type planner struct {
 	// These are zero unless such changes are being held back.
 	aggregatesHeldSince time.Time
 	listenersHeldSince  time.Time
+	routesHeldSince     time.Time
 	removalsHeldSince   time.Time
 	// retryAt is when the first of the last plan's waits ends. It is zero if nothing waits.
 	retryAt   time.Time
@@ -81,7 +83,11 @@ func (p *planner) plan(subs *subscriptions, src *source, now, replanBy time.Time
 		due[resource.Route] = diff(resource.Route, &subs[resource.Route], src)
 	}
 	out.add(resource.Extension, subs, src, due[resource.Extension], mayRemove)
-	out.add(resource.Route, subs, src, due[resource.Route], mayRemove)
+	if src.node.Profile == mesh.Proxyless {
+		p.addGRPCRoutes(subs, src, due[resource.Route], mayRemove, now)
+	} else {
+		out.add(resource.Route, subs, src, due[resource.Route], mayRemove)
+	}
 
 	for t := range subs {
 		subs[t].shrink()
@@ -99,6 +105,15 @@ func (p *planner) planIntentions(subs *subscriptions, src *source, now time.Time
 			p.responses.addAlone(t, subs, src, diff(t, &subs[t], src).urgent)
 		}
 	}
+	return p.responses.built
+}
+
+// planEndpoints returns the responses for a client with OnlyEndpoints. Its other requests stay unanswered, since an
+// empty answer would make it ready before its registration has come.
+func (p *planner) planEndpoints(subs *subscriptions, src *source, now time.Time) []response {
+	const mayRemove = true
+	p.responses.reset(now)
+	p.responses.add(resource.Endpoint, subs, src, diff(resource.Endpoint, &subs[resource.Endpoint], src), mayRemove)
 	return p.responses.built
 }
 

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
 )
 
@@ -218,6 +219,9 @@ func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
 	if current == nil {
 		return p.planner.planIntentions(&p.subs, p.source, now), endpointsDueAt, nil
 	}
+	if p.source.node.OnlyEndpoints {
+		return p.planner.planEndpoints(&p.subs, p.source, now), endpointsDueAt, nil
+	}
 	if current.Replaced {
 		return nil, time.Time{}, errReplaced
 	}
@@ -273,6 +277,17 @@ func (p *protocol) syncsLocked() map[string]Sync {
 	return syncs
 }
 
+// takesLocked returns what the client has subscribed to. The caller holds mu.
+func (p *protocol) takesLocked() Takes {
+	clusters := &p.subs[resource.Cluster]
+	return Takes{
+		AllClusters:    clusters.wildcard && !p.source.node.OnlyEndpoints,
+		ClustersByName: len(clusters.names) > 0 && !p.source.node.OnlyEndpoints,
+		ReadyRoutes:    p.subs[resource.Route].names.has(mesh.OwnRoutes) && !p.source.node.OnlyEndpoints,
+		Endpoints:      slices.Collect(maps.Keys(p.subs[resource.Endpoint].names)),
+	}
+}
+
 // holdings returns what the client has been sent.
 func (p *protocol) holdings() Holdings {
 	p.mu.Lock()
@@ -280,12 +295,15 @@ func (p *protocol) holdings() Holdings {
 	if p.source == nil || p.source.current == nil {
 		return Holdings{}
 	}
-	h := Holdings{Problems: p.source.problems(), Expires: p.source.secrets.firstExpiry()}
+	h := Holdings{Problems: p.source.problems()}
+	// A user-run client may have its certificate from elsewhere.
+	if !p.source.node.IsOwn() || p.subs[resource.Secret].held[mesh.LeafSecret] != nil {
+		h.Expires = p.source.secrets.firstExpiry()
+	}
 	for t := range p.subs {
-		held := p.subs[t].held
-		for _, name := range slices.Sorted(maps.Keys(held)) {
-			if held[name].Body != nil {
-				h.Resources = append(h.Resources, held[name])
+		for _, held := range p.subs[t].held {
+			if held.Body != nil {
+				h.Resources = append(h.Resources, held)
 			}
 		}
 	}

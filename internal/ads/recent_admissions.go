@@ -38,6 +38,7 @@ type admissionKey struct {
 	id       string
 	nodeName string
 	address  string
+	byName   bool
 	// These are set for a user-run Envoy.
 	own      bool
 	identity string
@@ -58,6 +59,7 @@ func admissionKeyOf(c client) admissionKey {
 		id:       c.id,
 		nodeName: c.nodeName,
 		address:  c.address().String(),
+		byName:   c.asksByName,
 	}
 }
 

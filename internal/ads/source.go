@@ -87,19 +87,26 @@ func (s *source) loadNextAndWake() {
 	s.pending.wake.Notify()
 }
 
-// coverNames makes sure that a user-run Envoy's snapshot covers the names that it has subscribed to.
+// coverNames makes sure that a user-run client's snapshot covers the names that it has subscribed to.
 func (s *source) coverNames(subs *subscriptions) {
 	if !s.node.IsOwn() {
 		return
 	}
 	var names []string
 	for _, t := range []resource.Type{resource.Cluster, resource.Endpoint, resource.Secret} {
-		names = slices.AppendSeq(names, maps.Keys(subs[t].names))
+		if t == resource.Endpoint || !s.node.OnlyEndpoints {
+			names = slices.AppendSeq(names, maps.Keys(subs[t].names))
+		}
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	if !slices.Equal(names, s.node.Asked) {
+	var listeners []string
+	if s.node.Profile == mesh.Proxyless {
+		listeners = slices.Sorted(maps.Keys(subs[resource.Listener].names))
+	}
+	if !slices.Equal(names, s.node.Asked) || !slices.Equal(listeners, s.node.Listeners) {
 		s.node.Asked = names
+		s.node.Listeners = listeners
 		s.loadNext()
 	}
 }

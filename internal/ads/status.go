@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -43,10 +44,10 @@ const (
 	InvalidNode
 )
 
-// Status describes an open stream, or one that was refused a short while ago.
+// Status describes a client with open streams, or one that was refused a short while ago.
 type Status struct {
 	State State
-	// Reason says to people why the stream is not Serving. Code goes by Cause.
+	// Reason says to people why the stream is not Serving, or only in part. Code goes by Cause.
 	Reason string
 	Cause  Cause
 
@@ -64,10 +65,28 @@ type Status struct {
 	// Types has an entry for each type that a served client has asked for, or that a relayed one has answered.
 	Types map[string]Sync
 
+	// Takes is set for a user-run client that is being served.
+	Takes Takes
+	// KeepsFiles is set for xds certs.
+	KeepsFiles bool
+
 	nodeName    string
 	otherTenant bool
-	// protocol is nil for a stream that was refused.
-	protocol *protocol
+	// isOneOfMany is set for a client that may have several streams at once.
+	isOneOfMany bool
+	// protocols has one for each stream, and none for a client that was refused.
+	protocols []*protocol
+}
+
+// Takes is what a user-run client has subscribed to.
+type Takes struct {
+	// AllClusters is set when it takes those that its metadata selects, and ClustersByName once it has asked for any.
+	AllClusters    bool
+	ClustersByName bool
+	// ReadyRoutes is set when it uses the route table mesh.OwnRoutes.
+	ReadyRoutes bool
+	// Endpoints holds the names of those, in no order.
+	Endpoints []string
 }
 
 // Sync says whether a client has taken what it should hold of one type.
@@ -111,7 +130,7 @@ func (s *Server) Streams() []Status {
 			all = append(all, status)
 		}
 	}
-	return all
+	return mergeStreams(all)
 }
 
 // Likely returns which of the proxies with its ID an unidentified client would be taken for. It proves nothing.
@@ -130,12 +149,15 @@ func (s Status) Likely(proxies []nodes.Proxy) (nodes.Proxy, bool) {
 	return proxies[0], true
 }
 
-// Holdings returns what the client has been sent. It is empty unless the stream is still being served.
-func (s Status) Holdings() Holdings {
-	if s.protocol == nil {
-		return Holdings{}
+// Holdings returns what the client has been sent. It is empty unless a stream is still being served.
+func (s Status) Holdings() (all Holdings) {
+	for _, p := range s.protocols {
+		all.add(p.holdings())
 	}
-	return s.protocol.holdings()
+	slices.SortFunc(all.Resources, func(a, b *resource.Resource) int {
+		return cmp.Or(cmp.Compare(a.Type, b.Type), cmp.Compare(a.Name, b.Name))
+	})
+	return all
 }
 
 // refused returns the Status that stays of a stream after its refusal.
@@ -144,6 +166,7 @@ func (s Status) refused(cause Cause, reason string) Status {
 	s.Cause = cause
 	s.Reason = reason
 	s.Types = nil
-	s.protocol = nil
+	s.Takes = Takes{}
+	s.protocols = nil
 	return s
 }

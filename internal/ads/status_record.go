@@ -108,6 +108,7 @@ func (r *statusRecord) statusLocked(c *client) Status {
 		Proxy:        r.proxy,
 		Unconfigured: r.unconfigured,
 		Types:        maps.Clone(r.relayedAnswers),
+		KeepsFiles:   c.keepsFiles,
 		otherTenant:  r.otherTenant,
 		nodeName:     shorten(c.nodeName),
 	}

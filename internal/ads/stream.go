@@ -49,7 +49,7 @@ func newStream(server *Server, w wire, end context.CancelCauseFunc) *stream {
 
 // begin takes what the first request says about the client, and sets up the protocol for it.
 func (st *stream) begin(ctx context.Context, first *request) {
-	c := newClient(ctx, first.node)
+	c := newClient(ctx, first)
 	st.log = st.log.With("proxy", shorten(c.id))
 	options := &st.server.options
 	if v := st.wire.variant; v.onlyType == resource.Cluster.URL() && c.own != nil && c.own.ServerCluster() != "" {
@@ -121,6 +121,7 @@ func (st *stream) admit(ctx context.Context, holdsNothing bool) (a *admission, e
 			consul:       st.server.consul,
 			recent:       &st.server.recentAdmissions,
 			client:       &st.client,
+			isAggregated: st.wire.variant.isAggregated(),
 			holdsNothing: holdsNothing,
 			record:       &st.record,
 			log:          st.log,
@@ -259,11 +260,18 @@ func (st *stream) status() (Status, clientKey) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	s := st.record.statusLocked(&st.client)
-	s.protocol = &st.protocol
+	s.isOneOfMany = !st.wire.variant.isAggregated() || st.client.profile() == mesh.Proxyless
+	s.protocols = []*protocol{&st.protocol}
 	source := st.protocol.source
 	if source != nil {
 		s.Node = source.key()
 		s.Types = st.protocol.syncsLocked()
+		if s.Node.IsOwn() {
+			s.Takes = st.protocol.takesLocked()
+		}
+	}
+	if s.Node.OnlyEndpoints && s.State == Serving {
+		s.Reason = "it has neither a registration nor node.metadata.xds, so it gets only the endpoints that it names"
 	}
 	return s, st.client.key()
 }

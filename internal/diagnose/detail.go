@@ -12,7 +12,7 @@ import (
 
 // Detail is all that is known about one proxy.
 type Detail struct {
-	// Proxies has a row for each of its streams. The rest describes the first.
+	// Proxies has a row for each client with that ID. The rest describes the first.
 	Proxies   []Proxy        `json:"proxies"`
 	Problems  []mesh.Problem `json:"problems"`
 	Listeners []Listener     `json:"listeners"`
@@ -35,6 +35,7 @@ type Upstream struct {
 	Datacenter string        `json:"datacenter,omitempty"`
 	Dial       string        `json:"dial"`
 	Host       string        `json:"host,omitempty"`
+	Path       string        `json:"path,omitempty"`
 	Protocol   mesh.Protocol `json:"protocol"`
 }
 
@@ -83,6 +84,10 @@ func (in *Inspector) Detail(ctx context.Context, id, node string) (Detail, error
 func listenerRows(config mesh.Proxy) []Listener {
 	rows := []Listener{}
 	for _, listener := range sortedListeners(config) {
+		// A gRPC client's listeners are only names.
+		if listener.Address.IsZero() {
+			continue
+		}
 		rows = append(rows, Listener{
 			Name:     listener.Name,
 			Address:  listener.Address.String(),
@@ -101,6 +106,7 @@ func upstreamRows(config mesh.Proxy) []Upstream {
 			Datacenter: upstream.Service.Datacenter,
 			Dial:       upstream.Dial,
 			Host:       upstream.Host,
+			Path:       upstream.Path,
 			Protocol:   upstream.Protocol,
 		})
 	}

@@ -139,6 +139,9 @@ func (c proxyCall) from(proxy Proxy) (_ proxyCall, err error) {
 	c.source = proxy.resolve(c.view.state)
 	c.caller = c.source.config.Identity
 	c.to, err = c.to.meantBy(c.view, c.source.config)
+	if err == nil && proxy.isOwn() {
+		c = c.fromOwn()
+	}
 	return c, err
 }
 

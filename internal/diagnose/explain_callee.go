@@ -78,6 +78,9 @@ func (c proxyCall) checkInbound(call meshCall, callee resolvedProxy) Step {
 	if step, ok := rejectedListener(stepCallee, callee, public.Name); ok {
 		return step
 	}
+	if callee.Kind == grpcKind {
+		return okStep(stepCallee, "it applies the intentions itself, if its server has xDS credentials")
+	}
 	if callee.isKind(api.ServiceKindTerminatingGateway) {
 		return c.checkBehindGateway(call, callee)
 	}

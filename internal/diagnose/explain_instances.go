@@ -27,6 +27,15 @@ type meshCall struct {
 func (c proxyCall) checkInstances(call clusterCall) (*meshCall, Steps) {
 	config := c.source.config
 	active, steps := c.findActiveTarget(call)
+	if c.source.Kind == grpcKind {
+		found := c.checkGRPCCluster(call, active)
+		if found.has(Broken) {
+			return nil, found
+		}
+		steps = append(found, steps...)
+	} else if c.source.Kind == ownKind && active.target.Mesh {
+		steps = append(c.checkOwnTLS(call), steps...)
+	}
 	switch {
 	case steps.has(Broken):
 		return nil, steps
@@ -155,7 +164,7 @@ func (c proxyCall) explainEmptyCluster(name string, config mesh.Proxy, call clus
 		if problem, ok := c.emptyClusterProblem(config.Problems, call.cluster); ok {
 			return brokenBy(name, problem)
 		}
-		target = mesh.Target{Service: serviceOfCluster(call.cluster), Mesh: true}
+		target = mesh.Target{Service: c.view.serviceOfCluster(call.cluster), Mesh: true}
 	}
 	service := c.view.state.Service(target.Service.Name)
 	inLocalCatalog := target.Service.IsLocal() && target.Query == ""
@@ -174,7 +183,10 @@ func (c proxyCall) explainEmptyCluster(name string, config mesh.Proxy, call clus
 // emptyClusterProblem returns the Problem that most likely left a cluster with no target: one that names the cluster's
 // service, or else the destination, or else any that can empty a cluster.
 func (c proxyCall) emptyClusterProblem(problems []mesh.Problem, cluster string) (mesh.Problem, bool) {
-	emptiesCluster := hasCode(mesh.Unreadable, mesh.BadChain, mesh.Unsupported, mesh.LookupFailed)
+	emptiesCluster := func(problem mesh.Problem) bool {
+		codes := hasCode(mesh.Unreadable, mesh.BadChain, mesh.Unsupported, mesh.LookupFailed)
+		return codes(problem) && problem.Reason != mesh.NotInGRPC
+	}
 	if problem, ok := findProblem(problems, emptiesCluster, concernsCluster(cluster)); ok {
 		return problem, true
 	}
@@ -190,11 +202,8 @@ func (c proxyCall) emptyClusterProblem(problems []mesh.Problem, cluster string) 
 }
 
 // serviceOfCluster reads a cluster's name, which is a DNS name or in Consul's form.
-func serviceOfCluster(cluster string) mesh.ServiceID {
-	if service, ok := resolve.ServiceOfCluster(cluster); ok {
-		return mesh.Local(service)
-	}
-	return mesh.Local(shortClusterName(cluster))
+func (v meshView) serviceOfCluster(cluster string) mesh.ServiceID {
+	return mesh.Local(cmp.Or(v.readCluster(cluster).Service.Name, shortClusterName(cluster)))
 }
 
 func notInMesh(name string, service mesh.ServiceID) Step {

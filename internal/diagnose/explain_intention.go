@@ -150,11 +150,11 @@ func enforcementProblem(problems []mesh.Problem, peer string, intention resolve.
 	if problem, ok := findProblem(problems, deniesEveryone); ok {
 		return problem, true
 	}
-	needsToken := hasReason(mesh.UnusableProvider, mesh.JWTOnTCP, mesh.JWTOnClassicEnvoy)
+	needsToken := hasReason(mesh.UnusableProvider, mesh.JWTOnTCP, mesh.JWTOnClassicEnvoy, mesh.JWTOnGRPC)
 	if problem, ok := findProblem(problems, needsToken); ok || peer == "" {
 		return problem, ok
 	}
-	return findProblem(problems, hasReason(mesh.SamenessGroupDenies))
+	return findProblem(problems, hasReason(mesh.SamenessGroupDenies, mesh.NotOnGRPCServer))
 }
 
 // describeIntention names what decides the source's calls to a service, as the subject of a sentence.

@@ -18,6 +18,7 @@ type destination struct {
 }
 
 func parseDestination(view meshView, name string) destination {
+	name = strings.TrimPrefix(name, grpcScheme)
 	if services := view.resolved.ServicesNamed(name); len(services) > 0 {
 		return destination{
 			service:      services[0],
@@ -64,11 +65,11 @@ func (d destination) mayMean(service mesh.ServiceID) bool {
 	return slices.ContainsFunc(d.alternatives, func(other mesh.ServiceID) bool { return isSameService(service, other) })
 }
 
-// isCluster reports whether the question names a cluster of a user-run Envoy. Another site's has several spellings.
-func (d destination) isCluster(upstream mesh.Upstream) bool {
-	isVirtual := func(cluster string) bool { return strings.Contains(cluster, ".virtual.") }
+// isCluster reports whether the question names a cluster of a user-run client. Another site's has several spellings.
+func (d destination) isCluster(view meshView, upstream mesh.Upstream) bool {
+	asked, held := view.readCluster(d.cluster), view.readCluster(upstream.Dial)
 	isRemote := !d.service.IsLocal() && isSameService(upstream.Service, d.service)
-	return upstream.Dial == d.cluster || isRemote && isVirtual(upstream.Dial) && isVirtual(d.cluster)
+	return held.Canonical == asked.Canonical || isRemote && held.InMesh && asked.InMesh
 }
 
 // calledServices returns those that a proxy's upstreams name or lead to, with the upstreams that a Problem has cost it.

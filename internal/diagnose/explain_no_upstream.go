@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -14,7 +13,7 @@ import (
 // explainMissingUpstream says why the source has no upstream that leads to the destination.
 func (c proxyCall) explainMissingUpstream() (Steps, error) {
 	to := c.to.service
-	if problem, ok := c.upstreamProblem(); ok {
+	if problem, ok := c.upstreamProblem(); ok && c.source.Kind != grpcKind {
 		return Steps{brokenBy(stepUpstream, problem)}, nil
 	}
 	if !to.IsLocal() {
@@ -56,8 +55,8 @@ func (c proxyCall) explainMissingRemote() (steps Steps) {
 	}
 	step := brokenStep(stepUpstream, "%s has no upstream for %s", c.source, describeService(to))
 	switch {
-	case c.source.Kind == ownKind:
-		step.Fix = fmt.Sprintf("add %s to node.metadata.xds.services", cmp.Or(c.to.cluster, resolve.DNSName(to)))
+	case c.source.isOwn():
+		step = c.missingCluster()
 	case getsImports:
 		step.Fix = fmt.Sprintf("add %s to xds_upstreams", resolve.DNSName(to))
 	case c.source.isKind(api.ServiceKindConnectProxy):
@@ -116,9 +115,8 @@ func (c proxyCall) unlistedUpstream() Step {
 	from := c.caller.Name
 	to := c.to.service.Name
 	switch {
-	case c.source.Kind == ownKind:
-		return brokenStep(stepUpstream, "%s has no cluster for %q", c.source, to).
-			withFix(fmt.Sprintf("add %s to node.metadata.xds.services", c.clusterToAdd()))
+	case c.source.isOwn():
+		return c.missingCluster()
 	case c.source.config.Implicit:
 		const text = "intentions allow %q, but xds_upstreams or the proxy's token leaves it out"
 		return brokenStep(stepUpstream, text, to).
@@ -132,18 +130,6 @@ func (c proxyCall) unlistedUpstream() Step {
 	}
 	return brokenStep(stepUpstream, "no listener of %q leads to %q", from, to).
 		withFix(fmt.Sprintf("add %q to a listener in the ingress-gateway entry %q", to, from))
-}
-
-// clusterToAdd returns the cluster by which a user-run Envoy would reach the destination.
-func (c proxyCall) clusterToAdd() string {
-	if c.to.cluster != "" {
-		return c.to.cluster
-	}
-	name := c.to.service.Folded().Name
-	if !c.caller.IsZero() && c.view.resolved.Callable(c.to.service) {
-		return name + ".virtual.consul"
-	}
-	return name + ".service.consul"
 }
 
 // describeMistypedUpstream returns the end of a sentence about an upstream that looks like a typo for the destination.

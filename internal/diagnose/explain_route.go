@@ -25,7 +25,10 @@ type clusterCall struct {
 func (c proxyCall) checkRoute(upstream upstreamCall) ([]clusterCall, Steps) {
 	req := upstream.request
 	route := upstream.route
-	if !upstream.Protocol.IsHTTP() {
+	if c.hasUnseenRoutes(upstream) {
+		return []clusterCall{c.callTo(upstream, route.Splits[0], req)}, c.checkUnseenRoutes(upstream)
+	}
+	if !upstream.seesRequests() {
 		var steps Steps
 		if route.Origin.Text != "" {
 			steps.add(okStep(stepRoute, "%s leads to %s", route.Origin, describeClusters(route)))
@@ -52,6 +55,10 @@ func (c proxyCall) checkRoute(upstream upstreamCall) ([]clusterCall, Steps) {
 }
 
 func (c proxyCall) callTo(upstream upstreamCall, split mesh.Split, req request) clusterCall {
+	if c.source.Kind == grpcKind {
+		// The names of its clusters say what they hold.
+		return clusterCall{cluster: split.Cluster, request: req}
+	}
 	services := c.view.resolved.ServicesBehind(cmp.Or(split.Service, upstream.Service), split.Cluster)
 	return clusterCall{cluster: split.Cluster, services: services, request: req}
 }

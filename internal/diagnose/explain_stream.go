@@ -53,11 +53,14 @@ func checkSync(name string, proxy Proxy) Step {
 func admissionFix(proxy Proxy) string {
 	switch proxy.stream.Cause {
 	case ads.TokenUnconfirmed, ads.TokenRefused:
-		if proxy.Service == "" {
-			return "restart its Envoy with a token that Consul knows, and that may write its service"
+		restart := "restart its Envoy"
+		if proxy.Kind == grpcKind {
+			restart = "restart the app, on a bootstrap"
 		}
-		return "restart its Envoy with a token from: consul acl token create -service-identity " +
-			shellQuote(proxy.Service)
+		if proxy.Service == "" {
+			return restart + " with a token that Consul knows, and that may write its service"
+		}
+		return restart + " with a token from: consul acl token create -service-identity " + shellQuote(proxy.Service)
 	case ads.NotRegistered, ads.InvalidNode:
 		return "register a proxy with the ID " + shellQuote(proxy.ID) + ", or correct node.id in its bootstrap"
 	default:

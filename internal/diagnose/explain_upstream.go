@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/xds/xds/internal/mesh"
 )
@@ -34,6 +33,9 @@ type upstreamCall struct {
 func (u upstreamCall) splitReaches(split mesh.Split) bool {
 	return u.leadsOnlyThere() || u.destinationClusters[split.Cluster] || isSameService(split.Service, u.destination)
 }
+
+// seesRequests is also true for a TCP service that a route table has a host for.
+func (u upstreamCall) seesRequests() bool { return u.Protocol.IsHTTP() || u.Host != "" }
 
 func (u upstreamCall) leadsOnlyThere() bool {
 	return !u.indirect && !u.Shared
@@ -73,11 +75,11 @@ func (c proxyCall) candidateUpstreams() []upstreamCall {
 			}
 		}
 	}
-	namesCluster := c.to.cluster != "" && c.source.Kind == ownKind
+	namesCluster := c.to.cluster != "" && c.source.isOwn()
 
 	var candidates []upstreamCall
 	for _, upstream := range c.source.config.Upstreams {
-		if namesCluster && !c.to.isCluster(upstream) {
+		if namesCluster && !c.to.isCluster(c.view, upstream) {
 			continue
 		}
 		candidate := upstreamCall{
@@ -89,7 +91,7 @@ func (c proxyCall) candidateUpstreams() []upstreamCall {
 		if !slices.ContainsFunc(upstream.Routes, candidate.routeReaches) {
 			continue
 		}
-		candidate.receive(c.request, c.source.config)
+		candidate.receive(c.request, c.source)
 		// Where upstreams follow the intentions, a missing one says more than another's route that is not taken.
 		if c.source.config.Implicit && !candidate.routeReaches(candidate.route) {
 			continue
@@ -102,14 +104,17 @@ func (c proxyCall) candidateUpstreams() []upstreamCall {
 // compareUpstreams puts the better upstream first. Each flaw outweighs all that follow it.
 func (c proxyCall) compareUpstreams(a, b upstreamCall) int {
 	skipsMesh := func(u upstreamCall) bool {
-		return strings.HasSuffix(u.Dial, ".service.consul") && c.view.resolved.Callable(u.Service)
+		return c.source.isOwn() && !c.view.readCluster(u.Dial).InMesh && c.view.resolved.Callable(u.Service)
 	}
+	isUnpublished := func(u upstreamCall) bool { return c.hasUnseenRoutes(u) && !u.Forwarded }
 	return cmp.Or(
 		falseFirst(a.Dial == "", b.Dial == ""),
+		falseFirst(isUnpublished(a), isUnpublished(b)),
 		falseFirst(a.hostMismatch != "", b.hostMismatch != ""),
 		falseFirst(!a.routeReaches(a.route), !b.routeReaches(b.route)),
 		falseFirst(a.indirect, b.indirect),
 		falseFirst(skipsMesh(a), skipsMesh(b)),
+		falseFirst(c.view.readCluster(a.Dial).IsPart, c.view.readCluster(b.Dial).IsPart),
 	)
 }
 
@@ -124,15 +129,24 @@ func falseFirst(a, b bool) int {
 }
 
 // receive takes a request from the upstream's listener to its route, and records what becomes of it.
-func (u *upstreamCall) receive(req request, config mesh.Proxy) {
+func (u *upstreamCall) receive(req request, source resolvedProxy) {
+	config := source.config
 	listener := listenerNamed(config, u.Listener)
 	u.usesTLS = servesTLS(listener, u.Host)
-	if !u.Protocol.IsHTTP() {
+	if !u.seesRequests() {
 		u.request = req
 		u.route = u.Routes[0]
 		return
 	}
 	router := routerOf(listener, u.Host)
+	switch {
+	case source.Kind == grpcKind:
+		u.request = req
+		u.route = req.selectRoute(u.Routes)
+		return
+	case source.Kind == ownKind:
+		router.Routes = mesh.OwnRoutes
+	}
 	u.request, u.refusal = req.withProxyHeaders(router, u.usesTLS).normalized(router.Normalization)
 	u.route = u.request.selectRoute(u.Routes)
 	i := slices.IndexFunc(config.Routes, func(table mesh.RouteTable) bool { return table.Name == router.Routes })
@@ -197,13 +211,13 @@ func (c proxyCall) describeDial(upstream upstreamCall) string {
 	switch {
 	case hasOutbound && upstream.Listener == outbound.Name:
 		text += ", its virtual IP, on any port; if that hangs, run xds doctor --pid on the app"
-	case c.source.Kind == ownKind:
-		text = "route to the cluster " + upstream.Dial
+	case c.source.isOwn():
+		text = c.describeOwnDial(upstream)
 	case upstream.usesTLS:
 		text += " over TLS"
 	}
 	takesAnyHost := upstream.Shared && upstream.Host == "*"
-	if upstream.Host != "" && !takesAnyHost && c.source.Kind != ownKind {
+	if upstream.Host != "" && !takesAnyHost && !c.source.isOwn() {
 		text += " with Host: " + upstream.Host
 	}
 	if upstream.indirect && !upstream.Shared || upstream.Service.Peer != "" {

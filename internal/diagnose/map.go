@@ -3,12 +3,14 @@ package diagnose
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
 )
@@ -107,20 +109,21 @@ func spelledOnce(r *state.Reader, service mesh.ServiceID) mesh.ServiceID {
 	return service
 }
 
-// ownEnvoyCalls returns the calls to the services that connected user-run Envoys list.
+// ownEnvoyCalls returns the calls to the services that connected user-run clients name.
 func ownEnvoyCalls(r *state.Reader, streams []ads.Status) []resolve.Call {
 	resolved := resolve.NewMesh(r)
 	var calls []resolve.Call
-	seen := map[mesh.ServiceID]bool{}
+	seen := map[mesh.ServiceID][]nodes.Key{}
 	for _, stream := range streams {
 		caller := stream.Node.Identity()
 		// The identity of a stream that is not being served is only a claim.
 		isServed := len(stream.Types) > 0
-		if !stream.Node.IsOwn() || !isServed || caller.IsZero() || seen[caller] {
+		isTwin := func(other nodes.Key) bool { return reflect.DeepEqual(other, stream.Node) }
+		if !stream.Node.IsOwn() || !isServed || caller.IsZero() || slices.ContainsFunc(seen[caller], isTwin) {
 			continue
 		}
-		seen[caller] = true
-		config, _, _ := stream.Node.Resolve(r)
+		seen[caller] = append(seen[caller], stream.Node)
+		config := newProxy(stream).resolve(r).config
 		for _, upstream := range config.Upstreams {
 			if !config.Implicit && (!upstream.Service.IsLocal() || resolved.Callable(upstream.Service)) {
 				calls = append(calls, resolve.Call{From: config.Identity, To: upstream.Service})

@@ -17,10 +17,7 @@ import (
 // Absent is the state of a registered proxy that has no stream to this server. It may have one to another.
 const Absent ads.State = "absent"
 
-// ownKind is the Kind of a user-run Envoy. The other kinds are Consul's.
-const ownKind = "own-envoy"
-
-// Proxy is a stream, or a registration that has none.
+// Proxy is a connected client, or a registration that has no stream.
 type Proxy struct {
 	ID      string    `json:"id"`
 	Kind    string    `json:"kind,omitempty"`
@@ -41,7 +38,7 @@ type Proxy struct {
 func newProxy(stream ads.Status) Proxy {
 	proxy := Proxy{
 		ID:      stream.ID,
-		Kind:    stream.Proxy.Kind,
+		Kind:    kindOf(stream),
 		Service: stream.Node.Identity().Name,
 		Node:    stream.Proxy.ConsulNode,
 		Envoy:   stream.Envoy,
@@ -50,9 +47,6 @@ func newProxy(stream ads.Status) Proxy {
 		Reason:  stream.Reason,
 		Types:   stream.Types,
 		stream:  stream,
-	}
-	if stream.Node.IsOwn() {
-		proxy.Kind = ownKind
 	}
 	proxy.Wrong = proxy.isUnadmitted()
 	for _, typeStatus := range stream.Types {
@@ -64,6 +58,9 @@ func newProxy(stream ads.Status) Proxy {
 }
 
 func (p Proxy) String() string {
+	if p.Kind == grpcKind {
+		return fmt.Sprintf("the gRPC app %q", p.ID)
+	}
 	if p.Node == "" {
 		return fmt.Sprintf("the Envoy %q", p.ID)
 	}
@@ -91,12 +88,15 @@ func (p Proxy) resolve(r *state.Reader) resolvedProxy {
 	// Its Problems then show whether Consul gives it what xds would.
 	node.MayRelay = node.MayRelay || p.State == ads.Relayed
 	config, _, _ := node.Resolve(r)
+	if p.isOwn() {
+		config = p.asTaken(config)
+	}
 	return resolvedProxy{Proxy: p, config: config}
 }
 
 // isLeftToConsul reports whether the proxy's real configuration is Consul's, and differs from ours.
 func (p resolvedProxy) isLeftToConsul() bool {
-	isRegistered := p.isIdentified() && p.Kind != ownKind
+	isRegistered := p.isIdentified() && !p.isOwn()
 	if isRegistered && !p.stream.Proxy.Served {
 		return true
 	}

@@ -53,6 +53,8 @@ func shortClusterName(cluster string) string {
 func describeRoute(route mesh.Route) string {
 	conditions := describeMatch(route.Match)
 	switch {
+	case route.Origin.Text != "" && conditions == "":
+		return route.Origin.Text
 	case route.Origin.Text != "":
 		return fmt.Sprintf("%s (%s)", route.Origin, conditions)
 	case route.Status == http.StatusNotFound:

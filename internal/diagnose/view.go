@@ -66,7 +66,7 @@ func (v meshView) sidecarNamed(name string) *api.AgentService {
 func (v meshView) sourcesNamed(name string) []Proxy {
 	sources := filter(v.proxies, func(proxy Proxy) bool {
 		claimsName := !proxy.isIdentified() && strings.EqualFold(proxy.stream.Cluster, name)
-		return proxy.hasName(name) || claimsName
+		return proxy.Kind != certsKind && (proxy.hasName(name) || claimsName)
 	})
 	connected := filter(sources, func(proxy Proxy) bool { return proxy.State != Absent })
 	if len(connected) > 0 {
@@ -75,16 +75,27 @@ func (v meshView) sourcesNamed(name string) []Proxy {
 	return sources[:min(len(sources), maxProxiesChecked)]
 }
 
-// proxiesAmong returns the sidecars and gateways among some instances. It leaves out native instances, and the
-// instances of other datacenters.
+// readCluster reads the name of a user-run client's cluster or target. Any other gives the zero value.
+func (v meshView) readCluster(name string) resolve.NamedCluster {
+	named, _ := v.resolved.ReadCluster(shortClusterName(strings.TrimPrefix(name, grpcScheme)))
+	return named
+}
+
+// proxiesAmong returns the sidecars and gateways among some local instances, and the connected gRPC servers of the
+// native ones.
 func (v meshView) proxiesAmong(instances []*api.ServiceEntry) []resolvedProxy {
 	wanted := map[proxyKey]bool{}
+	isNative := map[string]bool{}
 	for _, instance := range instances {
 		wanted[proxyKey{node: instance.Node.Node, id: instance.Service.ID}] = v.isLocal(instance)
+		if connect := instance.Service.Connect; connect != nil && connect.Native && v.isLocal(instance) {
+			isNative[instance.Service.Service] = true
+		}
 	}
 	var proxies []resolvedProxy
 	for _, proxy := range v.proxies {
-		if wanted[proxyKey{node: proxy.Node, id: proxy.ID}] && len(proxies) < maxProxiesChecked {
+		isWanted := wanted[proxyKey{node: proxy.Node, id: proxy.ID}] || isNative[proxy.Service] && proxy.isServer()
+		if isWanted && len(proxies) < maxProxiesChecked {
 			proxies = append(proxies, proxy.resolve(v.state))
 		}
 	}

@@ -20,6 +20,8 @@ type Callee struct {
 	DenyAtHandshake bool
 	// NoJWT, if set, is why the proxy verifies no token.
 	NoJWT Reason
+	// Proxyless is set when a gRPC server applies the Access itself.
+	Proxyless bool
 	// LogsDenials asks for the Origin of each Verdict and Rule.
 	LogsDenials bool
 }

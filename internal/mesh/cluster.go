@@ -30,6 +30,7 @@ type Cluster struct {
 	ConnectTimeout   time.Duration
 	Limits           Limits
 	OutlierDetection *OutlierDetection
+	HealthCheck      *HealthCheck
 	LoadBalancer     LoadBalancer
 	Keepalive        *Keepalive
 	// Override replaces all but the cluster's name and mTLS.
@@ -51,11 +52,25 @@ type HostEndpoint struct {
 	Weight uint32
 }
 
-// Limits are circuit breakers. Zero is Envoy's default of 1,024.
+// Limits are circuit breakers. Zero is Envoy's default: 3 for Retries, and 1,024 for the others.
 type Limits struct {
 	Connections     uint32
 	PendingRequests uint32
 	Requests        uint32
+	Retries         uint32
+}
+
+// HealthCheck is a probe that the proxy itself sends to each endpoint. Without Path or GRPC it only connects.
+type HealthCheck struct {
+	Path string
+	// Host is the Host header to send with Path, in place of the cluster's name.
+	Host     string
+	GRPC     bool
+	Interval time.Duration
+	Timeout  time.Duration
+	// Failures in a row take an endpoint out, and Successes in a row bring it back.
+	Failures  uint32
+	Successes uint32
 }
 
 // OutlierDetection configures passive health checking. Zero and nil are Envoy's defaults.

@@ -16,6 +16,8 @@ type Assignment struct {
 	ForOwnEnvoy bool
 	// InAggregate is set for one of a cluster's Members.
 	InAggregate bool
+	// Hashed is set for a Proxyless client's cluster whose balancer hashes. That one takes weights in another form.
+	Hashed bool
 	// Undecided is set while it is not yet known whether the proxy may read a target. That target is left empty.
 	Undecided bool
 	// Revoke is the TCP service behind these endpoints, or nil. Envoy gets its intentions as the endpoints' metadata,
@@ -29,6 +31,7 @@ func (a Assignment) Equal(b Assignment) bool {
 	return a.Name == b.Name &&
 		a.ForOwnEnvoy == b.ForOwnEnvoy &&
 		a.InAggregate == b.InAggregate &&
+		a.Hashed == b.Hashed &&
 		a.Undecided == b.Undecided &&
 		slices.Equal(a.Targets, b.Targets) &&
 		reflect.DeepEqual(a.Revoke, b.Revoke) &&
@@ -102,6 +105,8 @@ type Endpoints struct {
 	HasFailover bool
 	// ByDistance is set when there is one list, whose endpoints have a Distance.
 	ByDistance bool
+	// Hashed is the Assignment's.
+	Hashed bool
 	// Revoke is the intentions of the Assignment's Revoke.
 	Revoke *Access
 	// Patches are the Assignment's.

@@ -72,7 +72,9 @@ type TCPProxy struct {
 	Cluster    string
 	// IdleTimeout closes a quiet connection. Nil is Envoy's default, and zero is never.
 	IdleTimeout *time.Duration
-	AccessLog   *AccessLog
+	// ConnectAttempts is how many endpoints may be tried for one connection. Zero is one.
+	ConnectAttempts uint32
+	AccessLog       *AccessLog
 }
 
 // HTTPRouter reads a connection's requests, and sends each where a RouteTable says.

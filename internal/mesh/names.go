@@ -24,4 +24,12 @@ const (
 	FailoverPrefix = "failover-target~"
 	// OwnRoutes is the ready route table of a user-run Envoy.
 	OwnRoutes = "xds"
+	// FileSecretPrefix comes before the number, from 1, in the name of each certificate that a proxy's settings list.
+	FileSecretPrefix = "xds:certificate:"
+	// ServerListenerPrefix comes before the address in the name of the listener that a gRPC server asks for.
+	ServerListenerPrefix = "xds/server/"
+	// CertificateProvider is the entry of a gRPC bootstrap that reads the leaf and the roots from files.
+	CertificateProvider = "xds"
+	// CertsAgent is the node.user_agent_name of xds certs.
+	CertsAgent = "xds certs"
 )

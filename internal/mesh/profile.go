@@ -9,4 +9,6 @@ const (
 	CurrentEnvoy Profile = iota
 	// ClassicEnvoy is Envoy 1.24 to 1.33. It gets only what 1.24 has.
 	ClassicEnvoy
+	// Proxyless is the xDS client inside a gRPC library.
+	Proxyless
 )

@@ -57,12 +57,17 @@ type Upstream struct {
 	Service ServiceID
 	// Listener is empty for a user-run Envoy, whose listeners are its own.
 	Listener string
-	// Dial is the address to call, or a user-run Envoy's cluster. It is empty for a service that lacks a virtual IP.
+	// Dial is the address to call, a user-run Envoy's cluster, or a gRPC client's target. It is empty for a service that
+	// lacks a virtual IP.
 	Dial string
 	// Host is the Host header to send, if that chooses the service.
-	Host     string
+	Host string
+	// Path is set when only that path, and those below it, lead to the service.
+	Path     string
 	Protocol Protocol
 	Routes   []Route
+	// Forwarded is set when a user-run Envoy passes a TCP port on to it.
+	Forwarded bool
 	// Shared is set when the Routes are a gateway's, and so may lead to other services or to none.
 	Shared bool
 }

@@ -51,6 +51,7 @@ const (
 	JWTSkipsCaller      = Reason(BadValue + "/jwt_skips_caller")
 	NoSuchFilter        = Reason(BadValue + "/no_such_filter")
 	FilterOfOneService  = Reason(BadValue + "/filter_of_one_service")
+	InvalidRouteTag     = Reason(BadValue + "/invalid_route_tag")
 	InvalidOverride     = Reason(BadValue + "/invalid_override")
 
 	OverrideFieldIgnored = Reason(UnknownKey + "/override_field_ignored")
@@ -65,6 +66,8 @@ const (
 	LambdaUpstream    = Reason(Unsupported + "/lambda_upstream")
 	LeftToConsul      = Reason(Unsupported + "/left_to_consul")
 	NeedsCurrentEnvoy = Reason(Unsupported + "/needs_current_envoy")
+	NotInGRPC         = Reason(Unsupported + "/not_in_grpc")
+	PeerInGRPC        = Reason(Unsupported + "/peer_in_grpc")
 	KindNotServed     = Reason(Unsupported + "/kind_not_served")
 
 	IntentionsHidden     = Reason(Unenforceable + "/intentions_hidden")
@@ -77,6 +80,8 @@ const (
 	GuardedRoute         = Reason(Unenforceable + "/guarded_route")
 	AuthzOnTCP           = Reason(Unenforceable + "/authz_on_tcp")
 	JWTOnClassicEnvoy    = Reason(Unenforceable + "/jwt_on_classic_envoy")
+	JWTOnGRPC            = Reason(Unenforceable + "/jwt_on_grpc")
+	NotOnGRPCServer      = Reason(Unenforceable + "/not_on_grpc_server")
 	NewerIntentionField  = Reason(Unenforceable + "/newer_intention_field")
 	NewerSource          = Reason(Unenforceable + "/newer_source")
 	NoCurve              = Reason(Unenforceable + "/no_curve")
@@ -104,6 +109,7 @@ const (
 	AddressContested      = Reason(Conflict + "/address_contested")
 	DestinationTaken      = Reason(Conflict + "/destination_taken")
 	HostTaken             = Reason(Conflict + "/host_taken")
+	RouteTaken            = Reason(Conflict + "/route_taken")
 	PathExposedTwice      = Reason(Conflict + "/path_exposed_twice")
 	ResourceNameTaken     = Reason(Conflict + "/resource_name_taken")
 	RuleShadowed          = Reason(Conflict + "/rule_shadowed")
@@ -139,6 +145,7 @@ const (
 	NotExported           = Reason(Unreachable + "/not_exported")
 	RouteNotAccepted      = Reason(Unreachable + "/route_not_accepted")
 	RouteNotBound         = Reason(Unreachable + "/route_not_bound")
+	NoServerName          = Reason(Unreachable + "/no_server_name")
 	TagBehindGateway      = Reason(Unreachable + "/tag_behind_gateway")
 
 	ChecksFromCatalog = Reason(ChecksDelayed + "/checks_from_catalog")

@@ -42,7 +42,7 @@ type Route struct {
 	Headers      HeaderChanges
 	// SkipsAuthz keeps the chain's Authz extensions from its requests.
 	SkipsAuthz bool
-	// Origin is the rule of an API gateway that it comes from. It is for diagnosis.
+	// Origin is the rule of an API gateway, or the tag, that it comes from. It is for diagnosis.
 	Origin Subject
 }
 
@@ -85,7 +85,7 @@ type Split struct {
 	Cluster string
 	Weight  uint32
 	Headers HeaderChanges
-	// Service is the one that an API gateway's rule names. It is for diagnosis.
+	// Service is the one that an API gateway's rule names, or that has the tag. It is for diagnosis.
 	Service ServiceID
 }
 
@@ -96,6 +96,8 @@ type RetryPolicy struct {
 	// On holds Envoy's retry conditions, such as connect-failure.
 	On       []string
 	Statuses []uint32
+	// Elsewhere avoids the endpoints that the request has already tried.
+	Elsewhere bool
 }
 
 // HashPolicy is one input of a hashing LoadBalancer. One of Header, Cookie, Query and SourceIP is set.
@@ -115,6 +117,12 @@ type HashPolicy struct {
 type HeaderChanges struct {
 	Request  HeaderEdits
 	Response HeaderEdits
+}
+
+// Any reports whether they change anything.
+func (c HeaderChanges) Any() bool {
+	count := func(edits HeaderEdits) int { return len(edits.Add) + len(edits.Set) + len(edits.Remove) }
+	return count(c.Request)+count(c.Response) > 0
 }
 
 // HeaderEdits change the headers of one message.

@@ -45,7 +45,9 @@ const (
 	AboutOutboundListener SubjectKind = "outbound listener"
 	AboutIngressListener  SubjectKind = "listener"
 	// AboutRoute is a route of an API gateway, or a part of one. Name is the route's.
-	AboutRoute        SubjectKind = "route"
+	AboutRoute SubjectKind = "route"
+	// AboutTag is a tag that claims a route. Name is the tag's value.
+	AboutTag          SubjectKind = "tag"
 	AboutHost         SubjectKind = "host"
 	AboutExposedPath  SubjectKind = "exposed path"
 	AboutExposedCheck SubjectKind = "exposed check"

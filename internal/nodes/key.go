@@ -18,8 +18,12 @@ type Key struct {
 	EnvoyVersion string
 	// Scope names what the client's token may read, as in state.Store.SetRights. Empty is everything.
 	Scope string
-	// Asked holds the sorted names of the resources that a user-run Envoy has asked for.
+	// Asked holds the sorted names of the clusters, endpoints and secrets that a user-run client has asked for.
 	Asked []string
+	// Listeners holds those of a gRPC library's listeners.
+	Listeners []string
+	// OnlyEndpoints is set for an Envoy that has neither a registration nor metadata. It gets the endpoints that it names.
+	OnlyEndpoints bool
 	// WantsAliases is set once a registered proxy has asked for a name that its Snapshot lacks, such as one of an earlier
 	// release.
 	WantsAliases bool
@@ -55,6 +59,20 @@ type Rejection struct {
 // OwnEnvoy returns the Key of a user-run Envoy, from the value of its node.metadata.xds.
 func OwnEnvoy(metadata any) Key { return Key{own: new(resolve.ParseOwnEnvoy(metadata))} }
 
+// GRPC returns the Key of a gRPC library, from the value of its node.metadata.xds.
+func GRPC(metadata any, isGo bool) Key {
+	key := OwnEnvoy(metadata)
+	key.own.IsGo = isGo
+	key.Profile = mesh.Proxyless
+	return key
+}
+
+// ByName returns the Key of an Envoy with OnlyEndpoints.
+func ByName() Key { return Key{own: &resolve.OwnEnvoy{Explicit: true}, OnlyEndpoints: true} }
+
+// CutToken takes the ACL token out of a value of node.metadata.xds, which must not be part of a Key.
+func CutToken(metadata any) mesh.Secret { return resolve.CutToken(metadata) }
+
 // After returns the Key for a watch that takes over from another, whose last Snapshot is given. It may be nil.
 func (k Key) After(last *Snapshot) Key {
 	if last != nil {
@@ -69,7 +87,15 @@ func (k Key) WithoutHistory() Key {
 	return k
 }
 
-// IsOwn reports whether the client is a user-run Envoy.
+// WithoutRequests returns what the streams of one client have in common.
+func (k Key) WithoutRequests() Key {
+	k.Asked = nil
+	k.Listeners = nil
+	k.Rejected = nil
+	return k.WithoutHistory()
+}
+
+// IsOwn reports whether the client has no registration: it is a user-run Envoy or a gRPC library.
 func (k Key) IsOwn() bool { return k.own != nil }
 
 // ServerCluster returns that of a user-run Envoy, as in resolve.OwnEnvoy.
@@ -93,6 +119,9 @@ func (k Key) Identity() mesh.ServiceID {
 
 // String names the client in logs and Findings.
 func (k Key) String() string {
+	if k.Profile == mesh.Proxyless {
+		return "gRPC app"
+	}
 	if k.IsOwn() {
 		return "user-run Envoy"
 	}
@@ -113,6 +142,9 @@ func (k Key) Resolve(r *state.Reader) (mesh.Proxy, *state.Registration, bool) {
 // ResolveWithoutAccess is Resolve without the Problems of the intentions that the client enforces, which it does not
 // read.
 func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registration, bool) {
+	if k.Profile == mesh.Proxyless {
+		return resolve.GRPC(r, *k.own, k.Listeners, k.Asked, k.Scope), nil, true
+	}
 	if k.IsOwn() {
 		return resolve.Own(r, *k.own, k.Asked, k.Scope, k.Profile), nil, true
 	}

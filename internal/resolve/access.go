@@ -17,6 +17,9 @@ func Access(r *state.Reader, to mesh.Callee) (mesh.Access, mesh.Problems) {
 	c := &consul{state: r, cluster: r.Cluster(), roots: r.Roots()}
 	var problems mesh.Problems
 	access := accessTo(c, to, &problems)
+	if to.Proxyless {
+		access = withoutPeers(access, to, &problems)
+	}
 	if to.DenyAtHandshake {
 		access.Handshake = handshakeFor(to, access, &problems)
 		for i, peer := range access.Peers {
@@ -135,6 +138,12 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 	if i.Action == api.IntentionActionDeny {
 		return deny
 	}
+	if to.Proxyless && whyNotOnGRPC(i) != "" {
+		problems.Report(mesh.NotOnGRPCServer, i.subject(),
+			whyNotOnGRPC(i)+outcome,
+			"change the intention, or give the service a sidecar")
+		return deny
+	}
 	required, meetable := jwtRequirement(c, i.entry.JWT, to, i.subject(), problems)
 	switch {
 	case !meetable:
@@ -172,6 +181,10 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 			jwtRequirement(c, permission.JWT, to, i.subject(), problems)
 		}
 		verdict.Rules = append(verdict.Rules, rule)
+	}
+	if to.Proxyless {
+		// A gRPC method has one spelling.
+		return verdict
 	}
 	return withPathGuards(verdict)
 }

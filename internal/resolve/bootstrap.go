@@ -32,11 +32,21 @@ func BootstrapKeysIn(configs ...map[string]any) []string {
 	})
 }
 
-// CheckPatterns returns the mistakes in a user-run Envoy's services that show without Consul.
-func CheckPatterns(identity string, services []string) []mesh.Problem {
-	var problems mesh.Problems
-	for _, text := range services {
-		readClusterName(text, mesh.Local(identity), mesh.AboutCluster.Named(text).Worded("service %q", text), &problems)
+// CheckOwnClient returns the mistakes in a value of node.metadata.xds that show without Consul. Any domain may be
+// Consul's.
+func CheckOwnClient(metadata map[string]any) []mesh.Problem {
+	own := ParseOwnEnvoy(metadata)
+	for _, text := range slices.Concat(own.Services, own.Forwarded) {
+		subject := mesh.AboutCluster.Named(text).Worded("service %q", text)
+		n, ok := readClusterName(text, dnsDomains{ForeignDomain(text)}, own.Identity, subject, &own.Problems)
+		if ok && n.glob && slices.Contains(own.Forwarded, text) {
+			own.Problems.Add(forwardedPattern(subject))
+		}
 	}
-	return problems
+	for _, override := range own.overrides {
+		for _, text := range override.routes {
+			routeClaim{service: override.pattern, text: text}.read(nil, &own.Problems)
+		}
+	}
+	return own.Problems
 }

@@ -114,18 +114,24 @@ func (b clusterBuilder) meshCluster(
 		server, callable := b.serverOf(target.subsetID)
 		cluster.Servers = append(cluster.Servers, server)
 		target.broken = target.broken || !callable
-		readable, decided := b.client.token.restrict(b.instancesOf(target, config), problems)
-		assignment.Targets = append(assignment.Targets, readable)
+		readable := b.addPriority(&assignment, b.instancesOf(target, config), to)
 		if readable.Near != (mesh.Locality{}) {
 			// Calls move on only when no near instance is left.
 			cluster.OutlierDetection = ejectingAll(config.outlierDetection)
 		}
-		// Another datacenter may never answer, and must not hold back the other targets.
-		if !decided && (target.service.IsLocal() || len(to.failover) == 0) {
-			assignment.Undecided = true
-		}
 	}
 	return cluster, assignment
+}
+
+// addPriority adds as much of one of a destination's targets as the token may read, and returns that.
+func (b clusterBuilder) addPriority(assignment *mesh.Assignment, target mesh.Target, of destination) mesh.Target {
+	readable, decided := b.client.token.restrict(target, &b.out.Problems)
+	assignment.Targets = append(assignment.Targets, readable)
+	// Another datacenter may never answer, and must not hold back the other targets.
+	if !decided && (target.Service.IsLocal() || len(of.failover) == 0) {
+		assignment.Undecided = true
+	}
+	return readable
 }
 
 // serverOf says who must answer for a target, and adds the roots to check that with. It reports false if nobody can.

@@ -19,7 +19,7 @@ func TestParseClusterName(t *testing.T) {
 		"service.service.consul":          "service///false",
 		"virtual.service.consul":          "virtual///false",
 	} {
-		n, ok := parseClusterName(text)
+		n, ok := parseClusterName(text, nil)
 		if got := fmt.Sprintf("%s/%s/%s/%t", n.service, n.tag, n.site, n.virtual); !ok || got != want {
 			t.Errorf("%q: got %s (%t), want %s", text, got, ok, want)
 		}
@@ -28,7 +28,7 @@ func TestParseClusterName(t *testing.T) {
 		"", "api", "service.consul", ".service.consul", "api.service", "api.node.consul", "a..b.service.consul", "a b.service.consul",
 		"tag.api.virtual.consul", "*.api.service.consul", "api.service.*.consul", "a%zz.service.consul",
 	} {
-		if _, ok := parseClusterName(text); ok {
+		if _, ok := parseClusterName(text, nil); ok {
 			t.Errorf("%q was accepted", text)
 		}
 	}
@@ -63,12 +63,12 @@ func FuzzClusterName(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, pattern, service string) {
-		parsed, ok := parseClusterName(pattern)
+		parsed, ok := parseClusterName(pattern, nil)
 		if !ok || service == "" {
 			return
 		}
 		n := parsed.with(service)
-		back, ok := parseClusterName(n.String())
+		back, ok := parseClusterName(n.String(), nil)
 		if !ok || back.glob || back.service != strings.ToLower(service) || back.tag != n.tag || back.site != n.site || back.virtual != n.virtual {
 			t.Errorf("%q reads back as %#v (%t), not %#v", n, back, ok, n)
 		}

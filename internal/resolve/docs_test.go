@@ -21,7 +21,7 @@ func TestCompatibilityPageListsEveryKey(t *testing.T) {
 	}
 	s := newSettings(new(mesh.Problems))
 	readProxyConfig(s)
-	keys := slices.Concat(s.asked, literalKeys(t))
+	keys := slices.Concat(s.asked, literalKeys(t, func(path string) bool { return !readsArguments(path) && !readsMetadata(path) }))
 	if !slices.Contains(keys, "max_pending_requests") {
 		t.Fatal("the keys of nested blocks were not found")
 	}
@@ -37,14 +37,37 @@ func TestCompatibilityPageListsEveryKey(t *testing.T) {
 	}
 }
 
+func TestTheOwnEnvoysPagesListEveryKeyOfItsMetadata(t *testing.T) {
+	var pages []byte
+	for _, name := range []string{"own-envoy.md", "load-balancer.md"} {
+		page, err := os.ReadFile("../../docs/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pages = append(pages, page...)
+	}
+	keys := literalKeys(t, func(path string) bool { return readsMetadata(path) || strings.HasPrefix(path, "settings") })
+	if !slices.Contains(keys, "healthy_threshold") {
+		t.Fatal("the keys of nested blocks were not found")
+	}
+	for _, key := range keys {
+		if !strings.Contains(string(pages), "`"+key) && !slices.Contains([]string{"protocol", "tcp", "http", "http2", "name"}, key) {
+			t.Errorf("the pages lack `%s`", key)
+		}
+	}
+}
+
+// readsMetadata reports a file that reads node.metadata.xds.
+func readsMetadata(path string) bool { return strings.HasPrefix(path, "own_") }
+
 // literalKeys returns the words that the source passes to methods of settings. Running the code would show only the
 // keys of the blocks that an input happens to have.
-func literalKeys(t *testing.T) (keys []string) {
+func literalKeys(t *testing.T, wanted func(path string) bool) (keys []string) {
 	t.Helper()
 	paths, _ := filepath.Glob("*.go") // the pattern is valid
 	methods, words := map[string]bool{}, map[string][]string{}
 	word := regexp.MustCompile(`^"([a-z0-9_]+)"$`)
-	for _, path := range slices.DeleteFunc(paths, func(p string) bool { return strings.HasSuffix(p, "_test.go") || readsArguments(p) }) {
+	for _, path := range slices.DeleteFunc(paths, func(p string) bool { return strings.HasSuffix(p, "_test.go") || !wanted(p) }) {
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
 		if err != nil {
 			t.Fatal(err)

@@ -40,6 +40,7 @@ func (b *endpointsBuilder) build(assignment mesh.Assignment) mesh.Endpoints {
 		Name:        assignment.Name,
 		Partial:     assignment.Undecided,
 		HasFailover: assignment.InAggregate || len(assignment.Targets) > 1,
+		Hashed:      assignment.Hashed,
 		Patches:     assignment.Patches,
 		ByDistance:  len(assignment.Targets) == 1 && assignment.Targets[0].Near != mesh.Locality{},
 	}

@@ -1,7 +1,6 @@
 package resolve
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -17,10 +16,6 @@ import (
 func aboutGateway(p *registered, kind string) mesh.Subject {
 	subject := mesh.AboutGateway.Of(mesh.Local(p.Service.Service))
 	return subject.Worded("%s %s", kind, subject)
-}
-
-func (p *registered) dnsDomain() string {
-	return cmp.Or(p.config.gateway.dnsDomain, p.consul.cluster.DNSDomain, "consul")
 }
 
 // namedAddress is where a gateway binds. A terminating or mesh gateway names its listener after it.

@@ -129,6 +129,17 @@ type upstreamFilter struct {
 	patterns []string
 }
 
+// in returns the filter with consul in place of Consul's other domains.
+func (f upstreamFilter) in(domains dnsDomains) upstreamFilter {
+	f.patterns = slices.Clone(f.patterns)
+	for i, pattern := range f.patterns {
+		if n, ok := parseClusterName(pattern, domains); ok {
+			f.patterns[i] = strings.TrimSuffix(CleanName(pattern), n.domain) + consulDomain
+		}
+	}
+	return f
+}
+
 func readUpstreamFilter(s *settings) upstreamFilter {
 	const key = "xds_upstreams"
 	patterns, _ := s.list(key)
@@ -153,7 +164,7 @@ func (f upstreamFilter) namesImports() bool {
 
 // cutImportPattern reads NAME, NAME.virtual.consul, NAME.virtual.PEER.consul and NAME.virtual.PEER.peer.consul.
 func cutImportPattern(pattern string) (name, peer string) {
-	if n, ok := parseClusterName(pattern); ok && n.virtual && n.site != "" {
+	if n, ok := parseClusterName(pattern, nil); ok && n.virtual && n.site != "" {
 		return n.service, n.site
 	}
 	return strings.TrimSuffix(CleanName(pattern), virtualSuffix), ""
@@ -216,7 +227,7 @@ func egressListener(p *registered, reserved *reservations, upstreams []implicitU
 	}
 	spec := p.newChainSpec("upstream.egress", mesh.HTTP)
 	spec.onDemand = true
-	table = reserved.nameTable(table)
+	table = reserved.nameTable(p.dnsDomains().addHosts(table))
 	spec.http.Routes = table.Name
 	out.Routes = []mesh.RouteTable{table}
 	out.Listeners = []mesh.Listener{{

@@ -25,15 +25,18 @@ func ingressGateway(p *registered, reserved *reservations) (out additions) {
 	ips := gatewayIPs(p, &out.Problems)
 	var listeners []ingressListener
 	needsCertificate := false
+	files := usableFiles(p.config.gateway.certificates, p.profile, &out.Problems)
 	for _, config := range gateway.Listeners {
 		listener, ok := readIngressListener(p.client, gateway, config, &out.Problems)
 		if !ok {
 			continue
 		}
+		listener.tls.files = files
 		out.add(listener.open(p, reserved, ips))
 		listeners = append(listeners, listener)
 		needsCertificate = needsCertificate || listener.tls.usesConsulCertificate() && listener.leadsAnywhere()
 	}
+	out.CertificateFiles = presentedFiles(files, out.Listeners, &out.Problems)
 	if needsCertificate {
 		out.Certificates = []mesh.Certificate{ingressCertificate(p, listeners)}
 	}

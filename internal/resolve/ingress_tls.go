@@ -20,6 +20,8 @@ type ingressTLS struct {
 	// enabled asks for a certificate from Consul's CA. The user's own SDS wins over it.
 	enabled bool
 	sds     api.GatewayTLSSDSConfig
+	// files are an ingress gateway's xds_certificates.
+	files []certificateFiles
 }
 
 func readIngressTLS(gateway, listener api.GatewayTLSConfig, subject mesh.Subject, problems *mesh.Problems) ingressTLS {
@@ -45,7 +47,23 @@ func mergeSDS(inner, outer api.GatewayTLSSDSConfig) api.GatewayTLSSDSConfig {
 	}
 }
 
-func (t ingressTLS) usesConsulCertificate() bool { return t.enabled && t.sds.CertResource == "" }
+func (t ingressTLS) usesConsulCertificate() bool {
+	return t.enabled && t.sds.CertResource == "" && t.fromFiles("") == nil
+}
+
+// fromFiles returns the TLS with the files that have a name, or nil if there are none. Envoy chooses among them by SNI.
+func (t ingressTLS) fromFiles(name string) *mesh.ServerTLS {
+	var secrets []string
+	for _, files := range t.files {
+		if strings.EqualFold(files.name, strings.TrimSpace(name)) {
+			secrets = append(secrets, files.Secret)
+		}
+	}
+	if len(secrets) == 0 {
+		return nil
+	}
+	return &mesh.ServerTLS{Parameters: t.parameters, Secret: secrets[0], MoreSecrets: secrets[1:]}
+}
 
 // forListener returns the TLS of the services that have no certificate of their own. It is nil if they are plain.
 func (t ingressTLS) forListener() *mesh.ServerTLS {
@@ -53,14 +71,17 @@ func (t ingressTLS) forListener() *mesh.ServerTLS {
 	case t.sds.CertResource != "":
 		return t.forService(api.GatewayTLSSDSConfig{})
 	case t.enabled:
-		return &mesh.ServerTLS{Parameters: t.parameters, Secret: ingressSecret}
+		return cmp.Or(t.fromFiles(""), &mesh.ServerTLS{Parameters: t.parameters, Secret: ingressSecret})
 	}
 	return nil
 }
 
-// forService returns the TLS with a certificate from the user's own SDS server.
+// forService returns the TLS with a certificate from the user's own SDS server, unless files have its name.
 func (t ingressTLS) forService(sds api.GatewayTLSSDSConfig) *mesh.ServerTLS {
 	sds = mergeSDS(sds, t.sds)
+	if tls := t.fromFiles(sds.CertResource); tls != nil && sds.CertResource != "" {
+		return tls
+	}
 	return &mesh.ServerTLS{Parameters: t.parameters, Secret: sds.CertResource, SecretCluster: sds.ClusterName}
 }
 
@@ -132,7 +153,11 @@ func (l ingressListener) ownCertificates() map[mesh.ServiceID]*mesh.ServerTLS {
 
 // isComplete reports whether Envoy can find the certificate of a chain. A plain chain needs none.
 func isComplete(tls *mesh.ServerTLS) bool {
-	return tls == nil || tls.Secret == ingressSecret || tls.Secret != "" && tls.SecretCluster != ""
+	if tls == nil {
+		return true
+	}
+	isOurs := tls.Secret == ingressSecret || strings.HasPrefix(tls.Secret, mesh.FileSecretPrefix)
+	return isOurs || tls.Secret != "" && tls.SecretCluster != ""
 }
 
 // ingressCertificate is the gateway's one certificate, with the ingress DNS names and the hosts of its listeners.

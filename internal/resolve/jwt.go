@@ -40,6 +40,11 @@ func jwtRequirement(
 			"it requires a JWT but this proxy's protocol is tcp"+outcome,
 			"set the protocol to http, http2 or grpc in the proxy's config")
 		return nil, false
+	case to.NoJWT == mesh.JWTOnGRPC:
+		problems.Report(to.NoJWT, subject,
+			"it requires a JWT, which a gRPC server cannot check without a proxy"+outcome,
+			"give the service a sidecar")
+		return nil, false
 	case to.NoJWT != "":
 		problems.Add(needsConsul(to.NoJWT, subject,
 			"it requires a JWT, which an Envoy before 1.34 cannot check by these rules"+outcome,

@@ -17,6 +17,8 @@ const (
 	largestRing    = 8 << 20
 )
 
+var balancerPolicies = []string{"random", "round_robin", "least_request", "ring_hash", "maglev"}
+
 func loadBalancer(resolver *api.ServiceResolverConfigEntry, problems *mesh.Problems) mesh.LoadBalancer {
 	config := resolver.LoadBalancer
 	if config == nil {
@@ -24,9 +26,8 @@ func loadBalancer(resolver *api.ServiceResolverConfigEntry, problems *mesh.Probl
 	}
 	subject := aboutEntry(api.ServiceResolver, resolver.Name)
 	subject = subject.Worded("the load balancer of %s", subject)
-	policies := []string{"random", "round_robin", "least_request", "ring_hash", "maglev"}
 	lb := mesh.LoadBalancer{
-		Policy:  oneOf(config.Policy, policies, subject, problems),
+		Policy:  oneOf(config.Policy, balancerPolicies, subject, problems),
 		Choices: orZero(config.LeastRequestConfig).ChoiceCount,
 		MinRing: orZero(config.RingHashConfig).MinimumRingSize,
 		MaxRing: orZero(config.RingHashConfig).MaximumRingSize,

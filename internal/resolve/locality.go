@@ -65,7 +65,7 @@ func (c *client) nearFor(target chainTarget, problems *mesh.Problems) mesh.Local
 	case mode == "failover" && !c.isRegistered:
 		problems.Report(mesh.NoLocality, subject,
 			"PrioritizeByLocality needs a registration that says where the caller runs, so no instance is preferred",
-			"register this Envoy as a sidecar")
+			"call through a registered sidecar")
 	case mode == "failover":
 		problems.Add(c.leftToConsul(subject, "PrioritizeByLocality")...)
 	case c.locality.ZoneKey == "":

@@ -1,12 +1,9 @@
 package resolve
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
@@ -15,47 +12,61 @@ import (
 // Own resolves a user-run Envoy. Asked holds the clusters, endpoints and secrets that it has asked for by name.
 func Own(r *state.Reader, own OwnEnvoy, asked []string, scope string, profile mesh.Profile) mesh.Proxy {
 	c, out := newClient(r, own.Identity, scope, profile)
-	reserved := newReservations()
+	clusters := ownClusters{clusterBuilder: newClusterBuilder(c, newReservations(), &out), own: own}
 	out.Problems.Add(own.Problems...)
-	out.add(selectedClusters(c, reserved, own))
+	for _, files := range own.certificates {
+		out.CertificateFiles = append(out.CertificateFiles, files.CertificateFiles)
+	}
+	clusters.addSelected()
 	for _, name := range asked {
-		out.add(askedCluster(c, reserved, name))
+		clusters.addAsked(name)
 	}
 	return out.proxyOf(c)
 }
 
-// selectedClusters serves what the Envoy's metadata selects. The ready route table has hosts only for an explicit list,
-// so that nothing is published by accident.
-func selectedClusters(c *client, reserved *reservations, own OwnEnvoy) (out additions) {
-	clusters := newClusterBuilder(c, reserved, &out)
-	patterns := readPatterns(c, own, &out.Problems)
+// addSelected serves what the Envoy's metadata selects.
+func (b ownClusters) addSelected() {
+	c, out := b.client, b.out
+	patterns := readPatterns(c, b.own, &out.Problems)
 	out.Implicit = slices.ContainsFunc(patterns, func(pattern clusterName) bool {
 		return pattern.glob && pattern.virtual
 	})
-	table := mesh.RouteTable{Name: mesh.OwnRoutes, IgnorePort: true}
-	hasShortHost := map[string]bool{}
-	for _, n := range derive(c, patterns, expandPatterns) {
-		upstream := ownUpstream(c.consul, n, addOwnCluster(clusters, n.String(), n, false))
-		if own.Explicit {
-			host := ownHost(clusters, n)
-			if !hasShortHost[n.service] && mayHaveShortHost(c.consul, n, own.Services) {
-				host.Domains = append(host.Domains, escapeLabel(n.service))
-				hasShortHost[n.service] = true
-			}
-			table.Hosts = append(table.Hosts, host)
-			upstream.Host = host.Name
-			upstream.Routes = host.Routes
-		}
-		out.Upstreams = append(out.Upstreams, upstream)
+	names := derive(c, patterns, expandPatterns)
+	// These get their names before the clusters that only routes lead to.
+	for _, n := range names {
+		b.addNamed(n.String(), n, false)
 	}
+	forwarded := b.addForwarded()
+	table, upstreams := b.readyTable(names)
 	out.Routes = []mesh.RouteTable{table}
-	return out
+	out.Upstreams = append(upstreams, forwarded...)
+}
+
+// addForwarded adds the clusters of the Envoy's TCP listeners, and returns their upstreams.
+func (b ownClusters) addForwarded() (upstreams []mesh.Upstream) {
+	c := b.client
+	for _, text := range b.own.Forwarded {
+		subject := mesh.AboutCluster.Named(text).Worded("%q in node.metadata.xds.forwarded", text)
+		n, ok := readClusterName(text, c.consul.dnsDomains(), c.identity, subject, &b.out.Problems)
+		if ok && n.glob {
+			b.out.Problems.Add(forwardedPattern(subject))
+		} else if ok {
+			upstream := ownUpstream(c.consul, n, b.addNamed(text, n, false))
+			upstream.Forwarded = true
+			upstreams = append(upstreams, upstream)
+		}
+	}
+	return upstreams
+}
+
+func forwardedPattern(subject mesh.Subject) mesh.Problem {
+	return mesh.NewProblem(mesh.InvalidClusterName, subject, "a TCP port leads to one service", "name one, without a *")
 }
 
 func readPatterns(c *client, own OwnEnvoy, problems *mesh.Problems) (patterns []clusterName) {
 	for _, text := range own.patterns() {
 		subject := mesh.AboutCluster.Named(text).Worded("%q in node.metadata.xds.services", text)
-		pattern, ok := readClusterName(text, c.identity, subject, problems)
+		pattern, ok := readClusterName(text, c.consul.dnsDomains(), c.identity, subject, problems)
 		if !ok {
 			continue
 		}
@@ -71,32 +82,6 @@ func readPatterns(c *client, own OwnEnvoy, problems *mesh.Problems) (patterns []
 		patterns = append(patterns, pattern)
 	}
 	return patterns
-}
-
-// serviceID returns the service in lower case, as the name has it.
-func (n clusterName) serviceID(c *consul) mesh.ServiceID {
-	if n.siteKind == "peer" || n.siteKind == "" && n.virtual && isOnlyAPeer(c, n.site) {
-		return serviceOfPeer(n.site, n.service)
-	}
-	return c.serviceIn(n.site, n.service)
-}
-
-// isOnlyAPeer is false for a name that a datacenter has too, since such a cluster has always meant the datacenter.
-func isOnlyAPeer(c *consul, site string) bool {
-	if site == "" || site == c.cluster.Datacenter {
-		return false
-	}
-	return slices.ContainsFunc(c.state.Peerings().List, func(p state.Peering) bool { return p.Name == site }) &&
-		!slices.Contains(c.state.Datacenters().Value, site)
-}
-
-// spelledServiceID returns the service as its certificates spell it: DNS names have no letter case.
-func (n clusterName) spelledServiceID(c *consul) mesh.ServiceID {
-	service := n.serviceID(c)
-	if service.Peer == "" {
-		service.Name = c.state.Service(n.service).Name
-	}
-	return service
 }
 
 // expandPatterns returns the names in order. One that is written out is served even when no such service exists.
@@ -133,32 +118,38 @@ func expandPatterns(c *client, patterns []clusterName) (names []clusterName) {
 	return slices.CompactFunc(names, func(a, b clusterName) bool { return a.String() == b.String() })
 }
 
-// askedCluster serves a name as it was spelled, since that is how Envoy will look for it. A mesh cluster also gets a
+// addAsked serves a name as it was spelled, since that is how Envoy will look for it. A mesh cluster also gets a
 // validation context of that name, for a user who writes the cluster by hand.
-func askedCluster(c *client, reserved *reservations, text string) (out additions) {
+func (b ownClusters) addAsked(text string) {
+	c, out := b.client, b.out
 	roots := c.consul.roots
 	// The clusters behind a router or splitter are asked for under Consul's names, also just after they are gone.
 	isConsulName := roots.TrustDomain != "" && strings.HasSuffix(text, roots.TrustDomain)
-	isSecret := text == mesh.LeafSecret || text == mesh.RootsSecret || strings.HasPrefix(text, mesh.PeerRootsPrefix)
-	if isConsulName || importedClusterName.MatchString(text) || isSecret {
-		return out
+	isOurs := isConsulName || importedClusterName.MatchString(text) || numberedName.MatchString(text)
+	isSecret := text == mesh.LeafSecret ||
+		text == mesh.RootsSecret ||
+		strings.HasPrefix(text, mesh.PeerRootsPrefix) ||
+		slices.ContainsFunc(b.own.certificates, func(files certificateFiles) bool { return files.Secret == text })
+	if isOurs || isSecret {
+		return
 	}
 	subject := mesh.AboutCluster.Named(text).Worded("the requested name %q", text)
-	n, ok := readClusterName(text, c.identity, subject, &out.Problems)
+	n, ok := readClusterName(text, c.consul.dnsDomains(), c.identity, subject, &out.Problems)
 	if !ok {
-		return out
+		return
 	}
-	if reserved.clusterNamed(text) == nil {
-		addOwnCluster(newClusterBuilder(c, reserved, &out), text, n, true)
-		out.Upstreams = []mesh.Upstream{ownUpstream(c.consul, n, text)}
+	if b.reserved.clusterNamed(text) == nil {
+		out.Upstreams = append(out.Upstreams, ownUpstream(c.consul, n, b.addNamed(text, n, true)))
 	}
 	if n.virtual && roots.PEM != "" {
-		context := handWrittenContext(c.consul, reserved.clusterNamed(text).Servers)
+		context := handWrittenContext(c.consul, b.reserved.clusterNamed(text).Servers)
 		context.Name = text
 		out.ValidationContexts = append(out.ValidationContexts, context)
 	}
-	return out
 }
+
+// numberedName matches what reservations makes of a name that is taken.
+var numberedName = regexp.MustCompile(`^\d+~`)
 
 // importedClusterName matches Consul's name for the cluster of a peer's service.
 var importedClusterName = regexp.MustCompile(`\.default\.[^.]+\.external\.([0-9a-f-]{36}|unknown)\.consul$`)
@@ -177,42 +168,6 @@ func handWrittenContext(c *consul, servers []mesh.ServerIdentity) mesh.Validatio
 	return context
 }
 
-// ownUpstreamConfig takes the mesh gateway mode from central configuration, as for a sidecar of the Envoy's identity.
-func ownUpstreamConfig(c *client, n clusterName) upstreamConfig {
-	service := n.serviceID(c.consul)
-	config := upstreamConfig{protocol: c.consul.protocolOf(service), forOwnEnvoy: true}
-	if n.virtual {
-		overridden, byDefault := centralGatewayModes(c.consul.serviceDefaults(c.identity), service)
-		config.gatewayMode = cmp.Or(overridden, byDefault, c.consul.gatewayModeOf(c.identity))
-	}
-	return config
-}
-
-// addOwnCluster adds the cluster that a name stands for, and returns the name that it got.
-func addOwnCluster(clusters clusterBuilder, name string, n clusterName, lazy bool) string {
-	c := clusters.client
-	config := ownUpstreamConfig(c, n)
-	config.lazy = lazy
-	if !n.virtual {
-		assignment := clusters.assign(mesh.Target{Service: n.serviceID(c.consul), Tag: n.tag})
-		assignment.ForOwnEnvoy = true
-		return clusters.add(clusters.newCluster(name, config), assignment)
-	}
-	if isOnlyPlain(c, n.serviceID(c.consul)) {
-		clusters.out.Problems.Report(mesh.NotInMesh, mesh.AboutCluster.Named(name),
-			"the service has no sidecar, native instance or terminating gateway, so calls to it fail",
-			"register it with a sidecar, or use "+escapeLabel(n.service)+serviceSuffix)
-	}
-	to := clusters.discoveryChain().destination(subsetID{service: n.spelledServiceID(c.consul)})
-	return clusters.add(clusters.meshCluster(name, to, config))
-}
-
-// isOnlyPlain reports a local service that the client can see, but not call through the mesh.
-func isOnlyPlain(c *client, id mesh.ServiceID) bool {
-	service := c.consul.state.Service(id.Name)
-	return id.IsLocal() && service.Plain && !c.consul.inMesh(service) && !c.consul.hasChain(id) && c.token.seesPlain(id)
-}
-
 func ownUpstream(c *consul, n clusterName, cluster string) mesh.Upstream {
 	service := n.spelledServiceID(c)
 	return mesh.Upstream{
@@ -221,51 +176,4 @@ func ownUpstream(c *consul, n clusterName, cluster string) mesh.Upstream {
 		Protocol: c.protocolOf(service),
 		Routes:   []mesh.Route{mesh.RouteTo(cluster)},
 	}
-}
-
-// ownHost is a cluster's host in the ready route table. A call through the mesh follows routers and splitters.
-func ownHost(clusters clusterBuilder, n clusterName) mesh.VirtualHost {
-	name := n.String()
-	host := mesh.VirtualHost{Name: name, Domains: []string{name, name + "."}, Routes: []mesh.Route{mesh.RouteTo(name)}}
-	if !n.virtual {
-		return host
-	}
-	consul := clusters.client.consul
-	service := n.spelledServiceID(consul)
-	whole := clusters.discoveryChain().destination(subsetID{service: service}).subsetID
-	config := ownUpstreamConfig(clusters.client, n)
-	host.Routes = routesOver(clusters.compile(service, config), func(to destination) string {
-		if to.subsetID == whole {
-			return clusters.add(clusters.meshCluster(name, to, config))
-		}
-		return clusters.add(clusters.meshCluster(consul.sni(to.subsetID), to, config))
-	})
-	return host
-}
-
-// mayHaveShortHost reports whether a cluster may answer to its service's bare name.
-func mayHaveShortHost(c *consul, n clusterName, patterns []string) bool {
-	service := n.serviceID(c)
-	return n.before == "" && service.IsLocal() && (n.virtual || !meansMesh(c, service, patterns))
-}
-
-// meansMesh reports whether a service's bare name belongs to its mesh cluster. That must not depend on the cluster
-// being served just now, or a denial or the loss of the last sidecar would send calls around the mesh.
-func meansMesh(c *consul, service mesh.ServiceID, patterns []string) bool {
-	return slices.ContainsFunc(patterns, func(text string) bool {
-		// A pattern counts as written, even if a missing identity keeps it from being served.
-		pattern, _ := parseClusterName(text)
-		if pattern.glob {
-			return pattern.virtual && MatchGlob(pattern.service, service.Name) && wasEverInMesh(c, service)
-		}
-		return pattern.virtual && pattern.service == service.Name
-	})
-}
-
-func wasEverInMesh(c *consul, service mesh.ServiceID) bool {
-	summary := c.state.Service(service.Name)
-	return c.inMesh(summary) ||
-		summary.VirtualIP.IsValid() ||
-		c.hasChain(service) ||
-		c.state.Entry(api.ServiceIntentions, service.Name) != nil
 }

@@ -1,25 +1,38 @@
 package resolve
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/xds/xds/internal/mesh"
 )
 
-// OwnEnvoy is what a user-run Envoy asks for.
+// OwnEnvoy is what a user-run Envoy or a gRPC library asks for.
 type OwnEnvoy struct {
 	// Identity is the mesh service that it acts as, if any.
 	Identity mesh.ServiceID
 	// Services holds its patterns when Explicit is set. Otherwise a wildcard gets everything.
 	Services []string
 	Explicit bool
+	// Forwarded names further clusters, for its TCP listeners. They get no host.
+	Forwarded []string
 	// ServerCluster is the cluster in its bootstrap that leads to xds. Only an Envoy without ADS must name it.
 	ServerCluster string
+	// IsGo is set for gRPC's Go library, which differs from the others.
+	IsGo bool
 	// Problems are the mistakes in its metadata.
 	Problems mesh.Problems
+
+	// publishesNames and publishesTags say which hosts the ready route table has.
+	publishesNames bool
+	publishesTags  bool
+	defaults       ownSettings
+	overrides      []ownOverride
+	certificates   []certificateFiles
 }
 
-// ParseOwnEnvoy reads the value of node.metadata.xds.
+// ParseOwnEnvoy reads the value of node.metadata.xds, less its token.
 func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
 	subject := mesh.AboutKey.Described("node.metadata.xds")
 	values, isMap := metadata.(map[string]any)
@@ -32,19 +45,66 @@ func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
 	s := newSettings(&own.Problems)
 	s.addLayer(subject, values)
 	own.Identity = mesh.Local(s.text("identity"))
-	own.Services, _ = s.list("services")
+	own.Services = readNames(s, "services")
+	own.Forwarded = readNames(s, "forwarded")
 	own.ServerCluster = s.text("cluster")
+	own.publishesNames, own.publishesTags = readPublish(s)
+	defaults := s.section("defaults")
+	own.defaults = readOwnSettings(defaults)
+	own.overrides = readOwnOverrides(s.blocks("overrides"), defaults)
+	own.certificates = readCertificateFiles(s.blocks("certificates"))
+	s.accept(tokenKey)
 	s.reportUnread()
 
-	// A list that was mistyped must select nothing, not everything.
-	mistyped := slices.ContainsFunc(s.keys(), func(key string) bool { return Nearest(key, s.asked) == "services" })
-	own.Explicit = malformed || mistyped || lookUp(values, "services") != nil
-	for i, pattern := range own.Services {
-		own.Services[i] = CleanName(pattern)
+	// What was mistyped must select and publish nothing, not everything.
+	isMistyped := func(known string) bool {
+		return !s.has(known) && slices.ContainsFunc(s.keys(), func(key string) bool { return Nearest(key, s.asked) == known })
 	}
-	slices.Sort(own.Services)
-	own.Services = slices.Compact(own.Services)
+	own.Explicit = malformed || isMistyped("services") || lookUp(values, "services") != nil
+	own.publishesNames = own.publishesNames && !isMistyped("publish")
 	return own
+}
+
+const tokenKey = "token"
+
+// CutToken takes the ACL token out of a value of node.metadata.xds, so that nothing keeps or shows it.
+func CutToken(metadata any) mesh.Secret {
+	values, _ := metadata.(map[string]any)
+	token, _ := lookUp(values, tokenKey).(string)
+	for key := range values {
+		if foldKey(key) == tokenKey {
+			delete(values, key)
+		}
+	}
+	return mesh.Secret(token)
+}
+
+// readNames returns clean names, sorted.
+func readNames(s *settings, key string) []string {
+	names, _ := s.list(key)
+	for i, name := range names {
+		names[i] = CleanName(name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func readPublish(s *settings) (names, tags bool) {
+	const key = "publish"
+	items, _ := s.list(key)
+	for _, item := range items {
+		switch strings.ToLower(item) {
+		case "names":
+			names = true
+		case "tags":
+			tags = true
+		default:
+			s.problems.Report(mesh.UnusableValue, mesh.AboutKey.Described(`key "publish" in node.metadata.xds`),
+				fmt.Sprintf("%q is not known, so it is ignored", item),
+				"use names, tags or both")
+		}
+	}
+	return names || !s.has(key), tags
 }
 
 // patterns returns Services, or what no list stands for.

@@ -67,6 +67,7 @@ type gatewayConfig struct {
 	dnsDomain     string
 	serverName    string
 	hidesServer   bool
+	certificates  []certificateFiles
 	// peerServers holds, by peer or *, the addresses of the servers that a mesh gateway dials. An empty list means those
 	// that the peering shows.
 	peerServers map[string][]string
@@ -138,7 +139,7 @@ func readGatewayConfig(s *settings) gatewayConfig {
 		proxyProtocol:       s.flag("xds_proxy_protocol"),
 		serverName:          s.text("envoy_server_header_name"),
 		hidesServer:         s.flag("envoy_suppress_envoy_headers"),
-		dnsDomain:           strings.Trim(strings.ToLower(s.text("xds_dns_domain")), "."),
+		dnsDomain:           cleanDomain(s.text(dnsDomainKey)),
 	}
 	keepalive := mesh.Keepalive{
 		IdleSeconds:     s.count("envoy_gateway_remote_tcp_keepalive_time"),
@@ -148,6 +149,7 @@ func readGatewayConfig(s *settings) gatewayConfig {
 	if s.flag("envoy_gateway_remote_tcp_enable_keepalive") {
 		c.keepalive = &keepalive
 	}
+	c.certificates = readCertificateFiles(s.blocks("xds_certificates"))
 	c.peerServers = readPeerServers(s.block("xds_peer_servers"))
 	c.bindAddresses = readBindAddresses(s.block("envoy_gateway_bind_addresses", "envoy_mesh_gateway_bind_addresses"))
 	return c

@@ -99,10 +99,45 @@ func (m Mesh) Health(service mesh.ServiceID) (health Health) {
 	return health
 }
 
-// ServiceOfCluster returns the name of the service in a name such as api.virtual.consul.
-func ServiceOfCluster(name string) (string, bool) {
-	n, ok := parseClusterName(name)
-	return n.service, ok
+// NamedCluster is what a name such as api.virtual.consul says.
+type NamedCluster struct {
+	// Service is in lower case.
+	Service mesh.ServiceID
+	InMesh  bool
+	// IsPart is set when it has a tag or a subset.
+	IsPart bool
+	// Canonical is equal for the spellings of one name in any domain.
+	Canonical string
+}
+
+// ReadCluster reads such a name.
+func (m Mesh) ReadCluster(name string) (NamedCluster, bool) {
+	n, ok := parseClusterName(name, m.client.consul.dnsDomains())
+	if !ok {
+		return NamedCluster{}, false
+	}
+	n.domain = consulDomain
+	return NamedCluster{
+		Service:   n.serviceID(m.client.consul),
+		InMesh:    n.virtual,
+		IsPart:    n.tag != "" || n.subset != "",
+		Canonical: n.String(),
+	}, true
+}
+
+// ClusterName returns the name by which a user-run client calls a service.
+func ClusterName(service mesh.ServiceID, inMesh bool) string {
+	return nameOf(subsetID{service: service}, inMesh).String()
+}
+
+// RoutingEntry returns the kind of the first entry that only routes can apply to a service, or "".
+func (m Mesh) RoutingEntry(service mesh.ServiceID) string {
+	for _, kind := range []string{api.ServiceRouter, api.ServiceSplitter} {
+		if m.client.consul.hasEntry(kind, service) {
+			return kind
+		}
+	}
+	return ""
 }
 
 // Call is a caller and the service that it calls.

@@ -27,7 +27,7 @@ func DNSName(service mesh.ServiceID) string {
 // ServicesNamed reads a name such as api.virtual.east.consul, and returns none for any other. Where the name does not
 // say whether it means a peer or a datacenter, it returns both, the likelier first.
 func (m Mesh) ServicesNamed(name string) []mesh.ServiceID {
-	n, ok := parseClusterName(name)
+	n, ok := parseClusterName(name, m.client.consul.dnsDomains())
 	if !ok {
 		return nil
 	}

@@ -69,6 +69,7 @@ func newRegistered(c *client, registration *state.Registration, asker Asker) (*r
 	config.addLayer(aboutEntry(api.ServiceDefaults, service.Name), asProxyConfig(service))
 	config.addLayer(aboutProxyDefaults(), global.Config)
 	p.config = readProxyConfig(config)
+	p.config.upstreams = p.config.upstreams.in(p.dnsDomains())
 	p.accessLog = accessLog(cmp.Or(p.config.accessLogs, logs), &problems)
 	c.isRegistered = true
 	c.leavesNewer = asker.MayRelay && !asker.ServesNewer && !p.config.servesNewer

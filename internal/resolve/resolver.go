@@ -26,8 +26,15 @@ type chainTarget struct {
 	broken bool
 }
 
+// unresolved is a target to which no resolver applies.
+func unresolved(at subsetID) chainTarget {
+	return chainTarget{subsetID: at, resolver: &api.ServiceResolverConfigEntry{}}
+}
+
 func deadEnd(at subsetID) chainTarget {
-	return chainTarget{subsetID: at, resolver: &api.ServiceResolverConfigEntry{}, broken: true}
+	target := unresolved(at)
+	target.broken = true
+	return target
 }
 
 // connectTimeout returns the resolver's, if it has one.
@@ -117,7 +124,7 @@ func (d discoveryChain) followRedirects(at subsetID) chainTarget {
 	visited := []subsetID{at}
 	for {
 		if at.service.Peer != "" {
-			return chainTarget{subsetID: at, resolver: &api.ServiceResolverConfigEntry{}}
+			return unresolved(at)
 		}
 		d.problems.Add(serviceNewerProblems(d.consul, at.service)...)
 		resolver := d.consul.serviceResolver(at.service)

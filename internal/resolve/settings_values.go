@@ -22,6 +22,15 @@ func (s *settings) text(keys ...string) string {
 	return text
 }
 
+// textThat is text that must pass a test. Want describes such text to the user.
+func (s *settings) textThat(key, want string, isValid func(string) bool) string {
+	text, _ := read(s, []string{key}, want, func(c setting) (string, bool) {
+		text, ok := asText(c.value)
+		return text, ok && isValid(text)
+	})
+	return text
+}
+
 // verbatim is text with its spaces, and takes true and false too.
 func (s *settings) verbatim(key string) string {
 	text, _ := read(s, []string{key}, "a string", func(c setting) (string, bool) { return asVerbatim(c.value) })

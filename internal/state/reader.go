@@ -115,8 +115,8 @@ func (r *Reader) Entries(kind string) []api.ConfigEntry {
 	return entries
 }
 
-// Service returns the summary of a name, without its Tags. Of a name that Consul does not know, only Name is
-// set.
+// Service returns the summary of a name, without its Tags and RouteTags. Of a name that Consul does not know, only
+// Name is set.
 func (r *Reader) Service(name string) Service {
 	found := readRow[serviceRow](r, Key{topic: topicService, name: Fold(name)}, tableServices, Key.Name)
 	if found == nil {
@@ -124,6 +124,7 @@ func (r *Reader) Service(name string) Service {
 	}
 	summary := found.Service
 	summary.Tags = nil
+	summary.RouteTags = nil
 	return summary
 }
 

@@ -12,14 +12,17 @@ import (
 // summarise derives the Service row of a name from the instances that carry it or stand for it.
 func summarise(txn *memdb.Txn, name string) {
 	var summary Service
+	var earlierTags []RouteTag
 	old := first[serviceRow](txn, tableServices, name)
 	if old != nil {
 		summary.Name = old.Service.Name
 		summary.VirtualIP = old.Service.VirtualIP
+		earlierTags = old.Service.RouteTags
 	}
 	own := first[instancesRow](txn, tableInstances, name)
 	if own != nil {
 		summary.addInstances(own.List)
+		summary.RouteTags = routeTags(own.List, earlierTags)
 	}
 	for _, provider := range all[instancesRow](txn, tableInstances, byDestination, name) {
 		summary.Providers = append(summary.Providers, provider.ID)
@@ -87,6 +90,7 @@ func differsOnlyInTags(c memdb.Change) bool {
 	}
 	retagged := before.Service
 	retagged.Tags = after.Service.Tags
+	retagged.RouteTags = after.Service.RouteTags
 	return reflect.DeepEqual(retagged, after.Service)
 }
 

@@ -21,6 +21,8 @@ type Service struct {
 	Plain bool
 	// Tags holds the tags of those instances, in lower case.
 	Tags []string
+	// RouteTags holds those of the tags that claim a route, by their Value.
+	RouteTags []RouteTag
 	// Providers are the lower-case names under which its sidecars and native instances are registered.
 	Providers []string
 	// Identities are the spellings that those providers have in their certificates.
@@ -72,8 +74,9 @@ type ConsulCluster struct {
 	IPv6Defaults bool
 	// VirtualRanges are from the settings and, if the token has agent:read, from the agent.
 	VirtualRanges mesh.VirtualRanges
-	// DNSDomain is the agent's, with no dot at its end. It is empty unless the token has agent:read.
-	DNSDomain string
+	// DNSDomain and DNSAltDomain are the agent's, with no dot at the end. They are empty unless the token has agent:read.
+	DNSDomain    string
+	DNSAltDomain string
 	// Enterprise is set for Consul Enterprise, of which only the default namespace is mirrored.
 	Enterprise bool
 	// LacksMeshRead is set when the mirror's token could not read the kinds that have NeedsMeshRead.

@@ -74,6 +74,22 @@ services {
 }
 
 services {
+  name    = "greeter"
+  address = "greeter"
+  port    = 8080
+  connect {
+    sidecar_service {
+      port = 21000
+      check {
+        name     = "listening"
+        tcp      = "greeter:21000"
+        interval = "2s"
+      }
+    }
+  }
+}
+
+services {
   kind    = "ingress-gateway"
   name    = "ingress"
   address = "ingress"

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+)
+
+// This file makes node.metadata.xds, in the types that JSON has.
+
+func appendTo(values map[string]any, key string, item any) {
+	list, _ := values[key].([]any)
+	values[key] = append(list, item)
+}
+
+// applySetting takes [SERVICE:]KEY=VALUE, where KEY may be BLOCK.KEY.
+func applySetting(own map[string]any, text string) error {
+	name, value, hasValue := strings.Cut(text, "=")
+	value = strings.TrimSpace(value)
+	if !hasValue || value == "" {
+		return fmt.Errorf("--set %q is not [SERVICE:]KEY=VALUE, such as request_timeout_ms=60s", text)
+	}
+	var block map[string]any
+	if at := strings.LastIndex(name, ":"); at >= 0 {
+		block, name = overrideOf(own, strings.TrimSpace(name[:at])), name[at+1:]
+	} else {
+		block = blockAt(own, "defaults")
+	}
+	keys := strings.Split(strings.ToLower(strings.TrimSpace(name)), ".")
+	for _, key := range keys[:len(keys)-1] {
+		block = blockAt(block, key)
+	}
+	if key := keys[len(keys)-1]; key == "routes" {
+		appendTo(block, key, value)
+	} else {
+		block[key] = value
+	}
+	return nil
+}
+
+// blockAt returns the map under a key, which it adds if need be.
+func blockAt(values map[string]any, key string) map[string]any {
+	block, isBlock := values[key].(map[string]any)
+	if !isBlock {
+		block = map[string]any{}
+		values[key] = block
+	}
+	return block
+}
+
+// overrideOf returns the item of overrides for a service, which it adds if need be.
+func overrideOf(own map[string]any, service string) map[string]any {
+	service = strings.ToLower(service)
+	overrides, _ := own["overrides"].([]any)
+	for _, item := range overrides {
+		if override := item.(map[string]any); override["name"] == service {
+			return override
+		}
+	}
+	override := map[string]any{"name": service}
+	appendTo(own, "overrides", override)
+	return override
+}
+
+func checkIdentity(name string) error {
+	if len(name) > mesh.MaxNameBytes {
+		return fmt.Errorf("--identity has %d bytes; a service's name may have %d", len(name), mesh.MaxNameBytes)
+	}
+	if !utf8.ValidString(name) {
+		return fmt.Errorf("--identity %q is not UTF-8", name)
+	}
+	return nil
+}
+
+// checkMetadata returns the first mistake that the server would report, and warns of domains that it may not know.
+func checkMetadata(own map[string]any, warnings io.Writer) error {
+	if problems := resolve.CheckOwnClient(own); len(problems) > 0 {
+		return fmt.Errorf("%s: %s; %s", problems[0].Subject, problems[0].Cause, problems[0].Fix)
+	}
+	parsed := resolve.ParseOwnEnvoy(own)
+	for _, name := range slices.Concat(parsed.Services, parsed.Forwarded) {
+		if resolve.ForeignDomain(name) != "" {
+			fmt.Fprintf(warnings, "xds: warning: %q is served only if it ends in the DNS domain of your Consul\n", name)
+		}
+	}
+	return nil
+}
