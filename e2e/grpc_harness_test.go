@@ -74,7 +74,7 @@ func (a grpcApp) method(target, method string, headers ...string) h.Request {
 	return request
 }
 
-// run starts the app on a bootstrap. The mode is -listen or -native.
+// run starts the app on a bootstrap. The mode is -listen, -native or, in Go, -serve.
 func (lib library) run(t testing.TB, bootstrap, mode, name string, variables ...string) grpcApp {
 	t.Helper()
 	app := grpcApp{port: h.FreePort(t)}

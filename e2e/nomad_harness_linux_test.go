@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -112,6 +113,10 @@ func (n *nomad) start(settings string) {
 }
 
 func (n *nomad) showLogs() {
+	if n.t.Failed() {
+		events := regexp.MustCompile(`"DisplayMessage":"(?:[^"\\]|\\.)*(?i:fail|error|missing)(?:[^"\\]|\\.)*"`)
+		n.t.Log(events.FindAllString(h.Get(nodeIP+":4646", "/v1/allocations").Body, 10))
+	}
 	logs, _ := filepath.Glob("/run/nomad/alloc/*/alloc/logs/*.0")
 	for _, path := range logs {
 		if content, _ := os.ReadFile(path); n.t.Failed() && len(content) > 0 {

@@ -85,7 +85,7 @@ func runOwnClients(t *testing.T, n *nomad, toServer []string) {
 
 	n.Write(`{Kind: service-defaults, Name: greeter, Protocol: grpc}`)
 	n.run("greeter", "-detach")
-	put("nomad/jobs/web", "XDS_TOKEN="+n.ServiceToken("web"))
+	put("nomad/jobs/web", "XDS_LOG_LEVEL=info", "XDS_TOKEN="+n.ServiceToken("web"))
 	job := strings.NewReplacer(`"exec"`, `"raw_exec"`, "/usr/bin/xds", binary, "/usr/bin/web", grpcGo.command(t).Path+" -listen :9004")
 	n.command("job", "run", "-detach", h.WriteFile(t, "web.hcl", job.Replace(documented(t, "grpc.md", "grpc.nomad.hcl"))))
 

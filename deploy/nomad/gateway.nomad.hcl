@@ -81,14 +81,15 @@ job "gateway" {
           XDS_PUBLISH=tags
           XDS_ENVOY_ADMIN=127.0.0.1:{{ env "NOMAD_PORT_admin" }}
           XDS_GATEWAY=0.0.0.0:{{ env "NOMAD_PORT_http" }}
-          {{ range nomadVarList "nomad/jobs/gateway" }}{{ if eq .Path "nomad/jobs/gateway" }}{{ range (nomadVar .Path).Tuples }}
-          {{ if eq .K "cert" }}
+          {{ range nomadVarList "nomad/jobs/gateway" }}{{ if eq .Path "nomad/jobs/gateway" }}{{ with nomadVar .Path }}
+          {{ range .Keys }}{{ if eq . "cert" }}
           XDS_GATEWAY=0.0.0.0:{{ env "NOMAD_PORT_http" }},tls://0.0.0.0:{{ env "NOMAD_PORT_https" }}
           XDS_GATEWAY_CERT={{ env "NOMAD_SECRETS_DIR" }}/tls/cert.pem
           XDS_GATEWAY_KEY={{ env "NOMAD_SECRETS_DIR" }}/tls/key.pem
-          {{ end }}
-          {{ end }}{{ range (nomadVar .Path).Tuples }}
+          {{ end }}{{ end }}
+          {{ range .Tuples }}
           {{ if regexMatch "^XDS_" .K }}{{ .K }}={{ .V | toJSON }}{{ end }}
+          {{ end }}
           {{ end }}{{ end }}{{ end }}
         EOT
       }
@@ -100,8 +101,8 @@ job "gateway" {
           destination = "secrets/tls/${template.value}.pem"
           change_mode = "noop"
           data        = <<-EOT
-            {{ range nomadVarList "nomad/jobs/gateway" }}{{ if eq .Path "nomad/jobs/gateway" }}{{ range (nomadVar .Path).Tuples -}}
-            {{ if eq .K "${template.value}" }}{{ .V }}{{ end }}
+            {{ range nomadVarList "nomad/jobs/gateway" }}{{ if eq .Path "nomad/jobs/gateway" }}{{ with nomadVar .Path -}}
+            {{ range .Tuples }}{{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}
             {{- end }}{{ end }}{{ end }}
           EOT
         }
