@@ -137,6 +137,15 @@ linters:
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/hashicorp/consul
+        certs:
+          list-mode: lax
+          files: ["${base-path}/internal/certs/**", "!$test"]
+          allow:
+            - github.com/xds/xds/internal/await
+            - github.com/xds/xds/internal/mesh
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/hashicorp/consul
         netns:
           list-mode: lax
           files: ["${base-path}/internal/netns/**", "!$test"]

@@ -42,16 +42,18 @@ test: programs $(GRPCIO)
 RELEASED := dc9b81e
 RELEASED_PACKAGES := catalog snapshot
 
+ON_ANY_ENVOY := Compose|Install|ThePage|OracleResources|GRPCApp|TestCerts
+
 # Every test, and then e2e again on the oldest Envoy that can be downloaded, in both shapes. There the tests of packaging
-# would only repeat themselves. The large catalogs go without the race detector, which makes them take too long.
+# and of gRPC's libraries would only repeat themselves. The large catalogs go without the race detector, which makes them take too long.
 # E2E_MIXED adds the tests of several clusters with Consul's own xDS on either side.
 test-all: programs $(GRPCIO)
 	E2E_MIXED=1 $(MAKE) test
 	$(WITH_PROGRAMS) go test ./e2e -run Wildcard -large
 	$(WITH_PROGRAMS) go test ./e2e -run 'OracleResources|AnUpgrade' -oracle.seeds 40 -released $(RELEASED)
-	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-count 1 -skip "Compose|Install|ThePage|OracleResources"'
+	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-count 1 -skip "$(ON_ANY_ENVOY)"'
 	E2E_MIXED=1 E2E_CLASSIC=1 $(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e \
-		ARGS='-count 1 -skip "Compose|Install|ThePage|OracleResources|Soak"'
+		ARGS='-count 1 -skip "$(ON_ANY_ENVOY)|Soak"'
 
 # make soak SOAK=1h SEED=7. It has no race detector, which would distort the memory figures.
 SOAK ?= 2m

@@ -92,7 +92,8 @@ func tour(t h.T, binary, app, grpcApp string, stay bool) {
 	d.show(h.Request{Address: d.own, Path: "/", Authority: "shop"}, http.StatusOK, "shop")
 
 	fmt.Println("\n8. A gRPC client, with no proxy at all, calls greeter's sidecar over mTLS")
-	d.show(h.Request{Address: d.startGRPC(grpcApp), Path: "/", Authority: "greeter.virtual.consul"}, http.StatusOK, "greeter")
+	client := d.startGRPC(grpcApp)
+	d.show(h.Request{Address: client, Path: "/", Authority: "greeter.virtual.consul"}, http.StatusOK, "greeter")
 
 	if stay {
 		d.suggest()

@@ -139,12 +139,12 @@ func (u *upstreamCall) receive(req request, source resolvedProxy) {
 		return
 	}
 	router := routerOf(listener, u.Host)
-	switch {
-	case source.Kind == grpcKind:
+	switch source.Kind {
+	case grpcKind:
 		u.request = req
 		u.route = req.selectRoute(u.Routes)
 		return
-	case source.Kind == ownKind:
+	case ownKind:
 		router.Routes = mesh.OwnRoutes
 	}
 	u.request, u.refusal = req.withProxyHeaders(router, u.usesTLS).normalized(router.Normalization)

@@ -32,6 +32,9 @@ func checkAgainstOldProtos(t *testing.T, profile mesh.Profile) []string {
 	resources := map[string][]byte{}
 	for _, path := range goldenFiles(t) {
 		w := readGolden(t, path).world
+		if w.profile == mesh.Proxyless {
+			continue
+		}
 		w.profile = profile
 		w.WantsAliases = true
 		for _, r := range envoyResources(t, w, w.resolve()) {

@@ -34,6 +34,28 @@ func TestParseClusterName(t *testing.T) {
 	}
 }
 
+func TestSubsetsAndDomainsInClusterNames(t *testing.T) {
+	// Each result is service/subset/site/domain.
+	for text, want := range map[string]string{
+		"api.service.v2.subset.consul":           "api/v2//consul",
+		"api.virtual.V2.subset.dc2.consul":       "api/v2/dc2/consul",
+		"api.virtual.v2.subset.dc2.dc.corp.test": "api/v2/dc2/corp.test",
+		"api.service.subset.consul":              "api//subset/consul",
+		"api.service.mesh.consul.":               "api///mesh.consul",
+		"api.service.*.subset.consul":            "",
+		"api.service.v2.subset.a.b.consul":       "",
+		"api.service.test":                       "",
+	} {
+		got := ""
+		if n, ok := parseClusterName(text, dnsDomains{"", "corp.test", "mesh.consul"}); ok {
+			got = strings.Join([]string{n.service, n.subset, n.site, n.domain}, "/")
+		}
+		if got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
 func TestMatchGlob(t *testing.T) {
 	for _, c := range []struct {
 		pattern, text string

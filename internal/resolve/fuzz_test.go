@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
 )
 
 // No metadata gives an invalid resource, or a mesh cluster to an Envoy with no identity.
@@ -14,6 +16,9 @@ func FuzzNodeMetadata(f *testing.F) {
 	for _, seed := range []string{
 		`null`, `true`, `"api"`, `[{}]`, `{"identity": 7, "services": [1, {}]}`, `{"Services": "*.virtual.consul, *.service.consul"}`,
 		`{"identity": "edge", "services": ["a%2eb.virtual.consul", "*.virtual.consul", "A*.service.consul.", "api.service.dc1.consul"]}`,
+		`{"services": "*.service.consul", "publish": "tags names", "forwarded": ["api.service.v1.subset.consul"], "certificates": [{"cert_file": "a", "key_file": "b"}],
+			"defaults": {"retries": 1, "discovery_chain": true, "load_balancer": "maglev", "hash_cookie": "c", "active_health_check": {"path": "/", "interval_ms": "1ns"}},
+			"overrides": [{"name": "*", "routes": "a.test/b *.test /", "passive_health_check": {"max_failures": 1}}]}`,
 	} {
 		f.Add(seed, "API.virtual.consul")
 	}
@@ -32,6 +37,8 @@ func FuzzNodeMetadata(f *testing.F) {
 				t.Errorf("%s is a mesh cluster", cluster.Name)
 			}
 		}
+		w.Listeners, w.profile = w.Asked, mesh.Proxyless
+		w.translated(t, w.resolve())
 	})
 }
 

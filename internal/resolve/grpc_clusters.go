@@ -170,7 +170,7 @@ func (b grpcClusters) checkCallee(target mesh.Target) {
 		// Go alone does not insist that the server offers HTTP/2.
 		if protocol == mesh.HTTP || protocol == mesh.TCP && !b.own.IsGo {
 			b.out.Problems.Report(mesh.ProtocolMismatch, subject,
-				fmt.Sprintf("its proxy has the protocol %s and so offers no HTTP/2, which fails this gRPC client's calls", protocol),
+				fmt.Sprintf("its proxy has the protocol %s and offers no HTTP/2, so this gRPC client's calls fail", protocol),
 				"set its protocol to grpc")
 		}
 	}

@@ -27,7 +27,8 @@ func (b grpcClusters) routes(n clusterName) []mesh.Route {
 func fitRoute(compiled chainRoute, subject mesh.Subject, problems *mesh.Problems) (_ chainRoute, ok bool) {
 	route := compiled.route
 	// Every call is a POST without a query, with a proxy too.
-	if len(route.Match.Query) > 0 || len(route.Match.Methods) > 0 && !slices.Contains(route.Match.Methods, http.MethodPost) {
+	takesPost := len(route.Match.Methods) == 0 || slices.Contains(route.Match.Methods, http.MethodPost)
+	if len(route.Match.Query) > 0 || !takesPost {
 		return chainRoute{}, false
 	}
 	route.Match.Methods = nil

@@ -24,7 +24,7 @@ type ownClusters struct {
 
 // followsChain reports whether config entries apply to a name. Outside the mesh they do only on request.
 func (b ownClusters) followsChain(n clusterName) bool {
-	return n.virtual || n.subset != "" || n.tag == "" && b.own.settingsOf(n.service).followsChain
+	return n.virtual || n.subset != "" || n.tag == "" && orZero(b.own.settingsOf(n.service).followsChain)
 }
 
 // destinationOf returns where the calls to a name's own cluster go.

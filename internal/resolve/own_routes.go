@@ -78,7 +78,7 @@ func (b ownClusters) compileFor(n clusterName) []chainRoute {
 			*route = withTimeout(*route, own.requestTimeout)
 		}
 		if route.HashPolicies == nil {
-			route.HashPolicies = own.hashPolicies
+			route.HashPolicies = own.hashPolicies()
 		}
 		if retries := b.retries(n); retries > 0 {
 			route.Retry = alsoElsewhere(route.Retry, retries)

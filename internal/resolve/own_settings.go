@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -12,14 +11,15 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// ownSettings says how a user-run client calls a service. docs/own-envoy.md says what each key does.
+// ownSettings says how a user-run client calls a service. docs/load-balancer.md says what each key does.
 type ownSettings struct {
-	followsChain   bool
+	followsChain   *bool
 	requestTimeout *time.Duration
 	connectTimeout time.Duration
 	retries        *uint32
 	balancer       mesh.LoadBalancer
-	hashPolicies   []mesh.HashPolicy
+	hashHeader     string
+	hashCookie     string
 	limits         mesh.Limits
 	ejection       *mesh.OutlierDetection
 	check          *mesh.HealthCheck
@@ -27,7 +27,7 @@ type ownSettings struct {
 	sendsSNI bool
 }
 
-// ownOverride is the settings of the services that match a pattern, with the defaults filled in.
+// ownOverride is the settings of the services that match a pattern.
 type ownOverride struct {
 	pattern string
 	ownSettings
@@ -35,23 +35,36 @@ type ownOverride struct {
 	routes []string
 }
 
-// settingsOf returns those of the first override that matches, or else the defaults.
-func (own OwnEnvoy) settingsOf(service string) ownSettings {
+// settingsOf takes each key from the first override that matches and has it, or else from the defaults.
+func (own OwnEnvoy) settingsOf(service string) (merged ownSettings) {
 	for _, override := range own.overrides {
 		if MatchGlob(override.pattern, strings.ToLower(service)) {
-			return override.ownSettings
+			merged = merged.over(override.ownSettings)
 		}
 	}
-	return own.defaults
+	return merged.over(own.defaults)
 }
 
-func readOwnOverrides(blocks []*settings, defaults *settings) (overrides []ownOverride) {
+func (s ownSettings) over(weaker ownSettings) ownSettings {
+	return ownSettings{
+		followsChain:   cmp.Or(s.followsChain, weaker.followsChain),
+		requestTimeout: cmp.Or(s.requestTimeout, weaker.requestTimeout),
+		connectTimeout: cmp.Or(s.connectTimeout, weaker.connectTimeout),
+		retries:        cmp.Or(s.retries, weaker.retries),
+		balancer:       cmp.Or(s.balancer, weaker.balancer),
+		hashHeader:     cmp.Or(s.hashHeader, weaker.hashHeader),
+		hashCookie:     cmp.Or(s.hashCookie, weaker.hashCookie),
+		limits:         cmp.Or(s.limits, weaker.limits),
+		ejection:       cmp.Or(s.ejection, weaker.ejection),
+		check:          cmp.Or(s.check, weaker.check),
+		sendsSNI:       s.sendsSNI || weaker.sendsSNI,
+	}
+}
+
+func readOwnOverrides(blocks []*settings) (overrides []ownOverride) {
 	for _, block := range blocks {
 		override := ownOverride{pattern: strings.ToLower(block.text("name"))}
 		override.routes, _ = block.list("routes")
-		for key, candidates := range defaults.values {
-			block.values[key] = append(slices.Clip(block.values[key]), candidates...)
-		}
 		override.ownSettings = readOwnSettings(block)
 		_, isClusterName := parseClusterName(override.pattern, nil)
 		if override.pattern == "" || isClusterName {
@@ -68,43 +81,54 @@ func readOwnOverrides(blocks []*settings, defaults *settings) (overrides []ownOv
 func readOwnSettings(s *settings) ownSettings {
 	defer s.reportUnread()
 	const mostRetries = 100
-	own := ownSettings{
-		followsChain:   s.flag("discovery_chain"),
+	return ownSettings{
+		followsChain:   s.optionalFlag("discovery_chain"),
 		requestTimeout: s.duration("request_timeout_ms", time.Millisecond),
 		connectTimeout: orZero(s.duration("connect_timeout_ms", time.Millisecond)),
 		retries:        s.number("retries", mostRetries),
 		balancer:       mesh.LoadBalancer{Policy: s.choice("load_balancer", balancerPolicies...)},
+		hashHeader:     strings.ToLower(s.token("hash_header")),
+		hashCookie:     s.token("hash_cookie"),
 		limits:         readLimits(s.block("limits")),
 		ejection:       readOutlierDetection(s.block("passive_health_check")),
-		sendsSNI:       s.flag("sends_sni"),
 		check:          readHealthCheck(s.block("active_health_check")),
+		sendsSNI:       s.flag("sends_sni"),
 	}
-	own.hashPolicies = readHashKeys(s, own.balancer)
-	return own
 }
 
 func hashes(balancer mesh.LoadBalancer) bool {
 	return balancer.Policy == "ring_hash" || balancer.Policy == "maglev"
 }
 
-// readHashKeys returns what a hashing balancer goes by: the header, else the cookie, else the client's address.
-func readHashKeys(s *settings, balancer mesh.LoadBalancer) (policies []mesh.HashPolicy) {
-	header, cookie := s.token("hash_header"), s.token("hash_cookie")
-	if !hashes(balancer) {
-		if header != "" || cookie != "" {
-			s.problems.Report(mesh.NothingToHash, mesh.AboutKey.Described("hash_header or hash_cookie in node.metadata.xds"),
-				"the balancer does not hash, so it is ignored",
-				"set load_balancer to ring_hash or maglev")
-		}
+// hashPolicies returns what a hashing balancer goes by: the header, else the cookie, else the client's address.
+func (s ownSettings) hashPolicies() (policies []mesh.HashPolicy) {
+	if !hashes(s.balancer) {
 		return nil
 	}
-	if header != "" {
-		policies = append(policies, mesh.HashPolicy{Header: strings.ToLower(header), Terminal: true})
+	if s.hashHeader != "" {
+		policies = append(policies, mesh.HashPolicy{Header: s.hashHeader, Terminal: true})
 	}
-	if cookie != "" {
-		return append(policies, mesh.HashPolicy{Cookie: cookie, CookieTTL: new(time.Duration(0)), CookiePath: "/"})
+	if s.hashCookie != "" {
+		return append(policies, mesh.HashPolicy{Cookie: s.hashCookie, CookieTTL: new(time.Duration(0)), CookiePath: "/"})
 	}
 	return append(policies, mesh.HashPolicy{SourceIP: true})
+}
+
+// unusedHashProblems reports a header or a cookie that no balancer goes by.
+func (own OwnEnvoy) unusedHashProblems() (problems mesh.Problems) {
+	hasKey := func(s ownSettings) bool { return s.hashHeader != "" || s.hashCookie != "" }
+	anyHashes := hashes(own.defaults.balancer)
+	isUnused := false
+	for _, override := range own.overrides {
+		anyHashes = anyHashes || hashes(override.balancer)
+		isUnused = isUnused || hasKey(override.ownSettings) && !hashes(own.settingsOf(override.pattern).balancer)
+	}
+	if isUnused || hasKey(own.defaults) && !anyHashes {
+		problems.Report(mesh.NothingToHash, mesh.AboutKey.Described("hash_header or hash_cookie in node.metadata.xds"),
+			"the balancer does not hash, so it is ignored",
+			"set load_balancer to ring_hash or maglev")
+	}
+	return problems
 }
 
 // token reads the name of a header or a cookie.

@@ -90,6 +90,14 @@ func (s *settings) flag(keys ...string) bool {
 	return on
 }
 
+// optionalFlag is nil for a key that is not set.
+func (s *settings) optionalFlag(key string) *bool {
+	if on, set := read(s, []string{key}, "true or false", asFlag); set {
+		return &on
+	}
+	return nil
+}
+
 // restriction is a flag that narrows access, so a value that cannot be read counts as true.
 func (s *settings) restriction(keys ...string) bool {
 	on, _ := read(s, keys, "true or false", func(c setting) (bool, bool) {

@@ -24,6 +24,8 @@ type world struct {
 	// Metadata is node.metadata. With it, the Envoy is user-run.
 	Metadata map[string]any
 	Asked    []string
+	// Listeners are those that a gRPC library asks for. With them, the client is one.
+	Listeners []string
 	// Sidecars names services that have one instance with a sidecar, and virtual IPs from 240.0.0.1 in that order.
 	Sidecars     []string
 	Instances    []*api.ServiceEntry
@@ -82,6 +84,9 @@ func parseWorld(t testing.TB, text string) *world {
 	}
 	if w.Classic {
 		w.profile = mesh.ClassicEnvoy
+	}
+	if w.Listeners != nil {
+		w.profile = mesh.Proxyless
 	}
 	for i, name := range w.Sidecars {
 		sidecar := sidecarOf(name, fmt.Sprintf("10.0.1.%d", i+1))
@@ -150,6 +155,9 @@ func (w *world) resolve() mesh.Proxy {
 	scope := ""
 	if w.Rights != nil {
 		scope = "token"
+	}
+	if w.Listeners != nil {
+		return GRPC(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Listeners, w.Asked, scope)
 	}
 	if w.Metadata != nil {
 		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope, w.profile)
