@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -68,6 +69,23 @@ func TestAGatewayHidesADeadInstanceWhoseCheckStillPasses(t *testing.T) {
 	provoking.Path = "/?status=500"
 	equal(t, "errors of the app", spread(provoking, 20)["500"], 20)
 	awaitApps(t, call("db"), "db-2", "db-3")
+}
+
+func TestAGatewayCallsAnEjectedInstanceWhenItIsTheLast(t *testing.T) {
+	m := startPlain(t)
+	apps := plainApps(t, m, "shop", "restarted", "replaced")
+	envoy, call := gateway(t, m, "delta", "--services", "shop.service.consul", "--set", "passive_health_check.base_ejection_time=1h")
+	apps[0].Unwell.Store(true)
+	spread(call("shop"), 12)
+	equal(t, "ejected instances", envoy.Stat(`cluster\.shop\..*ejections_active`), 1)
+	apps[0].Unwell.Store(false)
+	underLoad(t, func() error { return call("shop").Do().Is(200) }, func() {
+		m.Deregister("replaced")
+		awaitApps(t, call("shop"), "restarted")
+	})
+	// One that Consul calls critical gets nothing even then.
+	h.Check(t, m.Client.Agent().EnableServiceMaintenance("restarted", ""))
+	awaitStatus(t, call("shop"), 503)
 }
 
 func TestAGatewaysTimeoutBalancerLimitsAndChecksCanBeSet(t *testing.T) {
@@ -154,7 +172,7 @@ func TestAGatewayRunsCanariesOfPlainServicesOnRequest(t *testing.T) {
 			awaitApps(t, call("shop"), "blog")
 		})
 		awaitApps(t, unrouted("shop"), "canary")
-		h.Check(t, ask(t, m, "explain", "unrouted", "shop", "--path", "/posts").is(0, "the default route to shop.service.consul"))
+		h.Check(t, ask(t, m, "explain", "unrouted", "shop", "--path", "/posts").is(0, "the default route to shop.service.consul", "discovery_chain=true"))
 		awaitAnswer(t, m, "status", 0)
 	})
 }
@@ -198,6 +216,7 @@ func TestTagsClaimAGatewaysHostsAndPaths(t *testing.T) {
 		return ask(t, m, append([]string{"explain", "edge", to}, args...)...)
 	}
 	h.Check(t, explain("pub-api", "--path", "/api/x").is(0, "send Host: shop.example.com", `takes the tag "xds-route=Shop.Example.com./api/"`))
+	h.Check(t, explain("pub-api").is(0, "GET /api takes"))
 	h.Check(t, explain("pub-api", "--path", "/api/orders").is(1, `not to "pub-api"`))
 	h.Check(t, explain("pub-api", "--path", "/api", "--header", "Host: blog.example.com").is(1, `of "pub-site"`))
 	h.Check(t, explain("pub-rival").is(2, "has no host for it"))
@@ -220,6 +239,55 @@ func TestTagsClaimAGatewaysHostsAndPaths(t *testing.T) {
 	h.Check(t, pinned("pub-api").Do().From("api-2"))
 	m.Deregister("api-2")
 	awaitApp(t, at("shop.example.com", "/api"), "rival")
+}
+
+func TestWhatAGatewayKeepsForAServiceThatIsAway(t *testing.T) {
+	m := startPlain(t)
+	plainApps(t, m, "shop", "shop")
+	plainService(t, m.Consul, "rival", "rival", `Tags: [xds-route=shop.example.com, xds-route=/, "xds-route=*.consul"]`)
+	args := []string{"--services", "*.service.consul", "--set", "shop:routes=shop.example.com, store.example.com"}
+	_, tagged := gateway(t, m, "delta", append(args, "--publish", "names,tags")...)
+	_, untagged := gateway(t, m, "delta", append(args, "--set", "rivall:retries=1")...)
+	m.XDS.AwaitProblem("bad_value", "*.consul", "kept for their services")
+	m.XDS.AwaitProblem("bad_value", "rivall", `did you mean \"rival\"`)
+	h.Check(t, tagged("other.test").Do().From("rival"))
+	h.Check(t, untagged("other.test").Do().Is(404))
+	for _, host := range []string{"shop.example.com", "store.example.com", "shop.service.consul"} {
+		h.Check(t, tagged(host).Do().From("shop"))
+		h.Check(t, untagged(host).Do().From("shop"))
+	}
+
+	m.Deregister("shop")
+	awaitStatus(t, tagged("shop.service.consul"), 404)
+	h.Check(t, tagged("shop.service.consul.").Do().Is(404))
+	h.Check(t, tagged("shop.example.com").Do().Is(503))
+	m.XDS.AwaitProblem("unreachable", "shop.example.com", "answers 503")
+}
+
+func TestAGatewayIsToldWhatItLacks(t *testing.T) {
+	m := start(t, h.ConsulOptions{ACL: true})
+	plainApps(t, m, "shop", "shop")
+	_, call := gateway(t, m, "delta", "--node-id", "blind", "--services", "*.service.consul")
+	h.Check(t, call("shop").Do().Is(404))
+	awaitAnswer(t, m, "status blind", 1, "may read none of the services")
+	awaitAnswer(t, m, "explain blind shop", 1, `may not read "shop"`)
+
+	dir, secure := t.TempDir(), h.Local(h.FreePort(t))
+	certFile, keyFile := filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
+	envoy, _ := gateway(t, m, "delta", "--node-id", "bare", "--services", "*.service.consul", "--token", m.NewToken(h.ReadPolicy).SecretID,
+		"--gateway", "tls://"+secure, "--gateway-cert", certFile, "--gateway-key", keyFile)
+	envoy.MayReject = true
+	awaitAnswer(t, m, "explain bare shop", 2, "cert.pem")
+	awaitTLS(t, secure, "shop", renew(t, certFile, keyFile, "shop").Pool, "shop")
+	awaitAnswer(t, m, "explain bare shop", 0)
+
+	// A key that does not fit leaves the old certificate in use.
+	h.Check(t, os.Rename(h.WriteFile(t, "other.pem", h.NewCertificate(t).CertPEM), certFile))
+	envoy.AwaitStat(`^sds\..*key_rotation_failed$`, 1)
+	h.Check(t, getInsecurely(secure, "shop").From("shop"))
+
+	ownEnvoy(t, m, "endpoints.yaml", "delta", "", "service_name: greeter.service.consul", "service_name: greeter")
+	h.Eventually(t, "advice on the name", func() error { return holds(ask(t, m, "status", "legacy-1").stdout, "service_name must be like") })
 }
 
 func TestConsulsOwnDNSDomainWorksWhereverConsulDoes(t *testing.T) {
@@ -370,6 +438,7 @@ func TestBootstrapRefusesWhatWouldNotWork(t *testing.T) {
 		"--services a.service.consul --gateway tls://127.0.0.1:1 --gateway-cert a":               "one --gateway-key for each",
 		"--services a.service.consul --gateway 0.0.0.0:1 --forward 127.0.0.1:1=a.service.consul": "two listeners",
 		"--services a.service.consul --publish tag":                                              "use names, tags or both",
+		"--services a.service.consul --gateway 0.0.0.0:19000":                                    "admin address",
 		"--publish tags":                           "add --services",
 		"--forward 127.0.0.1:1":                    "IP:PORT=CLUSTER",
 		"--forward 127.0.0.1:1=*.service.consul":   "one service",

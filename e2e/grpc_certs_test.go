@@ -53,7 +53,7 @@ func TestCertsKeepsPrivateFilesThroughOutagesAndRotations(t *testing.T) {
 		m.XDS.Kill()
 		keeper.AwaitOutput(t, "retrying")
 		m.XDS.Start()
-		awaitAnswer(t, m, "status web-certs", 0, "web-certs certs web - - serving - - synced", "Its certificate expires")
+		awaitAnswer(t, m, "status web-certs", 0, "web-certs certs web - - serving - - synced", "Its mesh certificate expires")
 		rotateRoot(t, m.Consul, true)
 		h.Eventually(t, "a leaf of the new root", func() error {
 			leaf, err := readCerts(dir)

@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"net/http"
+	"path/filepath"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -74,6 +77,9 @@ func TestGRPCAppServesWithMutualTLSAndIntentions(t *testing.T) {
 		awaitAnswer(t, m, "explain proxied api", 0, `the gRPC app "api" is connected`, "applies the intentions itself")
 		awaitAnswer(t, m, "status api", 0, "xds/server/"+server.address+" "+server.address)
 
+		h.Check(t, client.to("api.service.consul").Do().Is(503))
+		awaitAnswer(t, m, "explain web api.service.consul", 1, "demands mTLS")
+
 		signer := authority{t: t, site: &site{Mesh: m, t: t}, key: key.Pair.PrivateKey}
 		forged := func(id string) grpcCaller {
 			return newGRPCCaller(t, server.address, presenting(signer.sign(x509.Certificate{DNSNames: []string{signer.id("web")}}, id)))
@@ -131,8 +137,82 @@ func TestGRPCAppServesWithMutualTLSAndIntentions(t *testing.T) {
 			}
 			h.Check(t, ask(t, m, question...).is(map[codes.Code]int{codes.PermissionDenied: 1}[c.want]))
 		}
+		equal(t, "a query on a denied method", web("/demo.App/Pay?a"), codes.PermissionDenied)
+		// gRPC's own client sends no such value.
+		request, _ := http.NewRequest(http.MethodPost, "https://"+server.address+who, bytes.NewReader(make([]byte, 5)))
+		request.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}, "X-Debug": {"caf\xe9"}}
+		config := &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{leafOf(t, m.Consul, "web")}}
+		response, err := (&http.Transport{ForceAttemptHTTP2: true, TLSClientConfig: config}).RoundTrip(request)
+		h.Check(t, err)
+		response.Body.Close()
+		equal(t, "a denied header that is not UTF-8", response.Header.Get("Grpc-Status"), fmt.Sprint(int(codes.PermissionDenied)))
 		equal(t, "a caller whose rule gRPC cannot judge", other(who), codes.PermissionDenied)
 		m.XDS.AwaitProblem("unenforceable", "grpc-timeout", "that caller is denied")
 		expectNoToken(t, m, token, "api")
+	})
+}
+
+func TestGRPCAppIsToldWhatKeepsCallersFromItsServer(t *testing.T) {
+	onBothLibraries(t, func(t *testing.T, lib library) {
+		const who = "/demo.App/Who"
+		f := startNewer(t)
+		m := f.Mesh
+		expectNoRejection(t, m)
+		bootstrap, _ := grpcBootstrap(t, m, "api")
+		server := lib.run(t, bootstrap, "-native", "api")
+		proxied := newGRPCCaller(t, caller(t, m, "proxied", "api"), insecure.NewCredentials())
+		m.Register(`{Name: api, Port: %d}`, server.port)
+		awaitAnswer(t, m, "explain proxied api", 1, "native = true")
+		m.Register(`{Name: api, Port: %d, Connect: {Native: true}}`, server.port)
+		if lib == cCore {
+			awaitAnswer(t, m, "explain proxied api", 1, "the protocol tcp")
+			equal(t, "a call through a TCP sidecar", proxied(who), codes.Unavailable)
+		} else {
+			proxied.await(t, codes.OK, who)
+			awaitAnswer(t, m, "explain proxied api", 0)
+		}
+		m.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
+		awaitAnswer(t, m, "explain proxied api", 1, "the protocol http")
+		m.Write(`{Kind: service-defaults, Name: api, Protocol: grpc}`)
+		awaitAnswer(t, m, "explain proxied api", 0)
+		m.Register(`{Name: api, Port: %d, Connect: {Native: true}}`, h.FreePort(t))
+		awaitAnswer(t, m, "explain proxied api", 2, "listens on no port that an instance")
+
+		web := newGRPCCaller(t, server.address, presenting(leafOf(t, m.Consul, "web")))
+		okta := newIssuer(t, "okta")
+		f.provider(okta, "")
+		f.put(`{Kind: service-intentions, Name: api, Sources: [{Name: web, Permissions: [
+			{Action: allow, HTTP: {PathPrefix: /demo.Admin/}, JWT: {Providers: [{Name: okta}]}}, {Action: allow, HTTP: {PathPrefix: /}}]}]}`)
+		web.await(t, codes.PermissionDenied, "/demo.Admin/Ping", "authorization", "Bearer "+okta.token(object{}))
+		equal(t, "a call that needs no token", web(who), codes.OK)
+		f.put(`{Kind: service-defaults, Name: api, Protocol: grpc, EnvoyExtensions: [%s]}`, luaExtension("Required: true", "", ""))
+		web.await(t, codes.PermissionDenied, who)
+		m.XDS.AwaitProblem("unenforceable", "every caller is denied")
+	})
+}
+
+func TestGRPCAppCallsAnotherDatacenterThroughGateways(t *testing.T) {
+	onBothLibraries(t, func(t *testing.T, lib library) {
+		if !isolated(t) {
+			return
+		}
+		sites := federate(t, byXDS, byXDS)
+		near, far := sites[0], sites[1]
+		near.Intend("api", "web allow")
+		near.Write("{Kind: proxy-defaults, Name: global, Config: {protocol: grpc}, MeshGateway: {Mode: local}}")
+		far.awaitEntry("proxy-defaults", "global")
+		near.startGateway()
+		far.startGateway()
+		far.httpService("api")
+		near.leaveOnlyByGateway()
+
+		dir, address := filepath.Join(t.TempDir(), "certs"), h.Local(h.FreePort(t))
+		as := []string{"--server", near.XDS.GRPC, "--identity", "web", "--token", near.serviceToken("web")}
+		near.Run(t, h.Command(binary, append([]string{"certs", "--once", "--dir", dir}, as...)...))
+		bootstrap := local.Run(t, h.Command(binary, append([]string{"bootstrap", "--grpc", "--certs-dir", dir, "--set", "sends_sni=true"}, as...)...))
+		app := lib.command(t, "-name", "web", "-listen", address)
+		app.Env = append(app.Env, "GRPC_EXPERIMENTAL_XDS_SNI=true", "GRPC_XDS_BOOTSTRAP="+h.WriteFile(t, "grpc.json", bootstrap))
+		near.Host.Start(t, "web on gRPC", app)
+		awaitApp(t, h.Request{Host: near.Host, Address: address, Authority: "api.virtual.dc2.consul"}, far.app("api"))
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	h "github.com/xds/xds/e2e/harness"
 )
 
@@ -59,6 +61,7 @@ func TestGRPCAppSpreadsOverPlainInstancesAndFollowsThem(t *testing.T) {
 		h.Check(t, ask(t, m, "config", "stock").is(0, "cluster_name: late.service.consul", "cluster_name: api.service.consul"))
 		h.Check(t, ask(t, m, "explain", "stock", "api").is(0, "dial xds:///api.service.consul", "1 of 2 instances"))
 		h.Check(t, ask(t, m, "explain", "stock", "xds:///api.virtual.consul").is(1, "needs a certificate"))
+		h.Check(t, ask(t, m, "explain", "stock", "xds:///api").is(1, "not the name of a cluster"))
 
 		m.Write(`{Kind: service-defaults, Name: api, Protocol: grpc}`)
 		m.Write(`{Kind: service-resolver, Name: api, Subsets: {canary: {Filter: Service.Meta.track == canary}, stable: {Filter: Service.Meta.track != canary}},
@@ -81,6 +84,70 @@ func TestGRPCAppSpreadsOverPlainInstancesAndFollowsThem(t *testing.T) {
 		equal(t, "apps for all users", fmt.Sprint(apps), "map[api-2:true api-5:true]")
 		awaitApp(t, routed.to("late.service.consul"), "late")
 		equal(t, "least_request is a Problem", strings.Contains(m.XDS.Output(), "the balancer least_request"), lib == cCore)
+	})
+}
+
+func TestGRPCAppLosesNoCallWhenAResolverRetiresItsCluster(t *testing.T) {
+	onBothLibraries(t, func(t *testing.T, lib library) {
+		m := start(t, h.ConsulOptions{ACL: true})
+		expectNoRejection(t, m)
+		plainService(t, m.Consul, "api", "v1", "Meta: {version: v1}")
+		plainService(t, m.Consul, "api", "v2", "Meta: {version: v2}")
+		plainApps(t, m, "backup", "backup")
+		subset := func(name string) {
+			m.Write(`{Kind: service-resolver, Name: api, DefaultSubset: %s, Subsets: {%[1]s: {Filter: Service.Meta.version == %[1]s}}}`, name)
+		}
+		const failover = `{Kind: service-resolver, Name: dead, Failover: {"*": {Targets: [{Service: backup}]}}}`
+		subset("v1")
+		m.Write(failover)
+		token := m.NewToken(h.ReadPolicy).SecretID
+		bootstrap, _ := grpcBootstrap(t, m, "", "--set", "discovery_chain=true", "--token", token)
+		client := lib.run(t, bootstrap, "-listen", "client")
+		api, dead := client.to("api.service.consul"), client.to("dead.service.consul")
+		awaitApp(t, api, "v1")
+		awaitApp(t, dead, "backup")
+		awaitAggregate := func(is func(text, part string) error) {
+			h.Eventually(t, "the aggregate to come or go", func() error { return is(ask(t, m, "config", "grpc").stdout, "failover~") })
+		}
+		// The window is a few milliseconds, so several callers try it.
+		inBursts := func(request h.Request) func() error {
+			return func() error {
+				var calls errgroup.Group
+				for range 4 {
+					calls.Go(func() error { return request.Do().Is(200) })
+				}
+				return calls.Wait()
+			}
+		}
+		underLoad(t, inBursts(api), func() {
+			for _, name := range []string{"v2", "v1", "v2", "v1"} {
+				subset(name)
+				awaitApps(t, api, name)
+			}
+		})
+		underLoad(t, inBursts(dead), func() {
+			for range 3 {
+				m.Write(`{Kind: service-resolver, Name: dead, Redirect: {Service: backup}}`)
+				awaitAggregate(lacks)
+				m.Write(failover)
+				awaitAggregate(holds)
+			}
+		})
+		h.Check(t, lacks(m.XDS.Output(), "has no subset"))
+
+		// One channel has a service both as a destination and as two others' failover.
+		m.Write(`{Kind: proxy-defaults, Name: global, Config: {protocol: grpc}}`)
+		m.Write(`{Kind: service-resolver, Name: gone, Failover: {"*": {Targets: [{Service: backup}]}}}`)
+		m.Write(`{Kind: service-router, Name: api, Routes: [{Match: {HTTP: {PathPrefix: /backup}}, Destination: {Service: backup}},
+			{Match: {HTTP: {PathPrefix: /dead}}, Destination: {Service: dead}}, {Match: {HTTP: {PathPrefix: /gone}}, Destination: {Service: gone}}]}`)
+		for _, service := range []string{"backup", "dead", "gone"} {
+			awaitApp(t, client.method("api.service.consul", "/"+service+"/Who"), "backup")
+		}
+
+		lib.run(t, strings.NewReplacer(`"`+token+`"`, `["`+token+`"]`, `"id": "grpc"`, `"id": "listed"`).Replace(bootstrap), "-listen", "listed").
+			to("api.service.consul").Do()
+		awaitAnswer(t, m, "status listed", 1, "it is not a string")
+		h.Check(t, lacks(ask(t, m, "status", "--json").stdout+m.XDS.Output(), token))
 	})
 }
 
@@ -166,6 +233,8 @@ func TestGRPCAppCallsServicesBehindSidecars(t *testing.T) {
 		h.Check(t, client.to("api.virtual.consul").Do().Is(503))
 		awaitAnswer(t, m, "status weak", 1, "weak is refused", `lacks service:write on "web"`)
 		h.Check(t, lacks(ask(t, m, "status", "--json").stdout+m.XDS.Output(), weak))
+		// It has not shown that it is web.
+		awaitAnswer(t, m, "explain web backup", 0)
 	})
 }
 

@@ -34,7 +34,7 @@ func TestStatusShowsEachProxyAndItsProblems(t *testing.T) {
 	watch.Signal(os.Interrupt)
 	equal(t, "the exit code of --watch", watch.ExitCode(t), 0)
 
-	h.Check(t, ask(t, m, "status", "WEB").is(0, "public_listener:"+h.Local(sidecar.Port), "api "+address+" tcp", "Its certificate expires at"))
+	h.Check(t, ask(t, m, "status", "WEB").is(0, "public_listener:"+h.Local(sidecar.Port), "api "+address+" tcp", "Its mesh certificate expires at"))
 	var detail struct {
 		Expires time.Time `json:"certificate_expires"`
 	}

@@ -69,6 +69,9 @@ func (t translator) ourCluster(c mesh.Cluster) *clusterv3.Cluster {
 		cluster.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: t.timedSource()}
 		// In its panic mode Envoy would call the instances that Consul calls critical.
 		cluster.CommonLbConfig = &clusterv3.Cluster_CommonLbConfig{HealthyPanicThreshold: &typev3.Percent{}}
+		if c.EjectedAsLastResort {
+			cluster.CommonLbConfig.HealthyPanicThreshold.Value = 1
+		}
 		cluster.OutlierDetection = outlierDetection(c)
 		setLoadBalancer(cluster, c.LoadBalancer)
 		setHealthCheck(cluster, c)

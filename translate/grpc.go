@@ -30,7 +30,9 @@ func (t translator) grpcParts(proxy mesh.Proxy) (parts []Part) {
 		parts = append(parts, newPart(t, table, translator.grpcRouteTable))
 	}
 	for _, cluster := range proxy.Clusters {
-		parts = append(parts, newPart(t, cluster, translator.grpcCluster))
+		part := newPart(t, cluster, translator.grpcCluster)
+		part.Lazy = cluster.Lazy
+		parts = append(parts, part)
 	}
 	return parts
 }

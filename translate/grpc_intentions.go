@@ -114,8 +114,8 @@ func allowedCalls(verdict mesh.Verdict) (allowed []*rbacv3.Permission) {
 	if len(verdict.JWT) > 0 {
 		return nil
 	}
-	// Some versions of gRPC for Go also serve a path without its first slash, which no deny would match.
-	notDenied := []*rbacv3.Permission{onPath(mesh.ValueMatch{Prefix: "/"})}
+	// A deny would miss other spellings of a method: without the first slash, with a query, or outside ASCII.
+	notDenied := []*rbacv3.Permission{onPath(mesh.ValueMatch{Regex: `/[!"$->@-~]*`})}
 	for _, rule := range verdict.Rules {
 		if rule.Allow && len(rule.JWT) == 0 {
 			allowed = append(allowed, allPermissions(append(slices.Clone(notDenied), matchingCalls(rule))))
@@ -145,11 +145,13 @@ func matchingCalls(rule mesh.Rule) *rbacv3.Permission {
 	for _, header := range match.Headers {
 		inverted := header.Invert
 		header.Invert = false
-		if stringMatcher(header) == nil {
-			// Go's own test of presence misses an empty value.
-			header.Regex = `(?s).*`
-		}
 		test := onHeader(headerMatcher(header))
+		if stringMatcher(header) == nil {
+			// Go's test of presence misses an empty value.
+			header.Regex = `^$`
+			either := &rbacv3.Permission_Set{Rules: []*rbacv3.Permission{test, onHeader(headerMatcher(header))}}
+			test = &rbacv3.Permission{Rule: &rbacv3.Permission_OrRules{OrRules: either}}
+		}
 		if inverted {
 			// Unlike the matcher's own inversion, this also matches a call without the header.
 			test = notPermission(test)

@@ -67,12 +67,18 @@ func (g grpcModel) covers(p *rbacv3.Permission, c call) bool {
 	switch rule := p.GetRule().(type) {
 	case *rbacv3.Permission_AndRules:
 		return !slices.ContainsFunc(rule.AndRules.GetRules(), func(p *rbacv3.Permission) bool { return !g.covers(p, c) })
+	case *rbacv3.Permission_OrRules:
+		return slices.ContainsFunc(rule.OrRules.GetRules(), func(p *rbacv3.Permission) bool { return g.covers(p, c) })
 	case *rbacv3.Permission_NotRule:
 		return !g.covers(rule.NotRule, c)
 	case *rbacv3.Permission_UrlPath:
 		return g.matches(rule.UrlPath.GetPath(), c.path)
 	case *rbacv3.Permission_Header:
 		value, present := c.header(rule.Header.GetName())
+		if rule.Header.GetPresentMatch() {
+			// As in Go.
+			return value != ""
+		}
 		return present && g.matches(rule.Header.GetStringMatch(), value) != rule.Header.GetInvertMatch()
 	}
 	g.t.Fatalf("unknown permission %v", p)
@@ -112,8 +118,10 @@ func TestAGRPCServerEnforcesTheIntentions(t *testing.T) {
 					t.Fatalf("%s gets in with the DNS name %s", id, forged)
 				}
 			}
-			if c.path = strings.TrimPrefix(path, "/"); server.admits([]string{idOf(name)}, c) {
-				t.Fatalf("a path without its first slash gets in")
+			for _, c.path = range []string{path[1:], path + "?a", path + "#a", path + "\xe9"} {
+				if server.admits([]string{idOf(name)}, c) {
+					t.Fatalf("the path %q gets in", c.path)
+				}
 			}
 		}
 	})

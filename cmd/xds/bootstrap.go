@@ -136,6 +136,9 @@ func (f *bootstrapFlags) bootstrap(warnings io.Writer) (mesh.Bootstrap, error) {
 		return b, err
 	}
 	b.Admin, err = parseListenAddress("envoy-admin", f.admin)
+	if err == nil && isTaken(b.Admin, b.Listeners) {
+		err = fmt.Errorf("a listener has Envoy's admin address %s; change it, or --envoy-admin", b.Admin)
+	}
 	return b, err
 }
 
@@ -173,7 +176,7 @@ func (f *bootstrapFlags) addMetadata(b *mesh.Bootstrap, warnings io.Writer) erro
 	for _, service := range f.services {
 		appendTo(b.Own, "services", service)
 	}
-	for _, text := range f.settings {
+	for _, text := range rejoinValues(f.settings) {
 		if err := applySetting(b.Own, text); err != nil {
 			return err
 		}

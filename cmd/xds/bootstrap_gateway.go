@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -42,15 +43,12 @@ func (f *gatewayFlags) listeners() (listeners []mesh.OwnListener, err error) {
 	add := func(flag, text, cluster string) error {
 		text, usesTLS := cutScheme(strings.TrimSpace(text), "tls://")
 		at, err := parseListenAddress(flag, text)
-		overlaps := func(other mesh.OwnListener) bool {
-			return at.Port() != 0 && mesh.Address{IP: at}.Overlaps(mesh.Address{IP: other.Address})
-		}
 		switch {
 		case err != nil:
 			return err
 		case !at.IsValid():
 			return fmt.Errorf("--%s has no IP:PORT", flag)
-		case slices.ContainsFunc(listeners, overlaps):
+		case isTaken(at, listeners):
 			return fmt.Errorf("two listeners have the address %s", at)
 		}
 		listeners = append(listeners, mesh.OwnListener{Address: at, TLS: usesTLS, Cluster: cluster})
@@ -71,6 +69,12 @@ func (f *gatewayFlags) listeners() (listeners []mesh.OwnListener, err error) {
 		}
 	}
 	return listeners, nil
+}
+
+func isTaken(at netip.AddrPort, listeners []mesh.OwnListener) bool {
+	return at.Port() != 0 && slices.ContainsFunc(listeners, func(l mesh.OwnListener) bool {
+		return mesh.Address{IP: at}.Overlaps(mesh.Address{IP: l.Address})
+	})
 }
 
 // addTo adds the listeners to a bootstrap, and to its metadata what they need from the server.

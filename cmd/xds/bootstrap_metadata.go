@@ -18,6 +18,18 @@ func appendTo(values map[string]any, key string, item any) {
 	values[key] = append(list, item)
 }
 
+// rejoinValues puts back together the values that the flag has split at a comma.
+func rejoinValues(pieces []string) (settings []string) {
+	for _, piece := range pieces {
+		if len(settings) > 0 && !strings.Contains(piece, "=") {
+			settings[len(settings)-1] += "," + piece
+		} else {
+			settings = append(settings, piece)
+		}
+	}
+	return settings
+}
+
 // applySetting takes [SERVICE:]KEY=VALUE, where KEY may be BLOCK.KEY.
 func applySetting(own map[string]any, text string) error {
 	name, value, hasValue := strings.Cut(text, "=")
@@ -36,7 +48,9 @@ func applySetting(own map[string]any, text string) error {
 		block = blockAt(block, key)
 	}
 	if key := keys[len(keys)-1]; key == "routes" {
-		appendTo(block, key, value)
+		for _, route := range trimmed(strings.Split(value, ",")) {
+			appendTo(block, key, route)
+		}
 	} else {
 		block[key] = value
 	}

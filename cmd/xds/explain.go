@@ -50,7 +50,8 @@ func newExplainCommand() *cobra.Command {
 		},
 	}
 	f.register(cmd)
-	cmd.Flags().StringVar(&call.Path, "path", "/", "path of the HTTP request, with any query")
+	cmd.Flags().StringVar(&call.Path, "path", "",
+		"path of the HTTP request, with any query (default: /, or the path that the service claims)")
 	cmd.Flags().StringVar(&call.Method, "method", "GET", "its method")
 	cmd.Flags().StringArrayVar(&call.Headers, "header", nil, "one of its headers, as 'Name: value'; may repeat")
 	return cmd

@@ -146,7 +146,7 @@ func (p *printer) detail(d diagnose.Detail) {
 	}
 	if !d.CertificateExpires.IsZero() {
 		p.blank()
-		p.line(uncoloured, "Its certificate expires at %s.", d.CertificateExpires.UTC().Format(time.RFC3339))
+		p.line(uncoloured, "Its mesh certificate expires at %s.", d.CertificateExpires.UTC().Format(time.RFC3339))
 	}
 	for _, problem := range d.Problems {
 		p.problem(problem)

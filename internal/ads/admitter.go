@@ -181,6 +181,9 @@ func (ad *admitter) findProxy(ctx context.Context, a *admission) (err error) {
 	if !ad.holdsNothing {
 		reason += ", so it keeps its last intentions, and no deny reaches it"
 	}
+	if ad.client.asksForBareNames {
+		reason += "; without one, an EDS cluster's service_name must be like shop.service.consul"
+	}
 	for {
 		lookedUp := a.registrations.Get() != nil
 		candidates := a.candidates(ad.client)

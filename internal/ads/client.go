@@ -34,7 +34,9 @@ type client struct {
 	own *nodes.Key
 	// asksByName is set for any other client that starts by asking for endpoints with a name as in Consul's DNS.
 	asksByName bool
-	isEnvoy    bool
+	// asksForBareNames is set for one that starts by asking for endpoints with names such as "shop".
+	asksForBareNames bool
+	isEnvoy          bool
 	// keepsFiles is set for xds certs.
 	keepsFiles bool
 	version    version
@@ -94,8 +96,9 @@ func newClient(ctx context.Context, first *request) client {
 		c.own = new(nodes.GRPC(own, agent == "gRPC Go"))
 	case hasOwn:
 		c.own = new(nodes.OwnEnvoy(own))
-	default:
-		c.asksByName = first.typeURL == resource.Endpoint.URL() && slices.ContainsFunc(first.names, isLikeDNSName)
+	case first.typeURL == resource.Endpoint.URL():
+		c.asksByName = slices.ContainsFunc(first.names, isLikeDNSName)
+		c.asksForBareNames = len(first.names) > 0 && !strings.Contains(strings.Join(first.names, ""), ".")
 	}
 	return c
 }

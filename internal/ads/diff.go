@@ -33,6 +33,9 @@ func diff(t resource.Type, sub *subscription, src *source) (c changes) {
 			if r == nil && known && !wasSent && src.wantAliases() {
 				known = false
 			}
+			if r != nil && src.isRetired(t, name) {
+				r, known = src.keepRetired(r, sub.held[name])
+			}
 		} else {
 			src.release(t, name)
 		}

@@ -6,6 +6,7 @@ import (
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
 	"github.com/xds/xds/translate"
 )
@@ -43,6 +44,20 @@ func (p *planner) addGRPCRoutes(subs *subscriptions, src *source, due changes, m
 	for _, table := range early {
 		routes.dirty.add(table.Name)
 	}
+}
+
+// isRetired reports a gRPC client's cluster or endpoints to which the snapshot has no route.
+func (s *source) isRetired(t resource.Type, name string) bool {
+	return s.node.Profile == mesh.Proxyless && !s.inWildcard(t, name)
+}
+
+// keepRetired is lookUp for such a resource. The client's routes may still lead there, so it stays as it was sent.
+func (s *source) keepRetired(standIn, held *resource.Resource) (r *resource.Resource, known bool) {
+	if held != nil && held.Body != nil {
+		return held, true
+	}
+	// A client that reconnects may ask for its clusters before the listeners that lead to them.
+	return standIn, len(s.node.Listeners) > 0 && !s.isLoading()
 }
 
 func routesOf(table *resource.Resource) *routev3.RouteConfiguration {

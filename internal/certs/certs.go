@@ -3,6 +3,7 @@
 package certs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,8 @@ type keeper struct {
 	// written holds the version of each secret that is on disk.
 	written map[string]string
 	retry   *backoff.ExponentialBackOff
+	// lastCause is why the last stream failed, until another has brought something.
+	lastCause string
 }
 
 // Keep writes the files, and renews them until ctx ends. Until they have been written, it returns what waiting will
@@ -58,33 +61,30 @@ func Keep(ctx context.Context, options Options) error {
 	k := &keeper{Options: options, written: map[string]string{}, retry: backoff.NewExponentialBackOff()}
 	k.retry.InitialInterval = 100 * time.Millisecond
 	k.retry.MaxInterval = 5 * time.Second
-	var lastCause string
 	for {
 		err := k.follow(ctx)
 		if ctx.Err() == nil {
 			if err == nil || !k.hasBoth() && !mayPass(err) {
 				return plain(err)
 			}
-			if cause := plain(err).Error(); cause != lastCause {
-				lastCause = cause
+			if cause := plain(err).Error(); cause != k.lastCause {
+				k.lastCause = cause
 				k.Logger.Warn("no certificates are coming; retrying", "cause", cause)
 			}
 		}
 		if !await.Sleep(ctx, k.retry.NextBackOff()) {
-			return k.stopped(ctx, lastCause)
+			return k.stopped(ctx)
 		}
 	}
 }
 
 // stopped is the outcome when ctx has ended.
-func (k *keeper) stopped(ctx context.Context, lastCause string) error {
-	switch {
-	case !k.Once:
+func (k *keeper) stopped(ctx context.Context) error {
+	if !k.Once {
 		return nil
-	case lastCause == "":
-		lastCause = "the server has sent none; xds status says what it waits for"
 	}
-	return fmt.Errorf("no certificates were written (%w): %s", context.Cause(ctx), lastCause)
+	cause := cmp.Or(k.lastCause, "the server has sent none; xds status says what it waits for")
+	return fmt.Errorf("no certificates were written (%w): %s", context.Cause(ctx), cause)
 }
 
 func mayPass(err error) bool {
@@ -138,6 +138,7 @@ func (k *keeper) follow(ctx context.Context) error {
 			return nil
 		}
 		k.retry.Reset()
+		k.lastCause = ""
 		request = &discoveryv3.DeltaDiscoveryRequest{ResponseNonce: response.GetNonce()}
 	}
 }

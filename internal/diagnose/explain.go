@@ -199,6 +199,8 @@ func (c proxyCall) explain() (Steps, error) {
 		return steps, nil
 	}
 
+	steps.add(c.checkCertificateFiles(upstream)...)
+
 	clusters, routeSteps := c.checkRoute(upstream)
 	steps.add(routeSteps...)
 	if steps.has(Broken) {

@@ -96,7 +96,7 @@ func (c proxyCall) checkExport() Step {
 		return brokenStep(stepExport, "%q is not exported to the peer %q", to.Name, peer).
 			withFix(fmt.Sprintf(fix, to.Name, peer))
 	case !c.view.resolved.Callable(to):
-		return notInMesh(stepExport, to)
+		return c.view.notInMesh(stepExport, to)
 	}
 	return okStep(stepExport, "%q is exported to the peer %q", to.Name, peer)
 }

@@ -79,7 +79,7 @@ func (c proxyCall) checkInbound(call meshCall, callee resolvedProxy) Step {
 		return step
 	}
 	if callee.Kind == grpcKind {
-		return okStep(stepCallee, "it applies the intentions itself, if its server has xDS credentials")
+		return c.checkGRPCServer(call, callee)
 	}
 	if callee.isKind(api.ServiceKindTerminatingGateway) {
 		return c.checkBehindGateway(call, callee)

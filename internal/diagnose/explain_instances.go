@@ -54,7 +54,7 @@ func (c proxyCall) checkInstances(call clusterCall) (*meshCall, Steps) {
 	}
 	steps.add(c.checkLocality(active.target)...)
 	if !active.target.Mesh {
-		steps.add(okStep(stepIntention, "the call goes straight to the app, without mTLS, so no intention applies"))
+		steps.add(c.checkPlainCall(service, active.healthy))
 		return nil, steps
 	}
 	return &meshCall{clusterCall: call, service: service, instances: active.healthy}, steps
@@ -175,7 +175,7 @@ func (c proxyCall) explainEmptyCluster(name string, config mesh.Proxy, call clus
 		return brokenStep(name, "%sConsul has no instance of %q%s", call.textPrefix, service.Name, suggestion).
 			withFix("start it, or correct the name")
 	case inLocalCatalog && target.Mesh && !c.view.resolved.InMesh(mesh.Local(service.Name)):
-		return notInMesh(name, mesh.Local(service.Name))
+		return c.view.notInMesh(name, mesh.Local(service.Name))
 	}
 	return noInstance(name, call, target)
 }
@@ -206,9 +206,12 @@ func (v meshView) serviceOfCluster(cluster string) mesh.ServiceID {
 	return mesh.Local(cmp.Or(v.readCluster(cluster).Service.Name, shortClusterName(cluster)))
 }
 
-func notInMesh(name string, service mesh.ServiceID) Step {
-	return brokenStep(name, "%q has no sidecar, native instance or terminating gateway", service.Name).
-		withFix("register it with connect { sidecar_service {} }, or link it to a terminating gateway")
+func (v meshView) notInMesh(name string, service mesh.ServiceID) Step {
+	step := brokenStep(name, "%q has no sidecar, native instance or terminating gateway", service.Name)
+	if slices.ContainsFunc(v.proxies, func(proxy Proxy) bool { return proxy.isServer() && proxy.hasName(service.Name) }) {
+		return step.withFix("register its gRPC server with connect { native = true }")
+	}
+	return step.withFix("register it with connect { sidecar_service {} }, or link it to a terminating gateway")
 }
 
 // describeFailure says why an instance takes no calls.

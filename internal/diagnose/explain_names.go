@@ -18,7 +18,7 @@ type destination struct {
 }
 
 func parseDestination(view meshView, name string) destination {
-	name = strings.TrimPrefix(name, grpcScheme)
+	name, isTarget := strings.CutPrefix(name, grpcScheme)
 	if services := view.resolved.ServicesNamed(name); len(services) > 0 {
 		return destination{
 			service:      services[0],
@@ -26,7 +26,11 @@ func parseDestination(view meshView, name string) destination {
 			cluster:      strings.TrimSuffix(strings.ToLower(name), "."),
 		}
 	}
-	return destination{service: registeredID(view.state, name)}
+	to := destination{service: registeredID(view.state, name)}
+	if isTarget {
+		to.cluster = name
+	}
+	return to
 }
 
 func isSameService(a, b mesh.ServiceID) bool { return a.Folded() == b.Folded() }

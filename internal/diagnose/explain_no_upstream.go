@@ -31,7 +31,7 @@ func (c proxyCall) explainMissingUpstream() (Steps, error) {
 	case !c.view.exists(to):
 		return nil, notFound("service", to.Name, c.view.serviceNames())
 	case implicit && !c.view.resolved.Callable(to):
-		return Steps{notInMesh(stepUpstream, to)}, nil
+		return Steps{c.view.notInMesh(stepUpstream, to)}, nil
 	case implicit && !c.view.resolved.Deciding(c.caller, to).MayAllow:
 		const text = "%q gets the services that intentions allow; a call to any other is reset or not found"
 		return Steps{okStep(stepUpstream, text, c.caller.Name), c.denied(to)}, nil

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 )
@@ -47,6 +49,13 @@ func (c proxyCall) missingCluster() Step {
 		return brokenStep(stepUpstream, "%s takes no clusters from xds, and has not asked for the endpoints of %s",
 			c.source, describeService(c.to.service)).
 			withFix("give it an EDS cluster with service_name: " + name + ", or route there with the on_demand filter")
+	}
+	unrestricted := c
+	unrestricted.source.stream.Node.Scope = ""
+	unrestricted.source = unrestricted.source.resolve(c.view.state)
+	if _, found := unrestricted.chooseUpstream(); found {
+		return brokenStep(stepUpstream, "the token of %s may not read %s", c.source, describeService(c.to.service)).
+			withFix("give it a token with service:read on that service, and in the mesh on its sidecars")
 	}
 	return brokenStep(stepUpstream, "%s has no cluster for %s", c.source, describeService(c.to.service)).
 		withFix(fmt.Sprintf("add %s to node.metadata.xds.services", name))
@@ -96,6 +105,53 @@ func (c proxyCall) checkUnseenRoutes(upstream upstreamCall) (steps Steps) {
 			withFix(fmt.Sprintf("use the route table %q, or name the subsets' clusters in your routes", mesh.OwnRoutes)))
 	}
 	return steps
+}
+
+// checkSkippedEntries names a config entry that a plain call goes without.
+func (c proxyCall) checkSkippedEntries(upstream upstreamCall) Steps {
+	kind := c.view.resolved.RoutingEntry(upstream.Service)
+	if !upstream.SkipsEntries || kind == "" {
+		return nil
+	}
+	return Steps{warningStep(stepRoute, "the %s of %q does not apply to this plain call", kind, upstream.Service.Name).
+		withFix("xds bootstrap --set discovery_chain=true applies it, to a name without a tag")}
+}
+
+// checkPlainCall judges one that goes to some healthy instances of a service without mTLS.
+func (c proxyCall) checkPlainCall(service mesh.ServiceID, instances []*api.ServiceEntry) Step {
+	if !c.source.isOwn() || !slices.ContainsFunc(instances, isNative) {
+		return okStep(stepIntention, "the call goes straight to the app, without mTLS, so no intention applies")
+	}
+	fix := fmt.Sprintf("call %s, with an identity", resolve.ClusterName(service, true))
+	if len(c.view.proxiesAmong(instances)) > 0 {
+		return brokenStep(stepCallee, "%q is a gRPC server that demands mTLS, and this call has none", service.Name).
+			withFix(fix)
+	}
+	return unknownStep(stepCallee, "%q is Connect-native, and may refuse a call without mTLS", service.Name).withFix(fix)
+}
+
+func isNative(instance *api.ServiceEntry) bool {
+	return instance.Service.Connect != nil && instance.Service.Connect.Native
+}
+
+// checkGRPCServer is checkApp for a callee that has no proxy.
+func (c proxyCall) checkGRPCServer(call meshCall, server resolvedProxy) Step {
+	offersHTTP2 := c.source.Kind == grpcKind || clusterNamed(c.source.config, call.cluster).Protocol.IsHTTP2()
+	problems := filter(server.config.Problems, isAbout(mesh.AboutPublicListener))
+	problem, found := findProblem(problems, hasReason(mesh.ProtocolMismatch))
+	if found && !offersHTTP2 {
+		return brokenBy(stepCallee, problem)
+	}
+	// Nomad registers the host's port.
+	leadsThere := func(instance *api.ServiceEntry) bool {
+		hasPort := func(l mesh.Listener) bool { return int(l.Address.IP.Port()) == instance.Service.DefaultPort() }
+		return isFromNomad(instance.Service) || slices.ContainsFunc(server.config.Listeners, hasPort)
+	}
+	if !slices.ContainsFunc(c.view.state.Instances(call.service.Name), leadsThere) {
+		return unknownStep(stepCallee, "%s listens on no port that an instance of %q has", server, call.service.Name).
+			withFix("register the port that it listens on, which is in " + server.statusCommand())
+	}
+	return okStep(stepCallee, "it applies the intentions itself, if its server has xDS credentials")
 }
 
 // checkGRPCCluster says what keeps a gRPC app from a cluster's instances, and what it goes without.

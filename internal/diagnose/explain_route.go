@@ -51,7 +51,7 @@ func (c proxyCall) checkRoute(upstream upstreamCall) ([]clusterCall, Steps) {
 	if rewrittenPath != req.path {
 		step.Text += ", as " + rewrittenPath
 	}
-	return calls, Steps{step}
+	return calls, append(Steps{step}, c.checkSkippedEntries(upstream)...)
 }
 
 func (c proxyCall) callTo(upstream upstreamCall, split mesh.Split, req request) clusterCall {

@@ -130,6 +130,9 @@ func falseFirst(a, b bool) int {
 
 // receive takes a request from the upstream's listener to its route, and records what becomes of it.
 func (u *upstreamCall) receive(req request, source resolvedProxy) {
+	if req.anyPath {
+		req.path = cmp.Or(u.Path, req.path)
+	}
 	config := source.config
 	listener := listenerNamed(config, u.Listener)
 	u.usesTLS = servesTLS(listener, u.Host)
@@ -202,6 +205,19 @@ func (c proxyCall) checkUpstream(upstream upstreamCall) Step {
 			withFix("send Host: " + upstream.Host)
 	}
 	return okStep(stepUpstream, "%s (%s)", c.describeDial(upstream), upstream.Protocol)
+}
+
+// checkCertificateFiles names one that a gateway cannot read. Only its stream knows that, and no one whether a call
+// would need it.
+func (c proxyCall) checkCertificateFiles(upstream upstreamCall) (steps Steps) {
+	for _, files := range c.source.config.CertificateFiles {
+		isIt := func(problem mesh.Problem) bool { return problem.Subject.Name == files.Secret }
+		problem, found := findProblem(c.source.stream.Holdings().Problems, isAbout(mesh.AboutResource), isIt)
+		if found && (upstream.usesTLS || c.source.isOwn()) {
+			steps.add(doubtedBy(stepUpstream, problem))
+		}
+	}
+	return steps
 }
 
 // describeDial tells the app how to call an upstream.

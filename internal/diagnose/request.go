@@ -17,6 +17,8 @@ type request struct {
 	method string
 	path   string
 	query  string
+	// anyPath is set when the question has none.
+	anyPath bool
 	// headers has lower-case names, and Host as :authority.
 	headers map[string]string
 }
@@ -33,6 +35,7 @@ func newRequest(call Call) (request, error) {
 		method:  method,
 		path:    path,
 		query:   query,
+		anyPath: strings.TrimSpace(call.Path) == "",
 		headers: map[string]string{},
 	}
 	for _, line := range call.Headers {

@@ -72,6 +72,13 @@ func (v meshView) sourcesNamed(name string) []Proxy {
 	if len(connected) > 0 {
 		sources = connected
 	}
+	// Anyone can claim an identity.
+	proven := filter(sources, func(proxy Proxy) bool {
+		return !proxy.isOwn() || !proxy.isUnadmitted() || strings.EqualFold(proxy.ID, name)
+	})
+	if len(proven) > 0 {
+		sources = proven
+	}
 	return sources[:min(len(sources), maxProxiesChecked)]
 }
 
@@ -85,16 +92,16 @@ func (v meshView) readCluster(name string) resolve.NamedCluster {
 // native ones.
 func (v meshView) proxiesAmong(instances []*api.ServiceEntry) []resolvedProxy {
 	wanted := map[proxyKey]bool{}
-	isNative := map[string]bool{}
+	hasNative := map[string]bool{}
 	for _, instance := range instances {
 		wanted[proxyKey{node: instance.Node.Node, id: instance.Service.ID}] = v.isLocal(instance)
-		if connect := instance.Service.Connect; connect != nil && connect.Native && v.isLocal(instance) {
-			isNative[instance.Service.Service] = true
+		if isNative(instance) && v.isLocal(instance) {
+			hasNative[instance.Service.Service] = true
 		}
 	}
 	var proxies []resolvedProxy
 	for _, proxy := range v.proxies {
-		isWanted := wanted[proxyKey{node: proxy.Node, id: proxy.ID}] || isNative[proxy.Service] && proxy.isServer()
+		isWanted := wanted[proxyKey{node: proxy.Node, id: proxy.ID}] || hasNative[proxy.Service] && proxy.isServer()
 		if isWanted && len(proxies) < maxProxiesChecked {
 			proxies = append(proxies, proxy.resolve(v.state))
 		}

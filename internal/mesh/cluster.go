@@ -30,9 +30,11 @@ type Cluster struct {
 	ConnectTimeout   time.Duration
 	Limits           Limits
 	OutlierDetection *OutlierDetection
-	HealthCheck      *HealthCheck
-	LoadBalancer     LoadBalancer
-	Keepalive        *Keepalive
+	// EjectedAsLastResort sends calls to ejected endpoints while there is no other. No endpoint may be unhealthy then.
+	EjectedAsLastResort bool
+	HealthCheck         *HealthCheck
+	LoadBalancer        LoadBalancer
+	Keepalive           *Keepalive
 	// Override replaces all but the cluster's name and mTLS.
 	Override Override
 	Patches  []PropertyOverride

@@ -68,6 +68,8 @@ type Upstream struct {
 	Routes   []Route
 	// Forwarded is set when a user-run Envoy passes a TCP port on to it.
 	Forwarded bool
+	// SkipsEntries is set when a user-run client calls a plain service without its router, splitter and resolver.
+	SkipsEntries bool
 	// Shared is set when the Routes are a gateway's, and so may lead to other services or to none.
 	Shared bool
 }

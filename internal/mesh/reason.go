@@ -138,6 +138,7 @@ const (
 
 	MisspelledUpstream    = Reason(Unreachable + "/misspelled_upstream")
 	NotInMesh             = Reason(Unreachable + "/not_in_mesh")
+	AbsentHolder          = Reason(Unreachable + "/absent_holder")
 	ProtocolMismatch      = Reason(Unreachable + "/protocol_mismatch")
 	DestinationNotLinked  = Reason(Unreachable + "/destination_not_linked")
 	DestinationAsUpstream = Reason(Unreachable + "/destination_as_upstream")

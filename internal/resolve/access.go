@@ -183,7 +183,7 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 		verdict.Rules = append(verdict.Rules, rule)
 	}
 	if to.Proxyless {
-		// A gRPC method has one spelling.
+		// Its rules admit only one spelling of a method.
 		return verdict
 	}
 	return withPathGuards(verdict)

@@ -152,7 +152,7 @@ func readClusterName(
 	if n.virtual && identity.IsZero() {
 		problems.Report(mesh.NoIdentity, subject,
 			"a call through the mesh needs a certificate",
-			"set node.metadata.xds.identity to the service that this client acts as")
+			"set node.metadata.xds.identity, or --identity, to the service that this client acts as")
 		return n, false
 	}
 	return n, true

@@ -19,14 +19,12 @@ func GRPC(r *state.Reader, own OwnEnvoy, listeners, asked []string, scope string
 	clusters := grpcClusters{ownClusters{clusterBuilder: newClusterBuilder(c, newReservations(), &out), own: own}}
 	for _, name := range listeners {
 		if strings.HasPrefix(name, mesh.ServerListenerPrefix) {
-			out.add(grpcServer(c, name))
+			out.add(grpcServer(c, name, own.IsGo))
 		} else {
 			clusters.addTargetListener(name)
 		}
 	}
-	for _, name := range asked {
-		clusters.addAsked(name)
-	}
+	clusters.addRetired(asked)
 	out.Inbounds = distinctByName(out.Inbounds, func(inbound mesh.Inbound) string { return inbound.Name })
 	return out.proxyOf(c)
 }
@@ -44,11 +42,12 @@ func (b grpcClusters) addTargetListener(target string) {
 		b.checkInMesh(target, n)
 		routes = b.routes(n)
 		out.Upstreams = append(out.Upstreams, mesh.Upstream{
-			Service:  n.spelledServiceID(c.consul),
-			Listener: target,
-			Dial:     "xds:///" + target,
-			Protocol: mesh.GRPC,
-			Routes:   routes,
+			Service:      n.spelledServiceID(c.consul),
+			Listener:     target,
+			Dial:         "xds:///" + target,
+			Protocol:     mesh.GRPC,
+			Routes:       routes,
+			SkipsEntries: !b.followsChain(n),
 		})
 	}
 	// The prefix keeps a target from having the name of a server's table.
@@ -61,6 +60,11 @@ func (b grpcClusters) addTargetListener(target string) {
 	})
 }
 
+// lacksHTTP2 reports whether gRPC fails with an Envoy that has a protocol. Go alone does not insist on ALPN.
+func lacksHTTP2(protocol mesh.Protocol, isGo bool) bool {
+	return protocol == mesh.HTTP || protocol == mesh.TCP && !isGo
+}
+
 // notInGRPC is the Problem of a setting that gRPC's libraries would ignore or reject.
 func notInGRPC(subject mesh.Subject, what, outcome string) mesh.Problem {
 	return mesh.NewProblem(mesh.NotInGRPC, subject,
@@ -69,9 +73,10 @@ func notInGRPC(subject mesh.Subject, what, outcome string) mesh.Problem {
 }
 
 func envoyOnlyProblems(own OwnEnvoy) (problems mesh.Problems) {
-	if own.Explicit || own.publishesTags || len(own.Forwarded)+len(own.certificates) > 0 || own.ServerCluster != "" {
+	publishes := own.Explicit || own.publishesTags || own.pinsRoutes()
+	if publishes || len(own.Forwarded)+len(own.certificates) > 0 || own.ServerCluster != "" {
 		problems.Report(mesh.NotInGRPC, mesh.AboutKey.Described("node.metadata.xds"),
-			"gRPC asks for what it dials, so services, publish, forwarded, certificates and cluster are ignored",
+			"gRPC asks for what it dials, so services, publish, routes, forwarded, certificates and cluster are ignored",
 			"remove those keys")
 	}
 	return problems

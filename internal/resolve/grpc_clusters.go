@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// failoverPrefix comes before the name of an aggregate's first member.
+	// failoverPrefix starts the name of an aggregate, failover~FIRST, and those of its members, failover~FIRST~MEMBER.
 	failoverPrefix = "failover~"
 	// nowhere is the cluster for calls that must fail.
 	nowhere = "xds:nowhere"
@@ -26,73 +26,93 @@ type grpcClusters struct{ ownClusters }
 
 // addDestination adds the clusters for the calls to n that go to a destination, and returns the one to route to.
 func (b grpcClusters) addDestination(n clusterName, to destination) string {
-	var members []string
+	var members []reservedCluster
 	for _, target := range to.targets() {
 		if target.broken {
-			members = append(members, b.addNowhere())
+			members = append(members, emptyCluster(nowhere))
 			continue
 		}
 		name := nameOf(target.subsetID, n.virtual)
 		if n.tag != "" {
 			name.tag, name.before = n.tag, n.tag+"."
 		}
-		members = append(members, b.addInstances(name))
+		members = append(members, b.instances(name))
 	}
 	if len(members) == 1 {
-		return members[0]
+		return b.addAs(members[0].cluster.Name, members[0])
 	}
-	return b.addAggregate(members)
+	return b.addAggregate(members...)
 }
 
-// addAsked serves a cluster that no route leads to any more.
+// addRetired serves the clusters that no route leads to any more, as Lazy ones. They stand in for what an earlier
+// stream has sent, and nothing about them is a Problem.
+func (b grpcClusters) addRetired(asked []string) {
+	routed, problems := len(b.out.Clusters), slices.Clone(b.out.Problems)
+	for _, name := range asked {
+		b.addAsked(name)
+	}
+	for i := routed; i < len(b.out.Clusters); i++ {
+		b.out.Clusters[i].Lazy = true
+	}
+	b.out.Problems = problems
+}
+
 func (b grpcClusters) addAsked(text string) {
 	if b.reserved.clusterNamed(text) != nil {
 		return
 	}
-	first, isAggregate := strings.CutPrefix(text, failoverPrefix)
-	n, ok := parseClusterName(first, nil)
-	switch {
-	case first == nowhere:
-		b.addNowhere()
-	case ok && n.String() == first && (!n.virtual || !b.client.identity.IsZero()):
-		b.addInstances(n)
-	default:
+	name, inFailover := strings.CutPrefix(text, failoverPrefix)
+	_, member, isMember := strings.Cut(name, "~")
+	if inFailover && isMember {
+		name = member
+	}
+	retired := emptyCluster(nowhere)
+	if n, ok := parseClusterName(name, nil); ok && n.String() == name && (!n.virtual || !b.client.identity.IsZero()) {
+		retired = b.instances(n)
+	} else if name != nowhere {
 		return
 	}
-	if isAggregate {
-		b.addAggregate([]string{first})
+	if inFailover && !isMember {
+		b.addAggregate(retired)
+	} else {
+		b.addAs(text, retired)
 	}
 }
 
-func (b grpcClusters) addNowhere() string { return b.addEmpty(nowhere) }
-
-func (b grpcClusters) addEmpty(name string) string {
-	return b.add(mesh.Cluster{Name: name}, mesh.Assignment{Targets: []mesh.Target{{}}})
+func emptyCluster(name string) reservedCluster {
+	return reservedCluster{cluster: mesh.Cluster{Name: name}, assignment: mesh.Assignment{Targets: []mesh.Target{{}}}}
 }
 
-// addAggregate also gives the cluster the servers and targets of all its members, which is how it is explained.
-func (b grpcClusters) addAggregate(members []string) string {
-	cluster := mesh.Cluster{Name: failoverPrefix + members[0]}
+func (b grpcClusters) addAs(name string, c reservedCluster) string {
+	c.cluster.Name = name
+	return b.add(c.cluster, c.assignment)
+}
+
+// addAggregate gives the members names of their own, since the C core drops one that it has met elsewhere.
+// The aggregate also gets all their servers and targets, which is how it is explained.
+func (b grpcClusters) addAggregate(members ...reservedCluster) string {
+	cluster := mesh.Cluster{Name: failoverPrefix + members[0].cluster.Name}
 	var assignment mesh.Assignment
 	for _, member := range members {
-		if held := b.reserved.clusters[member]; held != nil && !slices.Contains(cluster.Members, member) {
-			cluster.Members = append(cluster.Members, member)
-			cluster.Servers = append(cluster.Servers, held.cluster.Servers...)
-			assignment.Targets = append(assignment.Targets, held.assignment.Targets...)
+		name := b.addAs(cluster.Name+"~"+member.cluster.Name, member)
+		if !slices.Contains(cluster.Members, name) {
+			cluster.Members = append(cluster.Members, name)
+			cluster.Servers = append(cluster.Servers, member.cluster.Servers...)
+			assignment.Targets = append(assignment.Targets, member.assignment.Targets...)
 		}
 	}
 	return b.add(cluster, assignment)
 }
 
-// addInstances adds the cluster of just the instances that a name says.
-func (b grpcClusters) addInstances(n clusterName) string {
+// instances returns the cluster of just the instances that a name says.
+func (b grpcClusters) instances(n clusterName) reservedCluster {
 	consul := b.client.consul
 	target := unresolved(subsetID{service: n.spelledServiceID(consul), subset: n.subset})
 	if n.virtual && target.service.Peer != "" {
 		b.out.Problems.Report(mesh.PeerInGRPC, mesh.AboutUpstream.Of(target.service),
 			"without a proxy, gRPC cannot keep a peer's roots apart from ours, so it gets no instance of it",
 			"give the gRPC app a sidecar")
-		return b.addEmpty(n.String())
+		return emptyCluster(n.String())
 	}
 	if b.followsChain(n) {
 		target.resolver = consul.serviceResolver(target.service)
@@ -114,7 +134,7 @@ func (b grpcClusters) addInstances(n clusterName) string {
 		LoadBalancer: b.balancer(cluster.LoadBalancer, target.service),
 	}
 	assignment.Hashed = hashes(cluster.LoadBalancer)
-	return b.add(cluster, assignment)
+	return reservedCluster{cluster: cluster, assignment: assignment}
 }
 
 // balancer returns the nearest that the library has.
@@ -167,8 +187,7 @@ func (b grpcClusters) checkCallee(target mesh.Target) {
 		protocols = derive(c, target.Service, sidecarProtocols)
 	}
 	for _, protocol := range protocols {
-		// Go alone does not insist that the server offers HTTP/2.
-		if protocol == mesh.HTTP || protocol == mesh.TCP && !b.own.IsGo {
+		if lacksHTTP2(protocol, b.own.IsGo) {
 			b.out.Problems.Report(mesh.ProtocolMismatch, subject,
 				fmt.Sprintf("its proxy has the protocol %s and offers no HTTP/2, so this gRPC client's calls fail", protocol),
 				"set its protocol to grpc")

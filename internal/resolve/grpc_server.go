@@ -14,7 +14,7 @@ import (
 const serverRoutes = "xds:server"
 
 // grpcServer serves the listener that a Connect-native gRPC server asks for. Without one it takes no call.
-func grpcServer(c *client, name string) (out additions) {
+func grpcServer(c *client, name string, isGo bool) (out additions) {
 	subject := mesh.AboutPublicListener.Named(name).Worded("the gRPC server %q", name)
 	at, err := netip.ParseAddrPort(strings.TrimPrefix(name, mesh.ServerListenerPrefix))
 	switch {
@@ -31,6 +31,11 @@ func grpcServer(c *client, name string) (out additions) {
 	}
 	tls := incomingTLS(c, mesh.LeafSecret, mesh.RootsSecret, &out.Problems)
 	out.Problems.Add(grpcTLSProblems(tls.Parameters, "TLS.Incoming")...)
+	if protocol := c.consul.protocolOf(c.identity); lacksHTTP2(protocol, isGo) {
+		out.Problems.Report(mesh.ProtocolMismatch, subject,
+			fmt.Sprintf("its service has the protocol %s, so sidecars and gateways offer it no HTTP/2, and fail", protocol),
+			"set the protocol to grpc in its service-defaults")
+	}
 	out.Inbounds = []mesh.Inbound{{
 		Callee: grpcCallee(c, &out.Problems),
 		Name:   serverRoutes,

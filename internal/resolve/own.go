@@ -32,6 +32,10 @@ func (b ownClusters) addSelected() {
 		return pattern.glob && pattern.virtual
 	})
 	names := derive(c, patterns, expandPatterns)
+	if b.own.Explicit && len(names) == 0 {
+		out.Problems.Add(hiddenPatternProblems(c, patterns)...)
+	}
+	out.Problems.Add(b.own.mistypedOverrides(c.consul, names)...)
 	// These get their names before the clusters that only routes lead to.
 	for _, n := range names {
 		b.addNamed(n.String(), n, false)
@@ -116,6 +120,26 @@ func expandPatterns(c *client, patterns []clusterName) (names []clusterName) {
 	}
 	slices.SortFunc(names, func(a, b clusterName) int { return strings.Compare(a.String(), b.String()) })
 	return slices.CompactFunc(names, func(a, b clusterName) bool { return a.String() == b.String() })
+}
+
+// hiddenPatternProblems reports the patterns that would select a plain service, but for the token.
+func hiddenPatternProblems(c *client, patterns []clusterName) (problems mesh.Problems) {
+	for _, pattern := range patterns {
+		isHidden := func(service state.Service) bool {
+			if !service.Plain || !MatchGlob(pattern.service, state.Fold(service.Name)) {
+				return false
+			}
+			hidden, _ := c.token.firstHidden(mesh.ServiceID{}, []string{service.Name})
+			return hidden != ""
+		}
+		isLocal := pattern.serviceID(c.consul).IsLocal()
+		if c.token.scope != "" && !pattern.virtual && isLocal && slices.ContainsFunc(c.consul.state.Services(), isHidden) {
+			problems.Report(mesh.TokenMayNotRead, mesh.AboutKey.Described("node.metadata.xds.services"),
+				"the Envoy's token may read none of the services that it selects",
+				"give it a token with service:read on them")
+		}
+	}
+	return problems
 }
 
 // addAsked serves a name as it was spelled, since that is how Envoy will look for it. A mesh cluster also gets a

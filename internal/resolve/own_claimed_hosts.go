@@ -3,6 +3,7 @@ package resolve
 import (
 	"cmp"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -12,7 +13,7 @@ import (
 // claimedHosts returns the hosts that the services behind some selected names claim, and an upstream for each claim.
 func (b ownClusters) claimedHosts(names []clusterName) (hosts []mesh.VirtualHost, upstreams []mesh.Upstream) {
 	if !b.own.Explicit {
-		b.out.Problems.Report(mesh.InvalidMetadata, mesh.AboutKey.Described(`key "publish" in node.metadata.xds`),
+		b.out.Problems.Report(mesh.InvalidMetadata, mesh.AboutKey.Described("publish or routes in node.metadata.xds"),
 			"only the services in a list may claim routes, and there is none",
 			"set services, such as to *.service.consul")
 		return nil, nil
@@ -21,7 +22,15 @@ func (b ownClusters) claimedHosts(names []clusterName) (hosts []mesh.VirtualHost
 	claims := b.heldClaims(slices.Sorted(maps.Keys(clusterOf)))
 	routesOf := make([][]mesh.Route, len(claims))
 	for i, claim := range claims {
-		routesOf[i] = claim.narrow(b.readyRoutes(clusterOf[claim.service]))
+		routes := []mesh.Route{{Status: http.StatusServiceUnavailable}}
+		if n, isSelected := clusterOf[claim.service]; isSelected {
+			routes = b.readyRoutes(n)
+		} else {
+			b.out.Problems.Report(mesh.AbsentHolder, claim.subject(),
+				"no service of that name is selected and registered, so the route answers 503",
+				"register the service, or check its name, services and the token")
+		}
+		routesOf[i] = claim.narrow(routes)
 	}
 	for i, claim := range claims {
 		if i == 0 || claims[i-1].host != claim.host {
@@ -34,15 +43,30 @@ func (b ownClusters) claimedHosts(names []clusterName) (hosts []mesh.VirtualHost
 			}
 			hosts = append(hosts, host)
 		}
-		n := clusterOf[claim.service]
+		n, isSelected := clusterOf[claim.service]
+		if !isSelected {
+			continue
+		}
 		upstream := ownUpstream(b.client.consul, n, n.String())
 		upstream.Host = claim.host
 		upstream.Path = cmp.Or(claim.path, "/")
 		upstream.Routes = hosts[len(hosts)-1].Routes
 		upstream.Shared = true
+		upstream.SkipsEntries = !b.followsChain(n)
 		upstreams = append(upstreams, upstream)
 	}
-	return hosts, upstreams
+	return append(hosts, reservedHosts(claims, b.client.consul.dnsDomains())...), upstreams
+}
+
+// reservedHosts keeps the name of a service that is away from a claim to a wider host.
+func reservedHosts(claims []routeClaim, domains dnsDomains) (hosts []mesh.VirtualHost) {
+	for _, domain := range domains.all() {
+		host := wildcard + "." + domain
+		if slices.ContainsFunc(claims, func(claim routeClaim) bool { return claim.covers(host) }) {
+			hosts = append(hosts, mesh.VirtualHost{Name: host, Domains: []string{host, host + "."}})
+		}
+	}
+	return hosts
 }
 
 // claimants returns the cluster that each service's claims lead to: that of all its instances, if it is selected.

@@ -51,17 +51,34 @@ func taggedClaims(c *client, services []string) (claims []routeClaim) {
 	return claims
 }
 
-// heldClaims returns one claim for each place: the oldest.
-func (b ownClusters) heldClaims(services []string) []routeClaim {
-	claims := slices.Clone(derive(b.client, services, taggedClaims))
-	for _, override := range b.own.overrides {
-		for _, service := range services {
+// pinnedClaims returns those in the metadata. One that names its service stands while that is away, or else a tag would
+// take the route then.
+func (own OwnEnvoy) pinnedClaims(services []string) (claims []routeClaim) {
+	for _, override := range own.overrides {
+		holders := []string{override.pattern}
+		if strings.Contains(override.pattern, wildcard) {
+			holders = services
+		}
+		for _, service := range holders {
 			if MatchGlob(override.pattern, service) {
 				for _, text := range override.routes {
 					claims = append(claims, routeClaim{service: service, text: text})
 				}
 			}
 		}
+	}
+	return claims
+}
+
+func (own OwnEnvoy) pinsRoutes() bool {
+	return slices.ContainsFunc(own.overrides, func(override ownOverride) bool { return len(override.routes) > 0 })
+}
+
+// heldClaims returns one claim for each place: the oldest.
+func (b ownClusters) heldClaims(services []string) []routeClaim {
+	claims := b.own.pinnedClaims(services)
+	if b.own.publishesTags {
+		claims = append(claims, derive(b.client, services, taggedClaims)...)
 	}
 	slices.SortStableFunc(claims, func(x, y routeClaim) int { return cmp.Compare(x.since, y.since) })
 
@@ -123,7 +140,7 @@ func parsePlace(text string, domains dnsDomains) (_ place, mistake string) {
 		return p, fmt.Sprintf("%q is not a host name", host)
 	case p.host != wildcard && !strings.Contains(p.host, "."):
 		return p, "a host without a dot is kept for the service of that name"
-	case inConsulDomain && namesKind:
+	case inConsulDomain && (namesKind || strings.HasPrefix(p.host, wildcard)):
 		return p, "the names in Consul's DNS are kept for their services"
 	case !isPlainPath("/"+path) || strings.ContainsAny(path, "?#*"):
 		return p, "its path has a space, a query, a * or a character outside ASCII"

@@ -62,6 +62,8 @@ func (b ownClusters) cluster(name string, n clusterName, to destination) (mesh.C
 	cluster, assignment := build(name, to, config)
 	cluster.LoadBalancer = cmp.Or(cluster.LoadBalancer, own.balancer)
 	cluster.HealthCheck = own.check
+	// A deploy can remove all instances but an ejected one. With an active check, that ends the ejection instead.
+	cluster.EjectedAsLastResort = config.outlierDetection != nil && own.check == nil
 	if own.check != nil && own.check.GRPC && !config.protocol.IsHTTP2() {
 		cluster.HealthCheck = new(*own.check)
 		cluster.HealthCheck.GRPC = false

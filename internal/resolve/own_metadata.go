@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -54,6 +55,11 @@ func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
 	own.Problems.Add(own.unusedHashProblems()...)
 	own.certificates = readCertificateFiles(s.blocks("certificates"))
 	s.accept(tokenKey)
+	if _, isUnreadable := values[tokenKey].(unreadableToken); isUnreadable {
+		own.Problems.Report(mesh.InvalidMetadata, mesh.AboutKey.Described(`key "token" in node.metadata.xds`),
+			"it is not a string, so it is ignored",
+			"write the token's secret ID alone, in quotes")
+	}
 	s.reportUnread()
 
 	// What was mistyped must select and publish nothing, not everything.
@@ -67,14 +73,17 @@ func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
 
 const tokenKey = "token"
 
+// unreadableToken stands in for a value that is no string, and may still hold a secret.
+type unreadableToken struct{}
+
 // CutToken takes the ACL token out of a value of node.metadata.xds, so that nothing keeps or shows it.
 func CutToken(metadata any) mesh.Secret {
 	values, _ := metadata.(map[string]any)
-	token, _ := lookUp(values, tokenKey).(string)
-	for key := range values {
-		if foldKey(key) == tokenKey {
-			delete(values, key)
-		}
+	written := lookUp(values, tokenKey)
+	token, isString := written.(string)
+	maps.DeleteFunc(values, func(key string, _ any) bool { return foldKey(key) == tokenKey })
+	if written != nil && !isString {
+		values[tokenKey] = unreadableToken{}
 	}
 	return mesh.Secret(token)
 }

@@ -29,11 +29,12 @@ func (b ownClusters) readyTable(names []clusterName) (mesh.RouteTable, []mesh.Up
 			table.Hosts = append(table.Hosts, host)
 			upstream.Host = host.Name
 			upstream.Routes = host.Routes
+			upstream.SkipsEntries = !b.followsChain(n)
 		}
 		upstreams = append(upstreams, upstream)
 	}
 	table = consul.dnsDomains().addHosts(table)
-	if b.own.publishesTags {
+	if b.own.publishesTags || b.own.pinsRoutes() {
 		hosts, claimed := b.claimedHosts(names)
 		table.Hosts = append(table.Hosts, hosts...)
 		upstreams = append(upstreams, claimed...)

@@ -3,6 +3,7 @@ package resolve
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -76,6 +77,29 @@ func readOwnOverrides(blocks []*settings) (overrides []ownOverride) {
 		overrides = append(overrides, override)
 	}
 	return overrides
+}
+
+// mistypedOverrides reports those that name no service, but nearly one that is selected.
+func (own OwnEnvoy) mistypedOverrides(c *consul, selected []clusterName) (problems mesh.Problems) {
+	if len(own.overrides) == 0 {
+		return nil
+	}
+	var services []string
+	for _, n := range selected {
+		services = append(services, n.service)
+	}
+	for _, override := range own.overrides {
+		name := override.pattern
+		if strings.Contains(name, wildcard) || slices.Contains(services, name) || c.state.Service(name).Registered {
+			continue
+		}
+		if nearest := Nearest(name, services); nearest != "" {
+			problems.Report(mesh.InvalidMetadata, mesh.AboutKey.Described("an item of overrides in node.metadata.xds"),
+				fmt.Sprintf("there is no service %q, so its settings apply to nothing", name),
+				fmt.Sprintf("did you mean %q?", nearest))
+		}
+	}
+	return problems
 }
 
 func readOwnSettings(s *settings) ownSettings {
