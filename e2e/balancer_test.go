@@ -74,8 +74,14 @@ func TestAGatewayHidesADeadInstanceWhoseCheckStillPasses(t *testing.T) {
 func TestAGatewayCallsAnEjectedInstanceWhenItIsTheLast(t *testing.T) {
 	m := startPlain(t)
 	apps := plainApps(t, m, "shop", "restarted", "replaced")
-	envoy, call := gateway(t, m, "delta", "--services", "shop.service.consul", "--set", "passive_health_check.base_ejection_time=1h")
+	args := []string{"--services", "shop.service.consul", "--set", "passive_health_check.base_ejection_time=1h"}
+	envoy, call := gateway(t, m, "delta", args...)
+	probing, probed := gateway(t, m, "delta", append(args, "--set", "active_health_check.interval_ms=500")...)
 	apps[0].Unwell.Store(true)
+	h.Eventually(t, "an ejection beside an active check", func() error {
+		probed("shop").Do()
+		return lacks(probing.Get("/stats?filter=shop.*ejections_enforced_total").Body, ": 0")
+	})
 	spread(call("shop"), 12)
 	equal(t, "ejected instances", envoy.Stat(`cluster\.shop\..*ejections_active`), 1)
 	apps[0].Unwell.Store(false)
@@ -83,6 +89,7 @@ func TestAGatewayCallsAnEjectedInstanceWhenItIsTheLast(t *testing.T) {
 		m.Deregister("replaced")
 		awaitApps(t, call("shop"), "restarted")
 	})
+	awaitApps(t, probed("shop"), "restarted")
 	// One that Consul calls critical gets nothing even then.
 	h.Check(t, m.Client.Agent().EnableServiceMaintenance("restarted", ""))
 	awaitStatus(t, call("shop"), 503)
