@@ -161,7 +161,8 @@ func TestNamesPastTheWatchBudgetStayCurrent(t *testing.T) {
 	for _, name := range names {
 		plainService(t, m.Consul, name, name+"1", "")
 	}
-	_, call := gateway(t, m, "delta", "--services", "*.service.consul")
+	// The instance at a wrong address must show.
+	_, call := gateway(t, m, "delta", "--services", "*.service.consul", "--set", "retries=0,passive_health_check.max_ejection_percent=0")
 	for _, name := range names {
 		plainService(t, m.Consul, name, name+"2", "")
 		awaitApps(t, call(name), name+"1", name+"2")

@@ -44,6 +44,8 @@ type protocol struct {
 	lastSent versions
 	// namesChanged is set when a subscription has changed since the last plan.
 	namesChanged bool
+	// overLimit is set once a request has named too much. The stream is about to end, and must not answer it.
+	overLimit bool
 	// lastRejection and warnedOfType keep a client from repeating a line in the log.
 	lastRejection string
 	warnedOfType  bool
@@ -109,6 +111,7 @@ func (p *protocol) apply(r request) error {
 	}
 	changed, err := p.subscribeWithinLimits(t, r)
 	if err != nil {
+		p.overLimit = true
 		return err
 	}
 	p.namesChanged = p.namesChanged || changed
@@ -204,7 +207,7 @@ func (p *protocol) subscribe(t resource.Type, r request) (changed bool) {
 func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.source == nil {
+	if p.source == nil || p.overLimit {
 		return nil, time.Time{}, nil
 	}
 	now := time.Now()
