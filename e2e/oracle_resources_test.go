@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
@@ -39,6 +40,8 @@ func TestOracleResources(t *testing.T) {
 			border := []oracle.Border{oracle.Alone, oracle.Peered, oracle.Alone, oracle.Federated}[seed%4]
 			mesh := oracle.Generate(seed, border)
 			m := writeMesh(t, mesh, border).WithXDS(binary)
+			stuck := time.AfterFunc(h.Patience/3, func() { rebuildInConsul(t, m.Consul, mesh) })
+			defer stuck.Stop()
 			for i, id := range mesh.Proxies {
 				// Every other proxy is a classic Envoy.
 				compareResources(t, m, id, uint32(24+i%2*16), &seen)
@@ -93,6 +96,18 @@ func writeMesh(t *testing.T, mesh oracle.Mesh, border oracle.Border) *h.Consul {
 		return nil
 	})
 	return home
+}
+
+// rebuildInConsul makes the agent build its proxies afresh. Consul 1.14 now and then leaves one without any of a peer's
+// clusters for good. Only the registrations' token changes, so the catalog stays as it is, and xds gets no second chance.
+func rebuildInConsul(t *testing.T, consul *h.Consul, mesh oracle.Mesh) {
+	options := (&api.WriteOptions{Token: "again"}).WithContext(t.Context())
+	for _, write := range mesh.Writes {
+		if !write.Remote && write.Path == "/v1/agent/service/register" {
+			// If this fails, so does the comparison.
+			_, _ = consul.Client.Raw().Write(write.Path, write.Body, nil, options)
+		}
+	}
 }
 
 // compareResources waits until both servers have given a proxy the same.
