@@ -61,7 +61,8 @@ func (f *gatewayFlags) listeners() (listeners []mesh.OwnListener, err error) {
 	}
 	for _, text := range trimmed(f.forwards) {
 		address, cluster, _ := strings.Cut(text, "=")
-		if cluster = resolve.CleanName(cluster); cluster == "" {
+		cluster = resolve.CleanName(cluster)
+		if cluster == "" {
 			return nil, fmt.Errorf("--forward %q is not IP:PORT=CLUSTER, such as 0.0.0.0:5432=db.service.consul", text)
 		}
 		if err := add("forward", address, cluster); err != nil {

@@ -3,11 +3,11 @@ package main
 import (
 	"cmp"
 	"net/url"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xds/xds/internal/diagnose"
+	"github.com/xds/xds/internal/mesh"
 )
 
 func newExplainCommand() *cobra.Command {
@@ -60,7 +60,7 @@ func newExplainCommand() *cobra.Command {
 func (p *printer) explanation(e diagnose.Explanation) {
 	p.steps(e.Steps)
 	p.blank()
-	if e.Peer != "" && !strings.Contains(e.Destination, ".virtual.") && !strings.Contains(e.Destination, ".service.") {
+	if e.Peer != "" && !mesh.IsLikeDNSName(e.Destination) {
 		e.Destination += " of the peer " + e.Peer
 	}
 	switch e.Result {

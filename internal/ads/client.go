@@ -97,16 +97,12 @@ func newClient(ctx context.Context, first *request) client {
 	case hasOwn:
 		c.own = new(nodes.OwnEnvoy(own))
 	case first.typeURL == resource.Endpoint.URL():
-		c.asksByName = slices.ContainsFunc(first.names, isLikeDNSName)
+		c.asksByName = slices.ContainsFunc(first.names, func(name string) bool {
+			return mesh.IsLikeDNSName(strings.ToLower(name))
+		})
 		c.asksForBareNames = len(first.names) > 0 && !strings.Contains(strings.Join(first.names, ""), ".")
 	}
 	return c
-}
-
-// isLikeDNSName does not look at the domain, which only Consul knows.
-func isLikeDNSName(name string) bool {
-	name = strings.ToLower(name)
-	return strings.Contains(name, ".service.") || strings.Contains(name, ".virtual.")
 }
 
 // profile returns the kind of configuration that the client can take.

@@ -98,8 +98,7 @@ func (s *source) coverNames(subs *subscriptions) {
 			names = slices.AppendSeq(names, maps.Keys(subs[t].names))
 		}
 	}
-	slices.Sort(names)
-	names = slices.Compact(names)
+	names = sortedSet(names)
 	var listeners []string
 	if s.node.Profile == mesh.Proxyless {
 		listeners = slices.Sorted(maps.Keys(subs[resource.Listener].names))

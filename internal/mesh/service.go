@@ -41,3 +41,8 @@ func (s ServiceID) Compare(other ServiceID) int {
 		cmp.Compare(s.Peer, other.Peer),
 	)
 }
+
+// IsLikeDNSName reports a lower-case name such as api.service.consul. It ignores the domain, which only Consul knows.
+func IsLikeDNSName(name string) bool {
+	return strings.Contains(name, ".service.") || strings.Contains(name, ".virtual.")
+}

@@ -138,9 +138,9 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 	if i.Action == api.IntentionActionDeny {
 		return deny
 	}
-	if to.Proxyless && whyNotOnGRPC(i) != "" {
+	if why := whyNotOnGRPC(i, to); why != "" {
 		problems.Report(mesh.NotOnGRPCServer, i.subject(),
-			whyNotOnGRPC(i)+outcome,
+			why+outcome,
 			"change the intention, or give the service a sidecar")
 		return deny
 	}

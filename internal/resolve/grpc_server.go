@@ -82,7 +82,10 @@ const longestGRPCCaller = 128
 
 // whyNotOnGRPC returns why a gRPC server cannot apply an intention that may allow, or "". It would reject such rules,
 // and keep its last ones.
-func whyNotOnGRPC(i intention) string {
+func whyNotOnGRPC(i intention, to mesh.Callee) string {
+	if !to.Proxyless {
+		return ""
+	}
 	if len(i.Name) > longestGRPCCaller {
 		return fmt.Sprintf("a gRPC server tells callers apart only by names of up to %d bytes", longestGRPCCaller)
 	}

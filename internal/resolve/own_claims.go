@@ -114,7 +114,8 @@ func compareClaims(a, b routeClaim) int {
 // read returns the claim with its place, or reports why it has none.
 func (c routeClaim) read(domains dnsDomains, problems *mesh.Problems) (_ routeClaim, ok bool) {
 	var mistake string
-	if c.place, mistake = parsePlace(c.text, domains); mistake != "" {
+	c.place, mistake = parsePlace(c.text, domains)
+	if mistake != "" {
 		problems.Report(mesh.InvalidRouteTag, c.subject(),
 			mistake+", so it is ignored",
 			"write HOST, HOST/PATH or /PATH, such as shop.example.com/api")
@@ -128,7 +129,6 @@ func parsePlace(text string, domains dnsDomains) (_ place, mistake string) {
 	host, path, _ := strings.Cut(text, "/")
 	p := place{host: cmp.Or(CleanName(host), wildcard), path: strings.TrimRight("/"+path, "/")}
 	_, _, inConsulDomain := domains.cut(p.host)
-	namesKind := strings.Contains(p.host, ".service.") || strings.Contains(p.host, ".virtual.")
 	switch {
 	case text == "":
 		return p, "it names no host or path"
@@ -140,7 +140,7 @@ func parsePlace(text string, domains dnsDomains) (_ place, mistake string) {
 		return p, fmt.Sprintf("%q is not a host name", host)
 	case p.host != wildcard && !strings.Contains(p.host, "."):
 		return p, "a host without a dot is kept for the service of that name"
-	case inConsulDomain && (namesKind || strings.HasPrefix(p.host, wildcard)):
+	case inConsulDomain && (mesh.IsLikeDNSName(p.host) || strings.HasPrefix(p.host, wildcard)):
 		return p, "the names in Consul's DNS are kept for their services"
 	case !isPlainPath("/"+path) || strings.ContainsAny(path, "?#*"):
 		return p, "its path has a space, a query, a * or a character outside ASCII"
