@@ -14,21 +14,28 @@ func putEntries(txn *memdb.Txn, kind string, entries []api.ConfigEntry) {
 		gone[old.ID] = old
 	}
 	for _, entry := range entries {
-		entry, newer := SplitEntry(entry)
-		next := &entryRow{ID: entryKey(kind, entry.GetName()).id(), Kind: kind, Entry: entry, Newer: newer}
-		old := gone[next.ID]
-		delete(gone, next.ID)
-		if !reflect.DeepEqual(old, next) {
-			must(txn.Insert(tableEntries, next))
-			putMentions(txn, kind, entry.GetName(), mentionsIn(entry))
-		}
+		delete(gone, entryKey(kind, entry.GetName()).id())
+		putEntry(txn, kind, entry)
 	}
 	for _, old := range gone {
-		must(txn.Delete(tableEntries, old))
-		putMentions(txn, kind, old.Entry.GetName(), nil)
-		// The entry may be all that kept a departed service's virtual IP.
-		summarise(txn, Fold(old.Entry.GetName()))
+		removeEntry(txn, kind, old.Entry.GetName())
 	}
+}
+
+func putEntry(txn *memdb.Txn, kind string, entry api.ConfigEntry) {
+	entry, newer := SplitEntry(entry)
+	next := &entryRow{ID: entryKey(kind, entry.GetName()).id(), Kind: kind, Entry: entry, Newer: newer}
+	if !reflect.DeepEqual(first[entryRow](txn, tableEntries, next.ID), next) {
+		must(txn.Insert(tableEntries, next))
+		putMentions(txn, kind, entry.GetName(), mentionsIn(entry))
+	}
+}
+
+func removeEntry(txn *memdb.Txn, kind, name string) {
+	remove(txn, tableEntries, entryKey(kind, name).id())
+	putMentions(txn, kind, name, nil)
+	// The entry may be all that kept a departed service's virtual IP.
+	summarise(txn, Fold(name))
 }
 
 // hasChain reports whether a router, splitter or resolver has a service's name.

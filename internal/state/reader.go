@@ -10,7 +10,16 @@ import (
 )
 
 // View is the state at one moment. What it returns is shared and must not be changed.
-type View struct{ txn *memdb.Txn }
+type View struct {
+	// db is never written to, and txn reads it.
+	db  *memdb.MemDB
+	txn *memdb.Txn
+}
+
+func viewOf(db *memdb.MemDB) View {
+	frozen := db.Snapshot()
+	return View{db: frozen, txn: frozen.Txn(false)}
+}
 
 // Reader returns a Reader that has read nothing yet.
 func (v View) Reader() *Reader { return &Reader{txn: v.txn, rows: map[Key]any{}} }

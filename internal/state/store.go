@@ -57,7 +57,7 @@ func (s *Store) MarkSynced() { s.markSynced() }
 func (s *Store) Synced() <-chan struct{} { return s.synced }
 
 // View returns the current state.
-func (s *Store) View() View { return View{txn: s.db.Txn(false)} }
+func (s *Store) View() View { return viewOf(s.db) }
 
 // ActiveRoot returns the root certificate that signs new leaves, in PEM.
 func (s *Store) ActiveRoot() string { return s.View().Reader().Roots().ActivePEM }
@@ -113,10 +113,7 @@ func (s *Store) write(change func(*memdb.Txn)) {
 	change(txn)
 	changes := txn.Changes()
 	s.departed.record(changes)
-	var keys []Key
-	for _, c := range changes {
-		keys = append(keys, changedKeys(c)...)
-	}
+	keys := keysOf(changes)
 	if len(keys) == 0 {
 		return
 	}
@@ -131,6 +128,13 @@ func (s *Store) write(change func(*memdb.Txn)) {
 		s.names.outdated.Store(true)
 		s.namesChanged.Notify()
 	}
+}
+
+func keysOf(changes memdb.Changes) (keys []Key) {
+	for _, c := range changes {
+		keys = append(keys, changedKeys(c)...)
+	}
+	return keys
 }
 
 // changedKeys returns the keys that the change of one row concerns.
