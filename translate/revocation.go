@@ -60,7 +60,7 @@ func (t translator) revocationName(intentions mesh.Intentions) string {
 // of equal metadata, and frees an endpoint that was removed only after each worker has left its current event.
 func addRevocation(assignment *endpointv3.ClusterLoadAssignment, access mesh.Access) {
 	metadata := revocationMetadata(access)
-	path := fmt.Sprintf("/xds/keeps-intentions/%x", xxhash.Sum64(pack(metadata).GetValue()))
+	path := fmt.Sprintf("%s%x", mesh.PlaceholderPath, xxhash.Sum64(pack(metadata).GetValue()))
 	keeper := endpointAt(address(mesh.Address{Path: path}))
 	keeper.HealthStatus = corev3.HealthStatus_UNHEALTHY
 	group := assignment.GetEndpoints()[0]

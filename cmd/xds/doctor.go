@@ -14,12 +14,13 @@ import (
 
 	"github.com/xds/xds/internal/admin"
 	"github.com/xds/xds/internal/diagnose"
+	"github.com/xds/xds/internal/fleet"
 )
 
 type doctorFlags struct {
 	mirror   mirrorFlags
 	fallback fallbackFlags
-	admin    string
+	admin    adminPortFlags
 	proxyID  string
 	pid      int
 	timeout  time.Duration
@@ -52,7 +53,8 @@ func (f *doctorFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.IntVar(&f.pid, "pid", 0, "any process in the network namespace to check")
 	flags.StringVar(&f.proxyID, "proxy-id", "", "service ID of its sidecar (default: node.id in Envoy's bootstrap)")
-	flags.StringVar(&f.admin, "admin", "", "admin port of a running xds, to check that it is ready too")
+	flags.StringVar(&f.admin.admin, "admin", "", "admin port of a running xds, to check that it is ready too")
+	f.admin.registerTLS(flags)
 	flags.DurationVar(&f.timeout, "timeout", time.Minute, "longest time for all checks")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	f.fallback.register(flags)
@@ -95,7 +97,7 @@ func (f *doctorFlags) examine(ctx context.Context, hasPID bool) (diagnose.Report
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
-	if strings.TrimSpace(f.admin) != "" {
+	if strings.TrimSpace(f.admin.admin) != "" {
 		doctor.Add(checkServer(ctx, f.admin))
 	}
 	if hasPID {
@@ -107,19 +109,19 @@ func (f *doctorFlags) examine(ctx context.Context, hasPID bool) (diagnose.Report
 }
 
 // checkServer asks a running server whether it is ready.
-func checkServer(ctx context.Context, address string) diagnose.Step {
+func checkServer(ctx context.Context, port adminPortFlags) diagnose.Step {
 	step := diagnose.Step{Name: "server", Result: diagnose.Broken}
-	status, body, err := getAdmin(ctx, address, "/readyz", "")
+	answer, err := port.ask(ctx, fleet.Question{Path: "/readyz"})
 	switch {
 	case err != nil:
 		step.Text = err.Error()
-	case status == http.StatusServiceUnavailable:
-		step.Text = fmt.Sprintf("%s is not ready: %.200s", address, strings.TrimSpace(string(body)))
-	case status != http.StatusOK || string(body) != admin.Ready:
-		step.Text = notAdminPort(address, status).Error()
+	case answer.Status == http.StatusServiceUnavailable:
+		step.Text = fmt.Sprintf("%s is not ready: %.200s", port.admin, strings.TrimSpace(string(answer.Body)))
+	case answer.Status != http.StatusOK || string(answer.Body) != admin.Ready:
+		step.Text = port.notAdminPort(answer).Error()
 	default:
 		step.Result = diagnose.OK
-		step.Text = address + " is ready"
+		step.Text = port.admin + " is ready"
 	}
 	return step
 }

@@ -18,7 +18,7 @@ func newExplainCommand() *cobra.Command {
 		Short: "Say why one service can or cannot call another",
 		Long: "Walk a call from the source's proxy to the destination's app, " +
 			"and stop at the first step that is broken.\n" +
-			"SOURCE is a service, a gateway, the identity of an Envoy of your own, or a proxy's ID. " +
+			"SOURCE is a service, a gateway, the identity of an Envoy of your own, or a proxy as xds status takes it. " +
 			"No traffic is sent.\n" +
 			"On either side, name a service of a peer or another datacenter as Consul's DNS does: " +
 			"NAME.virtual.PEER.consul, NAME.virtual.PEER.peer.consul or NAME.virtual.DC.consul.",

@@ -11,38 +11,42 @@ import (
 	"syscall"
 )
 
-// xdsPort is an open address for xDS.
-type xdsPort struct {
+// port is an open address.
+type port struct {
 	net.Listener
 	// secure is set for a tls:// address.
 	secure bool
 }
 
 // remote reports whether other machines may reach the port.
-func (p xdsPort) remote() bool {
+func (p port) remote() bool {
 	address, ok := p.Addr().(*net.TCPAddr)
 	return ok && !address.IP.IsLoopback()
 }
 
 // openPorts opens the addresses of --listen. It returns what it has opened even with an error, for the caller to close.
-func openPorts(ctx context.Context, addresses []string, insecure bool) (ports []xdsPort, err error) {
+func openPorts(ctx context.Context, addresses []string, insecure bool) (ports []port, err error) {
 	if len(addresses) == 0 {
 		return nil, errors.New("--listen is empty; give it HOST:PORT, tls://HOST:PORT or unix://PATH")
 	}
 	for _, text := range addresses {
-		address, secure := cutScheme(text, "tls://")
-		listener, err := listen(ctx, "listen", address)
+		opened, err := openPort(ctx, "listen", text)
 		if err != nil {
 			return ports, err
 		}
-		port := xdsPort{Listener: listener, secure: secure}
-		ports = append(ports, port)
-		if port.remote() && !port.secure && !insecure {
+		ports = append(ports, opened)
+		if opened.remote() && !opened.secure && !insecure {
 			return ports, fmt.Errorf("--listen %s would send tokens and private keys over the network in the clear; "+
 				"use tls://%[1]s with --tls-cert, or pass --insecure", text)
 		}
 	}
 	return ports, nil
+}
+
+func openPort(ctx context.Context, flag, text string) (port, error) {
+	address, secure := cutScheme(text, "tls://")
+	listener, err := listen(ctx, flag, address)
+	return port{Listener: listener, secure: secure}, err
 }
 
 // listen opens HOST:PORT or unix://PATH. Flag names the option to blame.

@@ -9,7 +9,7 @@ import (
 )
 
 func newReadyCommand() *cobra.Command {
-	var admin string
+	var admin adminPortFlags
 	cmd := &cobra.Command{
 		Use:   "ready",
 		Short: "Exit 0 if the server is ready; the health check for an image that has no curl",
@@ -22,6 +22,6 @@ func newReadyCommand() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&admin, "admin", defaultAdmin, "admin port of xds: HOST:PORT, a URL or unix://PATH")
+	admin.register(cmd.Flags())
 	return cmd
 }

@@ -21,7 +21,8 @@ const (
 
 type serveFlags struct {
 	listen         []string
-	admin          string
+	admin          []string
+	metrics        []string
 	signingAddress string
 	insecure       bool
 	pprof          bool
@@ -32,6 +33,7 @@ type serveFlags struct {
 	drain          time.Duration
 	limits         ads.Limits
 	tls            tlsFlags
+	replicas       replicaFlags
 	mirror         mirrorFlags
 	fallback       fallbackFlags
 	log            logFlags
@@ -60,11 +62,13 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringSliceVar(&f.listen, "listen", []string{defaultListen},
 		"address for xDS: HOST:PORT, tls://HOST:PORT or unix://PATH; may repeat")
-	flags.StringVar(&f.admin, "admin", defaultAdmin,
-		"address for the web page, diagnosis, health and metrics; empty for none")
+	flags.StringSliceVar(&f.admin, "admin", []string{defaultAdmin},
+		"address for the web page, diagnosis, health and metrics, as in --listen; may repeat; empty for none")
+	flags.StringSliceVar(&f.metrics, "metrics-addr", nil, "address for health and metrics alone, as in --listen")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/ on the admin port")
 	f.tls.register(flags)
 	flags.BoolVar(&f.insecure, "insecure", false, "allow xDS beyond loopback without TLS, or without default-deny ACLs")
+	f.replicas.register(flags)
 	f.fallback.register(flags)
 	f.mirror.register(flags)
 	flags.StringVar(&f.signingAddress, "consul-grpc-addr", "",

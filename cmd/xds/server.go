@@ -1,20 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"net"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc"
 
-	"github.com/xds/xds/internal/admin"
 	"github.com/xds/xds/internal/ads"
 )
 
@@ -23,47 +20,60 @@ type server struct {
 	stages
 	flags    *serveFlags
 	log      *slog.Logger
-	xdsPorts []xdsPort
-	// adminPort is nil if it is turned off.
-	adminPort net.Listener
-	// tlsConfig is nil unless one of xdsPorts is secure.
+	xdsPorts []port
+	// adminPorts and metricsPorts may be empty.
+	adminPorts   []port
+	metricsPorts []port
+	// tlsConfig is nil unless one of the ports is secure.
 	tlsConfig *tls.Config
 }
 
 // serve opens the ports, and runs the server until ctx ends or a part of it fails.
 func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
-	addresses := trimmed(f.listen)
-	ports, err := openPorts(ctx, addresses, f.insecure)
-	for _, port := range ports {
-		defer port.Close()
-	}
+	s := &server{flags: f, log: log}
+	defer func() {
+		for _, p := range s.ports() {
+			p.Close()
+		}
+	}()
+	err := s.open(ctx)
 	if err != nil {
 		return err
 	}
-	s := &server{flags: f, log: log, xdsPorts: ports}
-	s.tlsConfig, err = f.tls.configFor(ports, log)
+	s.tlsConfig, err = f.tls.configFor(s.ports(), log)
 	if err != nil {
 		return err
 	}
-	requireACLs := !f.insecure && slices.ContainsFunc(ports, xdsPort.remote)
+	requireACLs := !f.insecure && slices.ContainsFunc(s.xdsPorts, port.remote)
 	s.stages, err = newStages(f, requireACLs, log)
 	if err != nil {
 		return err
 	}
-	adminAddress := "off"
-	if strings.TrimSpace(f.admin) != "" {
-		s.adminPort, err = listen(ctx, "admin", f.admin)
-		if err != nil {
-			return err
-		}
-		adminAddress = s.adminPort.Addr().String()
+	var adminAddresses []string
+	for _, p := range s.adminPorts {
+		adminAddresses = append(adminAddresses, p.Addr().String())
 	}
 	log.Info("listening",
 		"version", currentVersion(),
-		"xds", strings.Join(addresses, ","),
-		"admin", adminAddress)
+		"xds", strings.Join(trimmed(f.listen), ","),
+		"admin", cmp.Or(strings.Join(adminAddresses, ","), "off"))
 	return s.run(ctx)
 }
+
+func (s *server) open(ctx context.Context) (err error) {
+	s.xdsPorts, err = openPorts(ctx, trimmed(s.flags.listen), s.flags.insecure)
+	if err != nil {
+		return err
+	}
+	s.adminPorts, err = openHTTPPorts(ctx, "admin", s.flags.admin)
+	if err != nil {
+		return err
+	}
+	s.metricsPorts, err = openHTTPPorts(ctx, "metrics-addr", s.flags.metrics)
+	return err
+}
+
+func (s *server) ports() []port { return slices.Concat(s.xdsPorts, s.adminPorts, s.metricsPorts) }
 
 func (s *server) run(ctx context.Context) error {
 	// The stages outlive ctx, so that streams stay current while they drain.
@@ -71,10 +81,9 @@ func (s *server) run(ctx context.Context) error {
 	defer stop(nil)
 	var running sync.WaitGroup
 
-	adminServer := s.newAdminServer()
-	if s.adminPort != nil {
-		running.Go(func() { stop(adminServer.Serve(s.adminPort)) })
-	}
+	httpServers := s.serveHTTP(func(serve func() error) {
+		running.Go(func() { stop(serve()) })
+	})
 
 	plainServer := s.ads.GRPC(grpc.Creds(ads.Credentials(nil, s.log)))
 	var tlsServer *grpc.Server
@@ -82,12 +91,12 @@ func (s *server) run(ctx context.Context) error {
 		// TLS has a read buffer of its own.
 		tlsServer = s.ads.GRPC(grpc.Creds(ads.Credentials(s.tlsConfig, s.log)), grpc.ReadBufferSize(0))
 	}
-	for _, port := range s.xdsPorts {
+	for _, p := range s.xdsPorts {
 		grpcServer := plainServer
-		if port.secure {
+		if p.secure {
 			grpcServer = tlsServer
 		}
-		running.Go(func() { stop(grpcServer.Serve(port.Listener)) })
+		running.Go(func() { stop(grpcServer.Serve(p.Listener)) })
 	}
 
 	running.Go(func() { stop(s.mirror.Run(working)) })
@@ -109,18 +118,10 @@ func (s *server) run(ctx context.Context) error {
 	if tlsServer != nil {
 		tlsServer.Stop()
 	}
-	err = errors.Join(err, adminServer.Close())
+	for _, httpServer := range httpServers {
+		err = errors.Join(err, httpServer.Close())
+	}
 	running.Wait()
 	s.authority.Wait()
 	return err
-}
-
-func (s *server) newAdminServer() *http.Server {
-	handler := admin.Handler(admin.Options{
-		Inspector: s.inspector,
-		Metrics:   s.metrics,
-		Authorize: s.authority.MayOperate,
-		Profiles:  s.flags.pprof,
-	})
-	return &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
 }

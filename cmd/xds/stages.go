@@ -83,7 +83,8 @@ func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err
 		Metrics:          s.metrics,
 	})
 	s.inspector = &diagnose.Inspector{Store: store, Cache: s.cache, Server: s.ads}
-	return s, nil
+	s.inspector.Fleet, err = f.replicas.fleet(log)
+	return s, err
 }
 
 // warnOfMissingRights logs, after the first sync, what our own token cannot read.

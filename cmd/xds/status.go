@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,8 +15,9 @@ import (
 
 type statusFlags struct {
 	adminFlags
-	node  string
-	watch bool
+	node    string
+	watch   bool
+	details bool
 }
 
 func newStatusCommand() *cobra.Command {
@@ -24,8 +26,10 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status [PROXY]",
 		Short: "Show which proxies are in sync, and the Problems",
 		Long: "Show each proxy's state, the mesh gateways and peerings, and the Problems. " +
-			"With a proxy's ID, also show its listeners, upstreams and certificate.\n" +
-			"A proxy that is absent is registered but not connected to this server, which alone is nothing wrong.",
+			"With a PROXY, also show its listeners, upstreams and certificate.\n" +
+			"PROXY is an ID, a name as the table has it, a Nomad allocation, or the start of one of those.\n" +
+			"A proxy that is absent is registered but not connected to this server or its --replicas, " +
+			"which alone is nothing wrong.",
 		Example: `  xds status
   xds status web-sidecar-proxy
   xds status --watch --json`,
@@ -39,6 +43,7 @@ func newStatusCommand() *cobra.Command {
 	}
 	f.register(cmd)
 	cmd.Flags().StringVar(&f.node, "node", "", "Consul node of the proxy, where several nodes use its ID")
+	cmd.Flags().BoolVar(&f.details, "details", false, "add to the JSON Nomad's job and allocation, and a proxy's clusters")
 	cmd.Flags().BoolVar(&f.watch, "watch", false, "print again after each change, until Ctrl-C")
 	return cmd
 }
@@ -99,9 +104,11 @@ func printWatchHeading(w io.Writer) {
 
 // render asks the server about the proxy in args, or else about all, and writes the answer to p.
 func (f *statusFlags) render(ctx context.Context, p *printer, args []string) (diagnose.Result, error) {
+	query := url.Values{"details": {strconv.FormatBool(f.details || !f.json)}}
 	if len(args) > 0 {
 		var detail diagnose.Detail
-		if err := f.get(ctx, "/v1/proxy", url.Values{"id": args, "node": {f.node}}, &detail); err != nil {
+		query["id"], query["node"] = args, []string{f.node}
+		if err := f.get(ctx, "/v1/proxy", query, &detail); err != nil {
 			return diagnose.Unknown, err
 		}
 		if f.json {
@@ -112,7 +119,7 @@ func (f *statusFlags) render(ctx context.Context, p *printer, args []string) (di
 		return detail.Result(), nil
 	}
 	var status diagnose.Status
-	if err := f.get(ctx, "/v1/status", url.Values{}, &status); err != nil {
+	if err := f.get(ctx, "/v1/status", query, &status); err != nil {
 		return diagnose.Unknown, err
 	}
 	if f.json {

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -20,6 +21,7 @@ func (p *printer) status(status diagnose.Status) {
 		p.line(diagnose.Broken, "The server is on its last known state: %s", status.Consul)
 	}
 	p.proxies(status.Proxies)
+	p.replicas(status.Replicas)
 	p.gateways(status.Gateways)
 	p.peerings(status.Peerings)
 	if len(status.Notes) > 0 {
@@ -27,6 +29,35 @@ func (p *printer) status(status diagnose.Status) {
 		p.steps(status.Notes)
 	}
 	p.findings(status.Problems)
+}
+
+// replicas counts the servers, and names those that need attention.
+func (p *printer) replicas(replicas []diagnose.Replica) {
+	if len(replicas) == 0 {
+		return
+	}
+	var rows []row
+	answered := len(replicas)
+	for _, replica := range replicas {
+		switch {
+		case replica.Error != "":
+			answered--
+			rows = append(rows, newRow(diagnose.Unknown, replica.Name, replica.Address, "did not answer: "+replica.Error))
+		case replica.Consul != "":
+			rows = append(rows, newRow(diagnose.Broken, replica.Name, replica.Address, "is on its last known state: "+replica.Consul))
+		case replica.Unready != "":
+			rows = append(rows, newRow(diagnose.Broken, replica.Name, replica.Address, "is not ready: "+replica.Unready))
+		}
+	}
+	p.blank()
+	if answered < len(replicas) {
+		p.line(diagnose.Unknown, "%d of %d replicas answered. The proxies of the others seem absent.", answered, len(replicas))
+	} else {
+		p.line(uncoloured, "%d of %d replicas answered.", answered, len(replicas))
+	}
+	if len(rows) > 0 {
+		p.table(append([]row{newRow(uncoloured, "REPLICA", "ADDRESS", "TROUBLE")}, rows...)...)
+	}
 }
 
 func (p *printer) gateways(gateways []diagnose.Gateway) {
@@ -73,6 +104,10 @@ func (p *printer) proxies(proxies []diagnose.Proxy) {
 	}
 	heading := newRow(uncoloured,
 		"PROXY", "KIND", "SERVICE", "NODE", "ENVOY", "STATE", "CDS", "EDS", "SDS", "LDS", "ECDS", "RDS")
+	hasReplicas := slices.ContainsFunc(proxies, func(proxy diagnose.Proxy) bool { return proxy.Replica != "" })
+	if hasReplicas {
+		heading.cells = append(heading.cells, "REPLICA")
+	}
 	rows := []row{heading}
 	var notes []row
 	for _, proxy := range proxies {
@@ -80,7 +115,11 @@ func (p *printer) proxies(proxies []diagnose.Proxy) {
 		if proxy.Wrong {
 			result = diagnose.Broken
 		}
-		rows = append(rows, newRow(result, proxyCells(proxy)...))
+		cells := proxyCells(proxy)
+		if hasReplicas {
+			cells = append(cells, cmp.Or(proxy.Replica, "-"))
+		}
+		rows = append(rows, newRow(result, cells...))
 		for _, note := range proxyNotes(proxy) {
 			notes = append(notes, newRow(result, note))
 		}
@@ -93,7 +132,7 @@ func (p *printer) proxies(proxies []diagnose.Proxy) {
 }
 
 func proxyCells(proxy diagnose.Proxy) []string {
-	cells := []string{proxy.ID, proxy.Kind, proxy.Service, proxy.Node, proxy.Envoy, string(proxy.State)}
+	cells := []string{cmp.Or(proxy.Name, proxy.ID), proxy.Kind, proxy.Service, proxy.Node, proxy.Envoy, string(proxy.State)}
 	for typ := range resource.Type(resource.NumTypes) {
 		state := proxy.Types[typ.String()].State
 		if state == ads.InSync {
@@ -110,7 +149,7 @@ func proxyCells(proxy diagnose.Proxy) []string {
 
 func proxyNotes(proxy diagnose.Proxy) []string {
 	var notes []string
-	name := cmp.Or(proxy.ID, proxy.Peer)
+	name := cmp.Or(proxy.Name, proxy.ID, proxy.Peer)
 	if proxy.Reason != "" {
 		notes = append(notes, fmt.Sprintf("%s is %s: %s", name, proxy.State, proxy.Reason))
 	}
@@ -126,6 +165,19 @@ func proxyNotes(proxy diagnose.Proxy) []string {
 // detail prints the answer of xds status PROXY.
 func (p *printer) detail(d diagnose.Detail) {
 	p.proxies(d.Proxies)
+	if nomad := d.Proxies[0].Nomad; nomad != nil {
+		p.blank()
+		p.table(
+			newRow(uncoloured, "ID", d.Proxies[0].ID),
+			newRow(uncoloured, "JOB", cmp.Or(nomad.Job, "-")),
+			newRow(uncoloured, "GROUP", cmp.Or(nomad.Group, "-")),
+			newRow(uncoloured, "ALLOCATION", nomad.ID),
+		)
+	}
+	if len(d.Notes) > 0 {
+		p.blank()
+		p.steps(d.Notes)
+	}
 	if len(d.Listeners) > 0 {
 		rows := []row{newRow(uncoloured, "LISTENER", "ADDRESS", "PROTOCOL")}
 		for _, listener := range d.Listeners {

@@ -23,12 +23,12 @@ func (f *tlsFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.cert, "tls-cert", "", "certificate for the tls:// listeners; read again when it changes")
 	flags.StringVar(&f.key, "tls-key", "", "key of that certificate")
 	flags.StringVar(&f.clientCA, "tls-client-ca", "",
-		"demand a client certificate from this CA; Nomad's sidecars have none")
+		"demand a client certificate from this CA for xDS; Nomad's sidecars have none")
 }
 
 // configFor returns a config that follows the files as they change, or nil if none of the ports is secure.
-func (f *tlsFlags) configFor(ports []xdsPort, log *slog.Logger) (*tls.Config, error) {
-	if !slices.ContainsFunc(ports, func(port xdsPort) bool { return port.secure }) {
+func (f *tlsFlags) configFor(ports []port, log *slog.Logger) (*tls.Config, error) {
+	if !slices.ContainsFunc(ports, func(p port) bool { return p.secure }) {
 		if *f != (tlsFlags{}) {
 			return nil, errors.New("no listener uses the --tls-* files; write one as --listen tls://HOST:PORT")
 		}
@@ -47,7 +47,7 @@ func (f *tlsFlags) configFor(ports []xdsPort, log *slog.Logger) (*tls.Config, er
 }
 
 func (f *tlsFlags) load() (*tls.Config, error) {
-	if err := checkPEMFiles(f.cert, f.key, f.clientCA); err != nil {
+	if err := checkPEMFiles(f.cert, f.key); err != nil {
 		return nil, err
 	}
 	pair, err := tls.LoadX509KeyPair(f.cert, f.key)
@@ -59,16 +59,24 @@ func (f *tlsFlags) load() (*tls.Config, error) {
 	if f.clientCA == "" {
 		return config, nil
 	}
-	authorities, err := os.ReadFile(f.clientCA)
-	if err != nil {
-		return nil, fmt.Errorf("cannot use --tls-client-ca: %w", err)
-	}
 	config.ClientAuth = tls.RequireAndVerifyClientCert
-	config.ClientCAs = x509.NewCertPool()
-	if !config.ClientCAs.AppendCertsFromPEM(authorities) {
-		return nil, fmt.Errorf("--tls-client-ca %s holds no certificate in PEM", f.clientCA)
+	config.ClientCAs, err = readAuthorities("--tls-client-ca", f.clientCA)
+	return config, err
+}
+
+func readAuthorities(flag, path string) (*x509.CertPool, error) {
+	if err := checkPEMFiles(path); err != nil {
+		return nil, err
 	}
-	return config, nil
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use %s: %w", flag, err)
+	}
+	authorities := x509.NewCertPool()
+	if !authorities.AppendCertsFromPEM(content) {
+		return nil, fmt.Errorf("%s %s holds no certificate in PEM", flag, path)
+	}
+	return authorities, nil
 }
 
 // maxPEMBytes holds a system's whole bundle of CAs many times over.

@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/xds/xds/internal/diagnose"
+	"github.com/xds/xds/internal/fleet"
 )
 
 //go:embed page
@@ -38,10 +39,7 @@ type Options struct {
 func Handler(options Options) http.Handler {
 	page, _ := fs.Sub(pageFiles, "page") // the name is valid
 
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", serveHealth)
-	mux.HandleFunc("GET /readyz", options.serveReadiness)
-	mux.Handle("GET /metrics", promhttp.HandlerFor(options.Metrics, promhttp.HandlerOpts{}))
+	mux := options.monitoringRoutes()
 	mux.Handle("GET /", http.FileServerFS(page))
 	mux.Handle("GET /v1/", options.requireToken(questionRoutes(options.Inspector)))
 	if options.Profiles {
@@ -51,6 +49,17 @@ func Handler(options Options) http.Handler {
 		mux.Handle("GET /debug/pprof/trace", options.requireToken(http.HandlerFunc(pprof.Trace)))
 	}
 	return withSecurityHeaders(mux)
+}
+
+// MonitoringHandler returns the routes of health and metrics alone.
+func MonitoringHandler(options Options) http.Handler { return options.monitoringRoutes() }
+
+func (o Options) monitoringRoutes() *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", serveHealth)
+	mux.HandleFunc("GET /readyz", o.serveReadiness)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(o.Metrics, promhttp.HandlerOpts{}))
+	return mux
 }
 
 func serveHealth(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") }
@@ -80,6 +89,6 @@ func (o Options) requireToken(next http.Handler) http.Handler {
 			writeError(w, err)
 			return
 		}
-		next.ServeHTTP(w, r)
+		next.ServeHTTP(w, r.WithContext(fleet.WithToken(r.Context(), token)))
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -21,17 +22,28 @@ const questionTimeout = 10 * time.Second
 // questionRoutes returns the routes under /v1/, one for each question that an Inspector answers.
 func questionRoutes(inspector *diagnose.Inspector) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("/v1/status", jsonHandler(func(context.Context, url.Values) (any, error) {
-		return inspector.Status(), nil
+	mux.Handle("/v1/status", jsonHandler(func(ctx context.Context, query url.Values) (any, error) {
+		status := inspector.Status(ctx)
+		if isSet(query, "details") {
+			return status.WithShortNames(), nil
+		}
+		return status.Brief(), nil
 	}))
-	mux.Handle("/v1/map", jsonHandler(func(context.Context, url.Values) (any, error) {
-		return inspector.Map(), nil
+	mux.Handle("/v1/map", jsonHandler(func(ctx context.Context, query url.Values) (any, error) {
+		return briefUnlessAsked(inspector.Map(ctx), query), nil
+	}))
+	mux.Handle("/v1/service", jsonHandler(func(ctx context.Context, query url.Values) (any, error) {
+		return inspector.Service(ctx, query.Get("name"))
 	}))
 	mux.Handle("/v1/proxy", jsonHandler(func(ctx context.Context, query url.Values) (any, error) {
-		return inspector.Detail(ctx, query.Get("id"), query.Get("node"))
+		detail, err := inspector.Detail(ctx, proxyQuestion(query))
+		return briefUnlessAsked(detail, query), err
 	}))
-	mux.Handle("/v1/config", jsonHandler(func(_ context.Context, query url.Values) (any, error) {
-		return inspector.Config(query.Get("id"), query.Get("node"))
+	mux.Handle("/v1/config", jsonHandler(func(ctx context.Context, query url.Values) (any, error) {
+		return inspector.Config(ctx, proxyQuestion(query))
+	}))
+	mux.Handle(diagnose.ReportPath, jsonHandler(func(_ context.Context, query url.Values) (any, error) {
+		return inspector.Report(query.Get("asker")), nil
 	}))
 	mux.Handle("/v1/explain", jsonHandler(func(ctx context.Context, query url.Values) (any, error) {
 		return inspector.Explain(ctx, diagnose.Call{
@@ -43,6 +55,22 @@ func questionRoutes(inspector *diagnose.Inspector) http.Handler {
 		})
 	}))
 	return mux
+}
+
+func isSet(query url.Values, name string) bool {
+	set, _ := strconv.ParseBool(query.Get(name))
+	return set
+}
+
+func briefUnlessAsked[T interface{ Brief() T }](answer T, query url.Values) T {
+	if isSet(query, "details") {
+		return answer
+	}
+	return answer.Brief()
+}
+
+func proxyQuestion(query url.Values) diagnose.ProxyQuestion {
+	return diagnose.ProxyQuestion{ID: query.Get("id"), Node: query.Get("node"), Alone: isSet(query, "alone")}
 }
 
 // jsonHandler answers a request's query parameters with a value, which is sent as JSON.

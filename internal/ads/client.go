@@ -3,6 +3,7 @@ package ads
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -32,6 +33,8 @@ type client struct {
 	peer string
 	// own is set for a user-run Envoy and a gRPC library.
 	own *nodes.Key
+	// metadata is what other replicas may know of its node.metadata.xds.
+	metadata json.RawMessage
 	// asksByName is set for any other client that starts by asking for endpoints with a name as in Consul's DNS.
 	asksByName bool
 	// asksForBareNames is set for one that starts by asking for endpoints with names such as "shop".
@@ -101,6 +104,9 @@ func newClient(ctx context.Context, first *request) client {
 			return mesh.IsLikeDNSName(strings.ToLower(name))
 		})
 		c.asksForBareNames = len(first.names) > 0 && !strings.Contains(strings.Join(first.names, ""), ".")
+	}
+	if c.own != nil {
+		c.metadata = nodes.ShareableMetadata(own)
 	}
 	return c
 }

@@ -298,7 +298,7 @@ func (p *protocol) holdings() Holdings {
 	if p.source == nil || p.source.current == nil {
 		return Holdings{}
 	}
-	h := Holdings{Problems: p.source.problems()}
+	var h Holdings
 	// A user-run client may have its certificate from elsewhere.
 	if !p.source.node.IsOwn() || p.subs[resource.Secret].held[mesh.LeafSecret] != nil {
 		h.Expires = p.source.secrets.firstExpiry()
@@ -311,4 +311,13 @@ func (p *protocol) holdings() Holdings {
 		}
 	}
 	return h
+}
+
+func (p *protocol) problems() []mesh.Problem {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.source == nil || p.source.current == nil {
+		return nil
+	}
+	return p.source.problems()
 }

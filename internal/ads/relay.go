@@ -46,6 +46,7 @@ func (r relay) noteAnswer(request *discoveryv3.DeltaDiscoveryRequest) {
 		answer = Sync{State: Rejected, Message: shortReason(request.GetErrorDetail().GetMessage())}
 		r.metrics.rejections[t].Inc()
 	}
+	r.record.relayedResources.answered(request.GetResponseNonce(), answer)
 	r.record.relayedAnswer(t, answer)
 }
 
@@ -60,6 +61,7 @@ func (r relay) forwardResponses(accepted func()) error {
 		if first {
 			accepted()
 		}
+		r.record.relayedResources.sent(response)
 		if err := r.client.SendMsg(response); err != nil {
 			return transportError(err)
 		}

@@ -2,6 +2,7 @@ package ads
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"slices"
 	"time"
@@ -58,7 +59,7 @@ type Status struct {
 	// Peer is the address that it connects from.
 	Peer string
 	// Node is what it is served, and Proxy its registration. They are zero until the client has been identified.
-	Node  nodes.Key
+	Node  nodes.Key `json:"-"`
 	Proxy nodes.Proxy
 	// Unconfigured is set while the client has no configuration, from this stream or an earlier one.
 	Unconfigured bool
@@ -69,7 +70,12 @@ type Status struct {
 	Takes Takes
 	// KeepsFiles is set for xds certs.
 	KeepsFiles bool
+	// Relayed holds the listeners, clusters and endpoints that Consul has sent to a relayed client.
+	Relayed *RelayedResources `json:"-"`
 
+	metadata json.RawMessage
+	// reported holds the Problems of another replica's client.
+	reported    []mesh.Problem
 	nodeName    string
 	otherTenant bool
 	// isOneOfMany is set for a client that may have several streams at once.
@@ -113,7 +119,6 @@ const (
 type Holdings struct {
 	// Resources include its private keys.
 	Resources []*resource.Resource
-	Problems  []mesh.Problem
 	// Expires is when the first of its certificates does, if it has any.
 	Expires time.Time
 }
@@ -160,6 +165,15 @@ func (s Status) Holdings() (all Holdings) {
 	return all
 }
 
+// Problems returns those of what the client has been sent.
+func (s Status) Problems() mesh.Problems {
+	problems := mesh.Problems(slices.Clip(s.reported))
+	for _, p := range s.protocols {
+		problems.Add(p.problems()...)
+	}
+	return problems
+}
+
 // refused returns the Status that stays of a stream after its refusal.
 func (s Status) refused(cause Cause, reason string) Status {
 	s.State = Refused
@@ -167,6 +181,7 @@ func (s Status) refused(cause Cause, reason string) Status {
 	s.Reason = reason
 	s.Types = nil
 	s.Takes = Takes{}
+	s.Relayed = nil
 	s.protocols = nil
 	return s
 }

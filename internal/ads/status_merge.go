@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
 )
 
@@ -89,7 +88,6 @@ func (s Sync) gravity() int {
 // add takes in what another stream of the same client holds.
 func (h *Holdings) add(other Holdings) {
 	h.Expires = earliest(h.Expires, other.Expires)
-	(*mesh.Problems)(&h.Problems).Add(other.Problems...)
 	held := make(map[resource.ID]bool, len(h.Resources))
 	for _, r := range h.Resources {
 		held[r.ID()] = true

@@ -27,6 +27,8 @@ type statusRecord struct {
 	otherTenant  bool
 	// relayedAnswers holds a relayed client's last answer of each type.
 	relayedAnswers map[string]Sync
+	// relayedResources has a lock of its own.
+	relayedResources RelayedResources
 }
 
 func (r *statusRecord) waiting(cause Cause, reason string) { r.enter(Waiting, cause, reason) }
@@ -96,7 +98,7 @@ func (r *statusRecord) statusLocked(c *client) Status {
 	if c.own != nil {
 		node = *c.own
 	}
-	return Status{
+	status := Status{
 		State:        r.state,
 		Reason:       r.reason,
 		Cause:        r.cause,
@@ -111,5 +113,10 @@ func (r *statusRecord) statusLocked(c *client) Status {
 		KeepsFiles:   c.keepsFiles,
 		otherTenant:  r.otherTenant,
 		nodeName:     shorten(c.nodeName),
+		metadata:     c.metadata,
 	}
+	if r.state == Relayed {
+		status.Relayed = &r.relayedResources
+	}
+	return status
 }

@@ -42,6 +42,7 @@ type Peering struct {
 // listGateways has the local ones first. Those of other datacenters are known only while a proxy needs them.
 func listGateways(r *state.Reader) (rows []Gateway) {
 	resolved := resolve.NewMesh(r)
+	view := meshView{state: r}
 	for _, datacenter := range append([]string{""}, resolved.OtherDatacenters()...) {
 		group := resolved.Gateways(datacenter)
 		add := func(instance *api.ServiceEntry, reason string) {
@@ -54,7 +55,7 @@ func listGateways(r *state.Reader) (rows []Gateway) {
 			})
 		}
 		for _, instance := range group.Failing {
-			add(instance, "it "+whyFailing(instance, mesh.Target{}))
+			add(instance, "it "+view.whyFailing(instance, mesh.Target{}))
 		}
 		for _, instance := range group.Healthy {
 			add(instance, "")
@@ -106,7 +107,7 @@ func blindSpots(r *state.Reader) (notes Steps) {
 func withExportFindings(findings []mesh.Finding, r *state.Reader, exports map[string][]mesh.ServiceID) []mesh.Finding {
 	isHidden := func(finding mesh.Finding) bool { return finding.Reason == mesh.ExportsHidden }
 	if r.ExportsHidden() && !slices.ContainsFunc(findings, isHidden) {
-		findings = append(findings, mesh.Finding{Problem: resolve.HiddenExports(), For: []string{"this server"}, Count: 1})
+		findings = append(findings, mesh.Finding{Problem: resolve.HiddenExports(), For: []string{thisServer}, Count: 1})
 	}
 	if len(exports) == 0 {
 		return findings
@@ -134,7 +135,6 @@ func withExportFindings(findings []mesh.Finding, r *state.Reader, exports map[st
 	}
 	problem := mesh.NewProblem(mesh.NoLocalGateway, mesh.AboutMesh.Described("the exported services"),
 		fmt.Sprintf("this datacenter has %s, so no peer can call them", lack), fix)
-	const shown = 3
 	names := slices.Sorted(maps.Keys(stranded))
-	return append(findings, mesh.Finding{Problem: problem, For: names[:min(len(names), shown)], Count: len(names)})
+	return append(findings, mesh.Finding{Problem: problem, For: names[:min(len(names), maxNamed)], Count: len(names)})
 }

@@ -103,6 +103,22 @@ func runCase(t *testing.T, sections []section) {
 			t.Errorf("%s (-want +got), which -update accepts:\n%s", sections[i].title, diff)
 		}
 	}
+	w.checkMapAgainstExplain()
+}
+
+// checkMapAgainstExplain demands that no call is plainly allowed on the map and fails in explain, or the reverse.
+func (w *world) checkMapAgainstExplain() {
+	if w.given.Unsynced {
+		return
+	}
+	for _, call := range w.Map(w.ctx).Calls {
+		explained, err := w.Explain(w.ctx, diagnose.Call{Source: call.Source, Destination: call.Destination})
+		isPlain := call.State == "allowed" && !call.Conditional && !call.Unseen
+		if isPlain && (err != nil || explained.Result == diagnose.Broken) ||
+			call.State != "allowed" && err == nil && explained.Result == diagnose.OK {
+			w.t.Errorf("the map has %+v, and explain says: %v\n%s", call, err, renderSteps(explained.Steps))
+		}
+	}
 }
 
 func (w *world) answer(question string) (string, error) {
@@ -121,17 +137,17 @@ func (w *world) answer(question string) (string, error) {
 		})
 		return renderSteps(explanation.Steps) + renderResult(explanation.Result), err
 	case "status":
-		status := w.Status()
+		status := w.Status(w.ctx).Brief()
 		return w.renderYAML(status) + renderResult(status.Result()), nil
 	case "detail", "listeners", "problems":
-		detail, err := w.Detail(w.ctx, words[1], words[2])
+		detail, err := w.Detail(w.ctx, diagnose.ProxyQuestion{ID: words[1], Node: words[2]})
 		if err != nil {
 			return "", err
 		}
-		return w.renderDetail(words[0], detail), nil
+		return w.renderDetail(words[0], detail.Brief()), nil
 	case "map":
-		m := w.Map()
-		return w.renderLines(m.Services) + w.renderLines(m.Calls), nil
+		m := w.Map(w.ctx)
+		return w.renderLines(m.Brief().Services) + w.renderLines(m.Calls), nil
 	case "doctor":
 		doctor := newDoctor(w.t, w.consul)
 		doctor.CheckMesh(w.ctx, startFallback(w.t, w.given))

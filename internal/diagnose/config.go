@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"context"
 	"encoding/json"
 	"slices"
 
@@ -18,8 +19,8 @@ import (
 type Config map[string][]json.RawMessage
 
 // Config returns what a proxy has been sent, without its secrets.
-func (in *Inspector) Config(id, node string) (Config, error) {
-	proxies, err := in.findProxy(id, node)
+func (in *Inspector) Config(ctx context.Context, question ProxyQuestion) (Config, error) {
+	proxies, err := findProxy(in.glance(in.othersFor(ctx, question)).proxies, question.ID, question.Node)
 	if err != nil {
 		return nil, err
 	}
@@ -27,7 +28,10 @@ func (in *Inspector) Config(id, node string) (Config, error) {
 	if serving < 0 {
 		proxy := proxies[0]
 		return nil, questionErrorf("this server sends nothing to %q, which is %s; see %s",
-			proxy.ID, proxy.State, proxy.statusCommand())
+			proxy.Name, proxy.State, proxy.statusCommand())
+	}
+	if proxies[serving].server != nil {
+		return askItsReplica[Config](ctx, proxies[serving], "/v1/config")
 	}
 	config := Config{}
 	for _, sent := range proxies[serving].stream.Holdings().Resources {

@@ -1,15 +1,17 @@
 // Package diagnose says what the mesh is doing, and why a call fails. It reads the catalog through the same code that
 // configures proxies, and the state of their streams. It sends no traffic.
 //
-// An Inspector answers for a running server: see status.go, detail.go, config.go, map.go and explain.go. A Doctor needs
-// no server: see doctor.go.
+// An Inspector answers for a running server and its replicas: see status.go, detail.go, config.go, map.go, service.go,
+// explain.go and plan.go. A Doctor needs no server: see doctor.go.
 package diagnose
 
 import (
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/fleet"
 	"github.com/xds/xds/internal/state"
 	"github.com/xds/xds/snapshot"
 )
@@ -19,8 +21,13 @@ type Inspector struct {
 	Store  *state.Store
 	Cache  *snapshot.Cache
 	Server *ads.Server
+	// Fleet is nil for a server that answers only for its own proxies.
+	Fleet *fleet.Fleet
 
-	latestMap mapCache
+	nameProcess  sync.Once
+	processName  string
+	latestOthers othersCache
+	latestMap    mapCache
 }
 
 // QuestionError is a mistake in the question, such as a name that nothing has.

@@ -66,7 +66,7 @@ Absent: [web-proxy]`)
 func TestDetailSaysWhenTheCertificateExpires(t *testing.T) {
 	earliest := time.Now().Add(time.Hour).Truncate(time.Second)
 	w := newWorld(t, `Sidecars: {web: {}}`)
-	detail, err := w.Detail(w.ctx, "web", "")
+	detail, err := w.Detail(w.ctx, diagnose.ProxyQuestion{ID: "web"})
 	check(t, err)
 	if got := detail.CertificateExpires; got.Before(earliest) || got.After(time.Now().Add(time.Hour)) {
 		t.Errorf("a leaf of one hour expires at %s", got)
@@ -86,7 +86,7 @@ HTTP: true
 Sidecars:
   web: {Calls: [api], Proxy: {Config: {envoy_local_cluster_json: %q}}}
   api: {}`, override))
-	config, err := w.Config("web", "")
+	config, err := w.Config(w.ctx, diagnose.ProxyQuestion{ID: "web"})
 	check(t, err)
 	types := slices.Sorted(maps.Keys(config))
 	if want := []string{"clusters", "endpoints", "listeners", "routes", "secrets"}; !slices.Equal(types, want) {
@@ -125,7 +125,7 @@ Envoys: {web-proxy: {Token: reader, Shows: refused}}`)
 		"web": `this server sends nothing to "web-proxy", which is refused; see xds status web-proxy`,
 		"wbe": `there is no proxy "wbe"; did you mean "web"?`,
 	} {
-		_, err := w.Config(id, "")
+		_, err := w.Config(w.ctx, diagnose.ProxyQuestion{ID: id})
 		if !errors.As(err, new(*diagnose.QuestionError)) || err.Error() != want {
 			t.Errorf("%s: got %v, want the mistake %s", id, err, want)
 		}

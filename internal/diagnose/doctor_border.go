@@ -27,16 +27,17 @@ func (d *Doctor) checkBorder(ctx context.Context, r *state.Reader) {
 		return
 	}
 	var steps Steps
-	if err := d.store.Read(ctx, func(r *state.Reader) { steps = checkAllGateways(resolve.NewMesh(r)) }); err != nil {
+	if err := d.store.Read(ctx, func(r *state.Reader) { steps = checkAllGateways(r) }); err != nil {
 		steps = Steps{unknownStep(stepGateway, "Consul did not list the mesh gateways: %v", err).withFix(timeoutFix)}
 	}
 	d.steps.add(steps...)
 }
 
-func checkAllGateways(resolved resolve.Mesh) Steps {
-	steps := Steps{checkGatewayHealth(thisDatacenter, resolved.Gateways("")).atMostWarning()}
+func checkAllGateways(r *state.Reader) Steps {
+	view, resolved := meshView{state: r}, resolve.NewMesh(r)
+	steps := Steps{view.checkGatewayHealth(thisDatacenter, resolved.Gateways("")).atMostWarning()}
 	for _, datacenter := range resolved.OtherDatacenters() {
-		step := checkGatewayHealth(fmt.Sprintf("the datacenter %q", datacenter), resolved.Gateways(datacenter))
+		step := view.checkGatewayHealth(fmt.Sprintf("the datacenter %q", datacenter), resolved.Gateways(datacenter))
 		if hidden := resolved.HiddenDatacenter(datacenter); len(hidden) > 0 {
 			step = brokenBy(stepGateway, hidden[0])
 		}

@@ -7,11 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/resolve"
-	"github.com/xds/xds/internal/state"
 )
 
 // maxProxiesChecked bounds the proxies that are looked at on each side of a call. The ones that are wrong come first.
@@ -19,7 +15,7 @@ const maxProxiesChecked = 16
 
 // Call is a question for Explain.
 type Call struct {
-	// Source is a service or a proxy's ID, and Destination a service. One of a peer or another datacenter goes by its
+	// Source is a service or a proxy, and Destination a service. One of a peer or another datacenter goes by its
 	// DNS name, such as api.virtual.east.consul.
 	Source      string
 	Destination string
@@ -71,27 +67,24 @@ func (in *Inspector) Explain(ctx context.Context, call Call) (Explanation, error
 	if explanation.Source == "" || explanation.Destination == "" {
 		return explanation, questionErrorf("name a source and a destination")
 	}
+	rest := in.others(ctx)
 	var questionErr error
-	err = in.Store.Read(ctx, func(r *state.Reader) {
-		view := meshView{state: r, resolved: resolve.NewMesh(r), proxies: in.listProxies(r)}
+	err = in.look(ctx, rest, func(view meshView) {
 		call := proxyCall{view: view, to: parseDestination(view, explanation.Destination), request: req}
 		call, explanation.Steps, questionErr = call.explainFrom(explanation.Source)
 		explanation.Peer = call.to.service.Peer
 	})
 	if err != nil {
-		return explanation, fmt.Errorf("waiting for Consul: %w", err)
+		return explanation, err
 	}
-	explanation.Steps = append(in.checkServer(), explanation.Steps...)
+	explanation.Steps = slices.Concat(in.checkServer(), rest.checkSilent(), explanation.Steps)
 	explanation.Result = explanation.Steps.Result()
 	return explanation, questionErr
 }
 
 // checkServer returns a step only if the server's copy of Consul's state may be out of date.
 func (in *Inspector) checkServer() Steps {
-	trouble := in.Store.Trouble()
-	if err := in.Server.Ready(); err != nil {
-		trouble = cmp.Or(trouble, err.Error())
-	}
+	trouble := cmp.Or(in.Store.Trouble(), in.unready())
 	if trouble == "" {
 		return nil
 	}
@@ -111,14 +104,23 @@ func (c proxyCall) explainFrom(source string) (proxyCall, Steps, error) {
 		source = c.caller.Name
 		proxies = c.view.sourcesNamed(source)
 	}
+	if len(proxies) == 0 && !c.view.exists(mesh.Local(source)) {
+		prefixed := filter(c.view.proxies, func(proxy Proxy) bool { return proxy.hasPrefix(source) })
+		if choices := distinctArguments(prefixed); len(choices) > 1 {
+			return c, nil, ambiguous(source, choices)
+		}
+		if len(prefixed) > 0 {
+			proxies = c.view.sourcesNamed(prefixed[0].ID)
+		}
+	}
 	if len(proxies) == 0 {
 		steps, err := explainMissingProxy(c.view, source, c.to.service)
 		return c, steps, err
 	}
 	var worstCall proxyCall
 	var worst Steps
-	for _, proxy := range proxies {
-		call, err := c.from(proxy)
+	for _, i := range proxies {
+		call, err := c.from(c.view.resolve(i))
 		if err != nil {
 			return call, nil, err
 		}
@@ -135,8 +137,8 @@ func (c proxyCall) explainFrom(source string) (proxyCall, Steps, error) {
 }
 
 // from returns the call as a local proxy makes it.
-func (c proxyCall) from(proxy Proxy) (_ proxyCall, err error) {
-	c.source = proxy.resolve(c.view.state)
+func (c proxyCall) from(proxy resolvedProxy) (_ proxyCall, err error) {
+	c.source = proxy
 	c.caller = c.source.config.Identity
 	c.to, err = c.to.meantBy(c.view, c.source.config)
 	if err == nil && proxy.isOwn() {
@@ -178,7 +180,7 @@ type proxyCall struct {
 
 // explain runs the checks in order, until one is broken.
 func (c proxyCall) explain() (Steps, error) {
-	if c.source.isKind(api.ServiceKindTerminatingGateway) || c.source.isKind(api.ServiceKindMeshGateway) {
+	if c.source.passesOnCalls() {
 		return nil, questionErrorf("%q is a %s, which only passes on the calls of others; name the caller as the source",
 			c.source.Service, strings.ReplaceAll(c.source.Kind, "-", " "))
 	}
@@ -217,7 +219,7 @@ func (c proxyCall) explain() (Steps, error) {
 func (c proxyCall) explainClusters(steps Steps, clusters []clusterCall) Steps {
 	var inMesh []meshCall
 	for _, cluster := range clusters {
-		call, instanceSteps := c.checkInstances(cluster)
+		call, _, instanceSteps := c.followCluster(cluster)
 		steps.add(instanceSteps...)
 		if steps.has(Broken) {
 			return steps

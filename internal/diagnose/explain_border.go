@@ -87,7 +87,7 @@ func (c proxyCall) checkPeerLeg(call clusterCall, l leg) Steps {
 	}
 	if !steps.has(Broken) {
 		place := fmt.Sprintf("the peer %q", l.service.Peer)
-		gateways := checkGatewayHealth(place, c.view.resolved.PeerGateways(l.service))
+		gateways := c.view.checkGatewayHealth(place, c.view.resolved.PeerGateways(l.service))
 		gateways.Text = call.textPrefix + gateways.Text
 		steps.add(gateways)
 	}
@@ -155,7 +155,7 @@ func (c proxyCall) checkDatacenterLeg(call clusterCall, l leg) ([]*api.ServiceEn
 	}
 	steps.add(c.checkGatewaysTo(l)...)
 	if !steps.has(Broken) {
-		steps.add(checkRemoteHealth(call, target, instances))
+		steps.add(c.view.checkRemoteHealth(call, target, instances))
 	}
 	return instances.Healthy, steps
 }
@@ -188,7 +188,7 @@ func (c proxyCall) checkGatewaysTo(l leg) (steps Steps) {
 		step := brokenStep(stepGateway, "%s has no mesh gateway", place)
 		return append(steps, step.withFix(gateways.Problems[0].Fix))
 	}
-	return append(steps, checkGatewayHealth(place, gateways))
+	return append(steps, c.view.checkGatewayHealth(place, gateways))
 }
 
 // checkWayOut judges the local gateways of a call in the mode local.
@@ -198,8 +198,8 @@ func (c proxyCall) checkWayOut(l leg) Steps {
 }
 
 // checkRemoteHealth judges the instances behind another datacenter's gateways.
-func checkRemoteHealth(call clusterCall, target mesh.Target, instances resolve.Group) Step {
-	failures := describeFailures(instances.Failing, target)
+func (v meshView) checkRemoteHealth(call clusterCall, target mesh.Target, instances resolve.Group) Step {
+	failures := v.describeFailures(instances.Failing, target)
 	switch {
 	case len(instances.Healthy) > 0:
 		return someHealthy(stepInstances, call, target, len(instances.Healthy), instances.Total()).listing(failures)

@@ -61,7 +61,7 @@ func (c chainCall) check() (steps Steps) {
 // leftOut returns a step if Envoy has rejected a listener of a proxy, which is now served without something.
 func leftOut(name string, proxy resolvedProxy, what string) (Step, bool) {
 	namesIt := func(problem mesh.Problem) bool { return strings.Contains(problem.Cause, what) }
-	problem, found := findProblem(proxy.stream.Holdings().Problems, hasReason(mesh.EnvoyRejected), namesIt)
+	problem, found := findProblem(proxy.stream.Problems(), hasReason(mesh.EnvoyRejected), namesIt)
 	return warnedBy(name, problem), found
 }
 
@@ -115,7 +115,7 @@ func describeRateRule(rule mesh.RateRule) (text string) {
 func (c chainCall) checkExtension(e mesh.Extension) Step {
 	isIt := func(problem mesh.Problem) bool { return problem.Subject == e.Origin }
 	// Only the stream knows what could not be translated.
-	problems := c.proxy.stream.Holdings().Problems
+	problems := c.proxy.stream.Problems()
 	if problem, ok := findProblem(problems, hasReason(mesh.RestrictingExtension), isIt); ok {
 		return brokenBy(stepExtension, problem)
 	}

@@ -12,8 +12,8 @@ import (
 const thisDatacenter = "this datacenter"
 
 // checkGatewayHealth judges the mesh gateways of a place, such as a peer, by Consul's checks.
-func checkGatewayHealth(place string, gateways resolve.Group) Step {
-	failures := describeFailures(gateways.Failing, mesh.Target{})
+func (v meshView) checkGatewayHealth(place string, gateways resolve.Group) Step {
+	failures := v.describeFailures(gateways.Failing, mesh.Target{})
 	switch {
 	case len(gateways.Healthy) > 0:
 		const text = "%d of %d mesh gateways of %s are healthy"
@@ -31,7 +31,7 @@ func checkGatewayHealth(place string, gateways resolve.Group) Step {
 // come with an SNI. It returns those gateways.
 func checkLocalGateways(view meshView, sni string, service mesh.ServiceID) ([]resolvedProxy, Steps) {
 	group := view.resolved.Gateways("")
-	steps := Steps{checkGatewayHealth(thisDatacenter, group)}
+	steps := Steps{view.checkGatewayHealth(thisDatacenter, group)}
 	gateways := view.proxiesAmong(group.Healthy)
 	for i, gateway := range gateways {
 		added := Steps{checkStream(view, stepGateway, gateway)}
@@ -89,7 +89,7 @@ func checkPassage(gateway resolvedProxy, sni string, service mesh.ServiceID) Ste
 // passageProblem returns the Problem that cost a gateway its passage for a service, if there is one.
 func passageProblem(gateway resolvedProxy, service mesh.ServiceID) (mesh.Problem, bool) {
 	// Only the stream knows why a certificate was not signed.
-	problems := slices.Concat(gateway.stream.Holdings().Problems, gateway.config.Problems)
+	problems := slices.Concat(gateway.stream.Problems(), gateway.config.Problems)
 	if len(gateway.config.Listeners) == 0 {
 		return findProblem(problems, hasCode(mesh.NoListener, mesh.Conflict), isAbout(mesh.AboutGateway))
 	}

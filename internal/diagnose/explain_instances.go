@@ -2,10 +2,7 @@ package diagnose
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -22,11 +19,16 @@ type meshCall struct {
 	instances []*api.ServiceEntry
 }
 
-// checkInstances judges the endpoints of one of the source's clusters. The meshCall is nil if nothing more can be
-// checked.
-func (c proxyCall) checkInstances(call clusterCall) (*meshCall, Steps) {
-	config := c.source.config
+// followCluster also returns the target that takes a cluster's calls, if any does.
+func (c proxyCall) followCluster(call clusterCall) (*meshCall, mesh.Target, Steps) {
 	active, steps := c.findActiveTarget(call)
+	inMesh, steps := c.checkInstances(call, active, steps)
+	return inMesh, active.target, steps
+}
+
+// checkInstances goes on from findActiveTarget. The meshCall is nil if nothing more can be checked.
+func (c proxyCall) checkInstances(call clusterCall, active activeTarget, steps Steps) (*meshCall, Steps) {
+	config := c.source.config
 	if c.source.Kind == grpcKind {
 		found := c.checkGRPCCluster(call, active)
 		if found.has(Broken) {
@@ -50,7 +52,7 @@ func (c proxyCall) checkInstances(call clusterCall) (*meshCall, Steps) {
 	}
 	if clusterNamed(config, call.cluster).Override.JSON != "" {
 		step := unknownStep(stepInstances, "envoy_cluster_json replaces the cluster, and may lead elsewhere")
-		steps.add(step.withFix("xds config " + shellQuote(c.source.ID)))
+		steps.add(step.withFix("xds config " + shellQuote(c.source.Name)))
 	}
 	steps.add(c.checkLocality(active.target)...)
 	if !active.target.Mesh {
@@ -114,7 +116,7 @@ func (c proxyCall) checkTargets(
 			if endpoint.Healthy {
 				healthy = append(healthy, instance)
 			} else {
-				failures = append(failures, describeFailure(instance, target))
+				failures = append(failures, c.view.describeFailure(instance, target))
 			}
 		}
 		if len(healthy) == 0 {
@@ -208,34 +210,8 @@ func (v meshView) serviceOfCluster(cluster string) mesh.ServiceID {
 
 func (v meshView) notInMesh(name string, service mesh.ServiceID) Step {
 	step := brokenStep(name, "%q has no sidecar, native instance or terminating gateway", service.Name)
-	if slices.ContainsFunc(v.proxies, func(proxy Proxy) bool { return proxy.isServer() && proxy.hasName(service.Name) }) {
+	if slices.ContainsFunc(v.proxiesOf(service.Name), Proxy.isServer) {
 		return step.withFix("register its gRPC server with connect { native = true }")
 	}
 	return step.withFix("register it with connect { sidecar_service {} }, or link it to a terminating gateway")
-}
-
-// describeFailure says why an instance takes no calls.
-func describeFailure(instance *api.ServiceEntry, target mesh.Target) string {
-	return fmt.Sprintf("%q on %q %s", instance.Service.ID, instance.Node.Node, whyFailing(instance, target))
-}
-
-func describeFailures(instances []*api.ServiceEntry, target mesh.Target) (failures []string) {
-	for _, instance := range instances {
-		failures = append(failures, describeFailure(instance, target))
-	}
-	return failures
-}
-
-func whyFailing(instance *api.ServiceEntry, target mesh.Target) string {
-	var failing []string
-	for _, check := range instance.Checks {
-		isTolerated := check.Status == api.HealthWarning && !target.OnlyPassing
-		if check.Status != api.HealthPassing && !isTolerated {
-			failing = append(failing, strconv.Quote(cmp.Or(check.Name, check.CheckID)))
-		}
-	}
-	if len(failing) == 0 {
-		return "has the weight 0"
-	}
-	return "fails " + strings.Join(failing, " and ")
 }

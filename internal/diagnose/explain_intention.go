@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
+	"slices"
 
 	"github.com/hashicorp/consul/api"
 
@@ -14,6 +15,8 @@ import (
 
 // accessPolicy is how a callee decides on calls.
 type accessPolicy struct {
+	callee mesh.Callee
+	// access is set by forCaller.
 	access        mesh.Access
 	normalization mesh.Normalization
 	// problems are the callee's. One of them may be why it denies a call.
@@ -27,11 +30,7 @@ type accessPolicy struct {
 func (c proxyCall) checkIntentions(call meshCall) Steps {
 	callees := c.view.proxiesAmong(call.instances)
 	if len(callees) == 0 {
-		central := accessPolicy{
-			access:        c.view.resolved.Access(call.service),
-			normalization: mesh.Normalization{Path: c.view.state.Cluster().SidecarsNormalize},
-		}
-		return c.checkPolicy(call, central)
+		return c.checkPolicy(call, c.forCaller(c.view.centralPolicy(call.service)))
 	}
 	var steps Steps
 	for _, callee := range callees {
@@ -41,28 +40,52 @@ func (c proxyCall) checkIntentions(call meshCall) Steps {
 			steps.add(step.withFix(callee.statusCommand()))
 			continue
 		}
-		service, chain, found := inboundChain(callee.config, call.service)
-		if !found || callee.isLeftToConsul() {
+		policy, chain, found := c.view.policyOf(callee, call.service)
+		if !found {
 			continue
 		}
-		access, _ := resolve.Access(c.view.state, service)
-		router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
-		policy := accessPolicy{
-			access:        access,
-			normalization: router.Normalization,
-			problems:      callee.config.Problems,
-			jwt:           jwtCheckOf(callee.config, chain),
-		}
-		if len(policy.jwt.Providers) > 0 {
-			policy.streamProblems = callee.stream.Holdings().Problems
-		}
-		steps.add(c.checkPolicy(call, policy)...)
+		steps.add(c.checkPolicy(call, c.forCaller(policy))...)
 		if steps.has(Broken) {
 			steps.add(checkDenialLog(callee, chain)...)
 			break
 		}
 	}
 	return steps
+}
+
+// centralPolicy goes by Consul's config entries alone.
+func (v meshView) centralPolicy(service mesh.ServiceID) accessPolicy {
+	return accessPolicy{
+		callee:        mesh.Callee{Service: service, HTTP: v.resolved.Protocol(service).IsHTTP()},
+		normalization: mesh.Normalization{Path: v.state.Cluster().SidecarsNormalize},
+	}
+}
+
+// policyOf returns how a callee decides on the calls to a service, and the chain that does so.
+func (v meshView) policyOf(callee resolvedProxy, service mesh.ServiceID) (accessPolicy, mesh.Chain, bool) {
+	served, chain, found := inboundChain(callee.config, service)
+	if !found || callee.isLeftToConsul() {
+		return accessPolicy{}, chain, false
+	}
+	router, _ := mesh.FilterOf[mesh.HTTPRouter](chain)
+	policy := accessPolicy{
+		callee:        served,
+		normalization: router.Normalization,
+		problems:      callee.config.Problems,
+		jwt:           jwtCheckOf(callee.config, chain),
+	}
+	if len(policy.jwt.Providers) > 0 {
+		policy.streamProblems = callee.stream.Problems()
+	}
+	return policy, chain, true
+}
+
+// forCaller completes a policy.
+func (c proxyCall) forCaller(policy accessPolicy) accessPolicy {
+	access, problems := resolve.AccessFor(c.view.state, policy.callee, c.caller)
+	policy.access = access
+	policy.problems = append(slices.Clip(policy.problems), problems...)
+	return policy
 }
 
 func (c proxyCall) checkPolicy(call meshCall, policy accessPolicy) Steps {
@@ -80,7 +103,7 @@ func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 		return brokenStep(stepIntention, "%s is refused: %s", call.request, refusal).withFix(normalizationFix)
 	}
 
-	verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: c.caller.Name})
+	verdict := c.verdictIn(policy.access)
 	intention := c.view.resolved.Deciding(c.caller, call.service)
 	subject := c.describeIntention(call.service)
 	editFix := "edit the Permissions in: consul config read -kind service-intentions -name " +
@@ -125,6 +148,11 @@ func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 		return brokenBy(stepIntention, problem)
 	}
 	return brokenStep(stepIntention, "%s cannot be enforced, so the call is denied", subject).withFix(editFix)
+}
+
+func (c proxyCall) verdictIn(access mesh.Access) mesh.Verdict {
+	access = c.accessOfCaller(access)
+	return access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: c.caller.Name})
 }
 
 // accessOfCaller returns the part of an Access for the caller's trust domain. It denies a peer that has none.

@@ -12,8 +12,7 @@ import (
 
 // checkJWT returns a step for each token that an allowed request needs. No token is verified here.
 func (c proxyCall) checkJWT(call meshCall, policy accessPolicy) (steps Steps) {
-	access := c.accessOfCaller(policy.access)
-	verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: c.caller.Name})
+	verdict := c.verdictIn(policy.access)
 	req, _ := call.request.normalized(policy.normalization)
 	needed := []mesh.JWTRequirement{verdict.JWT}
 	if i := slices.IndexFunc(verdict.Rules, req.matchesPermission); i >= 0 {

@@ -47,6 +47,9 @@ func checkSync(name string, proxy Proxy) Step {
 	if proxy.State == ads.Relayed {
 		return okStep(name, "%s is relayed to Consul, because %s", proxy, proxy.Reason)
 	}
+	if proxy.server != nil {
+		return okStep(name, "%s is connected to the replica %s", proxy, proxy.Replica)
+	}
 	return okStep(name, "%s is connected", proxy)
 }
 
@@ -71,37 +74,39 @@ func admissionFix(proxy Proxy) string {
 // checkAbsent judges a proxy that has no stream by its TCP checks. An alias check follows the app, and says nothing
 // about Envoy.
 func checkAbsent(view meshView, name string, proxy Proxy) Step {
-	const fix = "start its Envoy; if it runs, ask the xds that it is connected to"
-	checks := tcpChecksOf(view, proxy)
-	if len(checks) == 0 {
-		const text = "%s is not connected here, and has no TCP check to show that it runs"
-		return unknownStep(name, text, proxy).withFix(fix)
+	absence, fix := "is not connected here", "start its Envoy; if it runs, ask the xds that it is connected to"
+	if view.seesFleet {
+		absence, fix = "is connected to no replica", "start its Envoy; if it runs, see which server its bootstrap names"
 	}
-	for _, check := range checks {
-		if check.Status == api.HealthCritical {
-			return brokenStep(name, "%s is not connected here, and its check %q fails", proxy, check.Name).withFix(fix)
-		}
+	switch result, check := view.tcpCheckOf(proxy); result {
+	case Unknown:
+		return unknownStep(name, "%s %s, and has no TCP check to show that it runs", proxy, absence).withFix(fix)
+	case Broken:
+		return brokenStep(name, "%s %s, and its check %q fails", proxy, absence, check).withFix(fix)
+	default:
+		return okStep(name, "%s %s, but Consul finds it listening", proxy, absence)
 	}
-	return okStep(name, "%s is not connected here, but Consul finds it listening", proxy)
 }
 
-func tcpChecksOf(view meshView, proxy Proxy) api.HealthChecks {
-	registration := view.state.Registration(proxy.Node, proxy.ID)
-	var checks api.HealthChecks
-	for _, instance := range view.state.Instances(registration.Service.Service) {
-		for _, check := range instance.Checks {
-			if instance.Node.Node == proxy.Node && check.ServiceID == proxy.ID && check.Type == "tcp" {
-				checks = append(checks, check)
-			}
+// tcpCheckOf returns what a registered proxy's TCP checks say, and the name of one that fails.
+func (v meshView) tcpCheckOf(proxy Proxy) (result Result, failing string) {
+	result = Unknown
+	for _, check := range v.instanceOn(proxy.Node, proxy.ID).Checks {
+		switch {
+		case check.ServiceID != proxy.ID || check.Type != "tcp":
+		case check.Status == api.HealthCritical:
+			return Broken, check.Name
+		default:
+			result = OK
 		}
 	}
-	return checks
+	return result, ""
 }
 
 // denyingSubstitute returns a broken step if a listener or a cluster denies all calls, because it restricts access and
 // cannot be applied. Only the proxy's stream knows that.
 func denyingSubstitute(name string, proxy Proxy, resourceName string, override mesh.Override) (Step, bool) {
-	problem, found := findProblem(proxy.stream.Holdings().Problems, func(problem mesh.Problem) bool {
+	problem, found := findProblem(proxy.stream.Problems(), func(problem mesh.Problem) bool {
 		return problem.Reason == mesh.RejectedAndDenied && problem.Subject.Name == resourceName ||
 			problem.Reason == mesh.OverrideDenies && problem.Subject == override.Origin
 	})

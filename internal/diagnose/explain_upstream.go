@@ -212,7 +212,7 @@ func (c proxyCall) checkUpstream(upstream upstreamCall) Step {
 func (c proxyCall) checkCertificateFiles(upstream upstreamCall) (steps Steps) {
 	for _, files := range c.source.config.CertificateFiles {
 		isIt := func(problem mesh.Problem) bool { return problem.Subject.Name == files.Secret }
-		problem, found := findProblem(c.source.stream.Holdings().Problems, isAbout(mesh.AboutResource), isIt)
+		problem, found := findProblem(c.source.stream.Problems(), isAbout(mesh.AboutResource), isIt)
 		if found && (upstream.usesTLS || c.source.isOwn()) {
 			steps.add(doubtedBy(stepUpstream, problem))
 		}

@@ -1,16 +1,14 @@
 package diagnose
 
 import (
-	"cmp"
+	"context"
 	"maps"
 	"reflect"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
 )
@@ -21,7 +19,8 @@ type Map struct {
 	Calls    []MapCall    `json:"calls"`
 }
 
-// MapService counts the local instances at which calls to a service can end.
+// MapService counts a service's local instances in the mesh. For one that is only config entries, it counts those at
+// which its calls can end.
 type MapService struct {
 	// Name is the DNS name of a service that has a Peer or a Datacenter, so that no two share one.
 	Name       string `json:"name"`
@@ -29,77 +28,137 @@ type MapService struct {
 	Datacenter string `json:"datacenter,omitempty"`
 	Healthy    int    `json:"healthy"`
 	Total      int    `json:"total"`
+	*MapCounts
+
+	// hasOnlyProxies is set for one that takes no calls, and is not known to make any.
+	hasOnlyProxies bool
+}
+
+// MapCounts sum up a Service.
+type MapCounts struct {
+	Kind     string `json:"kind,omitempty"`
+	Proxies  int    `json:"proxies"`
+	Wrong    int    `json:"wrong"`
+	Problems int    `json:"problems"`
 }
 
 // MapCall is a caller and a service that it calls.
 type MapCall struct {
 	Source      string `json:"source"`
 	Destination string `json:"destination"`
-	// State is allowed, denied or unhealthy.
+	// State is allowed, denied or unhealthy, which is any other failure.
 	State string `json:"state"`
-	// Conditional is set when HTTP permissions decide each request.
+	// Conditional is set when only some requests of an allowed call may pass.
 	Conditional bool `json:"conditional,omitempty"`
 	// Unseen is set when an allowed call also depends on what this server cannot see, such as a peer's intentions.
 	Unseen bool `json:"unseen,omitempty"`
+	// Reason is set unless the call is plainly allowed.
+	Reason string `json:"reason,omitempty"`
 }
 
 // mapCache holds the last Map. Its mutex is held during a build, so that simultaneous requests share one.
 type mapCache struct {
-	mu      sync.Mutex
-	value   Map
-	builtAt time.Time
+	mu         sync.Mutex
+	value      Map
+	freshUntil time.Time
 }
 
-// Map is at most a second old, so that its cost does not grow with the number of open pages.
-func (in *Inspector) Map() Map {
+// Map is kept for a second, or for four times as long as it took. So its cost is bounded, whatever pages are open.
+func (in *Inspector) Map(ctx context.Context) Map {
 	cache := &in.latestMap
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	if time.Since(cache.builtAt) > time.Second {
-		cache.value = buildMap(in.Store.View().Reader(), in.Server.Streams())
-		cache.builtAt = time.Now()
+	if time.Now().After(cache.freshUntil) {
+		view := in.glance(in.others(ctx))
+		start := time.Now()
+		cache.value = buildMap(view)
+		cache.freshUntil = time.Now().Add(max(time.Second, 4*time.Since(start)))
 	}
 	return cache.value
 }
 
-func buildMap(r *state.Reader, streams []ads.Status) Map {
-	resolved := resolve.NewMesh(r)
+func buildMap(view meshView) Map {
+	calls := view.declaredCalls()
+	view.narrowing = newNarrowing(calls, nil, 0)
 	services := map[mesh.ServiceID]bool{}
-	for _, service := range r.Services() {
-		if resolved.Callable(mesh.Local(service.Name)) {
-			services[registeredID(r, service.Name)] = true
+	for _, service := range view.state.Services() {
+		if view.resolved.Callable(mesh.Local(service.Name)) {
+			services[registeredID(view.state, service.Name)] = true
 		}
 	}
-	calls := map[resolve.Call]bool{}
-	for _, call := range slices.Concat(resolved.DeclaredCalls(), ownEnvoyCalls(r, streams)) {
-		call.From = spelledOnce(r, call.From)
-		call.To = spelledOnce(r, call.To)
-		calls[call] = true
+	result := Map{Services: []MapService{}, Calls: make([]MapCall, 0, len(calls))}
+	finder := newCourseFinder(view)
+	for _, call := range calls {
 		services[call.From] = true
 		services[call.To] = true
+		_, j := finder.course(call)
+		result.Calls = append(result.Calls, mapCallOf(call, j))
 	}
-
-	result := Map{Services: []MapService{}, Calls: []MapCall{}}
-	healthOf := map[mesh.ServiceID]resolve.Health{}
-	for _, service := range slices.SortedFunc(maps.Keys(services), mesh.ServiceID.Compare) {
-		health := resolved.Health(service)
-		healthOf[service] = health
-		result.Services = append(result.Services, MapService{
-			Name:       resolve.DNSName(service),
-			Peer:       service.Peer,
-			Datacenter: service.Datacenter,
-			Healthy:    health.Healthy,
-			Total:      health.Total,
-		})
+	all := maps.Clone(services)
+	for _, proxy := range view.proxies {
+		// The identity of a client that is not admitted is only a claim.
+		if proxy.Service != "" && (proxy.registered != nil || !proxy.isUnadmitted()) {
+			all[registeredID(view.state, proxy.Service)] = true
+		}
 	}
-	judge := callJudge{state: r, resolved: resolved, hasGateway: len(resolved.Gateways("").Healthy) > 0}
-	for _, call := range slices.SortedFunc(maps.Keys(calls), compareCalls) {
-		result.Calls = append(result.Calls, judge.describe(call, healthOf[call.To]))
+	for _, id := range slices.SortedFunc(maps.Keys(all), mesh.ServiceID.Compare) {
+		service := view.mapServiceOf(id)
+		service.hasOnlyProxies = !services[id]
+		result.Services = append(result.Services, service)
 	}
 	return result
 }
 
-func compareCalls(a, b resolve.Call) int { return cmp.Or(a.From.Compare(b.From), a.To.Compare(b.To)) }
+func mapCallOf(call resolve.Call, j judgement) MapCall {
+	result := MapCall{
+		Source:      resolve.DNSName(call.From),
+		Destination: resolve.DNSName(call.To),
+		State:       "allowed",
+		Conditional: j.conditional,
+		Unseen:      j.grade == unseen,
+		Reason:      j.reason,
+	}
+	if j.grade == denied {
+		result.State = "denied"
+	} else if !j.works() {
+		result.State = "unhealthy"
+	}
+	return result
+}
+
+func (v meshView) mapServiceOf(id mesh.ServiceID) MapService {
+	service := MapService{Name: resolve.DNSName(id), Peer: id.Peer, Datacenter: id.Datacenter, MapCounts: &MapCounts{}}
+	if !id.IsLocal() {
+		return service
+	}
+	instances := v.resolved.Instances(id)
+	service.Healthy, service.Total = len(instances.Healthy), instances.Total()
+	proxies := v.proxiesOf(id.Name)
+	service.MapCounts = &MapCounts{
+		Kind:     kindOfService(proxies),
+		Proxies:  len(proxies),
+		Wrong:    len(filter(proxies, func(proxy Proxy) bool { return proxy.Wrong })),
+		Problems: len(problemsOf(proxies)),
+	}
+	return service
+}
+
+// declaredCalls returns those of the Map, in its order.
+func (v meshView) declaredCalls() []resolve.Call {
+	calls := slices.Concat(v.resolved.DeclaredCalls(), v.ownCalls())
+	for i, call := range calls {
+		calls[i] = resolve.Call{From: spelledOnce(v.state, call.From), To: spelledOnce(v.state, call.To)}
+	}
+	slices.SortFunc(calls, compareCalls)
+	return slices.Compact(calls)
+}
+
+func compareCalls(a, b resolve.Call) int {
+	if order := a.From.Compare(b.From); order != 0 {
+		return order
+	}
+	return a.To.Compare(b.To)
+}
 
 // spelledOnce gives a service of this cluster the catalog's spelling. A peer's keeps its own.
 func spelledOnce(r *state.Reader, service mesh.ServiceID) mesh.ServiceID {
@@ -109,23 +168,20 @@ func spelledOnce(r *state.Reader, service mesh.ServiceID) mesh.ServiceID {
 	return service
 }
 
-// ownEnvoyCalls returns the calls to the services that connected user-run clients name.
-func ownEnvoyCalls(r *state.Reader, streams []ads.Status) []resolve.Call {
-	resolved := resolve.NewMesh(r)
-	var calls []resolve.Call
-	seen := map[mesh.ServiceID][]nodes.Key{}
-	for _, stream := range streams {
-		caller := stream.Node.Identity()
+// ownCalls returns the calls to the services that connected user-run clients name.
+func (v meshView) ownCalls() (calls []resolve.Call) {
+	seen := map[string][]Proxy{}
+	for i, proxy := range v.proxies {
 		// The identity of a stream that is not being served is only a claim.
-		isServed := len(stream.Types) > 0
-		isTwin := func(other nodes.Key) bool { return reflect.DeepEqual(other, stream.Node) }
-		if !stream.Node.IsOwn() || !isServed || caller.IsZero() || slices.ContainsFunc(seen[caller], isTwin) {
+		isServed := len(proxy.Types) > 0
+		isTwin := func(other Proxy) bool { return reflect.DeepEqual(other.stream.Node, proxy.stream.Node) }
+		if !proxy.isOwn() || !isServed || proxy.Service == "" || slices.ContainsFunc(seen[proxy.Service], isTwin) {
 			continue
 		}
-		seen[caller] = append(seen[caller], stream.Node)
-		config := newProxy(stream).resolve(r).config
+		seen[proxy.Service] = append(seen[proxy.Service], proxy)
+		config := v.resolve(i).config
 		for _, upstream := range config.Upstreams {
-			if !config.Implicit && (!upstream.Service.IsLocal() || resolved.Callable(upstream.Service)) {
+			if !config.Implicit && (!upstream.Service.IsLocal() || v.resolved.Callable(upstream.Service)) {
 				calls = append(calls, resolve.Call{From: config.Identity, To: upstream.Service})
 			}
 		}

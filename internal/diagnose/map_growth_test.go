@@ -28,7 +28,7 @@ func TestTheMapAllocatesInProportionToItsCalls(t *testing.T) {
 			perCall := func(services int) float64 {
 				view := meshOf(services, shape.fill)
 				var built Map
-				allocated := heaptest.Allocated(func() { built = buildMap(view.Reader(), nil) })
+				allocated := heaptest.Allocated(func() { built = buildMap(newMeshView(view.Survey(), nil, others{})) })
 				if len(built.Calls) != 2*services {
 					t.Fatalf("%d services have %d calls", services, len(built.Calls))
 				}
@@ -54,7 +54,7 @@ func TestTheMapExpandsAWildcardOnceForAllListeners(t *testing.T) {
 			}
 			store.SetEntries(map[string][]api.ConfigEntry{api.IngressGateway: {ingress}})
 		})
-		return heaptest.Allocated(func() { buildMap(view.Reader(), nil) })
+		return heaptest.Allocated(func() { buildMap(newMeshView(view.Survey(), nil, others{})) })
 	}
 	one := allocated(1)
 	many := allocated(50)
@@ -72,7 +72,7 @@ func BenchmarkMap(b *testing.B) {
 				b.ReportAllocs()
 				before := cpuTime(b)
 				for b.Loop() {
-					buildMap(view.Reader(), nil)
+					buildMap(newMeshView(view.Survey(), nil, others{}))
 				}
 				b.ReportMetric((cpuTime(b)-before).Seconds()/float64(b.N), "cpu-s/op")
 			})

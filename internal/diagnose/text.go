@@ -32,11 +32,13 @@ func shellQuote(name string) string {
 	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
 }
 
+// maxNamed is how many items of a long list are named.
+const maxNamed = 3
+
 // summarize joins the first items of a list, and counts the rest.
 func summarize(items []string) string {
-	const shown = 3
-	if len(items) > shown {
-		return fmt.Sprintf("%s; and %d more", strings.Join(items[:shown], "; "), len(items)-shown)
+	if len(items) > maxNamed {
+		return fmt.Sprintf("%s; and %d more", strings.Join(items[:maxNamed], "; "), len(items)-maxNamed)
 	}
 	return strings.Join(items, "; ")
 }

@@ -1,6 +1,9 @@
 package diagnose
 
 import (
+	"context"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -10,13 +13,77 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// meshView is the catalog and the proxies at one moment.
+// meshView is the catalog and the proxies at one moment. One goroutine uses it.
 type meshView struct {
 	state *state.Reader
 	// resolved is what the config entries in state amount to.
 	resolved resolve.Mesh
 	// proxies has the ones that are wrong first.
 	proxies []Proxy
+	// byKey and byService hold indexes of proxies. A service's name is in lower case.
+	byKey     map[proxyKey][]int
+	byService map[string][]int
+	// configs holds what has been resolved of each of proxies.
+	configs []*mesh.Proxy
+	// seesFleet is set if a proxy that is absent is connected to no replica.
+	seesFleet bool
+	// narrowing is set for a question about the whole mesh. Its configs lack the Problems of intentions too.
+	narrowing *narrowing
+}
+
+func newMeshView(r *state.Reader, connected []Proxy, rest others) meshView {
+	v := meshView{
+		state:     r,
+		resolved:  resolve.NewMesh(r),
+		proxies:   listProxies(r, connected),
+		byKey:     map[proxyKey][]int{},
+		byService: map[string][]int{},
+		seesFleet: len(rest.replicas) > 0 && len(rest.silent()) == 0,
+	}
+	v.configs = make([]*mesh.Proxy, len(v.proxies))
+	for i, proxy := range v.proxies {
+		key, service := proxyKey{node: proxy.Node, id: proxy.ID}, state.Fold(proxy.Service)
+		v.byKey[key] = append(v.byKey[key], i)
+		v.byService[service] = append(v.byService[service], i)
+	}
+	return v
+}
+
+// look calls see, and again until all that it reads is loaded.
+func (in *Inspector) look(ctx context.Context, rest others, see func(meshView)) error {
+	err := in.Store.ReadWith(ctx, state.Changes{Rights: rest.rights}, func(r *state.Reader) {
+		see(newMeshView(r, in.connectedProxies(r, rest), rest))
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for Consul: %w", err)
+	}
+	return nil
+}
+
+// glance returns the state as it is, and waits for no lookup.
+func (in *Inspector) glance(rest others) meshView {
+	view, _ := in.Store.View().With(state.Changes{Rights: rest.rights})
+	r := view.Survey()
+	return newMeshView(r, in.connectedProxies(r, rest), rest)
+}
+
+// resolve returns one of the proxies with its configuration.
+func (v meshView) resolve(i int) resolvedProxy {
+	if v.configs[i] == nil {
+		proxy := v.proxies[i]
+		proxy.stream.Node.Narrowing = v.narrowing.of(proxy)
+		v.configs[i] = new(proxy.resolve(v.state).config)
+	}
+	return resolvedProxy{Proxy: v.proxies[i], config: *v.configs[i]}
+}
+
+// proxiesOf returns those that act as a local service.
+func (v meshView) proxiesOf(service string) []Proxy {
+	proxies := []Proxy{}
+	for _, i := range v.byService[state.Fold(service)] {
+		proxies = append(proxies, v.proxies[i])
+	}
+	return proxies
 }
 
 // registeredID returns the local service of a name, spelled as the catalog spells it.
@@ -24,14 +91,13 @@ func registeredID(r *state.Reader, name string) mesh.ServiceID {
 	return mesh.Local(r.Service(name).Name)
 }
 
-func isFromNomad(service *api.AgentService) bool { return service.Meta["external-source"] == "nomad" }
-
 func (v meshView) serviceNames() []string {
-	var names []string
-	for _, service := range v.state.Services() {
-		names = append(names, service.Name)
-	}
-	return names
+	return slices.Clone(state.Once(v.state, "service names", func() (names []string) {
+		for _, service := range v.state.Services() {
+			names = append(names, service.Name)
+		}
+		return names
+	}))
 }
 
 // exists reports whether a service is one that the local datacenter knows: by instances, entries or a virtual IP.
@@ -61,25 +127,32 @@ func (v meshView) sidecarNamed(name string) *api.AgentService {
 	return nil
 }
 
-// sourcesNamed returns the proxies that a question's source means. It prefers the ones that are connected here, since
-// more is known about them.
-func (v meshView) sourcesNamed(name string) []Proxy {
-	sources := filter(v.proxies, func(proxy Proxy) bool {
+// sourcesNamed returns the indexes of the proxies that a question's source means.
+func (v meshView) sourcesNamed(name string) (named []int) {
+	for i, proxy := range v.proxies {
 		claimsName := !proxy.isIdentified() && strings.EqualFold(proxy.stream.Cluster, name)
-		return proxy.Kind != certsKind && (proxy.hasName(name) || claimsName)
-	})
-	connected := filter(sources, func(proxy Proxy) bool { return proxy.State != Absent })
-	if len(connected) > 0 {
-		sources = connected
+		if proxy.hasName(name) || claimsName {
+			named = append(named, i)
+		}
 	}
+	return v.bestSources(named, name)
+}
+
+// bestSources prefers the proxies that are connected, since more is known about them.
+func (v meshView) bestSources(indexes []int, name string) []int {
+	indexes = filter(indexes, func(i int) bool { return v.proxies[i].Kind != certsKind })
+	isConnected := func(i int) bool { return v.proxies[i].State != Absent }
 	// Anyone can claim an identity.
-	proven := filter(sources, func(proxy Proxy) bool {
+	isProven := func(i int) bool {
+		proxy := v.proxies[i]
 		return !proxy.isOwn() || !proxy.isUnadmitted() || strings.EqualFold(proxy.ID, name)
-	})
-	if len(proven) > 0 {
-		sources = proven
 	}
-	return sources[:min(len(sources), maxProxiesChecked)]
+	for _, isBetter := range []func(int) bool{isConnected, isProven} {
+		if slices.ContainsFunc(indexes, isBetter) {
+			indexes = filter(indexes, isBetter)
+		}
+	}
+	return indexes[:min(len(indexes), maxProxiesChecked)]
 }
 
 // readCluster reads the name of a user-run client's cluster or target. Any other gives the zero value.
@@ -90,21 +163,21 @@ func (v meshView) readCluster(name string) resolve.NamedCluster {
 
 // proxiesAmong returns the sidecars and gateways among some local instances, and the connected gRPC servers of the
 // native ones.
-func (v meshView) proxiesAmong(instances []*api.ServiceEntry) []resolvedProxy {
-	wanted := map[proxyKey]bool{}
+func (v meshView) proxiesAmong(instances []*api.ServiceEntry) (proxies []resolvedProxy) {
+	var indexes []int
 	hasNative := map[string]bool{}
-	for _, instance := range instances {
-		wanted[proxyKey{node: instance.Node.Node, id: instance.Service.ID}] = v.isLocal(instance)
-		if isNative(instance) && v.isLocal(instance) {
-			hasNative[instance.Service.Service] = true
+	for _, instance := range filter(instances, v.isLocal) {
+		indexes = append(indexes, v.byKey[proxyKey{node: instance.Node.Node, id: instance.Service.ID}]...)
+		if service := instance.Service.Service; isNative(instance) && !hasNative[service] {
+			hasNative[service] = true
+			isServer := func(i int) bool { return v.proxies[i].isServer() && v.proxies[i].Service == service }
+			indexes = append(indexes, filter(v.byService[state.Fold(service)], isServer)...)
 		}
 	}
-	var proxies []resolvedProxy
-	for _, proxy := range v.proxies {
-		isWanted := wanted[proxyKey{node: proxy.Node, id: proxy.ID}] || hasNative[proxy.Service] && proxy.isServer()
-		if isWanted && len(proxies) < maxProxiesChecked {
-			proxies = append(proxies, proxy.resolve(v.state))
-		}
+	slices.Sort(indexes)
+	indexes = slices.Compact(indexes)
+	for _, i := range v.withoutTwins(indexes[:min(len(indexes), maxProxiesChecked)]) {
+		proxies = append(proxies, v.resolve(i))
 	}
 	return proxies
 }

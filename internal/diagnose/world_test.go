@@ -181,7 +181,7 @@ func (w *world) askOnce(config load.Config, e envoy) {
 func (w *world) await(id string, met func(row string) bool) {
 	w.t.Helper()
 	for {
-		proxies := w.Status().Proxies
+		proxies := w.Status(w.ctx).Proxies
 		if slices.ContainsFunc(proxies, func(p diagnose.Proxy) bool {
 			return p.ID == id && p.State != diagnose.Absent && met(asJSON(w.t, p))
 		}) {

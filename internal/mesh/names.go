@@ -33,3 +33,6 @@ const (
 	// CertsAgent is the node.user_agent_name of xds certs.
 	CertsAgent = "xds certs"
 )
+
+// PlaceholderPath starts the address of an endpoint that only keeps a cluster's metadata alive, and takes no calls.
+const PlaceholderPath = "/xds/keeps-intentions/"

@@ -61,3 +61,26 @@ type Finding struct {
 	For   []string `json:"for"`
 	Count int      `json:"count"`
 }
+
+// WholeProblem is a Problem that keeps all of its fields in JSON, as another server needs them.
+type WholeProblem struct {
+	Code        Code
+	Reason      Reason
+	Subject     wholeSubject
+	Cause       string
+	Fix         string
+	NeedsConsul bool
+}
+
+// wholeSubject lacks the methods that reduce a Subject to its Text.
+type wholeSubject Subject
+
+// Whole returns the Problem in the form for another server.
+func (p Problem) Whole() WholeProblem {
+	return WholeProblem{p.Code, p.Reason, wholeSubject(p.Subject), p.Cause, p.Fix, p.NeedsConsul}
+}
+
+// Problem undoes Whole.
+func (p WholeProblem) Problem() Problem {
+	return Problem{p.Code, p.Reason, Subject(p.Subject), p.Cause, p.Fix, p.NeedsConsul}
+}

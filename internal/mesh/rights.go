@@ -11,6 +11,39 @@ type Rights struct {
 	names []string
 	// allowed has a bit for each of names.
 	allowed unique.Handle[string]
+	// others, if not nil, is the verdict on all other names.
+	others *bool
+}
+
+// RightsSummary is Rights in short. It also guesses at the names that were not judged: they fare as most names do.
+type RightsSummary struct {
+	ReadsMost bool
+	// Except is sorted.
+	Except []string
+}
+
+// Summary returns the Rights in short.
+func (r Rights) Summary() RightsSummary {
+	allowed := 0
+	for i := range r.names {
+		if r.allows(i) {
+			allowed++
+		}
+	}
+	summary := RightsSummary{ReadsMost: 2*allowed >= len(r.names)}
+	for i, name := range r.names {
+		if r.allows(i) != summary.ReadsMost {
+			summary.Except = append(summary.Except, name)
+		}
+	}
+	return summary
+}
+
+// Rights returns a verdict on every name.
+func (s RightsSummary) Rights() Rights {
+	rights := NewRights(s.Except, func(string) bool { return !s.ReadsMost })
+	rights.others = &s.ReadsMost
+	return rights
 }
 
 // NewRights judges some names, which are sorted and in lower case. It keeps the list, so all should get the same.
@@ -30,6 +63,9 @@ func (r Rights) Names() []string { return r.names }
 // MayRead returns the verdict on a lower-case name, and whether there is one.
 func (r Rights) MayRead(name string) (allowed, known bool) {
 	i, known := slices.BinarySearch(r.names, name)
+	if !known && r.others != nil {
+		return *r.others, true
+	}
 	return known && r.allows(i), known
 }
 

@@ -29,6 +29,10 @@ type Key struct {
 	WantsAliases bool
 	// MayRelay is set when Consul's own xDS could serve the client instead.
 	MayRelay bool
+	// Relayed is set by diagnosis, for a client that Consul serves.
+	Relayed bool
+	// Narrowing is set by diagnosis too, or else nil.
+	Narrowing *resolve.Narrowing
 	// ServesNewer keeps it from being relayed for what only a newer Consul has.
 	ServesNewer bool
 	// AgentPaths is what the proxy's agent would expose. It must not be changed in place.
@@ -161,6 +165,8 @@ func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registrat
 		MissingCertificates: k.MissingCertificates,
 		WantsAliases:        k.WantsAliases,
 		MayRelay:            k.MayRelay,
+		Relayed:             k.Relayed,
+		Narrowing:           k.Narrowing,
 		ServesNewer:         k.ServesNewer,
 		AgentPaths:          k.AgentPaths,
 	}

@@ -14,6 +14,40 @@ import (
 
 // Access decides who may call a service. Whatever cannot be enforced denies.
 func Access(r *state.Reader, to mesh.Callee) (mesh.Access, mesh.Problems) {
+	type answer struct {
+		access   mesh.Access
+		problems mesh.Problems
+	}
+	found := state.Once(r, to, func() (a answer) {
+		a.access, a.problems = decideAccess(r, to)
+		return a
+	})
+	return found.access, slices.Clip(found.problems)
+}
+
+// AccessFor is an Access that holds for one caller, and perhaps for no other. Its cost does not grow with their number.
+func AccessFor(r *state.Reader, to mesh.Callee, caller mesh.ServiceID) (mesh.Access, mesh.Problems) {
+	c := &consul{state: r, cluster: r.Cluster(), roots: r.Roots()}
+	var intentions []intention
+	// In these cases the intentions of other callers, or none, may decide.
+	needsAll := caller.Peer != "" || to.DenyAtHandshake || to.DenyAll || c.cluster.LacksMeshRead && c.cluster.JWT ||
+		r.IntentionsFiltered()
+	for _, destination := range entriesTo(c, to.Service) {
+		needsAll = needsAll || len(r.NewerFields(destination.kind, destination.name)) > 0
+		if source, _ := decidingSource(c, destination, caller); source != nil && intentions == nil {
+			intentions = []intention{{SourceIntention: source, entry: destination.read(c)}}
+		}
+	}
+	if needsAll {
+		return Access(r, to)
+	}
+	access := mesh.Access{TrustDomain: c.roots.TrustDomain}
+	var problems mesh.Problems
+	decide(c, &access, intentions, to, &problems)
+	return access, problems
+}
+
+func decideAccess(r *state.Reader, to mesh.Callee) (mesh.Access, mesh.Problems) {
 	c := &consul{state: r, cluster: r.Cluster(), roots: r.Roots()}
 	var problems mesh.Problems
 	access := accessTo(c, to, &problems)

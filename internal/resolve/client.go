@@ -1,6 +1,8 @@
 package resolve
 
 import (
+	"slices"
+
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
@@ -54,6 +56,19 @@ func newClient(r *state.Reader, identity mesh.ServiceID, scope string, profile m
 // mayCall reports whether intentions could allow any call of the client to a service.
 func (c *client) mayCall(service mesh.ServiceID) bool {
 	return decidingIntention(c.consul, c.identity, service).MayAllow
+}
+
+// mayBeAllowed returns a quick test that each lower-case name passes for which mayCall holds.
+func (c *client) mayBeAllowed() func(name string) bool {
+	named := c.consul.state.Mentions(api.ServiceIntentions, c.identity.Name)
+	wild := c.consul.state.Mentions(api.ServiceIntentions, wildcard)
+	hasEntry := func(name string) bool { return named[name].Entry != "" || wild[name].Entry != "" }
+	toAll := slices.Concat(named[wildcard].Sources, wild[wildcard].Sources)
+	allowsAny := slices.ContainsFunc(toAll, func(s *api.SourceIntention) bool { return s.Action != api.IntentionActionDeny })
+	if c.consul.cluster.DefaultAllow || c.consul.cluster.Enterprise || allowsAny {
+		return func(string) bool { return true }
+	}
+	return hasEntry
 }
 
 // derive returns the answer to a question that takes a look at many services. The proxy is then built again only when

@@ -1,6 +1,8 @@
 package resolve
 
 import (
+	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -8,6 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/state"
 )
 
 // maxEagerServices is the most services whose clusters are sent without being asked for. With the stats tags of
@@ -47,7 +50,7 @@ func implicitUpstreams(p *registered, reserved *reservations, outbound []mesh.Ad
 	if p.transparent && !p.config.upstreams.narrowed || p.config.upstreams.namesImports() {
 		out.Problems.Add(hiddenImportProblems(p)...)
 	}
-	question := implicitQuestion{wanted: p.config.upstreams, withAddresses: len(outbound) > 0}
+	question := implicitQuestion{wanted: p.config.upstreams, withAddresses: len(outbound) > 0, narrowing: p.narrowing}
 	callable := derive(p.client, question, implicitServices)
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	upstreams := make([]implicitUpstream, len(callable))
@@ -74,31 +77,89 @@ func (p *registered) hasImplicitUpstreams() bool { return p.transparent || p.con
 type implicitQuestion struct {
 	wanted        upstreamFilter
 	withAddresses bool
+	narrowing     *Narrowing
+}
+
+// Narrowing leaves out most of a proxy's implicit upstreams, for a question that does not concern them.
+type Narrowing struct {
+	// Wanted names the services that stay, with those that lead to them.
+	Wanted []string
+	// Others is how many more stay.
+	Others int
+}
+
+// implicitCatalog is what the implicit upstreams of all clients are drawn from.
+type implicitCatalog struct {
+	imports []implicitService
+	// services is sorted, and folded holds their lower-case names.
+	services []state.Service
+	folded   []string
+	claims   addressClaims
+}
+
+func newImplicitCatalog(c *consul, question implicitQuestion) *implicitCatalog {
+	index := meshServices(c)
+	catalog := &implicitCatalog{imports: implicitImports(c, question, index)}
+	if question.withAddresses && c.cluster.ChainIPs {
+		index.addChainIPs(c)
+	}
+	catalog.services = index.sorted()
+	for _, service := range catalog.services {
+		catalog.folded = append(catalog.folded, state.Fold(service.Name))
+	}
+	if question.withAddresses {
+		catalog.claims = newAddressClaims(c, catalog.services)
+	}
+	return catalog
 }
 
 // implicitServices returns the wanted services that a client may call and see, by name, and then the imported ones.
 func implicitServices(c *client, question implicitQuestion) (callable []implicitService) {
-	index := meshServices(c.consul)
-	imports := implicitImports(c.consul, question, index)
-	if question.withAddresses && c.consul.cluster.ChainIPs {
-		index.addChainIPs(c.consul)
+	type catalogKey struct {
+		withAddresses bool
+		imports       string
 	}
-	all := index.sorted()
-	var claims addressClaims
-	if question.withAddresses {
-		claims = newAddressClaims(c.consul, all)
+	key := catalogKey{withAddresses: question.withAddresses}
+	if len(importedServices(c.consul)) > 0 {
+		key.imports = fmt.Sprintf("%#v", question.wanted)
 	}
-	for _, summary := range all {
+	catalog := state.Once(c.consul.state, key, func() *implicitCatalog { return newImplicitCatalog(c.consul, question) })
+	mayBeAllowed := c.mayBeAllowed()
+	stays, others := narrow(c.consul, question.narrowing)
+	for i, name := range catalog.folded {
+		if !mayBeAllowed(name) || others == 0 && !stays[name] {
+			continue
+		}
+		summary := catalog.services[i]
 		service := implicitService{id: mesh.Local(summary.Name)}
 		if !question.wanted.keeps(service.id) || !c.mayCall(service.id) || !c.token.seesInMesh(service.id) {
 			continue
 		}
+		if !stays[name] {
+			others--
+		}
 		if question.withAddresses {
-			service.virtual, service.direct = claims.owned(summary, &service.problems)
+			service.virtual, service.direct = catalog.claims.owned(summary, &service.problems)
 		}
 		callable = append(callable, service)
 	}
-	return append(callable, imports...)
+	return append(callable, catalog.imports...)
+}
+
+// narrow returns the lower-case names that stay, and how many others do.
+func narrow(c *consul, narrowing *Narrowing) (stays map[string]bool, others int) {
+	if narrowing == nil {
+		return nil, math.MaxInt
+	}
+	type question struct{ leadingTo string }
+	stays = map[string]bool{}
+	for _, wanted := range narrowing.Wanted {
+		names := state.Once(c.state, question{wanted}, func() []string { return namesLeadingTo(c, mesh.Local(wanted)) })
+		for _, name := range names {
+			stays[name] = true
+		}
+	}
+	return stays, narrowing.Others
 }
 
 // implicitImports returns the wanted mesh services of all peers. Only a peer knows its intentions, so those narrow

@@ -107,24 +107,32 @@ type Intention struct {
 
 func decidingIntention(c *consul, caller, service mesh.ServiceID) Intention {
 	for _, destination := range entriesTo(c, service) {
-		// Going by the source, the answer does not depend on the intentions of other callers.
-		named := c.state.Mentions(destination.kind, caller.Name)[state.Fold(destination.name)]
-		wild := c.state.Mentions(destination.kind, wildcard)[state.Fold(destination.name)]
-		entryName := cmp.Or(named.Entry, wild.Entry)
-		sources := slices.Concat(named.Sources, wild.Sources)
-		for _, source := range rankSources(caller.Peer, sources, entryName == destination.name) {
-			if source.Name == caller.Name || source.Name == wildcard {
-				conditional := len(source.Permissions) > 0
-				return Intention{
-					Source:      source.Name,
-					Destination: entryName,
-					MayAllow:    conditional || source.Action == api.IntentionActionAllow,
-					Conditional: conditional,
-				}
+		if source, entryName := decidingSource(c, destination, caller); source != nil {
+			conditional := len(source.Permissions) > 0
+			return Intention{
+				Source:      source.Name,
+				Destination: entryName,
+				MayAllow:    conditional || source.Action == api.IntentionActionAllow,
+				Conditional: conditional,
 			}
 		}
 	}
 	return Intention{MayAllow: c.cluster.DefaultAllow}
+}
+
+// decidingSource returns the strongest source of one entry that covers a caller, or nil, and the entry's own name.
+func decidingSource(c *consul, destination intentionEntry, caller mesh.ServiceID) (*api.SourceIntention, string) {
+	// Going by the source, the answer does not depend on the intentions of other callers.
+	named := c.state.Mentions(destination.kind, caller.Name)[state.Fold(destination.name)]
+	wild := c.state.Mentions(destination.kind, wildcard)[state.Fold(destination.name)]
+	entryName := cmp.Or(named.Entry, wild.Entry)
+	sources := slices.Concat(named.Sources, wild.Sources)
+	for _, source := range rankSources(caller.Peer, sources, entryName == destination.name) {
+		if source.Name == caller.Name || source.Name == wildcard {
+			return source, entryName
+		}
+	}
+	return nil, ""
 }
 
 // entryProblems returns the parts of a service-intentions entry that do not do what they seem to.

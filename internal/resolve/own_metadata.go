@@ -71,6 +71,23 @@ func ParseOwnEnvoy(metadata any) (own OwnEnvoy) {
 	return own
 }
 
+// ShareableMetadata returns a value of node.metadata.xds that means the same to ParseOwnEnvoy, without what its unknown
+// keys hold. One of those may be a mistyped token.
+func ShareableMetadata(metadata any) any {
+	values, isMap := metadata.(map[string]any)
+	if !isMap {
+		return metadata == nil || metadata == true
+	}
+	known := []string{"identity", "services", "forwarded", "cluster", "publish", "defaults", "overrides", "certificates"}
+	shareable := maps.Clone(values)
+	for key := range values {
+		if !slices.Contains(known, foldKey(key)) {
+			shareable[key] = true
+		}
+	}
+	return shareable
+}
+
 const tokenKey = "token"
 
 // unreadableToken stands in for a value that is no string, and may still hold a secret.

@@ -30,12 +30,6 @@ func (m Mesh) Deciding(caller, service mesh.ServiceID) Intention {
 	return intention
 }
 
-// Access returns what Consul's central configuration says of who may call a service. Its TrustDomain is empty.
-func (m Mesh) Access(service mesh.ServiceID) mesh.Access {
-	c := m.client.consul
-	return accessTo(c, mesh.Callee{Service: service, HTTP: c.protocolOf(service).IsHTTP()}, new(mesh.Problems))
-}
-
 // InMesh reports whether a local service has a sidecar, a native instance or a terminating gateway.
 func (m Mesh) InMesh(service mesh.ServiceID) bool {
 	c := m.client.consul
@@ -47,56 +41,102 @@ func (m Mesh) Callable(service mesh.ServiceID) bool {
 	return m.InMesh(service) || m.client.consul.hasChain(service)
 }
 
-// Health describes where the mesh's calls to a service can end.
-type Health struct {
-	// Services are those of this cluster, in any datacenter, and Imports those of peers.
-	Services []mesh.ServiceID
-	Imports  []mesh.ServiceID
-	// Healthy and Total count local instances.
-	Healthy int
-	Total   int
-	// Elsewhere is set if calls can go to another datacenter.
-	Elsewhere bool
+// Protocol returns what central configuration says that a service speaks.
+func (m Mesh) Protocol(service mesh.ServiceID) mesh.Protocol {
+	return m.client.consul.protocolOf(service)
 }
 
-// Health follows a service's routers, splitters and resolvers.
-func (m Mesh) Health(service mesh.ServiceID) (health Health) {
-	c := m.client.consul
+// Caller returns a proxy whose only upstream is a service, as central configuration alone would have it.
+func (m Mesh) Caller(service mesh.ServiceID) mesh.Proxy {
 	var out additions
-	clusters := newClusterBuilder(m.client, newReservations(), &out)
-	config := upstreamConfig{protocol: c.protocolOf(service)}
-	routesOver(clusters.compile(service, config), func(to destination) string {
-		for _, target := range to.targets() {
-			if target.service.Peer != "" {
-				health.Imports = append(health.Imports, target.service)
-			}
-		}
-		return clusters.add(clusters.meshCluster(c.sni(to.subsetID), to, config))
-	})
-	var local mesh.Assignment
-	for _, assignment := range distinctAssignments(out.Assignments) {
+	config := upstreamConfig{protocol: m.Protocol(service)}
+	withRoots := *m.client
+	withRoots.consul = m.withRoots()
+	routes := newClusterBuilder(&withRoots, newReservations(), &out).routesTo(service, config)
+	return mesh.Proxy{
+		Clusters:    out.Clusters,
+		Assignments: distinctAssignments(out.Assignments),
+		Upstreams:   []mesh.Upstream{{Service: service, Dial: service.Name, Protocol: config.protocol, Routes: routes}},
+		Problems:    out.Problems,
+	}
+}
+
+// Instances returns a local service's sidecars and native instances, and those behind a terminating gateway. For a
+// service that has none, it returns those of the local services to which its config entries lead.
+func (m Mesh) Instances(service mesh.ServiceID) Group {
+	group := m.ownInstances(mesh.Target{Service: service.Folded()})
+	if group.Total() > 0 || !m.client.consul.hasChain(service) {
+		return group
+	}
+	seen := map[*api.ServiceEntry]bool{}
+	for _, assignment := range m.Caller(service).Assignments {
 		for _, target := range assignment.Targets {
-			if target.Service.Peer != "" {
+			if !target.Service.IsLocal() {
 				continue
 			}
-			if target.Service.IsLocal() {
-				local.Targets = append(local.Targets, target)
-			} else {
-				health.Elsewhere = true
-			}
-			if end := target.Service; !end.IsZero() {
-				end.Name = c.state.Service(end.Name).Name
-				health.Services = append(health.Services, end)
+			found := m.ownInstances(target)
+			for i, instance := range slices.Concat(found.Healthy, found.Failing) {
+				if !seen[instance] {
+					seen[instance] = true
+					group.add(instance, i < len(found.Healthy))
+				}
 			}
 		}
 	}
-	for _, endpoint := range slices.Concat(Endpoints(c.state, local).Priorities...) {
-		health.Total++
-		if endpoint.Healthy {
-			health.Healthy++
+	return group
+}
+
+// ownInstances counts the instances behind terminating gateways, and not the gateways.
+func (m Mesh) ownInstances(target mesh.Target) Group {
+	target.Mesh = true
+	group := m.BehindGateways(target)
+	total := group.Total()
+	group.Healthy = slices.DeleteFunc(group.Healthy, isTerminating)
+	group.Failing = slices.DeleteFunc(group.Failing, isTerminating)
+	if group.Total() == 0 && total > 0 {
+		target.Mesh = false
+		return m.BehindGateways(target)
+	}
+	return group
+}
+
+// WrittenIntention is one source of a service-intentions entry. Either name may be *.
+type WrittenIntention struct {
+	Call
+	// Action is empty if it has Rules.
+	Action string
+	Rules  []mesh.Rule
+}
+
+// IntentionsAround returns the intentions to a service and from it, in the order of Consul's precedence.
+func (m Mesh) IntentionsAround(service mesh.ServiceID) (found []WrittenIntention) {
+	for _, e := range entries[api.ServiceIntentionsConfigEntry](m.client.consul.state, api.ServiceIntentions) {
+		isToIt := service.Peer == "" && (e.Name == wildcard || strings.EqualFold(e.Name, service.Name))
+		for _, source := range e.Sources {
+			from := serviceOfPeer(source.Peer, source.Name)
+			isFromIt := from.Peer == service.Peer && (from.Name == wildcard || strings.EqualFold(from.Name, service.Name))
+			if !isToIt && !isFromIt {
+				continue
+			}
+			written := WrittenIntention{Call: Call{From: from, To: mesh.Local(e.Name)}, Action: string(source.Action)}
+			for _, permission := range source.Permissions {
+				rule, _ := ruleOf(permission) // an invalid one denies, and is a Problem of the callee
+				written.Rules = append(written.Rules, rule)
+			}
+			found = append(found, written)
 		}
 	}
-	return health
+	weakness := func(i WrittenIntention) (n int) {
+		if i.To.Name == wildcard {
+			n += 2
+		}
+		if i.From.Name == wildcard {
+			n++
+		}
+		return n
+	}
+	slices.SortStableFunc(found, func(a, b WrittenIntention) int { return cmp.Compare(weakness(a), weakness(b)) })
+	return found
 }
 
 // NamedCluster is what a name such as api.virtual.consul says.

@@ -2,7 +2,9 @@ package resolve
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -19,6 +21,7 @@ type registered struct {
 	spec                *api.AgentServiceConnectProxyConfig
 	defaults            *api.ServiceConfigEntry
 	agentPaths          []mesh.AgentPath
+	narrowing           *Narrowing
 	mayRelay            bool
 	envoyVersion        string
 	missingCertificates map[string]mesh.Reason
@@ -50,6 +53,7 @@ func newRegistered(c *client, registration *state.Registration, asker Asker) (*r
 		spec:                spec,
 		defaults:            service,
 		agentPaths:          asker.AgentPaths,
+		narrowing:           asker.Narrowing,
 		mayRelay:            asker.MayRelay,
 		envoyVersion:        asker.EnvoyVersion,
 		missingCertificates: asker.MissingCertificates,
@@ -68,6 +72,9 @@ func newRegistered(c *client, registration *state.Registration, asker Asker) (*r
 	config.addRegistered(c.consul, mesh.AboutProxy.Described("the registration's proxy config"), own)
 	config.addLayer(aboutEntry(api.ServiceDefaults, service.Name), asProxyConfig(service))
 	config.addLayer(aboutProxyDefaults(), global.Config)
+	if asker.Relayed {
+		maps.DeleteFunc(config.values, func(key string, _ []setting) bool { return strings.HasPrefix(key, "xds") })
+	}
 	p.config = readProxyConfig(config)
 	p.config.upstreams = p.config.upstreams.in(p.dnsDomains())
 	p.accessLog = accessLog(cmp.Or(p.config.accessLogs, logs), &problems)

@@ -56,6 +56,10 @@ type Asker struct {
 	WantsAliases bool
 	// MayRelay is set when Consul's own xDS could serve it instead. It then also needs Consul where xds is in doubt.
 	MayRelay bool
+	// Relayed leaves out what the xds_* keys ask for, as Consul does.
+	Relayed bool
+	// Narrowing may be nil.
+	Narrowing *Narrowing
 	// ServesNewer keeps it from needing Consul for what only a newer Consul has.
 	ServesNewer bool
 	// AgentPaths is what its agent has answered at the result's AgentXDS.

@@ -3,6 +3,8 @@ package state
 import (
 	"context"
 	"time"
+
+	"github.com/xds/xds/internal/await"
 )
 
 // readRetryEvery is how often Read looks again for what is not loaded yet.
@@ -36,10 +38,16 @@ func (s *Store) Want(deltas map[Key]int) {
 
 // Read calls look, and again until all that it reads is loaded. It is for a single question; a watcher uses Want.
 func (s *Store) Read(ctx context.Context, look func(*Reader)) error {
+	return s.ReadWith(ctx, Changes{}, look)
+}
+
+// ReadWith is Read of the state as it would be after some changes.
+func (s *Store) ReadWith(ctx context.Context, changes Changes, look func(*Reader)) error {
 	undo := map[Key]int{}
 	defer func() { s.Want(undo) }()
 	for {
-		reader := s.View().Reader()
+		view, _ := s.View().With(changes)
+		reader := view.Survey()
 		look(reader)
 		if !reader.Waiting() {
 			return nil
@@ -58,6 +66,26 @@ func (s *Store) Read(ctx context.Context, look func(*Reader)) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// Load fetches some lookups, and keeps them until release is called. It returns when all have an answer or ctx ends.
+func (s *Store) Load(ctx context.Context, keys []Key) (release func()) {
+	want, undo := map[Key]int{}, map[Key]int{}
+	for _, key := range keys {
+		want[key], undo[key] = 1, -1
+	}
+	s.Want(want)
+	isPending := func(key Key) bool {
+		lookup, stored := optional[any](s.View().Reader(), key)
+		slow, isLookup := lookup.(interface{ isPending() bool })
+		return !stored || isLookup && slow.isPending()
+	}
+	for key := range want {
+		for isPending(key) && ctx.Err() == nil {
+			await.Sleep(ctx, readRetryEvery)
+		}
+	}
+	return func() { s.Want(undo) }
 }
 
 // LookupsChanged receives when WantedLookups may have a new answer. It has one receiver.

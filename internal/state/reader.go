@@ -24,27 +24,49 @@ func viewOf(db *memdb.MemDB) View {
 // Reader returns a Reader that has read nothing yet.
 func (v View) Reader() *Reader { return &Reader{txn: v.txn, rows: map[Key]any{}} }
 
+// Survey returns a Reader for a question that is asked once, and that may look at every proxy.
+func (v View) Survey() *Reader { return v.derivingReader() }
+
 // Reader reads a View and records the keys, so that its caller knows which changes concern it.
 type Reader struct {
 	txn *memdb.Txn
 	// read holds the keys in the order of reading.
 	read []Key
 	// rows caches the row that each of those keys led to, since most are read several times.
-	rows    map[Key]any
-	waiting bool
+	rows map[Key]any
+	// missing holds the keys that are not loaded yet, perhaps more than once.
+	missing []Key
+	// answers holds those of Once.
+	answers map[any]any
 	// deriving is set for the Reader inside a Derive, and derivations holds the others' calls of it.
 	deriving    bool
 	derivations []derivation
 }
 
 // Waiting reports whether something that was read is not loaded yet. A result built on it must not be sent.
-func (r *Reader) Waiting() bool { return r.waiting }
+func (r *Reader) Waiting() bool { return len(r.missing) > 0 }
+
+// Missing returns the keys for which the Reader is Waiting.
+func (r *Reader) Missing() []Key { return r.missing }
+
+// Once returns compute's answer, and the same again whenever this Reader is asked that question.
+func Once[T any](r *Reader, question any, compute func() T) T {
+	answer, known := r.answers[question].(T)
+	if !known {
+		answer = compute()
+		if r.answers == nil {
+			r.answers = map[any]any{}
+		}
+		r.answers[question] = answer
+	}
+	return answer
+}
 
 // WithoutWaiting calls read, which takes what is not loaded yet as not answered.
 func (r *Reader) WithoutWaiting(read func()) {
-	waiting := r.waiting
+	missing := r.missing
 	read()
-	r.waiting = waiting
+	r.missing = missing
 }
 
 // record adds a key to those that were read.
@@ -80,7 +102,7 @@ func optional[T any](r *Reader, key Key) (T, bool) {
 func required[T any](r *Reader, key Key) T {
 	value, ok := optional[T](r, key)
 	if !ok {
-		r.waiting = true
+		r.missing = append(r.missing, key)
 	}
 	return value
 }
@@ -88,7 +110,9 @@ func required[T any](r *Reader, key Key) T {
 // settled is required for a lookup without which a running proxy would lose something. It also waits for a slow answer.
 func settled[T any](r *Reader, key Key) Lookup[T] {
 	lookup := required[Lookup[T]](r, key)
-	r.waiting = r.waiting || !lookup.Answered && lookup.Err == ""
+	if lookup.isPending() {
+		r.missing = append(r.missing, key)
+	}
 	return lookup
 }
 

@@ -28,7 +28,7 @@ func Derive[T any](r *Reader, compute func(*Reader) T) (answer T) {
 	inner := View{txn: r.txn}.derivingReader()
 	// Deferred, so that a change to what led to a panic is noticed too.
 	defer func() {
-		r.waiting = r.waiting || inner.waiting
+		r.missing = append(r.missing, inner.missing...)
 		r.derivations = append(r.derivations, derivation{
 			read:  newKeySet(inner.read),
 			holds: func(r *Reader) bool { return reflect.DeepEqual(compute(r), answer) },
@@ -96,7 +96,7 @@ func (r *Reads) Recheck(view View) (keys []Key, reads *Reads, unchanged bool) {
 	reads = &Reads{direct: r.direct}
 	for _, d := range r.derivations {
 		reader := view.derivingReader()
-		if !d.holds(reader) || reader.waiting {
+		if !d.holds(reader) || reader.Waiting() {
 			return nil, nil, false
 		}
 		d.read = newKeySet(reader.read)

@@ -19,6 +19,12 @@ func (s *Store) SetRights(scope string, rights Rights) {
 	s.setValue(key, rights)
 }
 
+// Rights returns what the tokens of a scope may read, or nil.
+func (r *Reader) Rights(scope string) Rights {
+	rights, _ := optional[Rights](r, Key{topic: topicRights, scope: scope})
+	return rights
+}
+
 // NamesChanged receives when Names may have a new answer. It has one receiver.
 func (s *Store) NamesChanged() <-chan struct{} { return s.namesChanged }
 

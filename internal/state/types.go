@@ -100,6 +100,8 @@ type Lookup[T any] struct {
 	Err string
 }
 
+func (l Lookup[T]) isPending() bool { return !l.Answered && l.Err == "" }
+
 // ChainIPs are the virtual IPs in a discovery chain.
 type ChainIPs struct {
 	// Assigned is the one that Consul chose, if any. Manual holds those that an operator added.

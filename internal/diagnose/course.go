@@ -1,0 +1,204 @@
+package diagnose
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+
+	"github.com/xds/xds/internal/mesh"
+)
+
+// Explain follows one request. A course holds what becomes of all requests of a call, for the map and for a plan.
+
+// grade is how well calls fare, worst first.
+type grade int
+
+const (
+	denied grade = iota
+	// blocked is any other fault of the configuration.
+	blocked
+	// down is a call that would pass if all that is registered were healthy.
+	down
+	// unseen is a call that passes as far as this server can see.
+	unseen
+	passes
+)
+
+// fate is a grade, with its reason unless that is passes.
+type fate struct {
+	grade  grade
+	reason string
+}
+
+var passing = fate{grade: passes}
+
+func (f fate) works() bool { return f.grade >= unseen }
+
+// worse returns f if neither is.
+func (f fate) worse(other fate) fate {
+	if other.grade < f.grade {
+		return other
+	}
+	return f
+}
+
+// fateOf returns that of the first of the worst steps. One that is broken gets the given grade.
+func fateOf(steps Steps, ifBroken grade) fate {
+	f := passing
+	for _, step := range steps {
+		switch step.Result {
+		case Broken:
+			return fate{ifBroken, step.Text}
+		case Unknown:
+			f = f.worse(fate{unseen, step.Text})
+		default:
+		}
+	}
+	return f
+}
+
+// course is a call as one proxy makes it, through one of its upstreams.
+type course struct {
+	call proxyCall
+	// start is the fate of all requests before their route.
+	start fate
+	// routes is empty if the proxy has no way to the destination. A TCP call has one, which matches everything.
+	routes []courseRoute
+	// indirect is set if the routes are another service's, or a gateway's.
+	indirect bool
+}
+
+type courseRoute struct {
+	mesh.Route
+	// lanes has the splits that count as calls to the destination.
+	lanes []lane
+}
+
+// lane is one split of a route.
+type lane struct {
+	mesh.Split
+	*landing
+	// guards is empty if the intentions plainly allow the caller.
+	guards []guard
+}
+
+// guard is how one callee decides on a caller's requests.
+type guard struct {
+	policy  accessPolicy
+	verdict mesh.Verdict
+}
+
+// landing is where the calls to a cluster end. Callers share it.
+type landing struct {
+	// way is their fate, apart from intentions.
+	way fate
+	// target describes the instances that take them.
+	target  string
+	service mesh.ServiceID
+	// calleePolicies is empty where no intention of this cluster applies.
+	calleePolicies []accessPolicy
+}
+
+// judgement sums up a course.
+type judgement struct {
+	fate
+	// conditional is set if only some requests have that fate, and the others a worse one.
+	conditional bool
+}
+
+func (j judgement) compare(other judgement) int {
+	if j.works() && other.works() && j.conditional != other.conditional {
+		return falseFirst(other.conditional, j.conditional)
+	}
+	return cmp.Compare(j.grade, other.grade)
+}
+
+// judge goes by the best route. A route fares as its worst split.
+func (c course) judge() judgement {
+	var all []judgement
+	for _, route := range c.routes {
+		if len(route.lanes) > 0 || !c.indirect {
+			all = append(all, c.judgeRoute(route))
+		}
+	}
+	if len(all) == 0 {
+		return judgement{fate: c.start}
+	}
+	best, worst := slices.MaxFunc(all, judgement.compare), slices.MinFunc(all, judgement.compare)
+	if best.works() && (worst.conditional || !worst.works()) {
+		best.conditional, best.reason = true, worst.reason
+	}
+	return best
+}
+
+func (c course) judgeRoute(route courseRoute) judgement {
+	j := judgement{fate: c.start}
+	if len(route.lanes) == 0 {
+		j.fate = j.worse(fate{blocked, "it leads nowhere"})
+	}
+	var condition string
+	for _, l := range route.lanes {
+		laneFate := l.way
+		for _, g := range l.guards {
+			verdict := g.verdict
+			allowsSome := verdict.Allow || slices.ContainsFunc(verdict.Rules, func(rule mesh.Rule) bool { return rule.Allow })
+			switch {
+			case !allowsSome || verdict.IsPlain():
+				laneFate = laneFate.worse(c.admit(l, g.policy, plainRequest()))
+			case len(verdict.Rules) > 0:
+				condition = c.call.describeIntention(l.service) + " decides each request by its permissions"
+			default:
+				condition = c.call.describeIntention(l.service) + " demands a JWT"
+			}
+		}
+		j.fate = j.worse(route.share(l, laneFate))
+	}
+	if j.works() && condition != "" {
+		j.conditional, j.reason = true, condition
+	}
+	if j.grade < c.start.grade && len(c.routes) > 1 {
+		j.reason = "on " + describeRoute(route.Route) + ", " + j.reason
+	}
+	return j
+}
+
+// share words the fate of one lane as that of a part of the route's calls.
+func (r courseRoute) share(l lane, f fate) fate {
+	if f.grade != passes && len(r.Splits) > 1 {
+		f.reason = "for " + describeShare(r.Route, l.Split) + " of calls, " + f.reason
+	}
+	return f
+}
+
+func plainRequest() request {
+	return request{method: http.MethodGet, path: "/", headers: map[string]string{}}
+}
+
+func (c course) admit(l lane, policy accessPolicy, req request) fate {
+	return fateOf(c.call.checkPolicy(meshCall{clusterCall: clusterCall{request: req}, service: l.service}, policy), denied)
+}
+
+// routeFor returns the index of the route that a request takes, or -1.
+func (c course) routeFor(req request) int {
+	return slices.IndexFunc(c.routes, func(route courseRoute) bool { return req.matchesRoute(route.Route) })
+}
+
+// follow returns the fate of one request.
+func (c course) follow(req request) fate {
+	i := c.routeFor(req)
+	switch {
+	case len(c.routes) == 0:
+		return c.start
+	case i < 0 || len(c.routes[i].lanes) == 0:
+		return c.start.worse(fate{blocked, "it takes no route to " + describeService(c.call.to.service)})
+	}
+	route, f := c.routes[i], c.start
+	for _, l := range route.lanes {
+		laneFate := l.way
+		for _, g := range l.guards {
+			laneFate = laneFate.worse(c.admit(l, g.policy, req.forwarded(route.Route, l.Split)))
+		}
+		f = f.worse(route.share(l, laneFate))
+	}
+	return f
+}

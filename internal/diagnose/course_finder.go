@@ -1,0 +1,239 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/state"
+)
+
+// courseFinder makes Explain's checks for many calls. Each is made once for a source or for a cluster, and not for each
+// of their calls. It waits for no lookup.
+type courseFinder struct {
+	view meshView
+	// sources is by lower-case service name, and landings by cluster name.
+	sources  map[string][]*courseSource
+	landings map[string][]knownLanding
+}
+
+func newCourseFinder(view meshView) *courseFinder {
+	return &courseFinder{view: view, sources: map[string][]*courseSource{}, landings: map[string][]knownLanding{}}
+}
+
+// courseSource is a proxy that makes calls.
+type courseSource struct {
+	resolvedProxy
+	stream fate
+	// isOrdinary is set for a proxy whose clusters fare as those of any other with the same targets.
+	isOrdinary bool
+	// hasExtensions is set if a filter of its own may refuse a call.
+	hasExtensions bool
+	// targets is by cluster. Direct and indirect hold the indexes of the upstreams that name a service or lead to it.
+	targets  map[string][]mesh.Target
+	direct   map[mesh.ServiceID][]int
+	indirect map[mesh.ServiceID][]int
+}
+
+func newCourseSource(proxy resolvedProxy, stream fate) *courseSource {
+	config := proxy.config
+	s := &courseSource{
+		resolvedProxy: proxy,
+		stream:        stream,
+		isOrdinary:    isOrdinary(proxy),
+		targets:       make(map[string][]mesh.Target, len(config.Assignments)),
+		direct:        make(map[mesh.ServiceID][]int, len(config.Upstreams)),
+		indirect:      map[mesh.ServiceID][]int{},
+	}
+	for _, listener := range config.Listeners {
+		for _, chain := range listener.Chains {
+			_, found := mesh.FilterOf[mesh.Extension](chain)
+			s.hasExtensions = s.hasExtensions || found && !listener.Inbound
+		}
+	}
+	for _, assignment := range config.Assignments {
+		s.targets[assignment.Name] = assignment.Targets
+	}
+	for i, upstream := range config.Upstreams {
+		named := upstream.Service.Folded()
+		s.direct[named] = append(s.direct[named], i)
+		for _, route := range upstream.Routes {
+			for _, split := range route.Splits {
+				for _, target := range s.targets[split.Cluster] {
+					if end := target.Service; end != named && !slices.Contains(s.indirect[end], i) {
+						s.indirect[end] = append(s.indirect[end], i)
+					}
+				}
+			}
+		}
+	}
+	return s
+}
+
+func isOrdinary(proxy resolvedProxy) bool {
+	isHarmless := hasCode(mesh.UnknownKey, mesh.ChecksDelayed, mesh.TimeoutCut, mesh.HostPort, mesh.OpenToPeer)
+	mayMatter := func(problem mesh.Problem) bool { return !isHarmless(problem) }
+	isReplaced := func(cluster mesh.Cluster) bool { return !cluster.Override.IsZero() && cluster.Name != mesh.AppCluster }
+	return !proxy.isOwn() &&
+		!proxy.Wrong &&
+		!slices.ContainsFunc(slices.Concat(proxy.config.Problems, proxy.stream.Problems()), mayMatter) &&
+		!slices.ContainsFunc(proxy.config.Clusters, isReplaced)
+}
+
+// course returns that of the caller's proxy which fares worst.
+func (f *courseFinder) course(call resolve.Call) (course, judgement) {
+	sources := f.sourcesOf(call.From)
+	if len(sources) == 0 {
+		sources = []*courseSource{f.standIn(call)}
+	}
+	var worst course
+	var worstJudgement judgement
+	for i, source := range sources {
+		found, j := f.bestCourse(source, call)
+		if i == 0 || j.compare(worstJudgement) < 0 {
+			worst, worstJudgement = found, j
+		}
+	}
+	return worst, worstJudgement
+}
+
+func (f *courseFinder) sourcesOf(caller mesh.ServiceID) []*courseSource {
+	if !caller.IsLocal() {
+		return nil
+	}
+	name := state.Fold(caller.Name)
+	sources, known := f.sources[name]
+	if known {
+		return sources
+	}
+	for _, i := range f.view.withoutTwins(f.view.bestSources(f.view.byService[name], name)) {
+		proxy := f.view.resolve(i)
+		if !proxy.passesOnCalls() && !proxy.isLeftToConsul() {
+			sources = append(sources, newCourseSource(proxy, fateOf(Steps{checkStream(f.view, stepSource, proxy)}, down)))
+		}
+	}
+	f.sources[name] = sources
+	return sources
+}
+
+// standIn returns a source with one upstream, for a caller whose own proxy is not known.
+func (f *courseFinder) standIn(call resolve.Call) *courseSource {
+	type question struct{ to mesh.ServiceID }
+	source := *state.Once(f.view.state, question{call.To}, func() *courseSource {
+		return newCourseSource(resolvedProxy{config: f.view.resolved.Caller(call.To)}, passing)
+	})
+	if call.From.Peer != "" {
+		source.stream = f.arrival(call)
+	} else {
+		source.stream = fate{unseen, fmt.Sprintf("%s has no proxy that xds configures", describeService(call.From))}
+	}
+	return &source
+}
+
+// arrival returns the fate of a peer's call as far as a local service's intentions.
+func (f *courseFinder) arrival(call resolve.Call) fate {
+	v, peer := f.view, call.From.Peer
+	hasGateway := state.Once(v.state, "has a gateway", func() bool { return len(v.resolved.Gateways("").Healthy) > 0 })
+	isHidden := v.hidesPeers()
+	switch peering := v.resolved.Peering(peer); {
+	case !isHidden && !peering.Trusted:
+		return fate{denied, checkPeering(peering).Text}
+	case !isHidden && !v.resolved.IsReachedBy(peer, call.To):
+		return fate{denied, fmt.Sprintf("%q is not exported to the peer %q", call.To.Name, peer)}
+	case !hasGateway:
+		return fate{down, "this datacenter has no healthy mesh gateway"}
+	case isHidden:
+		return fate{unseen, "the token of xds hides the peerings or the exports"}
+	}
+	return passing
+}
+
+func (v meshView) hidesPeers() bool { return !v.state.Peerings().Known() || v.state.ExportsHidden() }
+
+// bestCourse tries the upstreams that name the destination, or else those that lead there.
+func (f *courseFinder) bestCourse(source *courseSource, call resolve.Call) (course, judgement) {
+	c := proxyCall{view: f.view, caller: call.From, source: source.resolvedProxy, to: destination{service: call.To}}
+	if !source.config.Identity.IsZero() {
+		c.caller = source.config.Identity
+	}
+	indexes := source.direct[call.To.Folded()]
+	if len(indexes) == 0 {
+		indexes = source.indirect[call.To.Folded()]
+	}
+	if source.isOwn() {
+		inMesh := filter(indexes, func(i int) bool { return f.view.readCluster(source.config.Upstreams[i].Dial).InMesh })
+		if len(inMesh) > 0 {
+			indexes = inMesh
+		}
+	}
+	if len(indexes) == 0 {
+		lost := course{call: c, start: f.missingUpstream(c).worse(source.stream)}
+		return lost, lost.judge()
+	}
+	var best course
+	var bestJudgement judgement
+	for n, i := range indexes {
+		found := f.through(source, c, source.config.Upstreams[i])
+		if j := found.judge(); n == 0 || j.compare(bestJudgement) > 0 {
+			best, bestJudgement = found, j
+		}
+	}
+	return best, bestJudgement
+}
+
+// missingUpstream is explainMissingUpstream, less the guesses at what was meant, which look at the whole mesh.
+func (f *courseFinder) missingUpstream(c proxyCall) fate {
+	to := c.to.service
+	problem, hasProblem := c.upstreamProblem()
+	switch {
+	case to.Peer == "" && !c.view.resolved.Deciding(c.caller, to).MayAllow:
+		return fate{denied, c.denied(to).Text}
+	case hasProblem:
+		return fate{blocked, brokenBy(stepUpstream, problem).Text}
+	case c.source.Kind == grpcKind || c.source.stream.Takes.ClustersByName:
+		return fate{unseen, fmt.Sprintf("%s has not asked for %s", c.source, describeService(to))}
+	case c.source.config.Implicit && to.IsLocal() && !c.view.resolved.Callable(to):
+		return fate{blocked, c.view.notInMesh(stepUpstream, to).Text}
+	}
+	return fate{blocked, fmt.Sprintf("%q has no upstream for %s", c.caller.Name, describeService(to))}
+}
+
+func (f *courseFinder) through(source *courseSource, c proxyCall, upstream mesh.Upstream) course {
+	found := course{call: c, start: source.stream, indirect: upstream.Shared || !isSameService(upstream.Service, c.to.service)}
+	u := upstreamCall{Upstream: upstream, request: plainRequest()}
+	if !source.isOrdinary || upstream.Dial == "" {
+		found.start = found.start.worse(fateOf(Steps{c.checkUpstream(u)}, blocked))
+	}
+	if source.hasExtensions || !source.isOrdinary {
+		found.start = found.start.worse(fateOf(c.checkSourceFilters(u), blocked))
+	}
+	routes := upstream.Routes
+	if c.hasUnseenRoutes(u) {
+		found.start = found.start.worse(fateOf(c.checkUnseenRoutes(u), blocked))
+	}
+	if !u.seesRequests() || c.hasUnseenRoutes(u) {
+		routes = []mesh.Route{{Splits: routes[0].Splits}}
+	}
+	isDestination := func(target mesh.Target) bool { return isSameService(target.Service, c.to.service) }
+	for _, route := range routes {
+		taken := courseRoute{Route: route}
+		for _, split := range route.Splits {
+			targets := source.targets[split.Cluster]
+			leadsThere := isSameService(split.Service, c.to.service) || slices.ContainsFunc(targets, isDestination)
+			if leadsThere || !found.indirect {
+				taken.lanes = append(taken.lanes, f.lane(source, c, u, split))
+			}
+		}
+		found.routes = append(found.routes, taken)
+		if matchesEverything(route.Match) {
+			break
+		}
+	}
+	return found
+}
+
+func matchesEverything(match mesh.Match) bool {
+	anyPath := !match.HasPath() || match.PathPrefix == "/"
+	return anyPath && len(match.Methods)+len(match.Headers)+len(match.Query) == 0
+}

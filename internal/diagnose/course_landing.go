@@ -1,0 +1,96 @@
+package diagnose
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+)
+
+// knownLanding is the landing of all ordinary sources' clusters with one name and these targets.
+type knownLanding struct {
+	targets []mesh.Target
+	*landing
+}
+
+func (f *courseFinder) lane(source *courseSource, c proxyCall, upstream upstreamCall, split mesh.Split) lane {
+	targets := source.targets[split.Cluster]
+	known := f.landings[split.Cluster]
+	i := slices.IndexFunc(known, func(k knownLanding) bool { return slices.Equal(k.targets, targets) })
+	// A peer's call goes no further than this datacenter.
+	isShared := source.isOrdinary && c.caller.IsLocal()
+	l := lane{Split: split}
+	if isShared && i >= 0 {
+		l.landing = known[i].landing
+	} else {
+		l.landing = c.land(c.callTo(upstream, split, plainRequest()), targets)
+	}
+	if isShared && i < 0 {
+		f.landings[split.Cluster] = append(known, knownLanding{targets, l.landing})
+	}
+	for _, policy := range l.calleePolicies {
+		policy = c.forCaller(policy)
+		if c.caller.Peer != "" && c.view.hidesPeers() {
+			// No Access has the peer then, so only the intention itself can tell.
+			allows := mesh.Verdict{Allow: c.view.resolved.Deciding(c.caller, l.service).MayAllow}
+			policy.access.Peers = []mesh.Access{{TrustDomain: c.view.resolved.Peering(c.caller.Peer).TrustDomain, Others: allows}}
+		}
+		verdict := c.verdictIn(policy.access)
+		if !verdict.AllowsConnection() || policy.access.Handshake != nil {
+			l.guards = append(l.guards, guard{policy: policy, verdict: verdict})
+		}
+	}
+	return l
+}
+
+// land follows the calls to a cluster. It also finds the intentions of one that is down, since a deny outlasts that.
+func (c proxyCall) land(call clusterCall, targets []mesh.Target) *landing {
+	first := mesh.Target{Service: c.to.service, Mesh: true}
+	if len(call.services) > 0 {
+		first.Service = call.services[0]
+	}
+	if len(targets) > 0 && !targets[0].Service.IsZero() {
+		first = targets[0]
+	}
+	missing := len(c.view.state.Missing())
+	inMesh, active, steps := c.followCluster(call)
+	found := &landing{way: fateOf(steps, blocked), target: describeTarget(cmp.Or(active, first))}
+	if inMesh != nil {
+		if c.view.isLocal(inMesh.instances[0]) {
+			found.way = found.way.worse(fateOf(c.checkCallees(*inMesh, steps), down))
+		}
+		found.service, found.calleePolicies = inMesh.service, c.policiesOf(inMesh.service, inMesh.instances)
+		return found
+	}
+	endpoints, instanceAt := resolve.Instances(c.view.state, mesh.Assignment{Targets: targets})
+	isHiddenPeer := first.Service.Peer != "" && !c.view.state.Peerings().Known()
+	switch {
+	case found.way.grade == passes:
+	case len(c.view.state.Missing()) > missing || endpoints.Partial || isHiddenPeer:
+		found.way = fate{unseen, "this server has not been shown the instances of " + found.target}
+	case !found.way.works() && len(instanceAt) > 0:
+		found.way.grade = down
+	}
+	if end := cmp.Or(active, first); end.Mesh && end.Service.Peer == "" {
+		found.service = registeredID(c.view.state, end.Service.Name)
+		found.calleePolicies = c.policiesOf(found.service, slices.Collect(maps.Values(instanceAt)))
+	}
+	return found
+}
+
+// policiesOf returns how the proxies among some instances decide on calls to a service.
+func (c proxyCall) policiesOf(service mesh.ServiceID, instances []*api.ServiceEntry) (policies []accessPolicy) {
+	for _, callee := range c.view.proxiesAmong(instances) {
+		if policy, _, found := c.view.policyOf(callee, service); found {
+			policies = append(policies, policy)
+		}
+	}
+	if len(policies) == 0 {
+		return []accessPolicy{c.view.centralPolicy(service)}
+	}
+	return policies
+}
