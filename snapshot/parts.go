@@ -50,10 +50,14 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 			return &wanted
 		}))
 	}
+	t.addParts(s, proxy, node)
+	return s
+}
+
+func (t *partTable) addParts(s *nodes.Snapshot, proxy mesh.Proxy, node nodes.Key) {
 	for _, part := range translate.Parts(proxy, node.Profile) {
 		addResources(s, t.choose(s, part, node.Rejected))
 	}
-	return s
 }
 
 // choose returns what to serve of a part and its substitutes: the first that the client has not rejected, or is to try

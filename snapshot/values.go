@@ -64,13 +64,6 @@ func (c *Cache) buildSnapshot(r *state.Reader, node nodes.Key) *nodes.Snapshot {
 	}
 	s := c.parts.assemble(proxy, node)
 	s.Registration = registration
-	p := node.Proxy()
-	if !node.IsOwn() && r.Registration(p.ConsulNode, p.ID) == nil {
-		subject := mesh.AboutProxy.Named(p.ID)
-		s.Problems.Report(mesh.RegistrationGone, subject.Worded("%s on node %q", subject, p.ConsulNode),
-			"it is connected but no longer in the catalog, so it keeps its last registration",
-			"stop its Envoy, or register it again")
-	}
 	return s
 }
 

@@ -83,6 +83,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newStatusCommand(),
 		newExplainCommand(),
+		newPlanCommand(),
 		newConfigCommand(),
 		newDoctorCommand(),
 		newSelftestCommand(),

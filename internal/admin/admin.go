@@ -42,6 +42,9 @@ func Handler(options Options) http.Handler {
 	mux := options.monitoringRoutes()
 	mux.Handle("GET /", http.FileServerFS(page))
 	mux.Handle("GET /v1/", options.requireToken(questionRoutes(options.Inspector)))
+	// Without ACLs, any site that an operator visits could otherwise have the browser post plans.
+	plans := http.NewCrossOriginProtection().Handler(options.requireToken(planHandler(options.Inspector)))
+	mux.Handle("POST /v1/plan", plans)
 	if options.Profiles {
 		// The command line is left out, since it may hold a token.
 		mux.Handle("GET /debug/pprof/", options.requireToken(http.HandlerFunc(pprof.Index)))

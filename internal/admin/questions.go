@@ -80,6 +80,11 @@ func (h jsonHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), questionTimeout)
 	defer cancel()
 	answer, err := h(ctx, r.URL.Query())
+	writeAnswer(w, r, answer, err)
+}
+
+// writeAnswer sends the error if there is one, and otherwise the answer as JSON.
+func writeAnswer(w http.ResponseWriter, r *http.Request, answer any, err error) {
 	if err != nil {
 		writeError(w, err)
 		return

@@ -154,6 +154,15 @@ func (s Status) Likely(proxies []nodes.Proxy) (nodes.Proxy, bool) {
 	return proxies[0], true
 }
 
+// Expected completes the Status of a registered proxy that has no stream, with what --fallback would decide for it.
+func (s *Server) Expected(absent Status) Status {
+	if fallback := s.options.Fallback; fallback != nil {
+		absent.Node.MayRelay, absent.Node.ServesNewer = true, fallback.ServeNewer
+		absent.Reason = fallback.Reason(absent.Proxy, nil)
+	}
+	return absent
+}
+
 // Holdings returns what the client has been sent. It is empty unless a stream is still being served.
 func (s Status) Holdings() (all Holdings) {
 	for _, p := range s.protocols {

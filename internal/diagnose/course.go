@@ -128,6 +128,11 @@ func (c course) judge() judgement {
 	if best.works() && (worst.conditional || !worst.works()) {
 		best.conditional, best.reason = true, worst.reason
 	}
+	takesAll := len(all) == len(c.routes) && matchesEverything(c.routes[len(all)-1].Match)
+	if best.works() && !best.conditional && !takesAll {
+		first := c.routes[slices.IndexFunc(c.routes, func(route courseRoute) bool { return len(route.lanes) > 0 })]
+		best.conditional, best.reason = true, "only some routes lead there, such as "+describeRoute(first.Route)
+	}
 	return best
 }
 

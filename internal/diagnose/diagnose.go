@@ -6,6 +6,7 @@
 package diagnose
 
 import (
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"sync"
@@ -24,10 +25,21 @@ type Inspector struct {
 	// Fleet is nil for a server that answers only for its own proxies.
 	Fleet *fleet.Fleet
 
-	nameProcess  sync.Once
-	processName  string
+	isSetUp sync.Once
+	// processName is for this run of the server.
+	processName string
+	// planning holds a value while a plan runs.
+	planning chan struct{}
+
 	latestOthers othersCache
 	latestMap    mapCache
+}
+
+func (in *Inspector) setUp() {
+	in.isSetUp.Do(func() {
+		in.processName = rand.Text()
+		in.planning = make(chan struct{}, 1)
+	})
 }
 
 // QuestionError is a mistake in the question, such as a name that nothing has.

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"net/url"
 	"slices"
@@ -57,9 +56,8 @@ type reportedFinding struct {
 	Count   int
 }
 
-// process returns a name for this run of the server.
 func (in *Inspector) process() string {
-	in.nameProcess.Do(func() { in.processName = rand.Text() })
+	in.setUp()
 	return in.processName
 }
 

@@ -153,7 +153,8 @@ func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registrat
 		return resolve.Own(r, *k.own, k.Asked, k.Scope, k.Profile), nil, true
 	}
 	// The Envoy of a deregistered proxy may still be draining, and must keep getting intentions.
-	registration := cmp.Or(r.Registration(k.proxy.ConsulNode, k.proxy.ID), k.lastRegistration)
+	current := r.Registration(k.proxy.ConsulNode, k.proxy.ID)
+	registration := cmp.Or(current, k.lastRegistration)
 	if registration == nil || ProxyOf(registration).Key().proxy != k.proxy || !k.proxy.Served {
 		return mesh.Proxy{}, nil, false
 	}
@@ -170,5 +171,12 @@ func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registrat
 		ServesNewer:         k.ServesNewer,
 		AgentPaths:          k.AgentPaths,
 	}
-	return resolve.Registered(r, registration, asker), registration, true
+	proxy := resolve.Registered(r, registration, asker)
+	if current == nil {
+		subject := mesh.AboutProxy.Named(k.proxy.ID)
+		proxy.Problems.Report(mesh.RegistrationGone, subject.Worded("%s on node %q", subject, k.proxy.ConsulNode),
+			"it is connected but no longer in the catalog, so it keeps its last registration",
+			"stop its Envoy, or register it again")
+	}
+	return proxy, registration, true
 }

@@ -203,3 +203,16 @@ func namesLeadingTo(c *consul, service mesh.ServiceID) []string {
 	slices.Sort(names)
 	return names
 }
+
+// allNamesLeadingTo is namesLeadingTo for several local services.
+func allNamesLeadingTo(c *consul, services []string) map[string]bool {
+	type question struct{ leadingTo string }
+	all := make(map[string]bool, len(services))
+	for _, service := range services {
+		names := state.Once(c.state, question{service}, func() []string { return namesLeadingTo(c, mesh.Local(service)) })
+		for _, name := range names {
+			all[name] = true
+		}
+	}
+	return all
+}

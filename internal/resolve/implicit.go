@@ -151,15 +151,7 @@ func narrow(c *consul, narrowing *Narrowing) (stays map[string]bool, others int)
 	if narrowing == nil {
 		return nil, math.MaxInt
 	}
-	type question struct{ leadingTo string }
-	stays = map[string]bool{}
-	for _, wanted := range narrowing.Wanted {
-		names := state.Once(c.state, question{wanted}, func() []string { return namesLeadingTo(c, mesh.Local(wanted)) })
-		for _, name := range names {
-			stays[name] = true
-		}
-	}
-	return stays, narrowing.Others
+	return allNamesLeadingTo(c, narrowing.Wanted), narrowing.Others
 }
 
 // implicitImports returns the wanted mesh services of all peers. Only a peer knows its intentions, so those narrow

@@ -46,6 +46,11 @@ func (m Mesh) Protocol(service mesh.ServiceID) mesh.Protocol {
 	return m.client.consul.protocolOf(service)
 }
 
+// NamesLeadingTo returns the lower-case names whose calls may end at one of some local services, with their own.
+func (m Mesh) NamesLeadingTo(services []string) map[string]bool {
+	return allNamesLeadingTo(m.client.consul, services)
+}
+
 // Caller returns a proxy whose only upstream is a service, as central configuration alone would have it.
 func (m Mesh) Caller(service mesh.ServiceID) mesh.Proxy {
 	var out additions

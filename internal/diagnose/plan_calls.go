@@ -1,0 +1,227 @@
+package diagnose
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+)
+
+// CallChangeKind is what would become of a call.
+type CallChangeKind string
+
+// The values of CallChangeKind.
+const (
+	Stops  CallChangeKind = "stops"
+	Starts CallChangeKind = "starts"
+	// StillFails is a call that is new, or that would fail for another reason.
+	StillFails CallChangeKind = "still_fails"
+	// Changes is a call whose permissions would differ, though no request was found to show it.
+	Changes CallChangeKind = "changes"
+)
+
+// CallChange is a call that would fare otherwise.
+type CallChange struct {
+	Source      string         `json:"source"`
+	Destination string         `json:"destination"`
+	Change      CallChangeKind `json:"change"`
+	// Request is an example, if the change concerns only some requests.
+	Request string `json:"request,omitempty"`
+	Reason  string `json:"reason"`
+	// Mapped is set if the Map lists the call now.
+	Mapped bool `json:"mapped"`
+}
+
+// Shift is traffic that would go elsewhere.
+type Shift struct {
+	Service string `json:"service"`
+	// Request is an example, if the service has several routes.
+	Request string   `json:"request,omitempty"`
+	Callers []string `json:"callers"`
+	Before  []Share  `json:"before"`
+	After   []Share  `json:"after"`
+}
+
+// Share is the part of some calls that one group of instances takes.
+type Share struct {
+	Target  string  `json:"target"`
+	Percent float64 `json:"percent"`
+}
+
+// callComparison collects what differs between the calls of a fork's sides.
+type callComparison struct {
+	changes []CallChange
+	shifts  []Shift
+	// shiftIndexes is by all that a Shift says but its callers.
+	shiftIndexes map[string]int
+	notes        Steps
+}
+
+// compareCalls judges the calls of both Maps, and some more.
+func (f *fork) compareCalls(ctx context.Context, more []resolve.Call) (*callComparison, error) {
+	c := &callComparison{changes: []CallChange{}, shifts: []Shift{}, shiftIndexes: map[string]int{}}
+	calls := slices.Concat(f.callsBefore, f.callsAfter, more)
+	slices.SortFunc(calls, compareCalls)
+	finderBefore, finderAfter := newCourseFinder(f.before), newCourseFinder(f.after)
+	for _, call := range slices.Compact(calls) {
+		if err := checkTime(ctx); err != nil {
+			return nil, err
+		}
+		hadProxy, hasProxy := len(finderBefore.sourcesOf(call.From)) > 0, len(finderAfter.sourcesOf(call.From)) > 0
+		if hadProxy && !hasProxy {
+			// The caller is gone, and makes no calls that could fail.
+			continue
+		}
+		before, _ := finderBefore.course(call)
+		after, judged := finderAfter.course(call)
+		if hasProxy && !hadProxy {
+			before = course{start: fate{blocked, fmt.Sprintf("%q has no proxy", call.From.Name)}}
+		}
+		_, mapped := slices.BinarySearchFunc(f.callsBefore, call, compareCalls)
+		_, declared := slices.BinarySearchFunc(f.callsAfter, call, compareCalls)
+		row := CallChange{Source: resolve.DNSName(call.From), Destination: resolve.DNSName(call.To), Mapped: mapped}
+		found := c.compare(row, before, after)
+		isOtherFailure := !mapped || before.judge().fate != judged.fate
+		if !found && declared && !judged.works() && isOtherFailure {
+			row.Change, row.Reason = StillFails, judged.reason
+			c.changes = append(c.changes, row)
+		}
+	}
+	order := []CallChangeKind{Stops, Changes, StillFails, Starts}
+	slices.SortStableFunc(c.changes, func(a, b CallChange) int {
+		return cmp.Or(slices.Index(order, a.Change)-slices.Index(order, b.Change), falseFirst(!a.Mapped, !b.Mapped))
+	})
+	return c, nil
+}
+
+// level makes no difference between the ways of being misconfigured, or of working.
+func (f fate) level() grade { return min(max(f.grade, blocked), unseen) }
+
+// compare records how a call changes, and reports whether any of its requests do.
+func (c *callComparison) compare(row CallChange, before, after course) bool {
+	if before.start == after.start && slices.EqualFunc(before.routes, after.routes, courseRoute.faresLike) {
+		return false
+	}
+	stops, starts := row, row
+	someGetThrough, someFail := false, false
+	routePairs := map[[2]int]bool{}
+	for _, req := range probesFor(before, after) {
+		was, is := before.follow(req), after.follow(req)
+		someGetThrough = someGetThrough || is.level() > blocked && is.level() >= was.level()
+		someFail = someFail || !is.works() || was.works()
+		switch {
+		case is.level() < was.level() && stops.Change == "":
+			stops.Change, stops.Request, stops.Reason = Stops, req.describe(), is.reason
+		case is.works() && !was.works() && starts.Change == "":
+			starts.Change, starts.Request, starts.Reason = Starts, req.describe(), "it fails now: "+was.reason
+		}
+		pair := [2]int{before.routeFor(req), after.routeFor(req)}
+		if !routePairs[pair] && min(pair[0], pair[1]) >= 0 && !before.indirect && !after.indirect && was.works() {
+			routePairs[pair] = true
+			shift := Shift{Before: before.routes[pair[0]].shares(), After: after.routes[pair[1]].shares()}
+			if len(before.routes)+len(after.routes) > 2 {
+				shift.Request = req.describe()
+			}
+			c.addShift(row, shift)
+		}
+	}
+	if !someGetThrough {
+		stops.Request = ""
+	}
+	if !someFail {
+		starts.Request = ""
+	}
+	found := filter([]CallChange{stops, starts}, func(change CallChange) bool { return change.Change != "" })
+	if len(found) == 0 && after.judge().works() && before.rulesDifferFrom(after) {
+		row.Change, row.Reason = Changes, "its permissions or JWT rules change, and no request that was tried fares otherwise"
+		found = append(found, row)
+	}
+	c.changes = append(c.changes, found...)
+	return len(found) > 0
+}
+
+// faresLike reports whether two routes take the same requests to the same fates and instances.
+func (r courseRoute) faresLike(other courseRoute) bool {
+	sameLane := func(a, b lane) bool {
+		return a.Weight == b.Weight && a.way == b.way && a.target == b.target && slices.EqualFunc(a.guards, b.guards, guard.equal)
+	}
+	if !slices.EqualFunc(r.lanes, other.lanes, sameLane) || r.PrefixRewrite != other.PrefixRewrite {
+		return false
+	}
+	isPlain := func(route courseRoute) bool {
+		return matchesEverything(route.Match) && !slices.ContainsFunc(route.lanes, func(l lane) bool { return len(l.guards) > 0 })
+	}
+	// Permissions may look at the headers that a route sets.
+	return isPlain(r) && isPlain(other) || reflect.DeepEqual(r.Route, other.Route)
+}
+
+func (g guard) equal(other guard) bool {
+	return reflect.DeepEqual(g.verdict, other.verdict) &&
+		reflect.DeepEqual(g.policy.access.Handshake, other.policy.access.Handshake) &&
+		reflect.DeepEqual(g.policy.normalization, other.policy.normalization) &&
+		reflect.DeepEqual(g.policy.jwt, other.policy.jwt)
+}
+
+// rulesDifferFrom compares the permissions and JWT rules that two courses meet.
+func (c course) rulesDifferFrom(other course) bool {
+	conditions := func(c course) (guards []guard) {
+		for _, route := range c.routes {
+			for _, l := range route.lanes {
+				guards = append(guards, filter(l.guards, func(g guard) bool { return !g.verdict.IsPlain() })...)
+			}
+		}
+		return slices.CompactFunc(guards, guard.equal)
+	}
+	return !slices.EqualFunc(conditions(c), conditions(other), guard.equal)
+}
+
+func (r courseRoute) shares() (shares []Share) {
+	var total uint32
+	weights := map[string]uint32{}
+	for _, l := range r.lanes {
+		total += max(l.Weight, 1)
+		weights[l.target] += max(l.Weight, 1)
+	}
+	shares = []Share{}
+	for target, weight := range weights {
+		shares = append(shares, Share{Target: target, Percent: float64(10_000*uint64(weight)/uint64(total)) / 100})
+	}
+	slices.SortFunc(shares, func(a, b Share) int { return cmp.Compare(a.Target, b.Target) })
+	return shares
+}
+
+// addShift does nothing if no traffic moves. Callers with the same shift share a row.
+func (c *callComparison) addShift(call CallChange, shift Shift) {
+	if slices.Equal(shift.Before, shift.After) {
+		return
+	}
+	shift.Service = call.Destination
+	key := fmt.Sprintf("%#v", shift)
+	i, known := c.shiftIndexes[key]
+	if !known {
+		i = len(c.shifts)
+		c.shiftIndexes[key] = i
+		c.shifts = append(c.shifts, shift)
+	}
+	c.shifts[i].Callers = append(c.shifts[i].Callers, call.Source)
+}
+
+// matchesOf returns what the routes and the permissions of a course look at. A permission's path is also given as a
+// caller would write it, before a route has rewritten it.
+func (c course) matchesOf() (matches []mesh.Match) {
+	for _, route := range c.routes {
+		matches = append(matches, route.Match)
+		for _, l := range route.lanes {
+			for _, g := range l.guards {
+				for _, rule := range filter(g.verdict.Rules, func(rule mesh.Rule) bool { return !rule.Guard }) {
+					matches = append(matches, rule.Match, beforeRewrite(rule.Match, route.Route))
+				}
+			}
+		}
+	}
+	return matches
+}

@@ -1,0 +1,255 @@
+package diagnose
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/snapshot"
+)
+
+// ProxyChange is a proxy that would be sent something else.
+type ProxyChange struct {
+	Proxy
+	Changes []ResourceChange `json:"changes"`
+	// Drains say which of its open connections would end.
+	Drains []string `json:"drains,omitempty"`
+}
+
+// ResourceChange is one of Envoy's resources.
+type ResourceChange struct {
+	Type string `json:"type"`
+	Name string `json:"name"`
+	// Change is added, changed or removed.
+	Change string `json:"change"`
+	// Diff is an index of the Plan's Diffs.
+	Diff *int `json:"diff,omitempty"`
+}
+
+// proxyComparison collects what differs between the proxies of a fork's sides.
+type proxyComparison struct {
+	before, after *planSide
+	// touched holds the names whose calls may lead to a service that the edits touch.
+	touched map[string]bool
+	// isPartial is as in the fork.
+	isPartial bool
+	// diffs makes none unless they are asked for.
+	diffs   diffList
+	drained map[resourcePair]string
+
+	changes []ProxyChange
+	// implicitCalls are those of the implicit upstreams that differ, which no Map need list.
+	implicitCalls []resolve.Call
+	notes         Steps
+}
+
+// resourcePair is a resource before and after. One of them may be nil.
+type resourcePair struct{ before, after *resource.Resource }
+
+func (f *fork) compareProxies(ctx context.Context, withDiffs bool) (*proxyComparison, error) {
+	draft := snapshot.NewDraft()
+	c := &proxyComparison{
+		before:    newPlanSide(f.before, draft),
+		after:     newPlanSide(f.after, draft),
+		touched:   f.after.resolved.NamesLeadingTo(f.touched),
+		isPartial: f.isPartial,
+		diffs:     diffList{wanted: withDiffs, indexes: map[[2]uint64]int{}},
+		drained:   map[resourcePair]string{},
+		changes:   []ProxyChange{},
+	}
+	type client struct{ node, id, peer, replica string }
+	clientOf := func(p Proxy) client { return client{p.Node, p.ID, p.Peer, p.Replica} }
+	unpaired := map[client]int{}
+	for i, proxy := range f.before.proxies {
+		unpaired[clientOf(proxy)] = i
+	}
+	for i, proxy := range f.after.proxies {
+		if err := checkTime(ctx); err != nil {
+			return nil, err
+		}
+		// A proxy that one side lacks has an empty configuration there.
+		before := resolvedProxy{Proxy: proxy}
+		if k, found := unpaired[clientOf(proxy)]; found {
+			before = f.before.resolve(k)
+			delete(unpaired, clientOf(proxy))
+		}
+		c.compare(before, f.after.resolve(i))
+	}
+	for _, i := range slices.Sorted(maps.Values(unpaired)) {
+		c.compare(f.before.resolve(i), resolvedProxy{Proxy: f.before.proxies[i]})
+	}
+	c.notes.add(c.diffs.notes...)
+	slices.SortStableFunc(c.changes, func(a, b ProxyChange) int { return falseFirst(a.Drains == nil, b.Drains == nil) })
+	return c, nil
+}
+
+func (c *proxyComparison) compare(before, after resolvedProxy) {
+	if before.Kind == certsKind || !before.isIdentified() || before.isOwn() && before.isUnadmitted() {
+		return
+	}
+	old, next := c.before.begin(before), c.after.begin(after)
+	if reflect.DeepEqual(before.config, after.config) {
+		// These are the ones that only a translation finds.
+		for _, problem := range filter(before.stream.Problems(), isFromTranslation) {
+			old.problems.Add(problem)
+			next.problems.Add(problem)
+		}
+	} else {
+		old.addSnapshot()
+		next.addSnapshot()
+	}
+	if !reflect.DeepEqual(old.accesses, next.accesses) || !reflect.DeepEqual(before.config.Inbounds, after.config.Inbounds) {
+		old.addIntentions()
+		next.addIntentions()
+	}
+	c.before.report(old)
+	c.after.report(next)
+
+	change := ProxyChange{Proxy: after.Proxy}
+	for _, pair := range differing(old, next) {
+		change.Changes = append(change.Changes, c.describe(pair))
+		if text := c.describeDrain(pair); text != "" {
+			change.Drains = append(change.Drains, text)
+		}
+	}
+	change.Drains = append(change.Drains, revocations(old, next)...)
+	if reason := next.relayReason(); reason != "" && old.relayReason() == "" {
+		const text = "%s would be relayed to Consul, which closes its open TCP connections, because %s"
+		c.notes.add(warningStep(stepPlan, text, "a proxy of "+describeService(next.config.Identity), reason))
+	}
+	if len(change.Changes) > 0 {
+		c.changes = append(c.changes, change)
+		if before.State == ads.Relayed {
+			c.notes.add(warningStep(stepPlan, "relayed proxies get Consul's configuration, which differs from that shown"))
+		}
+	}
+	c.addImplicitCalls(old, next)
+}
+
+func isFromTranslation(problem mesh.Problem) bool {
+	return hasCode(mesh.InvalidResource, mesh.Rejected)(problem)
+}
+
+// differing returns the resources that a proxy takes and that differ, by type and name.
+func differing(old, next *draftProxy) (pairs []resourcePair) {
+	for id, before := range old.resources {
+		if after := next.resources[id]; after == nil || after.Hash != before.Hash {
+			pairs = append(pairs, resourcePair{before, after})
+		}
+	}
+	for id, after := range next.resources {
+		if old.resources[id] == nil {
+			pairs = append(pairs, resourcePair{nil, after})
+		}
+	}
+	slices.SortFunc(pairs, func(a, b resourcePair) int {
+		x, y := cmp.Or(a.before, a.after), cmp.Or(b.before, b.after)
+		return cmp.Or(cmp.Compare(x.Type, y.Type), cmp.Compare(x.Name, y.Name))
+	})
+	return pairs
+}
+
+func (c *proxyComparison) describe(pair resourcePair) ResourceChange {
+	either := cmp.Or(pair.before, pair.after)
+	change := ResourceChange{Type: either.Type.String(), Name: either.Name, Change: "changed", Diff: c.diffs.add(pair)}
+	if pair.before == nil {
+		change.Change = "added"
+	} else if pair.after == nil {
+		change.Change = "removed"
+	}
+	return change
+}
+
+// describeDrain returns "" unless a change makes Envoy drain connections.
+func (c *proxyComparison) describeDrain(pair resourcePair) string {
+	if pair.before == nil || pair.before.Type != resource.Listener {
+		return ""
+	}
+	text, known := c.drained[pair]
+	if known {
+		return text
+	}
+	switch all, chains := resource.Drained(pair.before, pair.after); {
+	case all:
+		text = fmt.Sprintf("the listener %q drains all of its connections", pair.before.Name)
+	case len(chains) > 0:
+		for i, name := range chains {
+			chains[i] = cmp.Or(name, "one with no name")
+		}
+		text = fmt.Sprintf("the listener %q drains those of some filter chains: %s", pair.before.Name, summarize(chains))
+	}
+	c.drained[pair] = text
+	return text
+}
+
+// revocations names the callers whose open TCP connections a new deny ends.
+func revocations(old, next *draftProxy) (texts []string) {
+	for i, inbound := range old.config.Inbounds {
+		k := slices.IndexFunc(next.config.Inbounds, func(other mesh.Inbound) bool { return other.Callee == inbound.Callee })
+		if k < 0 || inbound.HTTP || inbound.Proxyless || old.stream.Node.Profile != mesh.CurrentEnvoy {
+			continue
+		}
+		if callers := revoked(old.accesses[i], next.accesses[k]); len(callers) > 0 {
+			const text = "a deny closes the connections to %q from %s"
+			texts = append(texts, fmt.Sprintf(text, inbound.Service.Name, summarize(callers)))
+		}
+	}
+	return texts
+}
+
+// revoked describes the callers that may connect under one Access, and not under the next.
+func revoked(old, next mesh.Access) (callers []string) {
+	for _, part := range append([]mesh.Access{old}, old.Peers...) {
+		whose := ""
+		if part.TrustDomain != old.TrustDomain {
+			whose = " of a peer"
+		}
+		isRevoked := func(name string) bool {
+			caller := mesh.Caller{TrustDomain: part.TrustDomain, Name: name}
+			return old.VerdictFor(caller).AllowsConnection() && !next.VerdictFor(caller).AllowsConnection()
+		}
+		names := part.Exceptions()
+		for _, nextPart := range append([]mesh.Access{next}, next.Peers...) {
+			names = append(names, nextPart.Exceptions()...)
+		}
+		slices.Sort(names)
+		for _, name := range filter(slices.Compact(names), isRevoked) {
+			callers = append(callers, fmt.Sprintf("%q%s", name, whose))
+		}
+		if isRevoked("") {
+			callers = append(callers, "every caller"+whose+" that no intention allows")
+		}
+	}
+	return callers
+}
+
+// addImplicitCalls takes the upstreams that follow the intentions, where they come or go, or an edit touches them.
+func (c *proxyComparison) addImplicitCalls(old, next *draftProxy) {
+	if !old.config.Implicit && !next.config.Implicit || old.config.Identity.IsZero() {
+		return
+	}
+	sides := map[mesh.ServiceID]int{}
+	for side, upstreams := range [][]mesh.Upstream{old.config.Upstreams, next.config.Upstreams} {
+		for _, upstream := range upstreams {
+			sides[upstream.Service] |= 1 << side
+		}
+	}
+	for service, onSides := range sides {
+		// Nobody calls itself through its sidecar without saying so.
+		isItself := isSameService(service, old.config.Identity)
+		if !isItself && (onSides != 1|2 || c.touched[service.Folded().Name]) {
+			c.implicitCalls = append(c.implicitCalls, resolve.Call{From: old.config.Identity, To: service})
+		}
+	}
+	if len(sides) >= c.after.view.narrowing.others && c.isPartial {
+		c.notes.add(warningStep(stepPlan, "some proxies have too many implicit upstreams to check them all; "+
+			"those on the map were checked, and at least %d more", c.after.view.narrowing.others))
+	}
+}

@@ -1,0 +1,180 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/snapshot"
+)
+
+// planSide builds what the proxies would be sent on one side of a fork.
+type planSide struct {
+	view  meshView
+	draft *snapshot.Draft
+	// endpoints is by cluster name.
+	endpoints map[string][]draftEndpoints
+	problems  problemIndex
+}
+
+type draftEndpoints struct {
+	assignment mesh.Assignment
+	profile    mesh.Profile
+	resource   *resource.Resource
+	problems   mesh.Problems
+}
+
+func newPlanSide(view meshView, draft *snapshot.Draft) *planSide {
+	s := &planSide{view: view, draft: draft, endpoints: map[string][]draftEndpoints{}, problems: problemIndex{}}
+	for _, finding := range withExportFindings(nil, view.state, view.resolved.Exports()) {
+		s.problems[identityOf(finding.Problem)] = &finding
+	}
+	return s
+}
+
+// draftProxy is one proxy on a side. It has only the resources that may differ from the other side's.
+type draftProxy struct {
+	resolvedProxy
+	side *planSide
+	// accesses has one for each of the config's Inbounds.
+	accesses  []mesh.Access
+	resources map[resource.ID]*resource.Resource
+	problems  mesh.Problems
+}
+
+// begin gives a proxy its endpoints.
+func (s *planSide) begin(proxy resolvedProxy) *draftProxy {
+	config := proxy.config
+	p := &draftProxy{
+		resolvedProxy: proxy,
+		side:          s,
+		resources:     make(map[resource.ID]*resource.Resource, len(config.Assignments)),
+		problems:      slices.Clip(config.Problems),
+	}
+	for _, inbound := range config.Inbounds {
+		access, problems := resolve.Access(s.view.state, inbound.Callee)
+		p.accesses = append(p.accesses, access)
+		p.problems.Add(problems...)
+	}
+	isAlias := map[string]bool{}
+	for _, cluster := range config.Clusters {
+		if cluster.Alias || cluster.Lazy && proxy.isOwn() {
+			isAlias[cluster.Name] = true
+		}
+	}
+	for _, assignment := range config.Assignments {
+		if p.takes(resource.ID{Type: resource.Endpoint, Name: assignment.Name}, isAlias[assignment.Name]) {
+			built := s.endpointsOf(assignment, proxy.stream.Node.Profile)
+			p.problems.Add(built.problems...)
+			if built.resource != nil {
+				p.resources[built.resource.ID()] = built.resource
+			}
+		}
+	}
+	return p
+}
+
+func (s *planSide) endpointsOf(assignment mesh.Assignment, profile mesh.Profile) draftEndpoints {
+	for _, known := range s.endpoints[assignment.Name] {
+		if known.profile == profile && known.assignment.Equal(assignment) {
+			return known
+		}
+	}
+	built := draftEndpoints{assignment: assignment, profile: profile}
+	built.resource, built.problems = s.draft.Endpoints(resolve.Endpoints(s.view.state, assignment), profile)
+	s.endpoints[assignment.Name] = append(s.endpoints[assignment.Name], built)
+	return built
+}
+
+// takes reports whether a client subscribes to a resource. A sidecar is taken to have loaded all of its upstreams.
+func (p *draftProxy) takes(id resource.ID, lazy bool) bool {
+	takes := p.stream.Takes
+	isAsked := slices.Contains(p.stream.Node.Asked, id.Name) || slices.Contains(takes.Endpoints, id.Name)
+	switch {
+	case p.Kind == grpcKind || isAsked && id.Type == resource.Endpoint:
+		return true
+	case !p.isOwn():
+		return !lazy || id.Type != resource.Endpoint
+	case id.Type == resource.Route:
+		return takes.ReadyRoutes
+	case id.Type == resource.Cluster:
+		return takes.AllClusters && !lazy || takes.ClustersByName && isAsked
+	}
+	return isAsked || takes.AllClusters && !lazy
+}
+
+func (p *draftProxy) addSnapshot() {
+	built := p.side.draft.Snapshot(p.config, p.stream.Node)
+	p.problems.Add(built.Problems...)
+	for _, ofType := range built.Resources {
+		for _, r := range ofType {
+			if p.takes(r.ID(), r.Lazy) {
+				p.resources[r.ID()] = r
+			}
+		}
+	}
+}
+
+func (p *draftProxy) addIntentions() {
+	for i, inbound := range p.config.Inbounds {
+		part := p.side.draft.Intentions(inbound, p.accesses[i], p.stream.Node.Profile)
+		p.problems.Add(part.Problems...)
+		for _, r := range part.Resources {
+			p.resources[r.ID()] = r
+		}
+	}
+}
+
+// relayReason returns why Consul would serve the proxy, or "".
+func (p *draftProxy) relayReason() string {
+	if p.State == ads.Relayed || p.State == Absent && p.stream.Reason != "" {
+		return p.stream.Reason
+	}
+	problem, found := findProblem(p.problems, func(problem mesh.Problem) bool { return problem.NeedsConsul })
+	if found && p.stream.Node.MayRelay {
+		return problem.Subject.Text + ": " + problem.Cause
+	}
+	return ""
+}
+
+// report adds a proxy's Problems to the side's. One that is relayed has none of ours.
+func (s *planSide) report(p *draftProxy) {
+	if p.relayReason() != "" {
+		return
+	}
+	for _, problem := range p.problems {
+		finding := s.problems[identityOf(problem)]
+		if finding == nil {
+			finding = &mesh.Finding{Problem: problem}
+			s.problems[identityOf(problem)] = finding
+		}
+		finding.Count++
+		if len(finding.For) < maxNamed {
+			finding.For = append(finding.For, p.label())
+		}
+	}
+}
+
+// problemIdentity leaves out a Problem's wording, in which a count or a name may change while it stays the same one.
+type problemIdentity struct {
+	reason  mesh.Reason
+	subject mesh.Subject
+}
+
+func identityOf(problem mesh.Problem) problemIdentity {
+	return problemIdentity{problem.Reason, problem.Subject}
+}
+
+type problemIndex map[problemIdentity]*mesh.Finding
+
+func (x problemIndex) without(other problemIndex) []mesh.Finding {
+	var findings []mesh.Finding
+	for identity, finding := range x {
+		if other[identity] == nil {
+			findings = append(findings, *finding)
+		}
+	}
+	return mergeFindings(findings)
+}

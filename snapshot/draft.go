@@ -1,0 +1,49 @@
+package snapshot
+
+import (
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/nodes"
+	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/translate"
+)
+
+// Draft builds resources as a Cache does, for a state that none follows. It shares no lock or goroutine with a Cache,
+// and is not safe for concurrent use.
+type Draft struct {
+	parts partTable
+	// kept holds each part, which the table would otherwise forget.
+	kept map[*nodes.Part]bool
+}
+
+// NewDraft returns a Draft that has built nothing.
+func NewDraft() *Draft {
+	return &Draft{parts: partTable{marshalled: newMarshalledCounter(promauto.With(nil))}, kept: map[*nodes.Part]bool{}}
+}
+
+// Snapshot returns a proxy's resources, but for its endpoints and intentions.
+func (d *Draft) Snapshot(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
+	s := &nodes.Snapshot{Problems: proxy.Problems}
+	d.parts.addParts(s, proxy, node)
+	for _, part := range s.Parts {
+		d.kept[part] = true
+	}
+	return s
+}
+
+// Endpoints returns those of one cluster. The resource is nil if a Problem says that it is invalid.
+func (d *Draft) Endpoints(endpoints mesh.Endpoints, profile mesh.Profile) (*resource.Resource, mesh.Problems) {
+	built, err := d.parts.marshal(translate.Endpoints(endpoints, profile))
+	if err != nil {
+		endpoints.Problems.Add(invalidResource(err))
+	}
+	return built, endpoints.Problems
+}
+
+// Intentions returns the resources that enforce an Inbound's Access.
+func (d *Draft) Intentions(inbound mesh.Inbound, access mesh.Access, profile mesh.Profile) *nodes.Part {
+	part := d.parts.get(translate.Intentions(inbound, access, profile))
+	d.kept[part] = true
+	return part
+}
