@@ -73,6 +73,17 @@ linters:
           deny:
             - pkg: github.com/xds/xds
             - pkg: github.com/envoyproxy
+        edit:
+          list-mode: lax
+          files: ["${base-path}/internal/edit/**", "!$test"]
+          allow:
+            - github.com/xds/xds/internal/resolve
+            - github.com/xds/xds/internal/state
+          deny:
+            - pkg: github.com/xds/xds
+            - pkg: github.com/envoyproxy
+            # It writes nothing.
+            - pkg: net/http
         resource:
           list-mode: lax
           files: ["${base-path}/internal/resource/**", "!$test"]
@@ -193,7 +204,7 @@ linters:
             - pkg: github.com/xds/xds
         e2e:
           list-mode: lax
-          files: ["${base-path}/e2e/**", "!${base-path}/e2e/bench/**"]
+          files: ["${base-path}/e2e/**", "!${base-path}/e2e/bench/**", "!${base-path}/e2e/edits/**"]
           allow:
             - github.com/xds/xds/e2e/harness
             - github.com/xds/xds/e2e/oracle

@@ -3,6 +3,7 @@
 package edit
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/xds/xds/internal/state"
@@ -76,5 +77,42 @@ type Outcome struct {
 
 // Apply returns a *MistakeError, or several of them joined, if a Request cannot be read.
 func Apply(before state.View, request Request) (Outcome, error) {
-	return Outcome{}, &MistakeError{Message: "this build cannot read edits"}
+	writes, mistakes := readRequest(request)
+	var entries, services []*write
+	for _, w := range writes {
+		if w.Kind == kindService {
+			services = append(services, w)
+		} else {
+			entries = append(entries, w)
+		}
+	}
+	agents := newAgents(before.Reader())
+	mistakes = append(mistakes, agents.place(services, request.Node)...)
+	if len(mistakes) > 0 {
+		return Outcome{}, errors.Join(mistakes...)
+	}
+
+	// No entry is refused for a service's sake, and the agents merge the last state of the entries into their proxies.
+	f := &fork{view: before}
+	entries = f.writeEntries(entries)
+	agents.after = newCentral(f.view.Reader())
+	for _, w := range services {
+		agents.write(w)
+	}
+	agents.remerge(entries)
+	agents.linkGateways(entries)
+	f.commit(state.Changes{Instances: agents.catalog.changes()})
+	return Outcome{Edits: refusedLast(append(entries, services...)), After: f.view, Changed: f.changed}, nil
+}
+
+func refusedLast(writes []*write) []Edit {
+	var taken, refused []Edit
+	for _, w := range writes {
+		if w.Effect == Refused {
+			refused = append(refused, w.Edit)
+		} else {
+			taken = append(taken, w.Edit)
+		}
+	}
+	return append(taken, refused...)
 }

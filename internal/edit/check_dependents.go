@@ -1,0 +1,124 @@
+package edit
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/state"
+)
+
+// checkDependents judges the state after one entry has been written or deleted. Consul looks only at the entries that
+// name it directly, so it lets an edit break a chain that reaches it in two steps.
+func checkDependents(c *central, kind, name string) error {
+	switch kind {
+	case api.ProxyDefaults:
+		return firstError(
+			checkChains(c, servicesWithChains(c)),
+			checkAll(c, api.IngressGateway, checkIngressProtocols),
+			checkAll(c, api.ServiceIntentions, checkIntentionProtocol),
+		)
+	case api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver:
+		return firstError(
+			checkChains(c, append([]string{name}, chainsNaming(c, name)...)),
+			checkIngressesNaming(c, name),
+			checkOne(c, api.ServiceIntentions, name, checkIntentionProtocol),
+		)
+	case api.IngressGateway:
+		return checkOne(c, kind, name, checkIngressProtocols)
+	case api.ServiceIntentions:
+		return checkOne(c, kind, name, checkIntentionProtocol)
+	case api.ExportedServices:
+		return checkChains(c, exportedToPeers(c))
+	}
+	return nil
+}
+
+func checkOne[E any](c *central, kind, name string, check func(*central, *E) error) error {
+	if entry := entryOf[E](c, kind, name); entry != nil {
+		return check(c, entry)
+	}
+	return nil
+}
+
+func checkAll[E any](c *central, kind string, check func(*central, *E) error) error {
+	return each(c.state.Entries(kind), func(entry api.ConfigEntry) error { return check(c, any(entry).(*E)) })
+}
+
+func servicesWithChains(c *central) (names []string) {
+	for _, kind := range state.ChainKinds() {
+		names = append(names, namesOf(c.state.Entries(kind))...)
+	}
+	return names
+}
+
+func chainsNaming(c *central, service string) (names []string) {
+	for _, kind := range state.ChainKinds() {
+		mentions := c.state.Mentions(kind, service)
+		for _, key := range slices.Sorted(maps.Keys(mentions)) {
+			names = append(names, mentions[key].Entry)
+		}
+	}
+	return names
+}
+
+func exportedToPeers(c *central) (names []string) {
+	for _, service := range entryOrEmpty[api.ExportedServicesConfigEntry](c, api.ExportedServices, "default").Services {
+		if slices.ContainsFunc(service.Consumers, func(to api.ServiceConsumer) bool { return to.Peer != "" }) {
+			names = append(names, service.Name)
+		}
+	}
+	return names
+}
+
+func checkChains(c *central, services []string) error {
+	exported := exportedToPeers(c)
+	return each(services, func(service string) error {
+		return checkChain(c, service, slices.Contains(exported, service))
+	})
+}
+
+func checkIngressesNaming(c *central, service string) error {
+	return checkAll(c, api.IngressGateway, func(c *central, gateway *api.IngressGatewayConfigEntry) error {
+		for _, listener := range gateway.Listeners {
+			isNamed := func(listed api.IngressService) bool { return strings.EqualFold(listed.Name, service) }
+			if slices.ContainsFunc(listener.Services, isNamed) {
+				return checkIngressProtocols(c, gateway)
+			}
+		}
+		return nil
+	})
+}
+
+func checkIngressProtocols(c *central, gateway *api.IngressGatewayConfigEntry) error {
+	for _, listener := range gateway.Listeners {
+		for _, service := range listener.Services {
+			if service.Name == wildcard {
+				continue
+			}
+			if protocol := c.protocolOf(service.Name); protocol != listener.Protocol {
+				return fmt.Errorf("the ingress gateway %q has %q on its %s listener at port %d, "+
+					"but that service would speak %s; give both one protocol",
+					gateway.Name, service.Name, listener.Protocol, listener.Port, protocol)
+			}
+			if err := checkChain(c, service.Name, false); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func checkIntentionProtocol(c *central, entry *api.ServiceIntentionsConfigEntry) error {
+	hasPermissions := func(source *api.SourceIntention) bool { return len(source.Permissions) > 0 }
+	if !slices.ContainsFunc(entry.Sources, hasPermissions) {
+		return nil
+	}
+	if protocol := c.protocolOf(entry.Name); !isHTTP(protocol) {
+		return fmt.Errorf("the intentions to %q have Permissions, but it would speak %s; %s", entry.Name, protocol, useHTTP)
+	}
+	return checkChain(c, entry.Name, false)
+}
