@@ -48,7 +48,7 @@ type stubConsul struct {
 	server *httptest.Server
 }
 
-func startConsul(t *testing.T, g *given) *stubConsul {
+func startConsul(t testing.TB, g *given) *stubConsul {
 	c := &stubConsul{given: g}
 	c.Consul = consultest.New(func() []string { return slices.Collect(maps.Keys(g.instancesIn("dc1"))) })
 	everything := []string{"*"}
@@ -150,7 +150,7 @@ func (silentXDS) DeltaAggregatedResources(stream deltaStream) error {
 }
 
 // startFallback returns nil if the test has none.
-func startFallback(t *testing.T, g *given) *ads.Fallback {
+func startFallback(t testing.TB, g *given) *ads.Fallback {
 	if g.Fallback == nil {
 		return nil
 	}
@@ -166,7 +166,7 @@ func startFallback(t *testing.T, g *given) *ads.Fallback {
 }
 
 // serveGRPC serves on loopback until the test ends, and returns the address.
-func serveGRPC(t *testing.T, server *grpc.Server) string {
+func serveGRPC(t testing.TB, server *grpc.Server) string {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	check(t, err)
 	go func() { _ = server.Serve(listener) }()

@@ -59,7 +59,9 @@ func fateOf(steps Steps, ifBroken grade) fate {
 
 // course is a call as one proxy makes it, through one of its upstreams.
 type course struct {
-	call proxyCall
+	// call has no destination, and is nil if there are no routes.
+	call *proxyCall
+	to   mesh.ServiceID
 	// start is the fate of all requests before their route.
 	start fate
 	// routes is empty if the proxy has no way to the destination. A TCP call has one, which matches everything.
@@ -195,7 +197,7 @@ func (c course) follow(req request) fate {
 	case len(c.routes) == 0:
 		return c.start
 	case i < 0 || len(c.routes[i].lanes) == 0:
-		return c.start.worse(fate{blocked, "it takes no route to " + describeService(c.call.to.service)})
+		return c.start.worse(fate{blocked, "it takes no route to " + describeService(c.to)})
 	}
 	route, f := c.routes[i], c.start
 	for _, l := range route.lanes {

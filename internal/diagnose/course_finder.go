@@ -13,19 +13,23 @@ import (
 // of their calls. It waits for no lookup.
 type courseFinder struct {
 	view meshView
-	// sources is by lower-case service name, and landings by cluster name.
-	sources  map[string][]*courseSource
+	// sources are those of the last caller alone, since all configurations together would not fit in memory.
+	caller  mesh.ServiceID
+	sources []*courseSource
+	// landings is by cluster name.
 	landings map[string][]knownLanding
 }
 
 func newCourseFinder(view meshView) *courseFinder {
-	return &courseFinder{view: view, sources: map[string][]*courseSource{}, landings: map[string][]knownLanding{}}
+	return &courseFinder{view: view, landings: map[string][]knownLanding{}}
 }
 
 // courseSource is a proxy that makes calls.
 type courseSource struct {
-	resolvedProxy
-	stream fate
+	// proxyCall has no destination.
+	proxyCall
+	// start is the fate of all of its calls before their upstream.
+	start fate
 	// isOrdinary is set for a proxy whose clusters fare as those of any other with the same targets.
 	isOrdinary bool
 	// hasExtensions is set if a filter of its own may refuse a call.
@@ -36,15 +40,14 @@ type courseSource struct {
 	indirect map[mesh.ServiceID][]int
 }
 
-func newCourseSource(proxy resolvedProxy, stream fate) *courseSource {
-	config := proxy.config
+func newCourseSource(call proxyCall) *courseSource {
+	config := call.source.config
 	s := &courseSource{
-		resolvedProxy: proxy,
-		stream:        stream,
-		isOrdinary:    isOrdinary(proxy),
-		targets:       make(map[string][]mesh.Target, len(config.Assignments)),
-		direct:        make(map[mesh.ServiceID][]int, len(config.Upstreams)),
-		indirect:      map[mesh.ServiceID][]int{},
+		proxyCall:  call,
+		isOrdinary: isOrdinary(call.source),
+		targets:    make(map[string][]mesh.Target, len(config.Assignments)),
+		direct:     make(map[mesh.ServiceID][]int, len(config.Upstreams)),
+		indirect:   map[mesh.ServiceID][]int{},
 	}
 	for _, listener := range config.Listeners {
 		for _, chain := range listener.Chains {
@@ -81,6 +84,13 @@ func isOrdinary(proxy resolvedProxy) bool {
 		!slices.ContainsFunc(proxy.config.Clusters, isReplaced)
 }
 
+// callTo returns the source's call to a service.
+func (s *courseSource) callTo(service mesh.ServiceID) proxyCall {
+	c := s.proxyCall
+	c.to.service = service
+	return c
+}
+
 // course returns that of the caller's proxy which fares worst.
 func (f *courseFinder) course(call resolve.Call) (course, judgement) {
 	sources := f.sourcesOf(call.From)
@@ -99,34 +109,37 @@ func (f *courseFinder) course(call resolve.Call) (course, judgement) {
 }
 
 func (f *courseFinder) sourcesOf(caller mesh.ServiceID) []*courseSource {
+	if caller == f.caller {
+		return f.sources
+	}
+	f.caller, f.sources = caller, nil
 	if !caller.IsLocal() {
 		return nil
 	}
+	defer clear(f.view.configs)
 	name := state.Fold(caller.Name)
-	sources, known := f.sources[name]
-	if known {
-		return sources
-	}
 	for _, i := range f.view.withoutTwins(f.view.bestSources(f.view.byService[name], name)) {
 		proxy := f.view.resolve(i)
 		if !proxy.passesOnCalls() && !proxy.isLeftToConsul() {
-			sources = append(sources, newCourseSource(proxy, fateOf(Steps{checkStream(f.view, stepSource, proxy)}, down)))
+			source := newCourseSource(proxyCall{view: f.view, caller: proxy.config.Identity, source: proxy})
+			source.start = fateOf(Steps{checkStream(f.view, stepSource, proxy)}, down)
+			f.sources = append(f.sources, source)
 		}
 	}
-	f.sources[name] = sources
-	return sources
+	return f.sources
 }
 
 // standIn returns a source with one upstream, for a caller whose own proxy is not known.
 func (f *courseFinder) standIn(call resolve.Call) *courseSource {
 	type question struct{ to mesh.ServiceID }
 	source := *state.Once(f.view.state, question{call.To}, func() *courseSource {
-		return newCourseSource(resolvedProxy{config: f.view.resolved.Caller(call.To)}, passing)
+		return newCourseSource(proxyCall{view: f.view, source: resolvedProxy{config: f.view.resolved.Caller(call.To)}})
 	})
+	source.caller = call.From
 	if call.From.Peer != "" {
-		source.stream = f.arrival(call)
+		source.start = f.arrival(call)
 	} else {
-		source.stream = fate{unseen, fmt.Sprintf("%s has no proxy that xds configures", describeService(call.From))}
+		source.start = fate{unseen, fmt.Sprintf("%s has no proxy that xds configures", describeService(call.From))}
 	}
 	return &source
 }
@@ -153,28 +166,25 @@ func (v meshView) hidesPeers() bool { return !v.state.Peerings().Known() || v.st
 
 // bestCourse tries the upstreams that name the destination, or else those that lead there.
 func (f *courseFinder) bestCourse(source *courseSource, call resolve.Call) (course, judgement) {
-	c := proxyCall{view: f.view, caller: call.From, source: source.resolvedProxy, to: destination{service: call.To}}
-	if !source.config.Identity.IsZero() {
-		c.caller = source.config.Identity
-	}
+	upstreams := source.source.config.Upstreams
 	indexes := source.direct[call.To.Folded()]
 	if len(indexes) == 0 {
 		indexes = source.indirect[call.To.Folded()]
 	}
-	if source.isOwn() {
-		inMesh := filter(indexes, func(i int) bool { return f.view.readCluster(source.config.Upstreams[i].Dial).InMesh })
+	if source.source.isOwn() {
+		inMesh := filter(indexes, func(i int) bool { return f.view.readCluster(upstreams[i].Dial).InMesh })
 		if len(inMesh) > 0 {
 			indexes = inMesh
 		}
 	}
 	if len(indexes) == 0 {
-		lost := course{call: c, start: f.missingUpstream(c).worse(source.stream)}
+		lost := course{start: f.missingUpstream(source.callTo(call.To)).worse(source.start)}
 		return lost, lost.judge()
 	}
 	var best course
 	var bestJudgement judgement
 	for n, i := range indexes {
-		found := f.through(source, c, source.config.Upstreams[i])
+		found := f.through(source, call.To, upstreams[i])
 		if j := found.judge(); n == 0 || j.compare(bestJudgement) > 0 {
 			best, bestJudgement = found, j
 		}
@@ -199,30 +209,34 @@ func (f *courseFinder) missingUpstream(c proxyCall) fate {
 	return fate{blocked, fmt.Sprintf("%q has no upstream for %s", c.caller.Name, describeService(to))}
 }
 
-func (f *courseFinder) through(source *courseSource, c proxyCall, upstream mesh.Upstream) course {
-	found := course{call: c, start: source.stream, indirect: upstream.Shared || !isSameService(upstream.Service, c.to.service)}
-	u := upstreamCall{Upstream: upstream, request: plainRequest()}
-	if !source.isOrdinary || upstream.Dial == "" {
-		found.start = found.start.worse(fateOf(Steps{c.checkUpstream(u)}, blocked))
+func (f *courseFinder) through(source *courseSource, to mesh.ServiceID, upstream mesh.Upstream) course {
+	found := course{
+		call:     &source.proxyCall,
+		to:       to,
+		start:    source.start,
+		indirect: upstream.Shared || !isSameService(upstream.Service, to),
 	}
-	if source.hasExtensions || !source.isOrdinary {
-		found.start = found.start.worse(fateOf(c.checkSourceFilters(u), blocked))
+	u := upstreamCall{Upstream: upstream}
+	hasUnseenRoutes := false
+	if !source.isOrdinary || source.hasExtensions || upstream.Dial == "" {
+		c := source.callTo(to)
+		u.request = plainRequest()
+		steps := append(Steps{c.checkUpstream(u)}, c.checkSourceFilters(u)...)
+		if hasUnseenRoutes = c.hasUnseenRoutes(u); hasUnseenRoutes {
+			steps.add(c.checkUnseenRoutes(u)...)
+		}
+		found.start = found.start.worse(fateOf(steps, blocked))
 	}
 	routes := upstream.Routes
-	if c.hasUnseenRoutes(u) {
-		found.start = found.start.worse(fateOf(c.checkUnseenRoutes(u), blocked))
-	}
-	if !u.seesRequests() || c.hasUnseenRoutes(u) {
+	if !u.seesRequests() || hasUnseenRoutes {
 		routes = []mesh.Route{{Splits: routes[0].Splits}}
 	}
-	isDestination := func(target mesh.Target) bool { return isSameService(target.Service, c.to.service) }
+	isDestination := func(target mesh.Target) bool { return isSameService(target.Service, to) }
 	for _, route := range routes {
 		taken := courseRoute{Route: route}
 		for _, split := range route.Splits {
-			targets := source.targets[split.Cluster]
-			leadsThere := isSameService(split.Service, c.to.service) || slices.ContainsFunc(targets, isDestination)
-			if leadsThere || !found.indirect {
-				taken.lanes = append(taken.lanes, f.lane(source, c, u, split))
+			if !found.indirect || isSameService(split.Service, to) || slices.ContainsFunc(source.targets[split.Cluster], isDestination) {
+				taken.lanes = append(taken.lanes, f.lane(source, to, upstream, split))
 			}
 		}
 		found.routes = append(found.routes, taken)

@@ -17,7 +17,8 @@ type knownLanding struct {
 	*landing
 }
 
-func (f *courseFinder) lane(source *courseSource, c proxyCall, upstream upstreamCall, split mesh.Split) lane {
+func (f *courseFinder) lane(source *courseSource, to mesh.ServiceID, upstream mesh.Upstream, split mesh.Split) lane {
+	c := &source.proxyCall
 	targets := source.targets[split.Cluster]
 	known := f.landings[split.Cluster]
 	i := slices.IndexFunc(known, func(k knownLanding) bool { return slices.Equal(k.targets, targets) })
@@ -27,7 +28,7 @@ func (f *courseFinder) lane(source *courseSource, c proxyCall, upstream upstream
 	if isShared && i >= 0 {
 		l.landing = known[i].landing
 	} else {
-		l.landing = c.land(c.callTo(upstream, split, plainRequest()), targets)
+		l.landing = source.callTo(to).land(c.callTo(upstreamCall{Upstream: upstream}, split, plainRequest()), targets)
 	}
 	if isShared && i < 0 {
 		f.landings[split.Cluster] = append(known, knownLanding{targets, l.landing})

@@ -3,14 +3,10 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"slices"
-
-	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
-	"github.com/xds/xds/internal/state"
 )
 
 // accessPolicy is how a callee decides on calls.
@@ -199,20 +195,5 @@ func (c proxyCall) describeIntention(service mesh.ServiceID) string {
 // denied returns the step of a call that an intention or the default denies.
 func (c proxyCall) denied(service mesh.ServiceID) Step {
 	return brokenStep(stepIntention, "%s denies the call", c.describeIntention(service)).
-		withFix(allowCommand(c.view.state, c.caller, service))
-}
-
-// allowCommand returns a shell command that allows one service to call another. For a peer's caller Consul has none.
-func allowCommand(r *state.Reader, from, to mesh.ServiceID) string {
-	if from.Peer != "" {
-		const edit = `put { Name = %q, Peer = %q, Action = "allow" } in the Sources of the service-intentions entry %q`
-		return fmt.Sprintf(edit, from.Name, from.Peer, to.Name)
-	}
-	if r.Entry(api.ServiceIntentions, to.Name) == nil {
-		return fmt.Sprintf("consul intention create -allow -- %s %s", shellQuote(from.Name), shellQuote(to.Name))
-	}
-	// That command cannot edit a config entry.
-	const curl = `curl -X PUT -H "X-Consul-Token: $CONSUL_HTTP_TOKEN" -d '{"Action":"allow"}' ` +
-		`"${CONSUL_HTTP_ADDR:-127.0.0.1:8500}/v1/connect/intentions/exact?source=%s&destination=%s"`
-	return fmt.Sprintf(curl, url.QueryEscape(from.Name), url.QueryEscape(to.Name))
+		withFix(allowFix(c.view.state, c.caller, service))
 }

@@ -57,14 +57,14 @@ type sidecar struct {
 	AppPort int
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func parseGiven(t *testing.T, text string) *given {
+func parseGiven(t testing.TB, text string) *given {
 	t.Helper()
 	g := &given{}
 	check(t, yaml.UnmarshalStrict([]byte(text), g))
@@ -90,7 +90,7 @@ func parseGiven(t *testing.T, text string) *given {
 }
 
 // addSidecar registers an app and its sidecar at 10.0.1.n, with the virtual IP 240.0.0.n.
-func (g *given) addSidecar(t *testing.T, name string, n int) {
+func (g *given) addSidecar(t testing.TB, name string, n int) {
 	t.Helper()
 	s := sidecar{AppPort: 8080}
 	s.AgentService = api.AgentService{
@@ -129,7 +129,7 @@ func (g *given) instancesIn(datacenter string) map[string][]*api.ServiceEntry {
 	return byName
 }
 
-func (g *given) entriesByKind(t *testing.T) map[string][]api.ConfigEntry {
+func (g *given) entriesByKind(t testing.TB) map[string][]api.ConfigEntry {
 	t.Helper()
 	kinds := map[string][]api.ConfigEntry{}
 	for _, raw := range g.Entries {

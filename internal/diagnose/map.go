@@ -171,7 +171,7 @@ func spelledOnce(r *state.Reader, service mesh.ServiceID) mesh.ServiceID {
 // ownCalls returns the calls to the services that connected user-run clients name.
 func (v meshView) ownCalls() (calls []resolve.Call) {
 	seen := map[string][]Proxy{}
-	for i, proxy := range v.proxies {
+	for _, proxy := range v.proxies {
 		// The identity of a stream that is not being served is only a claim.
 		isServed := len(proxy.Types) > 0
 		isTwin := func(other Proxy) bool { return reflect.DeepEqual(other.stream.Node, proxy.stream.Node) }
@@ -179,7 +179,7 @@ func (v meshView) ownCalls() (calls []resolve.Call) {
 			continue
 		}
 		seen[proxy.Service] = append(seen[proxy.Service], proxy)
-		config := v.resolve(i).config
+		config := proxy.resolve(v.state).config
 		for _, upstream := range config.Upstreams {
 			if !config.Implicit && (!upstream.Service.IsLocal() || v.resolved.Callable(upstream.Service)) {
 				calls = append(calls, resolve.Call{From: config.Identity, To: upstream.Service})

@@ -5,17 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/xds/xds/internal/edit"
 	"github.com/xds/xds/internal/mesh"
-	"github.com/xds/xds/internal/nodes"
-	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
 )
 
@@ -50,10 +45,6 @@ const (
 	lookupPatience = 3 * time.Second
 	// lookupRounds allows for a lookup whose answer leads to another.
 	lookupRounds = 2
-	// implicitBudget is how many implicit upstreams a plan resolves in all, besides those that the edits concern.
-	implicitBudget = 10_000
-	// fewestImplicit is more than a proxy gets unasked, so that a narrowed one still loads its clusters at first use.
-	fewestImplicit = 20
 )
 
 // Plan applies edits to a fork of the state. It holds no lock that serving needs, and plans take turns, so that they
@@ -91,129 +82,6 @@ func (in *Inspector) Plan(ctx context.Context, question PlanQuestion) (Plan, err
 		plan.Notes = slices.Concat(in.checkServer(), rest.checkSilent(), checkMissing(missing), plan.Notes)
 		return plan.summedUp(), nil
 	}
-}
-
-// fork is the mesh before and after some edits, with the same streams.
-type fork struct {
-	edits         []edit.Edit
-	before, after meshView
-	// touched holds the lower-case names of the mesh's services whose entries or instances differ.
-	touched []string
-	// isPartial is set if the edits may concern implicit upstreams that the narrowing leaves out.
-	isPartial bool
-	// callsBefore and callsAfter are those of each side's Map.
-	callsBefore, callsAfter []resolve.Call
-}
-
-func (in *Inspector) fork(request edit.Request, rest others) (*fork, error) {
-	live := in.Store.View()
-	r := live.Survey()
-	connected := in.connectedProxies(r, rest)
-	rights := map[string]state.Rights{}
-	maps.Copy(rights, rest.rights)
-	scopes := map[string]string{}
-	for i := range connected {
-		node := &connected[i].stream.Node
-		if connected[i].server == nil && node.Scope != "" {
-			if scopes[node.Scope] == "" {
-				scopes[node.Scope] = summarizeRights(r.Rights(node.Scope)).addTo(rights)
-			}
-			node.Scope = scopes[node.Scope]
-		}
-		// A proxy that an edit deregisters keeps its registration for as long as it stays connected.
-		*node = node.After(&nodes.Snapshot{Registration: r.Registration(connected[i].Node, connected[i].ID)})
-	}
-	before, _ := live.With(state.Changes{Rights: rights})
-	outcome, err := edit.Apply(before, request)
-	if err != nil {
-		return nil, &QuestionError{Message: err.Error()}
-	}
-	f := &fork{
-		edits:  outcome.Edits,
-		before: newMeshView(before.Survey(), connected, rest),
-		after:  newMeshView(outcome.After.Survey(), connected, rest),
-	}
-	for _, view := range []meshView{f.before, f.after} {
-		for i, proxy := range view.proxies {
-			if proxy.State == Absent {
-				view.proxies[i].stream = in.Server.Expected(proxy.stream)
-			}
-		}
-	}
-	f.narrow(outcome.Changed)
-	return f, nil
-}
-
-// narrow gives both sides the same narrowing, so that it makes no difference between them.
-func (f *fork) narrow(changed []state.Key) {
-	for _, key := range distinct(changed, state.Key.Name) {
-		// A sidecar's name is not among the implicit upstreams, but its service is.
-		instances := slices.Concat(f.before.state.Instances(key.Name()), f.after.state.Instances(key.Name()))
-		for _, instance := range instances {
-			f.touched = append(f.touched, state.Fold(state.Destination(instance.Service)))
-		}
-		f.touched = append(f.touched, key.Name())
-	}
-	slices.Sort(f.touched)
-	isCalled := func(name string) bool {
-		return f.before.resolved.Callable(mesh.Local(name)) || f.after.resolved.Callable(mesh.Local(name))
-	}
-	f.touched = filter(slices.Compact(f.touched), isCalled)
-	f.callsBefore, f.callsAfter = f.before.declaredCalls(), f.after.declaredCalls()
-	others := max(implicitBudget/max(len(f.after.proxies), 1), fewestImplicit)
-	// An edit of proxy-defaults makes the agents register every sidecar again.
-	wanted := f.touched[:min(len(f.touched), 4*others)]
-	concernsAll := func(e edit.Edit) bool {
-		return e.Effect != edit.Unchanged && (e.Name == "*" || e.Kind == api.ProxyDefaults || e.Kind == api.MeshConfig)
-	}
-	f.isPartial = len(wanted) < len(f.touched) || slices.ContainsFunc(f.edits, concernsAll)
-	f.before.narrowing = newNarrowing(slices.Concat(f.callsBefore, f.callsAfter), wanted, others)
-	f.after.narrowing = f.before.narrowing
-}
-
-func (f *fork) plan(ctx context.Context, withDiffs bool) (Plan, error) {
-	proxies, err := f.compareProxies(ctx, withDiffs)
-	if err != nil {
-		return Plan{}, err
-	}
-	calls, err := f.compareCalls(ctx, proxies.implicitCalls)
-	if err != nil {
-		return Plan{}, err
-	}
-	return Plan{
-		Edits:          append([]edit.Edit{}, f.edits...),
-		Calls:          calls.changes,
-		Shifts:         calls.shifts,
-		NewProblems:    proxies.after.problems.without(proxies.before.problems),
-		SolvedProblems: proxies.before.problems.without(proxies.after.problems),
-		Proxies:        proxies.changes,
-		Diffs:          proxies.diffs.texts,
-		Notes:          slices.Concat(proxies.notes, calls.notes),
-	}, nil
-}
-
-// checkTime returns an error once a plan has run out of time.
-func checkTime(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return errors.New("the plan takes too long; ask for fewer edits at once")
-	}
-	return nil
-}
-
-// missing returns the lookups that the edits have come to need. Those that both sides lack make no difference.
-func (f *fork) missing() (keys []state.Key) {
-	seen := map[state.Key]bool{}
-	for _, key := range f.before.state.Missing() {
-		seen[key] = true
-	}
-	for _, key := range f.after.state.Missing() {
-		// Consul cannot know the virtual IP of a chain that it does not have yet.
-		if !seen[key] && key.Topic() != state.TopicChainIP {
-			keys = append(keys, key)
-		}
-		seen[key] = true
-	}
-	return keys
 }
 
 func checkMissing(keys []state.Key) Steps {

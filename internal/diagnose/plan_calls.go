@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"reflect"
 	"slices"
@@ -54,48 +53,59 @@ type Share struct {
 
 // callComparison collects what differs between the calls of a fork's sides.
 type callComparison struct {
+	fork          *fork
+	before, after *courseFinder
+
 	changes []CallChange
 	shifts  []Shift
 	// shiftIndexes is by all that a Shift says but its callers.
 	shiftIndexes map[string]int
-	notes        Steps
 }
 
-// compareCalls judges the calls of both Maps, and some more.
-func (f *fork) compareCalls(ctx context.Context, more []resolve.Call) (*callComparison, error) {
-	c := &callComparison{changes: []CallChange{}, shifts: []Shift{}, shiftIndexes: map[string]int{}}
-	calls := slices.Concat(f.callsBefore, f.callsAfter, more)
+func newCallComparison(f *fork) *callComparison {
+	return &callComparison{
+		fork:         f,
+		before:       newCourseFinder(f.before),
+		after:        newCourseFinder(f.after),
+		changes:      []CallChange{},
+		shifts:       []Shift{},
+		shiftIndexes: map[string]int{},
+	}
+}
+
+// compareAll takes calls in any order, and some more than once.
+func (c *callComparison) compareAll(calls []resolve.Call) {
 	slices.SortFunc(calls, compareCalls)
-	finderBefore, finderAfter := newCourseFinder(f.before), newCourseFinder(f.after)
 	for _, call := range slices.Compact(calls) {
-		if err := checkTime(ctx); err != nil {
-			return nil, err
-		}
-		hadProxy, hasProxy := len(finderBefore.sourcesOf(call.From)) > 0, len(finderAfter.sourcesOf(call.From)) > 0
+		hadProxy, hasProxy := len(c.before.sourcesOf(call.From)) > 0, len(c.after.sourcesOf(call.From)) > 0
 		if hadProxy && !hasProxy {
 			// The caller is gone, and makes no calls that could fail.
 			continue
 		}
-		before, _ := finderBefore.course(call)
-		after, judged := finderAfter.course(call)
+		before, was := c.before.course(call)
+		after, is := c.after.course(call)
 		if hasProxy && !hadProxy {
-			before = course{start: fate{blocked, fmt.Sprintf("%q has no proxy", call.From.Name)}}
+			was = judgement{fate: fate{blocked, fmt.Sprintf("%q has no proxy", call.From.Name)}}
+			before = course{start: was.fate}
 		}
-		_, mapped := slices.BinarySearchFunc(f.callsBefore, call, compareCalls)
-		_, declared := slices.BinarySearchFunc(f.callsAfter, call, compareCalls)
+		_, mapped := slices.BinarySearchFunc(c.fork.callsBefore, call, compareCalls)
 		row := CallChange{Source: resolve.DNSName(call.From), Destination: resolve.DNSName(call.To), Mapped: mapped}
-		found := c.compare(row, before, after)
-		isOtherFailure := !mapped || before.judge().fate != judged.fate
-		if !found && declared && !judged.works() && isOtherFailure {
-			row.Change, row.Reason = StillFails, judged.reason
+		if c.compare(row, before, after) || is.works() || mapped && was.fate == is.fate {
+			continue
+		}
+		if _, declared := slices.BinarySearchFunc(c.fork.callsAfter, call, compareCalls); declared {
+			row.Change, row.Reason = StillFails, is.reason
 			c.changes = append(c.changes, row)
 		}
 	}
+}
+
+func (c *callComparison) sorted() []CallChange {
 	order := []CallChangeKind{Stops, Changes, StillFails, Starts}
 	slices.SortStableFunc(c.changes, func(a, b CallChange) int {
 		return cmp.Or(slices.Index(order, a.Change)-slices.Index(order, b.Change), falseFirst(!a.Mapped, !b.Mapped))
 	})
-	return c, nil
+	return c.changes
 }
 
 // level makes no difference between the ways of being misconfigured, or of working.

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"reflect"
@@ -35,84 +34,95 @@ type ResourceChange struct {
 
 // proxyComparison collects what differs between the proxies of a fork's sides.
 type proxyComparison struct {
+	fork          *fork
 	before, after *planSide
-	// touched holds the names whose calls may lead to a service that the edits touch.
-	touched map[string]bool
-	// isPartial is as in the fork.
-	isPartial bool
 	// diffs makes none unless they are asked for.
 	diffs   diffList
 	drained map[resourcePair]string
 
 	changes []ProxyChange
-	// implicitCalls are those of the implicit upstreams that differ, which no Map need list.
-	implicitCalls []resolve.Call
-	notes         Steps
+	notes   Steps
 }
 
 // resourcePair is a resource before and after. One of them may be nil.
 type resourcePair struct{ before, after *resource.Resource }
 
-func (f *fork) compareProxies(ctx context.Context, withDiffs bool) (*proxyComparison, error) {
+func newProxyComparison(f *fork, withDiffs bool) *proxyComparison {
 	draft := snapshot.NewDraft()
-	c := &proxyComparison{
-		before:    newPlanSide(f.before, draft),
-		after:     newPlanSide(f.after, draft),
-		touched:   f.after.resolved.NamesLeadingTo(f.touched),
-		isPartial: f.isPartial,
-		diffs:     diffList{wanted: withDiffs, indexes: map[[2]uint64]int{}},
-		drained:   map[resourcePair]string{},
-		changes:   []ProxyChange{},
+	return &proxyComparison{
+		fork:    f,
+		before:  newPlanSide(f.before, draft),
+		after:   newPlanSide(f.after, draft),
+		diffs:   diffList{wanted: withDiffs, indexes: map[[2]uint64]int{}},
+		drained: map[resourcePair]string{},
+		changes: []ProxyChange{},
 	}
+}
+
+func (c *proxyComparison) sorted() []ProxyChange {
+	slices.SortStableFunc(c.changes, func(a, b ProxyChange) int { return falseFirst(a.Drains == nil, b.Drains == nil) })
+	return c.changes
+}
+
+// compareService compares the proxies of a lower-case name, and reports whether the edits may affect any. It also
+// returns calls to their implicit upstreams that may change, which no Map need list.
+func (c *proxyComparison) compareService(name string) (isAffected bool, calls []resolve.Call) {
+	before, after := c.fork.before, c.fork.after
 	type client struct{ node, id, peer, replica string }
 	clientOf := func(p Proxy) client { return client{p.Node, p.ID, p.Peer, p.Replica} }
 	unpaired := map[client]int{}
-	for i, proxy := range f.before.proxies {
-		unpaired[clientOf(proxy)] = i
+	for _, k := range after.byService[name] {
+		unpaired[clientOf(after.proxies[k])] = k
 	}
-	for i, proxy := range f.after.proxies {
-		if err := checkTime(ctx); err != nil {
-			return nil, err
+	compare := func(old, next *draftProxy) {
+		isAffected = true
+		c.compare(old, next)
+		calls = append(calls, c.implicitCalls(old, next)...)
+	}
+	for _, i := range before.byService[name] {
+		proxy := before.proxies[i]
+		k, stays := unpaired[clientOf(proxy)]
+		delete(unpaired, clientOf(proxy))
+		if proxy.Kind == certsKind || !proxy.isIdentified() || proxy.isOwn() && proxy.isUnadmitted() {
+			continue
 		}
-		// A proxy that one side lacks has an empty configuration there.
-		before := resolvedProxy{Proxy: proxy}
-		if k, found := unpaired[clientOf(proxy)]; found {
-			before = f.before.resolve(k)
-			delete(unpaired, clientOf(proxy))
+		hits := before.state.Hits()
+		switch old := c.before.begin(before.resolve(i)); {
+		case !stays:
+			compare(old, c.after.begin(resolvedProxy{Proxy: proxy}))
+		case before.state.Hits() > hits:
+			compare(old, c.after.begin(after.resolve(k)))
+		default:
+			old.keepTranslationProblems()
+			c.before.report(old)
+			c.after.report(old)
+			delete(before.configs, i)
 		}
-		c.compare(before, f.after.resolve(i))
 	}
-	for _, i := range slices.Sorted(maps.Values(unpaired)) {
-		c.compare(f.before.resolve(i), resolvedProxy{Proxy: f.before.proxies[i]})
+	for _, k := range slices.Sorted(maps.Values(unpaired)) {
+		compare(c.before.begin(resolvedProxy{Proxy: after.proxies[k]}), c.after.begin(after.resolve(k)))
 	}
-	c.notes.add(c.diffs.notes...)
-	slices.SortStableFunc(c.changes, func(a, b ProxyChange) int { return falseFirst(a.Drains == nil, b.Drains == nil) })
-	return c, nil
+	return isAffected, calls
 }
 
-func (c *proxyComparison) compare(before, after resolvedProxy) {
-	if before.Kind == certsKind || !before.isIdentified() || before.isOwn() && before.isUnadmitted() {
-		return
-	}
-	old, next := c.before.begin(before), c.after.begin(after)
-	if reflect.DeepEqual(before.config, after.config) {
-		// These are the ones that only a translation finds.
-		for _, problem := range filter(before.stream.Problems(), isFromTranslation) {
-			old.problems.Add(problem)
-			next.problems.Add(problem)
-		}
+// compare takes an empty configuration for a proxy that one side lacks.
+func (c *proxyComparison) compare(old, next *draftProxy) {
+	addEndpoints(old, next)
+	if reflect.DeepEqual(old.config, next.config) {
+		old.keepTranslationProblems()
+		next.keepTranslationProblems()
 	} else {
-		old.addSnapshot()
 		next.addSnapshot()
+		old.addSnapshot()
 	}
-	if !reflect.DeepEqual(old.accesses, next.accesses) || !reflect.DeepEqual(before.config.Inbounds, after.config.Inbounds) {
-		old.addIntentions()
+	if !reflect.DeepEqual(old.accesses, next.accesses) || !reflect.DeepEqual(old.config.Inbounds, next.config.Inbounds) {
 		next.addIntentions()
+		old.addIntentions()
 	}
 	c.before.report(old)
 	c.after.report(next)
 
-	change := ProxyChange{Proxy: after.Proxy}
+	change := ProxyChange{Proxy: next.Proxy}
 	for _, pair := range differing(old, next) {
 		change.Changes = append(change.Changes, c.describe(pair))
 		if text := c.describeDrain(pair); text != "" {
@@ -126,15 +136,10 @@ func (c *proxyComparison) compare(before, after resolvedProxy) {
 	}
 	if len(change.Changes) > 0 {
 		c.changes = append(c.changes, change)
-		if before.State == ads.Relayed {
+		if old.State == ads.Relayed {
 			c.notes.add(warningStep(stepPlan, "relayed proxies get Consul's configuration, which differs from that shown"))
 		}
 	}
-	c.addImplicitCalls(old, next)
-}
-
-func isFromTranslation(problem mesh.Problem) bool {
-	return hasCode(mesh.InvalidResource, mesh.Rejected)(problem)
 }
 
 // differing returns the resources that a proxy takes and that differ, by type and name.
@@ -230,10 +235,10 @@ func revoked(old, next mesh.Access) (callers []string) {
 	return callers
 }
 
-// addImplicitCalls takes the upstreams that follow the intentions, where they come or go, or an edit touches them.
-func (c *proxyComparison) addImplicitCalls(old, next *draftProxy) {
+// implicitCalls takes the upstreams that follow the intentions, where they come or go, or an edit touches them.
+func (c *proxyComparison) implicitCalls(old, next *draftProxy) (calls []resolve.Call) {
 	if !old.config.Implicit && !next.config.Implicit || old.config.Identity.IsZero() {
-		return
+		return nil
 	}
 	sides := map[mesh.ServiceID]int{}
 	for side, upstreams := range [][]mesh.Upstream{old.config.Upstreams, next.config.Upstreams} {
@@ -244,12 +249,13 @@ func (c *proxyComparison) addImplicitCalls(old, next *draftProxy) {
 	for service, onSides := range sides {
 		// Nobody calls itself through its sidecar without saying so.
 		isItself := isSameService(service, old.config.Identity)
-		if !isItself && (onSides != 1|2 || c.touched[service.Folded().Name]) {
-			c.implicitCalls = append(c.implicitCalls, resolve.Call{From: old.config.Identity, To: service})
+		if !isItself && (onSides != 1|2 || c.fork.touchesAll || c.fork.touched[service.Folded().Name]) {
+			calls = append(calls, resolve.Call{From: spelledOnce(c.fork.after.state, old.config.Identity), To: service})
 		}
 	}
-	if len(sides) >= c.after.view.narrowing.others && c.isPartial {
+	if len(sides) >= c.after.view.narrowing.others && c.fork.touchesAll {
 		c.notes.add(warningStep(stepPlan, "some proxies have too many implicit upstreams to check them all; "+
 			"those on the map were checked, and at least %d more", c.after.view.narrowing.others))
 	}
+	return calls
 }

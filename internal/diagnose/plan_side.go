@@ -7,6 +7,7 @@ import (
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/internal/state"
 	"github.com/xds/xds/snapshot"
 )
 
@@ -15,19 +16,19 @@ type planSide struct {
 	view  meshView
 	draft *snapshot.Draft
 	// endpoints is by cluster name.
-	endpoints map[string][]draftEndpoints
+	endpoints map[string][]*draftEndpoints
 	problems  problemIndex
 }
 
 type draftEndpoints struct {
 	assignment mesh.Assignment
 	profile    mesh.Profile
-	resource   *resource.Resource
-	problems   mesh.Problems
+	// resource is made only for a proxy that the edits may affect.
+	resource *resource.Resource
 }
 
 func newPlanSide(view meshView, draft *snapshot.Draft) *planSide {
-	s := &planSide{view: view, draft: draft, endpoints: map[string][]draftEndpoints{}, problems: problemIndex{}}
+	s := &planSide{view: view, draft: draft, endpoints: map[string][]*draftEndpoints{}, problems: problemIndex{}}
 	for _, finding := range withExportFindings(nil, view.state, view.resolved.Exports()) {
 		s.problems[identityOf(finding.Problem)] = &finding
 	}
@@ -40,17 +41,17 @@ type draftProxy struct {
 	side *planSide
 	// accesses has one for each of the config's Inbounds.
 	accesses  []mesh.Access
+	endpoints []*draftEndpoints
 	resources map[resource.ID]*resource.Resource
 	problems  mesh.Problems
 }
 
-// begin gives a proxy its endpoints.
+// begin reads all that a proxy depends on, and translates nothing.
 func (s *planSide) begin(proxy resolvedProxy) *draftProxy {
 	config := proxy.config
 	p := &draftProxy{
 		resolvedProxy: proxy,
 		side:          s,
-		resources:     make(map[resource.ID]*resource.Resource, len(config.Assignments)),
 		problems:      slices.Clip(config.Problems),
 	}
 	for _, inbound := range config.Inbounds {
@@ -66,26 +67,53 @@ func (s *planSide) begin(proxy resolvedProxy) *draftProxy {
 	}
 	for _, assignment := range config.Assignments {
 		if p.takes(resource.ID{Type: resource.Endpoint, Name: assignment.Name}, isAlias[assignment.Name]) {
-			built := s.endpointsOf(assignment, proxy.stream.Node.Profile)
-			p.problems.Add(built.problems...)
-			if built.resource != nil {
-				p.resources[built.resource.ID()] = built.resource
-			}
+			found := s.endpointsOf(assignment, proxy.stream.Node.Profile)
+			p.endpoints = append(p.endpoints, found)
+			p.problems.Add(s.resolve(found).Problems...)
 		}
 	}
 	return p
 }
 
-func (s *planSide) endpointsOf(assignment mesh.Assignment, profile mesh.Profile) draftEndpoints {
+func (s *planSide) endpointsOf(assignment mesh.Assignment, profile mesh.Profile) *draftEndpoints {
 	for _, known := range s.endpoints[assignment.Name] {
 		if known.profile == profile && known.assignment.Equal(assignment) {
 			return known
 		}
 	}
-	built := draftEndpoints{assignment: assignment, profile: profile}
-	built.resource, built.problems = s.draft.Endpoints(resolve.Endpoints(s.view.state, assignment), profile)
-	s.endpoints[assignment.Name] = append(s.endpoints[assignment.Name], built)
-	return built
+	found := &draftEndpoints{assignment: assignment, profile: profile}
+	s.endpoints[assignment.Name] = append(s.endpoints[assignment.Name], found)
+	return found
+}
+
+func (s *planSide) resolve(e *draftEndpoints) mesh.Endpoints {
+	return state.Once(s.view.state, e, func() mesh.Endpoints { return resolve.Endpoints(s.view.state, e.assignment) })
+}
+
+// addEndpoints starts the resources of some proxies.
+func addEndpoints(proxies ...*draftProxy) {
+	for _, p := range proxies {
+		p.resources = make(map[resource.ID]*resource.Resource, len(p.endpoints))
+		for _, e := range p.endpoints {
+			if e.resource == nil {
+				var problems mesh.Problems
+				e.resource, problems = p.side.draft.Endpoints(p.side.resolve(e), e.profile)
+				p.problems.Add(problems...)
+			}
+			if e.resource != nil {
+				p.resources[e.resource.ID()] = e.resource
+			}
+		}
+	}
+}
+
+// keepTranslationProblems takes from a proxy's stream the Problems that only a translation would find.
+func (p *draftProxy) keepTranslationProblems() {
+	isFromTranslation := func(problem mesh.Problem) bool {
+		return hasCode(mesh.InvalidResource, mesh.Rejected)(problem) ||
+			hasReason(mesh.InvalidOverride, mesh.OverrideDenies, mesh.ResourceNameTaken)(problem)
+	}
+	p.problems.Add(filter(p.stream.Problems(), isFromTranslation)...)
 }
 
 // takes reports whether a client subscribes to a resource. A sidecar is taken to have loaded all of its upstreams.

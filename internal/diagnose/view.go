@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
@@ -23,8 +24,8 @@ type meshView struct {
 	// byKey and byService hold indexes of proxies. A service's name is in lower case.
 	byKey     map[proxyKey][]int
 	byService map[string][]int
-	// configs holds what has been resolved of each of proxies.
-	configs []*mesh.Proxy
+	// configs holds what has been resolved of proxies, by their indexes.
+	configs map[int]mesh.Proxy
 	// seesFleet is set if a proxy that is absent is connected to no replica.
 	seesFleet bool
 	// narrowing is set for a question about the whole mesh. Its configs lack the Problems of intentions too.
@@ -38,9 +39,9 @@ func newMeshView(r *state.Reader, connected []Proxy, rest others) meshView {
 		proxies:   listProxies(r, connected),
 		byKey:     map[proxyKey][]int{},
 		byService: map[string][]int{},
+		configs:   map[int]mesh.Proxy{},
 		seesFleet: len(rest.replicas) > 0 && len(rest.silent()) == 0,
 	}
-	v.configs = make([]*mesh.Proxy, len(v.proxies))
 	for i, proxy := range v.proxies {
 		key, service := proxyKey{node: proxy.Node, id: proxy.ID}, state.Fold(proxy.Service)
 		v.byKey[key] = append(v.byKey[key], i)
@@ -67,14 +68,28 @@ func (in *Inspector) glance(rest others) meshView {
 	return newMeshView(r, in.connectedProxies(r, rest), rest)
 }
 
-// resolve returns one of the proxies with its configuration.
+// resolve returns one of the proxies with its configuration. A question about the whole mesh clears configs as it goes.
 func (v meshView) resolve(i int) resolvedProxy {
-	if v.configs[i] == nil {
-		proxy := v.proxies[i]
+	proxy := v.proxies[i]
+	if _, known := v.configs[i]; !known {
 		proxy.stream.Node.Narrowing = v.narrowing.of(proxy)
-		v.configs[i] = new(proxy.resolve(v.state).config)
+		v.configs[i] = proxy.resolve(v.state).config
 	}
-	return resolvedProxy{Proxy: v.proxies[i], config: *v.configs[i]}
+	return resolvedProxy{Proxy: v.proxies[i], config: v.configs[i]}
+}
+
+// resolveCallee is resolve for a proxy that only takes a call.
+func (v meshView) resolveCallee(i int) resolvedProxy {
+	proxy := v.proxies[i]
+	// What makes Consul serve a proxy may be in an upstream.
+	if v.narrowing == nil || proxy.State == ads.Relayed {
+		return v.resolve(i)
+	}
+	type question struct{ callee int }
+	return resolvedProxy{Proxy: proxy, config: state.Once(v.state, question{i}, func() mesh.Proxy {
+		proxy.stream.Node.Narrowing = &resolve.Narrowing{OnlyInbound: true}
+		return proxy.resolve(v.state).config
+	})}
 }
 
 // proxiesOf returns those that act as a local service.
@@ -177,7 +192,7 @@ func (v meshView) proxiesAmong(instances []*api.ServiceEntry) (proxies []resolve
 	slices.Sort(indexes)
 	indexes = slices.Compact(indexes)
 	for _, i := range v.withoutTwins(indexes[:min(len(indexes), maxProxiesChecked)]) {
-		proxies = append(proxies, v.resolve(i))
+		proxies = append(proxies, v.resolveCallee(i))
 	}
 	return proxies
 }

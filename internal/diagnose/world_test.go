@@ -30,7 +30,7 @@ const patience = 30 * time.Second
 // world is a server on loopback, to which the Envoys of a given are connected.
 type world struct {
 	*diagnose.Inspector
-	t       *testing.T
+	t       testing.TB
 	ctx     context.Context
 	given   *given
 	consul  *stubConsul
@@ -58,7 +58,7 @@ type envoy struct {
 	Configured bool
 }
 
-func newWorld(t *testing.T, input string) *world {
+func newWorld(t testing.TB, input string) *world {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
@@ -124,7 +124,7 @@ func (w *world) fill(store *state.Store) {
 }
 
 // newDoctor returns a Doctor of a stub Consul, for a server that may have three watches.
-func newDoctor(t *testing.T, consul *stubConsul) *diagnose.Doctor {
+func newDoctor(t testing.TB, consul *stubConsul) *diagnose.Doctor {
 	doctor, err := diagnose.NewDoctor(consul.config(), catalog.Settings{Watches: 3})
 	check(t, err)
 	return doctor
@@ -195,7 +195,7 @@ func (w *world) await(id string, met func(row string) bool) {
 	}
 }
 
-func asJSON(t *testing.T, value any) string {
+func asJSON(t testing.TB, value any) string {
 	t.Helper()
 	encoded, err := json.Marshal(value)
 	check(t, err)

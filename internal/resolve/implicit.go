@@ -86,6 +86,8 @@ type Narrowing struct {
 	Wanted []string
 	// Others is how many more stay.
 	Others int
+	// OnlyInbound leaves out all upstreams of a sidecar, also those that it names.
+	OnlyInbound bool
 }
 
 // implicitCatalog is what the implicit upstreams of all clients are drawn from.

@@ -16,6 +16,10 @@ const sidecarIntentions = "xds:intentions"
 // sidecar lists the features in the order in which they win a contested port.
 func sidecar(p *registered, reserved *reservations) (out additions) {
 	out.add(inbound(p, reserved))
+	if p.narrowing != nil && p.narrowing.OnlyInbound {
+		out.Problems.Add(hostPortProblems(p)...)
+		return out
+	}
 	outbound := reserveOutbound(p, reserved, &out.Problems)
 	out.add(explicitUpstreams(p, reserved))
 	out.add(implicitUpstreams(p, reserved, outbound))

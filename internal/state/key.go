@@ -74,6 +74,9 @@ func (k Key) Scope() string { return k.scope }
 // Name returns the name of the thing.
 func (k Key) Name() string { return k.name }
 
+// IsAboutItsName is false for a key that stands for what one entry says of another name, such as an intention's source.
+func (k Key) IsAboutItsName() bool { return k.topic != topicMention }
+
 // SteersMirror reports whether the mirror acts on demand for this key.
 func (k Key) SteersMirror() bool {
 	return k.isLookup() || k.topic == topicInstances || k.topic == topicProxyID || k.topic == topicRemoteName

@@ -22,6 +22,7 @@ func (r *Reader) Mentions(kind, service string) map[string]Mention {
 	key := Key{topic: topicMention, scope: kind, name: Fold(service)}
 	mentions, known := r.rows[key].(map[string]Mention)
 	if known {
+		r.count(key)
 		return mentions
 	}
 	r.record(key)

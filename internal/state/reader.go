@@ -24,9 +24,6 @@ func viewOf(db *memdb.MemDB) View {
 // Reader returns a Reader that has read nothing yet.
 func (v View) Reader() *Reader { return &Reader{txn: v.txn, rows: map[Key]any{}} }
 
-// Survey returns a Reader for a question that is asked once, and that may look at every proxy.
-func (v View) Survey() *Reader { return v.derivingReader() }
-
 // Reader reads a View and records the keys, so that its caller knows which changes concern it.
 type Reader struct {
 	txn *memdb.Txn
@@ -36,8 +33,10 @@ type Reader struct {
 	rows map[Key]any
 	// missing holds the keys that are not loaded yet, perhaps more than once.
 	missing []Key
-	// answers holds those of Once.
-	answers map[any]any
+	// answers holds those of Once. Hits counts the reads of the keys in changed.
+	answers map[any]answer
+	changed map[Key]bool
+	hits    int
 	// deriving is set for the Reader inside a Derive, and derivations holds the others' calls of it.
 	deriving    bool
 	derivations []derivation
@@ -49,19 +48,6 @@ func (r *Reader) Waiting() bool { return len(r.missing) > 0 }
 // Missing returns the keys for which the Reader is Waiting.
 func (r *Reader) Missing() []Key { return r.missing }
 
-// Once returns compute's answer, and the same again whenever this Reader is asked that question.
-func Once[T any](r *Reader, question any, compute func() T) T {
-	answer, known := r.answers[question].(T)
-	if !known {
-		answer = compute()
-		if r.answers == nil {
-			r.answers = map[any]any{}
-		}
-		r.answers[question] = answer
-	}
-	return answer
-}
-
 // WithoutWaiting calls read, which takes what is not loaded yet as not answered.
 func (r *Reader) WithoutWaiting(read func()) {
 	missing := r.missing
@@ -71,6 +57,7 @@ func (r *Reader) WithoutWaiting(read func()) {
 
 // record adds a key to those that were read.
 func (r *Reader) record(key Key) {
+	r.count(key)
 	if _, ok := r.rows[key]; !ok {
 		r.read = append(r.read, key)
 		r.rows[key] = nil
@@ -80,11 +67,13 @@ func (r *Reader) record(key Key) {
 // readRow returns the one row behind a key, or nil. The function id gives the row's ID in its table.
 func readRow[R any](r *Reader, key Key, table string, id func(Key) string) *R {
 	found, known := r.rows[key].(*R)
-	if !known {
-		r.record(key)
-		found = first[R](r.txn, table, id(key))
-		r.rows[key] = found
+	if known {
+		r.count(key)
+		return found
 	}
+	r.record(key)
+	found = first[R](r.txn, table, id(key))
+	r.rows[key] = found
 	return found
 }
 
