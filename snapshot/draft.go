@@ -1,8 +1,6 @@
 package snapshot
 
 import (
-	"github.com/prometheus/client_golang/prometheus/promauto"
-
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resource"
@@ -19,7 +17,7 @@ type Draft struct {
 
 // NewDraft returns a Draft that has built nothing.
 func NewDraft() *Draft {
-	return &Draft{parts: partTable{marshalled: newMarshalledCounter(promauto.With(nil))}, kept: map[*nodes.Part]bool{}}
+	return &Draft{kept: map[*nodes.Part]bool{}}
 }
 
 // Snapshot returns a proxy's resources, but for its endpoints and intentions.
@@ -32,7 +30,7 @@ func (d *Draft) Snapshot(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 	return s
 }
 
-// Endpoints returns those of one cluster. The resource is nil if a Problem says that it is invalid.
+// Endpoints returns those of one cluster. The resource is nil if a Problem says that it cannot be marshalled.
 func (d *Draft) Endpoints(endpoints mesh.Endpoints, profile mesh.Profile) (*resource.Resource, mesh.Problems) {
 	built, err := d.parts.marshal(translate.Endpoints(endpoints, profile))
 	if err != nil {

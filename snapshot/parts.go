@@ -20,7 +20,8 @@ type partTable struct {
 	parts       interned[nodes.Part]
 	assignments interned[nodes.Assignment]
 	inbounds    interned[nodes.Inbound]
-	marshalled  prometheus.Counter
+	// marshalled is nil in a Draft, whose resources are neither validated nor counted.
+	marshalled prometheus.Counter
 }
 
 func newMarshalledCounter(metrics promauto.Factory) prometheus.Counter {
@@ -116,6 +117,9 @@ func (t *partTable) build(part translate.Part) *nodes.Part {
 }
 
 func (t *partTable) marshal(message proto.Message) (*resource.Resource, error) {
+	if t.marshalled == nil {
+		return resource.Unchecked(message)
+	}
 	r, err := resource.New(message)
 	if err == nil {
 		t.marshalled.Inc()

@@ -79,7 +79,7 @@ func (c *proxyComparison) compareService(name string) (isAffected bool, calls []
 		c.compare(old, next)
 		calls = append(calls, c.implicitCalls(old, next)...)
 	}
-	for _, i := range before.byService[name] {
+	for n, i := range before.byService[name] {
 		proxy := before.proxies[i]
 		k, stays := unpaired[clientOf(proxy)]
 		delete(unpaired, clientOf(proxy))
@@ -87,7 +87,11 @@ func (c *proxyComparison) compareService(name string) (isAffected bool, calls []
 			continue
 		}
 		hits := before.state.Hits()
-		switch old := c.before.begin(before.resolve(i)); {
+		resolved := before.resolve(i)
+		if stays && before.state.Hits() == hits {
+			after.configs[k] = resolved.config
+		}
+		switch old := c.before.begin(resolved); {
 		case !stays:
 			compare(old, c.after.begin(resolvedProxy{Proxy: proxy}))
 		case before.state.Hits() > hits:
@@ -96,7 +100,11 @@ func (c *proxyComparison) compareService(name string) (isAffected bool, calls []
 			old.keepTranslationProblems()
 			c.before.report(old)
 			c.after.report(old)
+		}
+		// No call is judged from the others.
+		if n >= maxProxiesChecked {
 			delete(before.configs, i)
+			delete(after.configs, k)
 		}
 	}
 	for _, k := range slices.Sorted(maps.Values(unpaired)) {

@@ -109,10 +109,8 @@ func addEndpoints(proxies ...*draftProxy) {
 
 // keepTranslationProblems takes from a proxy's stream the Problems that only a translation would find.
 func (p *draftProxy) keepTranslationProblems() {
-	isFromTranslation := func(problem mesh.Problem) bool {
-		return hasCode(mesh.InvalidResource, mesh.Rejected)(problem) ||
-			hasReason(mesh.InvalidOverride, mesh.OverrideDenies, mesh.ResourceNameTaken)(problem)
-	}
+	isFromTranslation := hasReason(mesh.InvalidExtension, mesh.RestrictingExtension, mesh.NoSuchFilter, mesh.UnknownVariable,
+		mesh.InvalidOverride, mesh.OverrideDenies, mesh.OverrideFieldIgnored, mesh.OverrideHidesSettings, mesh.ResourceNameTaken)
 	p.problems.Add(filter(p.stream.Problems(), isFromTranslation)...)
 }
 

@@ -49,6 +49,18 @@ func entryOrEmpty[E any](r *state.Reader, kind, name string) *E {
 	if found := entry[E](r, kind, name); found != nil {
 		return found
 	}
+	return empty[E]()
+}
+
+// These are asked for several times for each upstream. Like any entry, they must not be changed.
+var emptyEntries = []any{&api.ServiceConfigEntry{}, &api.ServiceResolverConfigEntry{}, &api.ServiceRouterConfigEntry{}}
+
+func empty[E any]() *E {
+	for _, candidate := range emptyEntries {
+		if shared, ok := candidate.(*E); ok {
+			return shared
+		}
+	}
 	return new(E)
 }
 

@@ -70,7 +70,8 @@ func newRegistered(c *client, registration *state.Registration, asker Asker) (*r
 	config := newSettings(&problems)
 	own := withoutCopiedLimit(spec.Config, global.Config)
 	config.addRegistered(c.consul, mesh.AboutProxy.Described("the registration's proxy config"), own)
-	config.addLayer(aboutEntry(api.ServiceDefaults, service.Name), asProxyConfig(service))
+	central := state.Once(c.consul.state, service, func() map[string]any { return asProxyConfig(service) })
+	config.addLayer(aboutEntry(api.ServiceDefaults, service.Name), central)
 	config.addLayer(aboutProxyDefaults(), global.Config)
 	if asker.Relayed {
 		maps.DeleteFunc(config.values, func(key string, _ []setting) bool { return strings.HasPrefix(key, "xds") })

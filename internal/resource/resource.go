@@ -67,7 +67,7 @@ func (r *Resource) ID() ID { return ID{Type: r.Type, Name: r.Name} }
 
 // New validates and marshals a message.
 func New(message proto.Message) (*Resource, error) {
-	r, err := describe(message)
+	r, err := Unchecked(message)
 	if err != nil {
 		return nil, err
 	}
@@ -77,11 +77,20 @@ func New(message proto.Message) (*Resource, error) {
 	} else {
 		err = Validate(message)
 	}
-	r.Body = &anypb.Any{}
-	if err == nil {
-		err = anypb.MarshalFrom(r.Body, message, proto.MarshalOptions{Deterministic: true})
-	}
 	if err != nil {
+		return nil, fmt.Errorf("%s %q: %w", r.Type, r.Name, err)
+	}
+	return r, nil
+}
+
+// Unchecked is New without the validation, which is half of its cost. It is for a resource that is never sent.
+func Unchecked(message proto.Message) (*Resource, error) {
+	r, err := describe(message)
+	if err != nil {
+		return nil, err
+	}
+	r.Body = &anypb.Any{}
+	if err := anypb.MarshalFrom(r.Body, message, proto.MarshalOptions{Deterministic: true}); err != nil {
 		return nil, fmt.Errorf("%s %q: %w", r.Type, r.Name, err)
 	}
 	r.Hash = xxhash.Sum64(r.Body.GetValue())
