@@ -39,15 +39,31 @@ func (c *central) serviceDefaults(service string) *api.ServiceConfigEntry {
 	return entryOrEmpty[api.ServiceConfigEntry](c, api.ServiceDefaults, service)
 }
 
-// protocolOf returns what a service speaks in a discovery chain.
+// protocolOf returns what a service speaks in a discovery chain. There, any service-defaults hide proxy-defaults.
 func (c *central) protocolOf(service string) string {
-	var global string
+	if defaults := entryOf[api.ServiceConfigEntry](c, api.ServiceDefaults, service); defaults != nil {
+		return cmp.Or(defaults.Protocol, "tcp")
+	}
+	return c.globalProtocol()
+}
+
+func (c *central) globalProtocol() string {
+	var protocol string
 	for key, value := range c.global.Config {
 		if text, ok := value.(string); ok && strings.EqualFold(key, "protocol") {
-			global = max(global, strings.ToLower(text))
+			protocol = max(protocol, strings.ToLower(text))
 		}
 	}
-	return cmp.Or(c.serviceDefaults(service).Protocol, global, "tcp")
+	return cmp.Or(protocol, "tcp")
+}
+
+// speech is protocolOf for a Refusal, with the reason where that would surprise.
+func (c *central) speech(service string) string {
+	protocol := c.protocolOf(service)
+	if c.serviceDefaults(service).Protocol == "" && protocol != c.globalProtocol() {
+		return protocol + " (service-defaults without a Protocol hide that of proxy-defaults)"
+	}
+	return protocol
 }
 
 func isHTTP(protocol string) bool {

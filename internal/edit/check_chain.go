@@ -14,8 +14,12 @@ const useHTTP = "set its Protocol to http, http2 or grpc in service-defaults"
 // chain walks one service's discovery chain for what Consul refuses.
 type chain struct {
 	*central
-	service  string
-	protocol string
+	service string
+	// first is the first service that the walk has met, whose protocol all others must speak. A splitter's own does
+	// not count.
+	first string
+	// needsHTTP is the router or the splitter, if any, that the chain has.
+	needsHTTP string
 	// exported is set for a service that peers may call.
 	exported bool
 	// splitting holds the splitters on the way to the current one, and checked those that are done.
@@ -43,29 +47,29 @@ func (t target) movedTo(to target) target {
 	return t
 }
 
-func checkChain(c *central, service string, exported bool) error {
-	walk := &chain{
-		central:  c,
-		service:  service,
-		protocol: c.protocolOf(service),
-		exported: exported,
-		checked:  map[string]bool{},
+// checkChain returns the service whose protocol is the chain's.
+func checkChain(c *central, service string, exported bool) (speaker string, err error) {
+	walk := &chain{central: c, service: service, exported: exported, checked: map[string]bool{}}
+	err = walk.route()
+	speaker = cmp.Or(walk.first, service)
+	if err == nil && walk.needsHTTP != "" && !isHTTP(c.protocolOf(speaker)) {
+		err = fmt.Errorf("calls to %q would pass a %s, but %q would speak %s; %s",
+			service, walk.needsHTTP, speaker, c.speech(speaker), useHTTP)
 	}
-	router := entryOf[api.ServiceRouterConfigEntry](c, api.ServiceRouter, service)
-	if router != nil && !isHTTP(walk.protocol) {
-		return needsHTTP(api.ServiceRouter, service, walk.protocol)
-	}
-	for _, route := range orZero(router).Routes {
-		to := orZero(route.Destination)
-		if err := walk.enter(target{service: cmp.Or(to.Service, service), subset: to.ServiceSubset}); err != nil {
-			return err
-		}
-	}
-	return walk.enter(target{service: service})
+	return speaker, err
 }
 
-func needsHTTP(kind, service, protocol string) error {
-	return fmt.Errorf("%q would have a %s but speak %s; %s", service, kind, protocol, useHTTP)
+func (c *chain) route() error {
+	router := entryOf[api.ServiceRouterConfigEntry](c.central, api.ServiceRouter, c.service)
+	if router != nil {
+		c.needsHTTP = api.ServiceRouter
+		c.first = c.service
+	}
+	err := each(orZero(router).Routes, func(route api.ServiceRoute) error {
+		to := orZero(route.Destination)
+		return c.enter(target{service: cmp.Or(to.Service, c.service), subset: to.ServiceSubset})
+	})
+	return firstError(err, c.enter(target{service: c.service}))
 }
 
 // enter follows a service's splitter, unless a subset has been chosen.
@@ -78,9 +82,8 @@ func (c *chain) enter(to target) error {
 		return loop("splitters", append(c.splitting, to.service))
 	case c.checked[to.service]:
 		return nil
-	case !isHTTP(c.protocol):
-		return cmp.Or(c.checkProtocol(to), needsHTTP(api.ServiceSplitter, to.service, c.protocol))
 	}
+	c.needsHTTP = cmp.Or(c.needsHTTP, api.ServiceSplitter)
 	c.splitting = append(c.splitting, to.service)
 	err := each(splitter.Splits, func(split api.ServiceSplit) error {
 		next := target{service: cmp.Or(split.Service, to.service), subset: split.ServiceSubset}
@@ -157,10 +160,12 @@ func (c *chain) redirect(to target) (target, *api.ServiceResolverConfigEntry, er
 }
 
 func (c *chain) checkProtocol(to target) error {
-	protocol := c.protocolOf(to.service)
-	return refuseIf(protocol != c.protocol,
-		"calls to %q would speak %s but lead to %q, which would speak %s; give both one protocol",
-		c.service, c.protocol, to.service, protocol)
+	c.first = cmp.Or(c.first, to.service)
+	if c.protocolOf(to.service) == c.protocolOf(c.first) {
+		return nil
+	}
+	return fmt.Errorf("calls to %q would involve %q speaking %s and %q speaking %s; give both one protocol",
+		c.service, c.first, c.speech(c.first), to.service, c.speech(to.service))
 }
 
 func (c *chain) checkTarget(to target, resolver *api.ServiceResolverConfigEntry) error {

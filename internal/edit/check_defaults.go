@@ -79,7 +79,6 @@ func checkTLS(minimum, maximum string, ciphers []string) error {
 
 func checkExports(entry *api.ExportedServicesConfigEntry) error {
 	return firstError(
-		refuseIf(entry.Name != "default" && isDefault(entry.Partition), `the Name of exported-services must be "default"`),
 		numbered("service", entry.Services, func(service api.ExportedService) error {
 			return firstError(
 				refuseIf(service.Name == "", "there is no Name"),

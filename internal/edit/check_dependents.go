@@ -1,7 +1,6 @@
 package edit
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -18,7 +17,7 @@ func checkDependents(c *central, kind, name string) error {
 	case api.ProxyDefaults:
 		return firstError(
 			checkChains(c, servicesWithChains(c)),
-			checkAll(c, api.IngressGateway, checkIngressProtocols),
+			checkAll(c, api.IngressGateway, recheckIngress),
 			checkAll(c, api.ServiceIntentions, checkIntentionProtocol),
 		)
 	case api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver:
@@ -28,7 +27,9 @@ func checkDependents(c *central, kind, name string) error {
 			checkOne(c, api.ServiceIntentions, name, checkIntentionProtocol),
 		)
 	case api.IngressGateway:
-		return checkOne(c, kind, name, checkIngressProtocols)
+		return firstError(checkGatewayName(c, name), checkOne(c, kind, name, checkIngressProtocols))
+	case api.TerminatingGateway:
+		return checkGatewayName(c, name)
 	case api.ServiceIntentions:
 		return checkOne(c, kind, name, checkIntentionProtocol)
 	case api.ExportedServices:
@@ -77,7 +78,8 @@ func exportedToPeers(c *central) (names []string) {
 func checkChains(c *central, services []string) error {
 	exported := exportedToPeers(c)
 	return each(services, func(service string) error {
-		return checkChain(c, service, slices.Contains(exported, service))
+		_, err := checkChain(c, service, slices.Contains(exported, service))
+		return err
 	})
 }
 
@@ -86,30 +88,38 @@ func checkIngressesNaming(c *central, service string) error {
 		for _, listener := range gateway.Listeners {
 			isNamed := func(listed api.IngressService) bool { return strings.EqualFold(listed.Name, service) }
 			if slices.ContainsFunc(listener.Services, isNamed) {
-				return checkIngressProtocols(c, gateway)
+				return recheckIngress(c, gateway)
 			}
 		}
 		return nil
 	})
 }
 
+// recheckIngress passes over tcp listeners, which Consul holds to their service's protocol only when they are written.
+func recheckIngress(c *central, gateway *api.IngressGatewayConfigEntry) error {
+	isTCP := func(listener api.IngressListener) bool { return listener.Protocol == "tcp" }
+	others := slices.DeleteFunc(slices.Clone(gateway.Listeners), isTCP)
+	return checkIngressProtocols(c, &api.IngressGatewayConfigEntry{Name: gateway.Name, Listeners: others})
+}
+
 func checkIngressProtocols(c *central, gateway *api.IngressGatewayConfigEntry) error {
-	for _, listener := range gateway.Listeners {
-		for _, service := range listener.Services {
+	return each(gateway.Listeners, func(listener api.IngressListener) error {
+		return each(listener.Services, func(service api.IngressService) error {
 			if service.Name == wildcard {
-				continue
+				return nil
 			}
-			if protocol := c.protocolOf(service.Name); protocol != listener.Protocol {
-				return fmt.Errorf("the ingress gateway %q has %q on its %s listener at port %d, "+
-					"but that service would speak %s; give both one protocol",
-					gateway.Name, service.Name, listener.Protocol, listener.Port, protocol)
-			}
-			if err := checkChain(c, service.Name, false); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+			speaker, err := checkChain(c, service.Name, false)
+			return firstError(err, refuseIf(c.protocolOf(speaker) != listener.Protocol,
+				"the ingress gateway %q would have %q on its %s listener at port %d, but that service would speak %s; "+
+					"give both one protocol",
+				gateway.Name, service.Name, listener.Protocol, listener.Port, c.speech(speaker)))
+		})
+	})
+}
+
+func checkGatewayName(c *central, name string) error {
+	return refuseIf(c.state.Entry(api.IngressGateway, name) != nil && c.state.Entry(api.TerminatingGateway, name) != nil,
+		"an ingress gateway and a terminating gateway cannot both have the name %q", name)
 }
 
 func checkIntentionProtocol(c *central, entry *api.ServiceIntentionsConfigEntry) error {
@@ -117,8 +127,7 @@ func checkIntentionProtocol(c *central, entry *api.ServiceIntentionsConfigEntry)
 	if !slices.ContainsFunc(entry.Sources, hasPermissions) {
 		return nil
 	}
-	if protocol := c.protocolOf(entry.Name); !isHTTP(protocol) {
-		return fmt.Errorf("the intentions to %q have Permissions, but it would speak %s; %s", entry.Name, protocol, useHTTP)
-	}
-	return checkChain(c, entry.Name, false)
+	speaker, err := checkChain(c, entry.Name, false)
+	return firstError(err, refuseIf(!isHTTP(c.protocolOf(speaker)),
+		"the intentions to %q would have Permissions, but it would speak %s; %s", entry.Name, c.speech(speaker), useHTTP))
 }

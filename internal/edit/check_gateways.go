@@ -30,7 +30,6 @@ func checkListener(gateway *api.IngressGatewayConfigEntry, listener api.IngressL
 	for _, service := range listener.Services {
 		hosts = append(hosts, service.Hosts...)
 	}
-	hasTLS := gateway.TLS.Enabled || orZero(listener.TLS).Enabled
 	return firstError(
 		oneOf("Protocol", listener.Protocol, protocols...),
 		refuseIf(len(listener.Services) == 0, "there are no Services"),
@@ -43,7 +42,7 @@ func checkListener(gateway *api.IngressGatewayConfigEntry, listener api.IngressL
 			return fmt.Sprintf("the service %q", path.Join(service.Partition, service.Namespace, service.Name))
 		}),
 		unique(hosts, func(host string) string { return fmt.Sprintf("the host %q", host) }),
-		each(hosts, func(host string) error { return checkHost(host, hasTLS) }),
+		each(hosts, func(host string) error { return checkHost(host, gateway.TLS.Enabled) }),
 	)
 }
 

@@ -31,7 +31,6 @@ func checkIntentionName(name string) error {
 
 func checkSource(source *api.SourceIntention, destination string) error {
 	hasPermissions := len(source.Permissions) > 0
-	isLegacy := source.LegacyID != "" || source.LegacyCreateTime != nil || source.LegacyUpdateTime != nil
 	return firstError(
 		checkIntentionName(source.Name),
 		refuseIf(strings.Contains(source.Peer, wildcard), "Peer cannot have a *"),
@@ -39,7 +38,7 @@ func checkSource(source *api.SourceIntention, destination string) error {
 		oneOf("Action", source.Action, "allow", "deny"),
 		oneOf("Type", source.Type, "consul"),
 		refuseIf(len(source.Description) > maxMetaValue, "Description is longer than %d bytes", maxMetaValue),
-		refuseIf(isLegacy || len(source.LegacyMeta) > 0, "only the older intention API can set Legacy fields; remove them"),
+		refuseIf(len(source.LegacyMeta) > 0, "only the older intention API can set LegacyMeta; remove it"),
 		refuseIf(hasPermissions && destination == wildcard, "intentions to * cannot have Permissions"),
 		numbered("permission", source.Permissions, checkPermission),
 	)

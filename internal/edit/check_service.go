@@ -68,12 +68,13 @@ func checkHealthCheck(c *check) error {
 
 func checkProxy(def *definition) error {
 	proxy := orZero(def.Proxy)
+	needsPort := def.Kind == api.ServiceKindMeshGateway || def.Kind == api.ServiceKindTerminatingGateway
 	switch {
 	case def.Kind == api.ServiceKindTypical:
 		return nil
 	case def.Kind != api.ServiceKindConnectProxy:
 		return firstError(
-			refuseIf(def.Port == 0 && def.Kind == api.ServiceKindMeshGateway, "a %s needs a port", def.Kind),
+			refuseIf(def.Port == 0 && needsPort, "a %s needs a port", def.Kind),
 			refuseIf(def.Connect.SidecarService != nil, "a gateway cannot have a sidecar_service"),
 			refuseIf(countSet(proxy.DestinationServiceName, proxy.DestinationServiceID)+len(proxy.Upstreams) > 0,
 				"a gateway's proxy cannot have a destination service or upstreams"),

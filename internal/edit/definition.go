@@ -41,7 +41,7 @@ type check struct {
 	DisableRedirects bool
 }
 
-// checks leaves out the empty ones, as the agent does.
+// checks leaves out the empty ones, as the HTTP API does.
 func (def *definition) checks() []*check {
 	return slices.DeleteFunc(append([]*check{def.Check}, def.Checks...), func(c *check) bool {
 		return c == nil || reflect.ValueOf(*c).IsZero()

@@ -1,6 +1,8 @@
 package edit
 
 import (
+	"slices"
+
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/state"
@@ -68,6 +70,7 @@ func (f *fork) writeEntry(w *write) error {
 			w.Effect = Create
 		}
 		assumeAccepted(w)
+		noteLostIDs(w, old)
 		return f.commitIfValid(w, state.Changes{Entries: []api.ConfigEntry{w.entry}})
 	}
 	return nil
@@ -108,6 +111,14 @@ func assumeAccepted(w *write) {
 		return
 	}
 	w.note("Consul is assumed to mark it as accepted, which it decides only after the write")
+}
+
+func noteLostIDs(w *write, old api.ConfigEntry) {
+	intentions, _ := old.(*api.ServiceIntentionsConfigEntry)
+	hasID := func(source *api.SourceIntention) bool { return source.LegacyID != "" }
+	if slices.ContainsFunc(orZero(intentions).Sources, hasID) {
+		w.note("Consul drops the IDs that its older intention API gave to these intentions")
+	}
 }
 
 func namesOf(entries []api.ConfigEntry) (names []string) {

@@ -8,8 +8,6 @@ import (
 	"github.com/hashicorp/consul/api"
 )
 
-const assumedPassing = "its new checks are assumed to pass"
-
 // checksOf returns the checks of an instance after a registration, and whether any is new. The old ones stay, also
 // those that the definition no longer has.
 func checksOf(def *definition, old *api.ServiceEntry, w *write) (checks api.HealthChecks, added bool) {
@@ -39,8 +37,8 @@ func checksOf(def *definition, old *api.ServiceEntry, w *write) (checks api.Heal
 			Type:        c.kind(),
 		})
 	}
-	if added && !slices.Contains(w.Notes, assumedPassing) {
-		w.note(assumedPassing)
+	if added {
+		w.note("its new checks are assumed to pass")
 	}
 	return checks, added
 }

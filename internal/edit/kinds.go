@@ -86,7 +86,7 @@ func checkRelease(cluster state.ConsulCluster, w *write) error {
 		}
 	}
 	if w.entry != nil && !cluster.Enterprise && !inDefaultTenant(w.entry) {
-		return fmt.Errorf("only Consul Enterprise takes a %s in another partition", w.Kind)
+		return fmt.Errorf(`only Consul Enterprise has the partition %q; use "default"`, w.entry.GetPartition())
 	}
 	return nil
 }

@@ -55,6 +55,9 @@ func upstreamConfigs(entry *api.ServiceConfigEntry) []*api.UpstreamConfig {
 func normalizeIntentions(entry *api.ServiceIntentionsConfigEntry) {
 	for _, source := range entry.Sources {
 		source.Type = cmp.Or(source.Type, api.IntentionSourceConsul)
+		source.LegacyID = ""
+		source.LegacyCreateTime = nil
+		source.LegacyUpdateTime = nil
 		source.Precedence = precedence(source.Name, entry.Name)
 	}
 	slices.SortStableFunc(entry.Sources, func(a, b *api.SourceIntention) int { return b.Precedence - a.Precedence })

@@ -34,7 +34,10 @@ func (w *write) refuse(reason error) {
 }
 
 func (w *write) note(format string, args ...any) {
-	w.Notes = append(w.Notes, fmt.Sprintf(format, args...))
+	// A write may be tried more than once.
+	if text := fmt.Sprintf(format, args...); !slices.Contains(w.Notes, text) {
+		w.Notes = append(w.Notes, text)
+	}
 }
 
 func (w *write) mistake(format string, args ...any) error {

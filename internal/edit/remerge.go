@@ -32,9 +32,14 @@ func (a *agents) remerge(entries []*write) {
 			identity := identityOf(held)
 			m := merge{from: a.before.inheritanceOf(identity), to: a.after.inheritanceOf(identity)}
 			service := m.service(held)
+			cause := cmp.Or(edits[idOf(api.ServiceDefaults, identity)], global)
+			if a.cannotSync(service, m.to) {
+				cause.note("Consul %s would stop updating the gateways that inherit the transparent Mode, "+
+					`and hold up other services of their agents; give those gateways the Mode "direct"`, a.version())
+				return held
+			}
 			if m.replaced {
-				ofUpstream := edits[idOf(api.ServiceDefaults, m.upstream)]
-				guesses[cmp.Or(ofUpstream, edits[idOf(api.ServiceDefaults, identity)], global)]++
+				guesses[cmp.Or(edits[idOf(api.ServiceDefaults, m.upstream)], cause)]++
 			}
 			return service
 		})
@@ -44,10 +49,20 @@ func (a *agents) remerge(entries []*write) {
 	}
 }
 
+// cannotSync reports whether an agent gives a gateway upstreams, which the servers then refuse. Consul 1.14 does.
+func (a *agents) cannotSync(proxy *api.AgentService, inherited *inheritance) bool {
+	return proxy.Kind != api.ServiceKindConnectProxy &&
+		orZero(proxy.Proxy).Mode == api.ProxyModeTransparent &&
+		isBefore(a.version(), 15) &&
+		len(inherited.centralUpstreams(nil, "")) > 0
+}
+
+func (a *agents) version() string { return a.before.state.Cluster().Version }
+
 // concerns reports whether the service-defaults of a proxy or of one of its upstreams are edited.
 func concerns(edits map[entryID]*write, proxy *api.AgentService) bool {
 	for _, u := range orZero(proxy.Proxy).Upstreams {
-		if edits[idOf(api.ServiceDefaults, u.DestinationName)] != nil {
+		if proxy.Kind == api.ServiceKindConnectProxy && edits[idOf(api.ServiceDefaults, u.DestinationName)] != nil {
 			return true
 		}
 	}
