@@ -30,9 +30,9 @@ demo: programs build
 	@go build -o bin/ ./e2e/demo ./e2e/demo/app ./e2e/demo/grpcapp
 	@$(WITH_PROGRAMS) bin/demo bin/xds bin/app bin/grpcapp
 
-# Every test that needs no outside program. Only those of the package e2e itself need Consul and Envoy.
+# Every test that needs no outside program. Only those of e2e itself and of e2e/edits need Consul and Envoy.
 quick:
-	go test $$(go list ./... | grep -v '/e2e$$') $(ARGS)
+	go test $$(go list ./... | grep -Ev '/e2e(/edits)?$$') $(ARGS)
 
 # One test: make test PKG=./e2e ARGS='-run TestIngress -v'
 test: programs $(GRPCIO)
