@@ -6,6 +6,8 @@ export default [
   {
     languageOptions: { globals: globals.browser },
     rules: {
+      "max-len": ["error", { code: 120 }],
+      eqeqeq: "error",
       // Names from Consul and Envoy must stay text.
       "no-restricted-properties": ["error", ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property }))],
     },

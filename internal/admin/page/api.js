@@ -1,43 +1,48 @@
-/** @typedef {{state: string, message?: string}} Sync */
-/**
- * @typedef {{id: string, kind?: string, service?: string, node?: string, envoy?: string, peer?: string, state: string,
- *   reason?: string, types?: Record<string, Sync>, wrong: boolean}} Proxy
- */
-/** @typedef {{code: string, subject: string, cause: string, fix: string, for: string[], count: number}} Problem */
-/** @typedef {{id: string, node: string, datacenter: string, healthy: boolean, reason?: string}} Gateway */
-/** @typedef {{name: string, state: string, trusted: boolean, reason?: string, imports: number, exports?: number}} Peering */
-/** @typedef {{name: string, result: string, text: string, fix?: string}} Step */
-/**
- * @typedef {{unready?: string, consul?: string, proxies: Proxy[], problems: Problem[], gateways?: Gateway[],
- *   peerings?: Peering[], notes?: Step[]}} Status
- */
-/** @typedef {{name: string, peer?: string, datacenter?: string, healthy: number, total: number}} Service */
-/** @typedef {{source: string, destination: string, state: string, conditional?: boolean, unseen?: boolean}} Call */
-/** @typedef {{services: Service[], calls: Call[]}} CallMap */
-/** @typedef {{result: string, steps: Step[]}} Explanation */
+// Requests to the admin API, with the operator's token.
 
-export class Forbidden extends Error {}
+const patience = 30_000;
 
-/** @type {Map<string, string>} */
-const tags = new Map();
+/** @typedef {{status: number, message: string}} Failure Its status is 0 if no answer came. */
+/** @typedef {{body?: any, tag?: string, failure?: Failure}} Reply It is empty if nothing has changed. */
 
-/**
- * With onlyNew, it returns undefined if the answer is the same as last time.
- * @param {string} path
- * @param {boolean} onlyNew
- * @returns {Promise<any>}
- */
-export async function ask(path, onlyNew) {
-  const response = await fetch(path, {
-    headers: { "X-Consul-Token": sessionStorage.getItem("token") ?? "", "If-None-Match": tags.get(path) ?? "" },
-    signal: AbortSignal.timeout(30_000),
-  });
-  if (response.status === 304) return undefined;
-  const body = await response.json();
-  if (!response.ok) throw new (response.status === 403 ? Forbidden : Error)(body.error);
-  if (onlyNew) tags.set(path, response.headers.get("ETag") ?? "");
-  return body;
+/** @type {(token: string) => void} */
+export function useToken(token) {
+  // A header cannot hold other characters, and no token has them.
+  sessionStorage.setItem("token", token.trim().replace(/[^!-~]/g, "?"));
 }
 
-/** @type {(error: unknown) => string} */
-export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+/** @type {(path: string, tag: string, signal: AbortSignal) => Promise<Reply>} */
+export const get = (path, tag, signal) => send(path, signal, { headers: { "If-None-Match": tag } });
+
+/** @type {(path: string, body: object, signal: AbortSignal) => Promise<Reply>} */
+export const post = (path, body, signal) => send(path, signal, {
+  method: "POST",
+  headers: { "Content-Type": "application/json" },
+  body: JSON.stringify(body),
+});
+
+/** @type {(path: string, signal: AbortSignal, request: RequestInit) => Promise<Reply>} */
+async function send(path, signal, request) {
+  const timeout = AbortSignal.timeout(patience);
+  try {
+    return await read(await fetch("v1/" + path, {
+      ...request,
+      headers: { ...request.headers, "X-Consul-Token": sessionStorage.getItem("token") ?? "" },
+      signal: AbortSignal.any([signal, timeout]),
+    }));
+  } catch {
+    const message = timeout.aborted ? "the server did not answer in time" : "the server cannot be reached";
+    return { failure: { status: 0, message } };
+  }
+}
+
+/** @type {(response: Response) => Promise<Reply>} */
+async function read(response) {
+  const { status } = response;
+  if (status === 304) return {};
+  // A proxy in between may answer with a page of its own.
+  const isJSON = response.headers.get("Content-Type")?.startsWith("application/json");
+  const body = isJSON ? await response.json() : undefined;
+  if (response.ok && body) return { body, tag: response.headers.get("ETag") ?? "" };
+  return { failure: { status, message: body?.error ?? `an unexpected answer, with the HTTP status ${status}` } };
+}

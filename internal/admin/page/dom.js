@@ -1,34 +1,43 @@
+// A view describes what it shows as a tree of Tags. patch.js makes the document match.
+
+/** @typedef {Tag | string | number | false | undefined | Children} Child False and undefined show nothing. */
+/** @typedef {{[index: number]: Child, length: number}} Children An array, as JSDoc lets a type refer to itself. */
+
 /**
- * Children become text nodes, never markup, so a name from Consul or Envoy stays text.
- * @template {Element} E
- * @param {E} made
- * @param {Record<string, string | number>} attributes
- * @param {(Node | string)[]} children
- * @returns {E}
+ * "key" tells an element from its siblings across updates, "on…" is a listener, and the rest are HTML's attributes.
+ * @typedef {Record<string, string | number | boolean | undefined | ((event: any) => void)>} Attributes
  */
-function fill(made, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, String(value));
-  made.append(...children);
-  return made;
+
+export class Tag {
+  /**
+   * @param {string} name
+   * @param {Attributes} attributes
+   * @param {Child[]} children
+   */
+  constructor(name, attributes, children) {
+    this.name = name;
+    this.attributes = attributes;
+    this.children = children;
+  }
 }
 
-/** @type {(tag: string, className: string, ...children: (Node | string)[]) => HTMLElement} */
-export const html = (tag, className, ...children) => fill(document.createElement(tag), { class: className }, children);
-
-/** @type {(tag: string, attributes: Record<string, string | number>, ...children: (Node | string)[]) => SVGElement} */
-export const svg = (tag, attributes, ...children) => fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-/** @type {(id: string) => HTMLElement} */
-export const byID = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
-
-/** @type {(id: string) => HTMLInputElement} */
-export const field = (id) => /** @type {HTMLInputElement} */ (byID(id));
-
 /**
- * Reports whether each word of the search is in one of the texts.
- * @type {(...texts: (string | undefined)[]) => boolean}
+ * Describes an element, as in el("a.button", { href }, "Next"). Strings become text, never markup.
+ * @param {string} selector A tag's name, and its classes after dots.
+ * @param {Attributes | Child} [first]
+ * @param {Child[]} rest
+ * @returns {Tag}
  */
-export const searched = (...texts) => {
-  const all = texts.join(" ").toLowerCase();
-  return field("search").value.toLowerCase().split(/\s+/).every((word) => all.includes(word));
-};
+export function el(selector, first, ...rest) {
+  const [name, ...classes] = selector.split(".");
+  const own = { class: classes.join(" ") || undefined };
+  if (typeof first !== "object" || first instanceof Tag || Array.isArray(first)) {
+    return new Tag(name, own, [first, ...rest]);
+  }
+  return new Tag(name, { ...own, .../** @type {Attributes} */ (first) }, rest);
+}
+
+/** Has the page drawn again, at once. Whoever changes what a view reads calls it. */
+export function redraw() {
+  dispatchEvent(new Event("redraw"));
+}

@@ -1,83 +1,67 @@
-/** @import {CallMap, Status} from "./api.js" */
-import { ask, Forbidden, messageOf } from "./api.js";
-import { drawBorder } from "./border.js";
-import { byID, field } from "./dom.js";
-import { explainCall, explainForm, refreshExplanation } from "./explain.js";
-import { drawProblems, drawProxies } from "./lists.js";
-import { drawMap } from "./map.js";
+// Draws the view that the URL names, whenever anything has changed.
 
-const pollEvery = 2000;
-/** @type {Status} */
-let status = { proxies: [], problems: [] };
-/** @type {CallMap} */
-let map = { services: [], calls: [] };
-let page = 0;
+/** @import {View} from "./widgets.js" */
+import { borderView } from "./border.js";
+import { callsView } from "./calls.js";
+import { el } from "./dom.js";
+import { explainView } from "./explain.js";
+import { header } from "./header.js";
+import { dropUnwatched, watchStatus } from "./live.js";
+import { loginView } from "./login.js";
+import { isInDoubt, notices } from "./notices.js";
+import { overviewView } from "./overview.js";
+import { patch } from "./patch.js";
+import { keepingPlace } from "./place.js";
+import { planView } from "./plan.js";
+import { problemsView } from "./problems.js";
+import { proxiesView } from "./proxies.js";
+import { proxyView } from "./proxy.js";
+import { replicasView } from "./replicas.js";
+import { subject, viewName } from "./route.js";
+import { searchView } from "./search.js";
+import { serviceView } from "./service.js";
+import { servicesView } from "./services.js";
+import { visible } from "./text.js";
 
-/** @returns {void} */
-function drawStatus() {
-  const counts = [...Map.groupBy(status.proxies, (p) => p.state)].map(([state, list]) => `${list.length} ${state}`);
-  byID("summary").textContent = `Proxies: ${counts.join(", ") || "none"}. Problems: ${status.problems.length}.`;
-  page = drawProxies(status.proxies, page);
-  drawProblems(status.problems);
-  drawBorder(status);
+/** @type {Map<string, () => View>} */
+const views = new Map([
+  ["", overviewView],
+  ["search", searchView],
+  ["services", servicesView],
+  ["service", serviceView],
+  ["calls", callsView],
+  ["proxies", proxiesView],
+  ["proxy", proxyView],
+  ["problems", problemsView],
+  ["replicas", replicasView],
+  ["peers", borderView],
+  ["explain", explainView],
+  ["plan", planView],
+]);
+
+/** @type {() => View} */
+function chooseView() {
+  const { failure } = watchStatus();
+  if (failure?.status === 403) return loginView(failure.message);
+  return views.get(viewName())?.() ?? { title: "No such view", body: el("a", { href: "#/" }, "Go to the overview") };
 }
 
-/** @returns {Promise<void>} */
-async function refresh() {
-  let notice;
-  try {
-    const newStatus = await ask("v1/status", true);
-    if (newStatus) {
-      status = newStatus;
-      drawStatus();
-    }
-    const newMap = await ask("v1/map", true);
-    if (newMap) {
-      map = newMap;
-      drawMap(map, explainCall);
-      byID("names").replaceChildren(...map.services.map((s) => new Option(s.name)));
-    }
-    await refreshExplanation();
-    notice = [status.unready && `The server is not ready: ${status.unready}.`, status.consul && `The server is on its last known state: ${status.consul}`]
-      .filter(Boolean).join(" ");
-    byID("login").hidden = true;
-  } catch (error) {
-    notice = error instanceof Forbidden ? messageOf(error) : `What you see may be out of date: ${messageOf(error)}`;
-    byID("login").hidden = !(error instanceof Forbidden);
-  }
-  if (byID("notice").textContent !== notice) byID("notice").textContent = notice;
-  byID("notice").hidden = !notice;
+function draw() {
+  const view = chooseView();
+  document.title = visible(`${view.title} · xds`);
+  const page = [
+    header(),
+    notices(),
+    el(isInDoubt() ? "main.in-doubt" : "main", { key: subject(), tabindex: -1 },
+      el("div.heading",
+        view.kind && el("p.kind", view.kind),
+        el("h1", { tabindex: -1 }, el("bdi", view.title)),
+        view.aside),
+      view.body),
+  ];
+  dropUnwatched();
+  keepingPlace(() => patch(/** @type {Element} */ (document.getElementById("page")), page));
 }
 
-/** @type {(id: string, type: string, action: () => void) => void} */
-const on = (id, type, action) => byID(id).addEventListener(type, (event) => {
-  event.preventDefault();
-  action();
-});
-
-/** @type {(to: number) => void} */
-const turn = (to) => { page = drawProxies(status.proxies, to); };
-
-on("previous", "click", () => turn(page - 1));
-on("next", "click", () => turn(page + 1));
-on("explain", "submit", explainForm);
-on("search", "input", () => {
-  page = 0;
-  drawStatus();
-  drawMap(map, explainCall);
-});
-on("login", "submit", () => {
-  // A header cannot hold other characters, and no token has them.
-  sessionStorage.setItem("token", field("token").value.trim().replace(/[^!-~]/g, "?"));
-  void refresh();
-});
-document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement || event.target instanceof HTMLTextAreaElement) return;
-  event.preventDefault();
-  field("search").focus();
-});
-
-for (;;) {
-  if (!document.hidden) await refresh();
-  await new Promise((resolve) => setTimeout(resolve, pollEvery));
-}
+addEventListener("redraw", draw);
+draw();
