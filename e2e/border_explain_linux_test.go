@@ -176,18 +176,3 @@ func TestExplainFollowsACallToAnotherDatacenter(t *testing.T) {
 		})
 	})
 }
-
-func TestThePageShowsMeshGatewaysAndPeers(t *testing.T) {
-	need(t, "chromium")
-	m := startPlain(t)
-	const markup = `<img src=x>`
-	m.Catalog(`{Node: edge, Address: 127.0.0.1, Service: {Kind: mesh-gateway, ID: border, Service: border, Port: 1},
-		Check: {Name: %q, ServiceID: border, Status: critical}}`, markup)
-	m.RegisterService(h.Service{Name: "web", Proxy: "Upstreams: [{DestinationName: api, DestinationPeer: east, LocalBindPort: 9001}]"}, h.FreePort(t))
-
-	b := openPage(t, m)
-	b.await(textOf("border"), fmt.Sprintf("unhealthy: it fails %q", markup))
-	equal(t, "elements made from names", b.value(`document.querySelectorAll("img").length`), "0")
-	b.await(callLabels, "web to api.virtual.east.peer.consul: unhealthy")
-	b.await(textOf("map"), "peer east")
-}

@@ -1,160 +1,186 @@
 package e2e
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"os"
-	"strings"
 	"testing"
 
-	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
-	"github.com/hashicorp/consul/api"
 
 	h "github.com/xds/xds/e2e/harness"
 )
 
 var screenshot = flag.String("screenshot", "", "file for a picture of the web page, as in the README")
 
-type browser struct {
-	t   *testing.T
-	ctx context.Context
-}
-
-func openPage(t *testing.T, m *h.Mesh) browser {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.WindowSize(1280, 900),
-		chromedp.WSURLReadTimeout(h.Patience), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		// The browser may reach nothing but loopback.
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true))
-	ctx, quit := chromedp.NewExecAllocator(context.Background(), options...)
-	t.Cleanup(quit)
-	ctx, closeTab := chromedp.NewContext(ctx)
-	t.Cleanup(closeTab)
-	b := browser{t, ctx}
-	b.do(chromedp.Navigate("http://" + m.XDS.Admin))
-	return b
-}
-
-func (b browser) do(actions ...chromedp.Action[chromedp.Void]) {
-	b.t.Helper()
-	h.Check(b.t, chromedp.Do(b.ctx, actions...))
-}
-
-func (b browser) value(expression string) string {
-	b.t.Helper()
-	text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")"))
-	h.Check(b.t, err)
-	return text
-}
-
-func (b browser) await(expression, want string) {
-	b.t.Helper()
-	h.Eventually(b.t, expression+" to hold "+want, func() error {
-		if got := b.value(expression); !strings.Contains(got, want) {
-			return fmt.Errorf("it is %.2000q", got)
-		}
-		return nil
-	})
-}
-
-func textOf(id string) string { return fmt.Sprintf("document.getElementById(%q).textContent", id) }
-
-const callLabels = `[...document.querySelectorAll("#map [role=button]")].map(call => call.ariaLabel)`
-
-func (b browser) tabTo(label string) {
-	b.t.Helper()
-	for range 30 {
-		if b.do(chromedp.KeyEvent(kb.Tab)); b.value("document.activeElement.ariaLabel ?? document.activeElement.id") == label {
-			return
-		}
+// startShop runs a mesh around "web", whose calls fare in every way.
+func startShop(t *testing.T) *h.Mesh {
+	m := start(t, h.ConsulOptions{ACL: true})
+	m.Write(`{Kind: service-defaults, Name: orders, Protocol: http}`)
+	m.Write(`{Kind: ingress-gateway, Name: ingress, Listeners: [{Port: %d, Services: [{Name: web}]}]}`, h.FreePort(t))
+	m.Ingress("ingress", "")
+	upstreams := map[string]int{}
+	for _, name := range []string{"api", "billing", "orders", "search"} {
+		upstreams[name] = h.FreePort(t)
 	}
-	b.t.Fatalf("the Tab key does not reach %q", label)
-}
-
-func (b browser) scheme(name string) (background string) {
-	features := []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: name}}
-	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features})
-	h.Check(b.t, err)
-	return b.value("getComputedStyle(document.body).backgroundColor")
+	m.Sidecar(h.Service{Name: "web", App: h.TCPApp(t, "web"), Upstreams: upstreams})
+	m.Sidecar(h.Service{Name: "mobile", App: h.TCPApp(t, "mobile"), Upstreams: map[string]int{"web": h.FreePort(t)}})
+	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api"), Proxy: "Config: {protocl: tcp}"})
+	m.Sidecar(h.Service{Name: "billing", App: h.TCPApp(t, "billing")})
+	m.Sidecar(h.Service{Name: "orders", App: h.HTTPApp(t, "orders")})
+	m.RegisterService(h.Service{Name: "search"}, h.FreePort(t))
+	h.Check(t, m.Client.Agent().EnableServiceMaintenance("search-sidecar-proxy", ""))
+	m.Intend("web", "ingress allow", "mobile allow")
+	m.Intend("api", "web allow")
+	m.Intend("search", "web allow")
+	m.Write(`{Kind: service-intentions, Name: orders, Sources: [{Name: web, Permissions: [
+		{Action: deny, HTTP: {PathPrefix: /admin}}, {Action: allow, HTTP: {PathPrefix: /}}]}]}`)
+	return m
 }
 
 func TestThePageFollowsTheMeshAndWorksByKeyboard(t *testing.T) {
 	need(t, "chromium")
-	m := start(t, h.ConsulOptions{ACL: true})
-	m.Write(`{Kind: ingress-gateway, Name: ingress, Listeners: [{Port: %d, Services: [{Name: web}]}]}`, h.FreePort(t))
-	m.Ingress("ingress", "")
-	m.Sidecar(h.Service{Name: "web", App: h.TCPApp(t, "web"), Upstreams: map[string]int{"api": h.FreePort(t), "billing": h.FreePort(t), "search": h.FreePort(t)}})
-	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api"), Proxy: "Config: {protocl: tcp}"})
-	m.Sidecar(h.Service{Name: "billing", App: h.TCPApp(t, "billing")})
-	m.RegisterService(h.Service{Name: "search"}, h.FreePort(t))
-	h.Check(t, m.Client.Agent().EnableServiceMaintenance("search-sidecar-proxy", ""))
-	m.Intend("web", "ingress allow")
-	m.Intend("api", "web allow")
-	m.Intend("search", "web allow")
-
+	m := startShop(t)
 	b := openPage(t, m)
-	b.await(textOf("notice"), "operator:read")
+	b.see("#login", "operator:read")
 	b.tabTo("token")
-	b.do(chromedp.KeyEvent(m.Token + kb.Enter))
-	b.await(callLabels, "web to billing: denied,web to search: unhealthy,ingress to web: allowed,web to api: allowed")
-	b.await(textOf("problems"), `did you mean "protocol"?`)
-	b.await(textOf("summary"), "4 serving, 1 absent")
+	b.press(m.Token + kb.Enter)
+
+	// The overview counts, and has what is wrong before the rest.
+	b.see("#proxies-tile", "Proxies 7", "6 serving", "1 absent")
+	b.see("#calls-tile", "Calls 6", "1 failing", "1 denied", "1 partly allowed", "3 working")
+	b.see("#problems", `did you mean "protocol"?`)
+	b.expect(labelsOf("#calls .call"), "web to search: fails,web to billing: denied")
+	b.expect(allOf(".list")+".map(list => list.id)", "calls,problems,services")
+
+	// A service stands between its callers and what it calls.
+	b.tabTo("web")
+	b.press(kb.Enter)
+	b.await(labelsOf("#callees .call"), "web to search: fails,web to billing: denied,web to orders: some pass,web to api: works")
+	b.expect(focusedName, "web")
+	b.expect(labelsOf("#callers .call"), "ingress to web: works,mobile to web: works")
+	b.expect(greenIn("#callees .call .badge"), "web to api: works")
+	b.expect(allOf("#callers, .centre, #callees")+`.map(part => part.getBoundingClientRect())
+		.every((box, i, all) => i === 0 || all[i - 1].right <= box.left + 1)`, "true")
+	b.see("#instances", "healthy", "node-1")
+	b.see("#proxies", "serving web-sidecar-proxy")
+	b.see("#intentions", "ingress web allow", "web orders permissions", "/admin", "Other calls are denied")
+
+	// One request that passes does not make a call green whose other requests fail.
+	b.tabTo("web to orders: some pass")
+	b.press(kb.Enter)
+	b.see("#explanation", "web → orders", "Only some requests pass")
+	b.expect(greenIn(".verdict"), "")
+
 	b.tabTo("web to billing: denied")
-	b.do(chromedp.KeyEvent(kb.Enter))
-	b.await(textOf("explanation"), "consul intention create -allow -- web billing")
+	b.press(kb.Enter)
+	b.see("#explanation", "This call fails", "the default denies")
+	b.see("#explanation .fix", "consul ", "billing")
 	equal(t, "the dark background", b.scheme("dark"), "rgb(13, 17, 23)")
 	equal(t, "the light background", b.scheme("light"), "rgb(246, 248, 250)")
 	if *screenshot != "" {
-		picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
-		h.Check(t, err)
-		h.Check(t, os.WriteFile(*screenshot, picture, 0o644))
+		b.takePicture(*screenshot)
 	}
 
+	// The call moves down the list, and keeps the focus.
 	m.Intend("billing", "web allow")
-	b.await("document.activeElement.ariaLabel", "web to billing: allowed")
-	b.await(textOf("explanation"), "Nothing in the mesh stands in the way")
+	b.await(focusedName, "web to billing: works")
+	b.see("#explanation", "Nothing in the mesh stands in the way")
+
+	b.do(chromedp.Reload())
+	b.see("#explanation", "web → billing", "Nothing in the mesh stands in the way")
+	b.visit("service", "name", "api")
+	b.see("#problems", `did you mean "protocol"?`)
 
 	const markup = `<img src=x onerror=alert(1)>`
 	m.Bootstrapped("--proxy-id", markup, "--token", m.Token)
-	m.Write(`{Kind: service-intentions, Name: api, Sources: [{Name: %q, Action: deny}]}`, markup)
-	b.await(textOf("proxies"), markup)
-	b.await(callLabels, markup+" to api: denied")
-	equal(t, "elements made from names", b.value(`document.querySelectorAll("img").length`), "0")
-	equal(t, "requests to other hosts", b.value(`performance.getEntriesByType("resource").filter(r => !r.name.startsWith(location.origin)).length`), "0")
+	b.visit("proxies")
+	b.follow("#proxies", markup)
+	b.see("#state", "waiting", markup)
+	b.expect(allOf("img")+".length", "0")
+	b.expect(`performance.getEntriesByType("resource").filter(r => !r.name.startsWith(location.origin)).length`, "0")
 
+	b.visit("calls")
+	b.await(greenIn(".badge"), "web to api: works")
 	m.XDS.Kill()
-	b.await(textOf("notice"), "may be out of date")
+	b.see("#notices p", "may be out of date")
+	b.see("#calls", "works web api")
+	b.expect(greenIn(".badge"), "")
 }
 
-func TestThePageStaysSmallWithFiveThousandProxies(t *testing.T) {
+// takePicture saves the view down to the end of its explanation.
+func (b browser) takePicture(file string) {
+	bottom, err := chromedp.Run(b.ctx, chromedp.Evaluate[float64](firstOf("#explanation")+".getBoundingClientRect().bottom + scrollY"))
+	h.Check(b.t, err)
+	b.do(chromedp.EmulateViewport(1280, int64(bottom)+14))
+	b.value("scrollTo(0, 0)")
+	picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
+	h.Check(b.t, err)
+	h.Check(b.t, os.WriteFile(file, picture, 0o644))
+}
+
+func TestThePageShowsAProxyAndKeepsWhatIsOpen(t *testing.T) {
 	need(t, "chromium")
-	t.Parallel()
-	consul := h.StartConsul(t, h.ConsulOptions{})
-	for group := range 100 {
-		node := fmt.Sprint("host-", group)
-		operations := api.TxnOps{{Node: &api.NodeTxnOp{Verb: api.NodeSet, Node: api.Node{Node: node, Address: "127.0.0.1"}}}}
-		for n := range 50 {
-			operations = append(operations, &api.TxnOp{Service: &api.ServiceTxnOp{Verb: api.ServiceSet, Node: node, Service: api.AgentService{
-				Kind: api.ServiceKindConnectProxy, ID: fmt.Sprintf("proxy-%d-%d-x", group, n), Service: fmt.Sprintf("app-%d-proxy", group), Port: 1000 + n,
-				Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: fmt.Sprint("app-", group)},
-			}}})
-		}
-		consul.Intend(fmt.Sprint("app-", (group+1)%100), fmt.Sprint("app-", group, " allow"))
-		written, response, _, err := consul.Client.Txn().Txn(operations, nil)
-		if h.Check(t, err); !written {
-			t.Fatal(response.Errors[0].What)
-		}
+	m := startPlain(t)
+	addInstance := func(n int, health string) {
+		m.Catalog(`{Node: far, Address: 127.0.0.1, Check: {Name: c%[1]d, ServiceID: api-%[1]d, Status: %[2]s}, Service: {Kind: connect-proxy,
+			ID: api-%[1]d, Service: api-proxy, Port: %[1]d, Proxy: {DestinationServiceName: api}}}`, n, health)
 	}
-	b := openPage(t, consul.WithXDS(binary))
-	b.await(textOf("range"), "1 to 50 of 5000")
-	b.await(textOf("map-note"), "Showing 60 of 100 calls")
-	equal(t, "the page has under 2,000 elements", b.value(`document.querySelectorAll("*").length < 2000`), "true")
-	b.do(chromedp.Click("#next"))
-	b.await(textOf("range"), "51 to 100 of 5000")
-	// The driver types the slash although the page has taken that key.
-	b.do(chromedp.KeyEvent("/" + kb.Backspace + "PROXY-77-7-x"))
-	b.await(textOf("range"), "1 to 1 of 1")
-	b.await(textOf("proxies"), "host-77")
+	for n := range 30 {
+		addInstance(100+n, "passing")
+	}
+	upstream, dial := port(t)
+	service := h.Service{Name: "web", App: h.TCPApp(t, "web"), Upstreams: map[string]int{"api": upstream}}
+	web := m.Sidecar(service)
+
+	b := openPage(t, m)
+	b.visit("service", "name", "web")
+	b.follow("#proxies", web.ID)
+	b.see("#state", "serving", "in sync", "Service web", "Node node-1", "Certificate expires in ")
+	b.see("#listeners", "public_listener", h.Local(web.Port), dial)
+	b.see("#upstreams", "api "+dial)
+	b.see("#clusters", "local_app", h.Local(service.App.Port), "30 of 30 healthy")
+
+	const endpoints = "details .endpoints"
+	b.click("#clusters summary")
+	b.see(endpoints, "127.0.0.1:129")
+	b.value(firstOf(endpoints) + ".scrollTop = 60")
+	addInstance(130, "passing")
+	b.see(endpoints, "127.0.0.1:130")
+	b.expect(firstOf(endpoints)+".scrollTop", "60")
+
+	// Envoy cannot take an address that is in use.
+	web.MayReject = true
+	service.Upstreams["cache"] = service.App.Port
+	m.RegisterService(service, web.Port)
+	b.see("#rejections", "listeners rejected", "Address already in use")
+	b.see("#state", "rejecting")
+	b.expect(firstOf(endpoints)+".scrollTop", "60")
+	b.visit("")
+	b.see("#proxies", "Proxies that are wrong 1", web.ID)
+
+	b.visit("proxy", "id", "api-100", "node", "far")
+	b.see("#state", "absent", "not connected")
+	b.see("#clusters", "not known here")
+}
+
+func TestThePageShowsMeshGatewaysAndPeers(t *testing.T) {
+	need(t, "chromium")
+	m := startPlain(t)
+	const markup = `<img src=x>`
+	m.Catalog(`{Node: edge, Address: 127.0.0.1, Service: {Kind: mesh-gateway, ID: border, Service: border, Port: 1},
+		Check: {Name: %q, ServiceID: border, Status: critical}}`, markup)
+	m.RegisterService(h.Service{Name: "web", Proxy: "Upstreams: [{DestinationName: api, DestinationPeer: east, LocalBindPort: 9001}]"}, h.FreePort(t))
+
+	b := openPage(t, m)
+	b.see("#gateways", "Unhealthy mesh gateways 1")
+	b.follow("nav", "Peers")
+	b.see("#gateways", "unhealthy border edge", fmt.Sprintf("it fails %q", markup))
+	b.expect(allOf("img")+".length", "0")
+	b.visit("service", "name", "web")
+	b.await(labelsOf("#callees .call"), "web to api.virtual.east.peer.consul: fails")
+	b.see("#callees .remote", "peer east")
+	b.follow("#callees", "api.virtual.east.peer.consul")
+	b.see("#instances", "in the peer east")
 }

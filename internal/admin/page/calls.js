@@ -63,7 +63,7 @@ export const callList = (calls, options) => list({
     { title: "State", width: "medium", cell: (call) => callLink(call, { href: explainHref(call) }) },
     { title: "From", cell: (call) => serviceLink(call.source) },
     { title: "To", cell: (call) => serviceLink(call.destination) },
-    { title: "Why", width: "large", cell: (call) => call.reason },
+    { title: "Why", width: "huge", cell: (call) => call.reason },
   ]),
   ...options,
 });

@@ -27,7 +27,7 @@ export function clusterList(clusters, proxy) {
     show: (shown) => table(shown, (cluster) => cluster.name, [
       { title: "Cluster", cell: (cluster) => cluster.name },
       { title: "Health", width: "ample", cell: health },
-      { title: "Endpoints", width: "large", cell: endpoints },
+      { title: "Endpoints", width: "huge", cell: endpoints },
     ]),
   });
 }
@@ -47,5 +47,6 @@ function endpoints(cluster) {
     address,
     !healthy && [" ", badge("bad", "unhealthy")])));
   const total = cluster.endpoints.length;
+  if (total === 0) return undefined;
   return total > fewEndpoints ? disclosure(`cluster ${cluster.name}`, counted(total, "endpoint"), all) : all();
 }

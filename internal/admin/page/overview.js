@@ -50,7 +50,7 @@ const tiles = (status, map) => el("div.tiles",
 function tile(view, title, items, grouping) {
   const groups = grouped(items, grouping).filter(({ members }) => members.length > 0);
   return el("section.card.tile", { id: `${view}-tile`, tabindex: -1 },
-    el("h2", el("a", { href: href(view) }, el("span.total", number(items.length)), " ", title)),
+    el("h2", el("a", { href: href(view) }, title, " ", el("span.total", number(items.length)))),
     el("div.bar", groups.map(({ group, members }) => el(`span.${group.tone}`, { grow: members.length }))),
     el("ul", groups.map(({ group, members }) => el("li", { key: group.id },
       el(`a.signed.${group.tone}`, { href: href(view, { [`${view}.only`]: group.id }) },

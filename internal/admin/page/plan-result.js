@@ -60,7 +60,7 @@ const editList = (edits) => list({
     { title: "Would be", width: "medium", cell: (edit) => groupBadge(editGrouping.of(edit)) },
     { title: "What", cell: (edit) => [`${edit.kind}/`, name(edit.name)] },
     { title: "From", cell: (edit) => [edit.file, edit.line].filter(Boolean).join(":") },
-    { title: "Details", width: "large", cell: (edit) => [edit.refusal, edit.notes?.map((note) => remark(note))] },
+    { title: "Details", width: "huge", cell: (edit) => [edit.refusal, edit.notes?.map((note) => remark(note))] },
   ]),
 });
 
@@ -83,7 +83,7 @@ const callChangeList = (calls) => list({
     { title: "Change", width: "ample", cell: changeCell },
     { title: "From", cell: (call) => serviceLink(call.source) },
     { title: "To", cell: (call) => serviceLink(call.destination) },
-    { title: "Why", width: "large", cell: (call) => [call.reason, !call.mapped && remark("It is not on the map.")] },
+    { title: "Why", width: "huge", cell: (call) => [call.reason, !call.mapped && remark("It is not on the map.")] },
   ]),
 });
 

@@ -6,7 +6,7 @@ import { el } from "./dom.js";
 /**
  * Widths are fixed, so that an update moves no column.
  * @template T
- * @typedef {{title: string, width?: "small" | "medium" | "ample" | "large", cell: (item: T) => Child}} Column
+ * @typedef {{title: string, width?: "small" | "medium" | "ample" | "large" | "huge", cell: (item: T) => Child}} Column
  */
 
 /**
