@@ -15,19 +15,26 @@ func TestThePageStaysSmallWithAThousandServices(t *testing.T) {
 	need(t, "chromium")
 	t.Parallel()
 	consul := h.StartConsul(t, h.ConsulOptions{})
-	// Each service has five proxies. All call the next one, and 300 also call app-999.
 	for host := range 100 {
 		node := fmt.Sprint("host-", host)
-		var sidecars []*api.TxnOp
+		operations := api.TxnOps{{Node: &api.NodeTxnOp{Verb: api.NodeSet, Node: api.Node{Node: node, Address: "127.0.0.1"}}}}
 		for n := range 50 {
-			app := host*10 + n/5
-			upstreams := []string{fmt.Sprint("app-", (app+1)%1000)}
-			if app < 299 {
-				upstreams = append(upstreams, "app-999")
-			}
-			sidecars = append(sidecars, sidecarIn(node, fmt.Sprintf("proxy-%d-%d-x", host, n), fmt.Sprint("app-", app), upstreams...))
+			app := fmt.Sprint("app-", host*10+n/5)
+			operations = append(operations, &api.TxnOp{Service: &api.ServiceTxnOp{Verb: api.ServiceSet, Node: node, Service: api.AgentService{
+				Kind: api.ServiceKindConnectProxy, ID: fmt.Sprintf("proxy-%d-%d-x", host, n), Service: app + "-proxy", Port: 1000 + n,
+				Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: app},
+			}}})
 		}
-		registerNode(t, consul, node, sidecars...)
+		written, response, _, err := consul.Client.Txn().Txn(operations, nil)
+		if h.Check(t, err); !written {
+			t.Fatal(response.Errors[0].What)
+		}
+	}
+	// A transaction drops upstreams, so one proxy of each caller is written again.
+	for app := range 300 {
+		id := fmt.Sprintf("proxy-%d-%d-x", app/10, app%10*5)
+		catalogSidecar(t, consul, fmt.Sprint("host-", app/10), id, fmt.Sprint("app-", app),
+			"app-999", fmt.Sprint("app-", app+1), fmt.Sprint("app-", app+300), fmt.Sprint("app-", app+600))
 	}
 	consul.Intend("app-999", "app-250 deny")
 	b := openPage(t, consul.WithXDS(binary))
@@ -36,10 +43,10 @@ func TestThePageStaysSmallWithAThousandServices(t *testing.T) {
 		b.expect(allOf("*")+".length < 2000", "true")
 	}
 
-	b.see(".tiles", "Services 1,000", "Calls 1,299", "1 denied", "Proxies 5,000")
+	b.see(".tiles", "Services 1,000", "Calls 1,200", "1 denied", "Proxies 5,000")
 	expectSmall()
 	b.follow("#calls-tile", "1 denied")
-	b.see("#calls", "1 of 1,299 match", "denied app-250 app-999")
+	b.see("#calls", "1 of 1,200 match", "denied app-250 app-999")
 
 	b.follow("#calls", "app-999")
 	b.see("#callers", "Callers 300", "1 to 8 of 300", "1 denied")

@@ -11,25 +11,17 @@ import (
 	h "github.com/xds/xds/e2e/harness"
 )
 
-// sidecarIn returns the catalog's registration of a sidecar, which the agent would refuse for an odd name.
-func sidecarIn(node, id, service string, upstreams ...string) *api.TxnOp {
+// catalogSidecar writes a sidecar straight to the catalog, which takes any name.
+func catalogSidecar(t *testing.T, consul *h.Consul, node, id, service string, upstreams ...string) {
+	t.Helper()
 	proxy := &api.AgentServiceConnectProxyConfig{DestinationServiceName: service}
 	for i, name := range upstreams {
 		proxy.Upstreams = append(proxy.Upstreams, api.Upstream{DestinationName: name, LocalBindPort: 9000 + i})
 	}
-	return &api.TxnOp{Service: &api.ServiceTxnOp{Verb: api.ServiceSet, Node: node, Service: api.AgentService{
+	_, err := consul.Client.Catalog().Register(&api.CatalogRegistration{Node: node, Address: "127.0.0.1", Service: &api.AgentService{
 		Kind: api.ServiceKindConnectProxy, ID: id, Service: service + "-proxy", Port: 1, Proxy: proxy,
-	}}}
-}
-
-// registerNode writes a node with its sidecars.
-func registerNode(t *testing.T, consul *h.Consul, node string, sidecars ...*api.TxnOp) {
-	t.Helper()
-	operations := api.TxnOps{{Node: &api.NodeTxnOp{Verb: api.NodeSet, Node: api.Node{Node: node, Address: "127.0.0.1"}}}}
-	written, response, _, err := consul.Client.Txn().Txn(append(operations, sidecars...), nil)
-	if h.Check(t, err); !written {
-		t.Fatal(response.Errors[0].What)
-	}
+	}}, nil)
+	h.Check(t, err)
 }
 
 func TestThePageTakesAnyNameInANarrowWindow(t *testing.T) {
@@ -38,9 +30,9 @@ func TestThePageTakesAnyNameInANarrowWindow(t *testing.T) {
 	long := strings.Repeat("w", 200)
 	names := []string{`<img src=x onerror="alert('x')">`, "a#b?c=d&name=e", "100%25 + a/../b", "__proto__", "left\u202ethgir", long}
 	const node = "n#?&%/ <b>"
-	registerNode(t, m.Consul, node, sidecarIn(node, "hub", "hub", names...))
+	catalogSidecar(t, m.Consul, node, "hub", "hub", names...)
 	for _, name := range names {
-		registerNode(t, m.Consul, node, sidecarIn(node, name+"!", name))
+		catalogSidecar(t, m.Consul, node, name+"!", name)
 	}
 
 	b := openPage(t, m)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
-	"github.com/hashicorp/consul/api"
 
 	h "github.com/xds/xds/e2e/harness"
 )
@@ -15,18 +14,17 @@ import (
 func TestThePageKeepsYourPlace(t *testing.T) {
 	need(t, "chromium")
 	m := startPlain(t)
-	var sidecars []*api.TxnOp
 	for n := range 60 {
-		sidecars = append(sidecars, sidecarIn("far", fmt.Sprint("p", n), fmt.Sprintf("app-%02d", n), "db"))
+		catalogSidecar(t, m.Consul, "far", fmt.Sprint("p", n), fmt.Sprintf("app-%02d", n), "db")
 	}
-	registerNode(t, m.Consul, "far", append(sidecars, sidecarIn("far", "db", "db"))...)
+	catalogSidecar(t, m.Consul, "far", "db", "db")
 	b := openPage(t, m)
 	b.see("#services", "Services 61")
 	added := 0
 	update := func() {
 		t.Helper()
 		added++
-		registerNode(t, m.Consul, "far", sidecarIn("far", fmt.Sprint("new", added), fmt.Sprint("new-", added)))
+		catalogSidecar(t, m.Consul, "far", fmt.Sprint("new", added), fmt.Sprint("new-", added))
 		b.see("nav", fmt.Sprint("Services ", 61+added), fmt.Sprint("Proxies ", 61+added))
 	}
 
