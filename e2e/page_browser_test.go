@@ -57,7 +57,7 @@ func (b browser) do(actions ...chromedp.Action[chromedp.Void]) {
 
 func (b browser) value(expression string) string {
 	b.t.Helper()
-	text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+	text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String(("+expression+"))"))
 	h.Check(b.t, err)
 	return text
 }

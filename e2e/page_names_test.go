@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"hash/crc32"
 	"strings"
 	"testing"
 
@@ -18,8 +19,10 @@ func catalogSidecar(t *testing.T, consul *h.Consul, node, id, service string, up
 	for i, name := range upstreams {
 		proxy.Upstreams = append(proxy.Upstreams, api.Upstream{DestinationName: name, LocalBindPort: 9000 + i})
 	}
+	// Consul cannot list the instances of every name that it takes.
+	plainName := fmt.Sprint("proxy-", crc32.ChecksumIEEE([]byte(service)))
 	_, err := consul.Client.Catalog().Register(&api.CatalogRegistration{Node: node, Address: "127.0.0.1", Service: &api.AgentService{
-		Kind: api.ServiceKindConnectProxy, ID: id, Service: service + "-proxy", Port: 1, Proxy: proxy,
+		Kind: api.ServiceKindConnectProxy, ID: id, Service: plainName, Port: 1, Proxy: proxy,
 	}}, nil)
 	h.Check(t, err)
 }

@@ -37,6 +37,6 @@ export async function readFiles() {
 const read = (file) => new Promise((resolve, reject) => {
   const reader = new FileReader();
   reader.onload = () => resolve({ name: file.name, text: String(reader.result) });
-  reader.onerror = () => reject(new Error(`${file.name}: it has changed or cannot be read; add it again`));
+  reader.onerror = () => reject(new Error(`${file.name}: it has changed or cannot be read; remove and add it again`));
   reader.readAsText(file);
 });

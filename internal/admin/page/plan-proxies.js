@@ -6,6 +6,7 @@
 import { disclosure } from "./disclosure.js";
 import { el } from "./dom.js";
 import { list } from "./list.js";
+import { pageOf, pager } from "./pager.js";
 import { proxyLink, proxyWords } from "./proxies.js";
 import { counted } from "./text.js";
 import { badge, name, remark } from "./widgets.js";
@@ -27,19 +28,26 @@ export const changedProxyList = (plan, madeAt) => list({
   items: plan.proxies,
   grouping,
   words: proxyWords,
-  show: (shown) => el("ul.rows", shown.map((proxy) => {
-    const key = JSON.stringify([madeAt, proxy.id, proxy.node]);
-    return el("li", { key },
-      el("p", proxyLink(proxy), el("span.faint", proxy.node && [" on ", name(proxy.node)], `, ${proxy.state}`)),
-      proxy.drains?.map((drain) => remark(badge("warning", "drain"), " ", drain)),
-      disclosure(key, counted(proxy.changes.length, "change"), () => changes(proxy.changes, plan.diffs ?? [])));
-  })),
+  show: (shown) => el("ul.rows", shown.map((proxy) => proxyRow(proxy, plan, madeAt))),
 });
 
-/** @type {(all: ResourceChange[], diffs: string[]) => Child} */
-const changes = (all, diffs) => all.map(({ change, type, name: resource, diff }) => el("div.change",
+/** @type {(proxy: ProxyChange, plan: Plan, madeAt: number) => Child} */
+function proxyRow(proxy, plan, madeAt) {
+  const id = `changes-${plan.proxies.indexOf(proxy)}`;
+  const page = pageOf(id, proxy.changes, 10);
+  return el("li", { id, key: id },
+    el("p", proxyLink(proxy), el("span.faint", proxy.node && [" on ", name(proxy.node)], `, ${proxy.state}`)),
+    proxy.drains?.map((drain) => remark(badge("warning", "drain"), " ", drain)),
+    disclosure(`${id} of ${madeAt}`, counted(proxy.changes.length, "change"), () => [
+      pager(page),
+      page.items.map((change) => resourceChange(change, plan.diffs ?? [])),
+    ]));
+}
+
+/** @type {(change: ResourceChange, diffs: string[]) => Child} */
+const resourceChange = ({ change, type, name: resource, diff }, diffs) => el("div.change", { key: type + resource },
   el("p", badge("plain", change), ` ${type} `, name(resource)),
-  diff !== undefined && el("pre.diff", { tabindex: 0 }, diffs[diff].split("\n").map(diffLine))));
+  diff !== undefined && el("pre.diff", { tabindex: 0 }, diffs[diff].split("\n").map(diffLine)));
 
 const lineTags = new Map([
   ["+", "ins"],

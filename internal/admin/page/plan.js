@@ -73,9 +73,15 @@ const fileChooser = () => [
 function addFiles(input) {
   const added = [...input.files ?? []];
   input.value = "";
-  const kept = draft.files.filter((file) => !added.some((other) => other.name === file.name));
+  const kept = draft.files.filter((file) => !added.some((other) => isSame(file, other)));
   edit({ files: [...kept, ...added] });
 }
+
+/**
+ * The name is not enough, since two folders may each have a file of that name.
+ * @type {(a: File, b: File) => boolean}
+ */
+const isSame = (a, b) => a.name === b.name && a.size === b.size && a.lastModified === b.lastModified;
 
 /** @type {(file: File) => Child} */
 const chosenFile = (file) => el("span.file", { key: file.name },
