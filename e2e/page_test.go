@@ -162,6 +162,7 @@ func TestThePageShowsAProxyAndKeepsWhatIsOpen(t *testing.T) {
 
 	b.visit("proxy", "id", "api-100", "node", "far")
 	b.see("#state", "absent", "not connected")
+	b.see("#listeners", "that it would get")
 	b.see("#clusters", "not known here")
 }
 

@@ -5,6 +5,7 @@
 import { disclosure } from "./disclosure.js";
 import { el } from "./dom.js";
 import { list } from "./list.js";
+import { isConfigured } from "./proxies.js";
 import { table } from "./table.js";
 import { counted } from "./text.js";
 import { badge, card, healthCount } from "./widgets.js";
@@ -14,15 +15,15 @@ const fewEndpoints = 4;
 
 /** @type {(clusters: Cluster[] | undefined, proxy: Proxy) => Child} */
 export function clusterList(clusters, proxy) {
-  if (!clusters) {
+  if (!clusters && !isConfigured(proxy)) {
     return card("clusters", "Clusters", el("p.empty", `They are not known here, since this proxy is ${proxy.state}.`));
   }
   return list({
     id: "clusters",
     title: "Clusters",
-    empty: "It has been sent no cluster.",
+    empty: "It has accepted no cluster.",
     size: 20,
-    items: clusters,
+    items: clusters ?? [],
     words: (cluster) => [cluster.name, ...cluster.endpoints.map((endpoint) => endpoint.address)],
     show: (shown) => table(shown, (cluster) => cluster.name, [
       { title: "Cluster", cell: (cluster) => cluster.name },

@@ -21,7 +21,7 @@ class Question {
   failure;
   tag = "";
   answeredAt = 0;
-  nextAt = 0;
+  isPending = false;
   isWatched = true;
   dropped = new AbortController();
 
@@ -32,10 +32,10 @@ class Question {
   }
 
   async ask() {
-    this.nextAt = Infinity;
+    this.isPending = true;
     const reply = await get(this.path, this.tag, this.dropped.signal);
     if (this.dropped.signal.aborted) return;
-    this.nextAt = Date.now() + askEvery / 2;
+    this.isPending = false;
     this.failure = reply.failure;
     if (!reply.failure) this.answeredAt = Date.now();
     // These two say that the last answer holds no longer: its subject has gone, or the right to see it.
@@ -94,11 +94,11 @@ export const findStale = () => [...questions.values()].find((question) => questi
 function tick() {
   if (document.hidden) return;
   for (const question of questions.values()) {
-    if (question.nextAt <= Date.now()) void question.ask();
+    if (!question.isPending) void question.ask();
   }
   // Answers age even while none comes.
   redraw();
 }
 
-setInterval(tick, askEvery / 2);
+setInterval(tick, askEvery);
 document.addEventListener("visibilitychange", tick);

@@ -25,6 +25,9 @@ export const proxyGrouping = {
   of: (proxy) => (!proxy.wrong && proxyGrouping.all.find((group) => group.id === proxy.state)) || groups.wrong,
 };
 
+/** @type {(proxy: Proxy) => boolean} */
+export const isConfigured = ({ state }) => state === "serving" || state === "relayed";
+
 /** @type {(proxy: Proxy) => Child} */
 export function proxyBadge(proxy) {
   if (proxy.wrong && proxy.state === "serving") {

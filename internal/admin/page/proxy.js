@@ -9,7 +9,7 @@ import { serviceLink } from "./graph.js";
 import { list } from "./list.js";
 import { watch } from "./live.js";
 import { problemList } from "./problems.js";
-import { proxyBadge, proxyDetails, proxyList } from "./proxies.js";
+import { isConfigured, proxyBadge, proxyDetails, proxyList } from "./proxies.js";
 import { href, parameter } from "./route.js";
 import { siteOf } from "./services.js";
 import { notes } from "./steps.js";
@@ -87,7 +87,7 @@ const rejections = (proxy) => rejected(proxy).length > 0 && card("rejections", "
 /** @type {(detail: ProxyDetail) => Child} */
 const listenerList = (detail) => list({
   id: "listeners",
-  title: "Listeners",
+  title: isConfigured(detail.proxies[0]) ? "Listeners" : "Listeners that it would get",
   empty: "No listener is known.",
   items: detail.listeners,
   words: (listener) => [listener.name, listener.address, listener.protocol],

@@ -53,7 +53,7 @@ export const siteOf = ({ peer, datacenter }) => (peer ? `peer ${peer}` : datacen
 /** @type {(service: Service) => Child} */
 export function healthBadge(service) {
   if (service.total > 0) return healthCount(service.healthy, service.total);
-  return badge("plain", siteOf(service) ?? service.kind ?? "no instances");
+  return badge("plain", siteOf(service) ?? service.kind ?? "no mesh instances");
 }
 
 /** @type {(calls: Call[]) => Child} */
