@@ -15,7 +15,7 @@ import (
 // catalogSidecar writes a sidecar straight to the catalog, which takes any name.
 func catalogSidecar(t *testing.T, consul *h.Consul, node, id, service string, upstreams ...string) {
 	t.Helper()
-	proxy := &api.AgentServiceConnectProxyConfig{DestinationServiceName: service}
+	proxy := &api.AgentServiceConnectProxyConfig{DestinationServiceName: service, LocalServicePort: 8080}
 	for i, name := range upstreams {
 		proxy.Upstreams = append(proxy.Upstreams, api.Upstream{DestinationName: name, LocalBindPort: 9000 + i})
 	}

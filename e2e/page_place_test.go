@@ -64,9 +64,9 @@ func TestThePageKeepsYourPlace(t *testing.T) {
 	b.value("scrollTo(0, 700), getSelection().selectAllChildren(" + firstOf(row) + ")")
 	update()
 	b.expect("scrollY", "700")
-	place := b.value(`window.rowOf = getSelection().anchorNode.parentNode, rowOf.rowIndex`)
+	b.value("window.rowOf = getSelection().anchorNode.parentNode")
 	m.Intend("db", "app-29 deny")
-	b.await("rowOf.rowIndex !== "+place, "true")
+	b.await("rowOf.rowIndex === 1", "true")
 	b.expect("getSelection().toString().trim()", "app-29")
 
 	// Back returns to where the list was scrolled, even if the view has to load first.
