@@ -16,6 +16,7 @@ func TestThePagePlansAChange(t *testing.T) {
 	m.Sidecar(h.Service{Name: "web", Upstreams: map[string]int{"api": h.FreePort(t), "billing": h.FreePort(t)}})
 	m.Sidecar(h.Service{Name: "api", App: h.TCPApp(t, "api")})
 	m.Sidecar(h.Service{Name: "billing", App: h.TCPApp(t, "billing")})
+	m.RegisterService(h.Service{Name: "post"}, h.FreePort(t))
 	m.Intend("billing", "web deny")
 	front := startPageFront(t, m)
 	b := openURL(t, front.url+"#/plan")
@@ -59,9 +60,20 @@ func TestThePagePlansAChange(t *testing.T) {
 	b.await(firstOf("#text")+"?.value", deny)
 	b.expect(textOf("#plan"), "")
 
+	// A registration, on a node that the form names.
+	b.fill("#text", `service { name = "mail" port = 1 connect { sidecar_service { proxy { config { protocl = "tcp" } } } } }`)
+	b.fill("#node", m.Node+kb.Enter)
+	b.see("#new", "Problems that would appear 1", `did you mean "protocol"?`)
+	b.see("#proxies", "mail-sidecar-proxy on node-1")
+
+	// Several files. Only a call that works has traffic to shift.
+	m.Intend("billing", "web allow")
+	b.visit("calls")
+	b.await(labelsOf(".call"), "web to billing: works")
+	b.back()
 	b.fill("#text", "")
 	defaults := h.WriteFile(t, "defaults.hcl", "\ufeffKind = \"service-defaults\"\r\nName = \"api\"\r\nProtocol = \"http\"\r\n")
-	resolver := h.WriteFile(t, "resolver.hcl", "Kind = \"service-resolver\"\nName = \"billing\"\nRedirect { Service = \"web\" }")
+	resolver := h.WriteFile(t, "resolver.hcl", "Kind = \"service-resolver\"\nName = \"billing\"\nRedirect { Service = \"post\" }")
 	splitter := h.WriteFile(t, "<b>.hcl", "Kind = \"service-splitter\"\nName = \"api\"\nSplits = [{ Weight = 10 }]")
 	b.do(chromedp.SetUploadFiles(chromedp.CSS("#files"), []string{defaults, resolver, splitter}))
 	b.see(".files", "defaults.hcl", "resolver.hcl", "<b>.hcl")
@@ -70,7 +82,7 @@ func TestThePagePlansAChange(t *testing.T) {
 	b.click(`[aria-label="Remove <b>.hcl"]`)
 	plan()
 	b.see("#edits", "Edits 2", "created service-defaults/api defaults.hcl")
-	b.see("#shifts", "billing", "100% web")
+	b.see("#shifts", `100% "billing" 100% "post"`)
 	b.see("#proxies", "web-sidecar-proxy", "drain")
 	b.do(chromedp.EmulateViewport(360, 740))
 	b.click("#proxies summary")
