@@ -1,6 +1,8 @@
 package snapshot
 
 import (
+	"cmp"
+
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resource"
@@ -30,13 +32,10 @@ func (d *Draft) Snapshot(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 	return s
 }
 
-// Endpoints returns those of one cluster. The resource is nil if a Problem says that it cannot be marshalled.
-func (d *Draft) Endpoints(endpoints mesh.Endpoints, profile mesh.Profile) (*resource.Resource, mesh.Problems) {
-	built, err := d.parts.marshal(translate.Endpoints(endpoints, profile))
-	if err != nil {
-		endpoints.Problems.Add(invalidResource(err))
-	}
-	return built, endpoints.Problems
+// Endpoints returns those of one cluster. If they cannot be marshalled, the resource has only a name.
+func (d *Draft) Endpoints(endpoints mesh.Endpoints, profile mesh.Profile) *resource.Resource {
+	built, _ := d.parts.marshal(translate.Endpoints(endpoints, profile))
+	return cmp.Or(built, &resource.Resource{Type: resource.Endpoint, Name: endpoints.Name})
 }
 
 // Intentions returns the resources that enforce an Inbound's Access.

@@ -115,17 +115,20 @@ func (c *proxyComparison) compareService(name string) (isAffected bool, calls []
 
 // compare takes an empty configuration for a proxy that one side lacks.
 func (c *proxyComparison) compare(old, next *draftProxy) {
-	addEndpoints(old, next)
-	if reflect.DeepEqual(old.config, next.config) {
-		old.keepTranslationProblems()
-		next.keepTranslationProblems()
-	} else {
-		next.addSnapshot()
-		old.addSnapshot()
-	}
-	if !reflect.DeepEqual(old.accesses, next.accesses) || !reflect.DeepEqual(old.config.Inbounds, next.config.Inbounds) {
-		next.addIntentions()
-		old.addIntentions()
+	isSame := reflect.DeepEqual(old.config, next.config) && !old.hasOverrides()
+	hasSameAccess := reflect.DeepEqual(old.accesses, next.accesses) &&
+		reflect.DeepEqual(old.config.Inbounds, next.config.Inbounds) && !old.hasOverrides() && !next.hasOverrides()
+	for _, p := range []*draftProxy{old, next} {
+		p.addEndpoints()
+		if !hasSameAccess {
+			p.addIntentions()
+		}
+		if isSame {
+			p.keepTranslationProblems()
+		} else {
+			p.addSnapshot()
+			p.dropUnnamed()
+		}
 	}
 	c.before.report(old)
 	c.after.report(next)

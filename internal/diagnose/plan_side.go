@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/xds/xds/internal/ads"
@@ -42,6 +43,8 @@ type draftProxy struct {
 	// accesses has one for each of the config's Inbounds.
 	accesses  []mesh.Access
 	endpoints []*draftEndpoints
+	// unloaded holds the sorted names of the clusters that it gets only if it asks.
+	unloaded  []string
 	resources map[resource.ID]*resource.Resource
 	problems  mesh.Problems
 }
@@ -59,14 +62,17 @@ func (s *planSide) begin(proxy resolvedProxy) *draftProxy {
 		p.accesses = append(p.accesses, access)
 		p.problems.Add(problems...)
 	}
-	isAlias := map[string]bool{}
 	for _, cluster := range config.Clusters {
-		if cluster.Alias || cluster.Lazy && proxy.isOwn() {
-			isAlias[cluster.Name] = true
+		// A sidecar is taken to have loaded all of its upstreams, but none of their older names.
+		if cluster.Lazy && (cluster.Alias || proxy.isOwn()) {
+			p.unloaded = append(p.unloaded, cluster.Name)
 		}
 	}
+	slices.Sort(p.unloaded)
+	isAggregate := func(name string) bool { return len(clusterNamed(config, name).Members) > 0 }
 	for _, assignment := range config.Assignments {
-		if p.takes(resource.ID{Type: resource.Endpoint, Name: assignment.Name}, isAlias[assignment.Name]) {
+		isAskedFor := len(assignment.Targets) < 2 || proxy.isOwn() || !isAggregate(assignment.Name)
+		if isAskedFor && p.takes(resource.ID{Type: resource.Endpoint, Name: assignment.Name}) {
 			found := s.endpointsOf(assignment, proxy.stream.Node.Profile)
 			p.endpoints = append(p.endpoints, found)
 			p.problems.Add(s.resolve(found).Problems...)
@@ -90,20 +96,14 @@ func (s *planSide) resolve(e *draftEndpoints) mesh.Endpoints {
 	return state.Once(s.view.state, e, func() mesh.Endpoints { return resolve.Endpoints(s.view.state, e.assignment) })
 }
 
-// addEndpoints starts the resources of some proxies.
-func addEndpoints(proxies ...*draftProxy) {
-	for _, p := range proxies {
-		p.resources = make(map[resource.ID]*resource.Resource, len(p.endpoints))
-		for _, e := range p.endpoints {
-			if e.resource == nil {
-				var problems mesh.Problems
-				e.resource, problems = p.side.draft.Endpoints(p.side.resolve(e), e.profile)
-				p.problems.Add(problems...)
-			}
-			if e.resource != nil {
-				p.resources[e.resource.ID()] = e.resource
-			}
+// addEndpoints starts the proxy's resources.
+func (p *draftProxy) addEndpoints() {
+	p.resources = make(map[resource.ID]*resource.Resource, len(p.endpoints))
+	for _, e := range p.endpoints {
+		if e.resource == nil {
+			e.resource = p.side.draft.Endpoints(p.side.resolve(e), e.profile)
 		}
+		p.resources[e.resource.ID()] = e.resource
 	}
 }
 
@@ -114,21 +114,20 @@ func (p *draftProxy) keepTranslationProblems() {
 	p.problems.Add(filter(p.stream.Problems(), isFromTranslation)...)
 }
 
-// takes reports whether a client subscribes to a resource. A sidecar is taken to have loaded all of its upstreams.
-func (p *draftProxy) takes(id resource.ID, lazy bool) bool {
+// takes reports whether a client subscribes to a resource, if another one names it.
+func (p *draftProxy) takes(id resource.ID) bool {
 	takes := p.stream.Takes
+	_, isUnloaded := slices.BinarySearch(p.unloaded, id.Name)
 	isAsked := slices.Contains(p.stream.Node.Asked, id.Name) || slices.Contains(takes.Endpoints, id.Name)
 	switch {
-	case p.Kind == grpcKind || isAsked && id.Type == resource.Endpoint:
+	case p.Kind == grpcKind || isAsked && id.Type != resource.Cluster:
 		return true
 	case !p.isOwn():
-		return !lazy || id.Type != resource.Endpoint
+		return !isUnloaded || id.Type > resource.Endpoint
 	case id.Type == resource.Route:
 		return takes.ReadyRoutes
-	case id.Type == resource.Cluster:
-		return takes.AllClusters && !lazy || takes.ClustersByName && isAsked
 	}
-	return isAsked || takes.AllClusters && !lazy
+	return takes.AllClusters && !isUnloaded || takes.ClustersByName && isAsked
 }
 
 func (p *draftProxy) addSnapshot() {
@@ -136,7 +135,7 @@ func (p *draftProxy) addSnapshot() {
 	p.problems.Add(built.Problems...)
 	for _, ofType := range built.Resources {
 		for _, r := range ofType {
-			if p.takes(r.ID(), r.Lazy) {
+			if p.takes(r.ID()) {
 				p.resources[r.ID()] = r
 			}
 		}
@@ -148,9 +147,46 @@ func (p *draftProxy) addIntentions() {
 		part := p.side.draft.Intentions(inbound, p.accesses[i], p.stream.Node.Profile)
 		p.problems.Add(part.Problems...)
 		for _, r := range part.Resources {
-			p.resources[r.ID()] = r
+			// The part has the rules for both protocols, and Envoy asks only for those that its listener names.
+			isUnused := r.Type == resource.Extension && inbound.HTTP || r.Type == resource.Route && !inbound.HTTP
+			if !isUnused || !inbound.Override.IsZero() {
+				p.resources[r.ID()] = r
+			}
 		}
 	}
+}
+
+// hasOverrides reports whether a user's JSON decides which resources the proxy asks for.
+func (p *draftProxy) hasOverrides() bool {
+	return slices.ContainsFunc(p.config.Clusters, func(c mesh.Cluster) bool { return !c.Override.IsZero() }) ||
+		slices.ContainsFunc(p.config.Listeners, func(l mesh.Listener) bool { return !l.Override.IsZero() })
+}
+
+// dropUnnamed takes out of a registered proxy what none of its listeners and clusters names. It needs addSnapshot.
+func (p *draftProxy) dropUnnamed() {
+	if p.isOwn() {
+		return
+	}
+	var naming []*resource.Resource
+	needed := map[string]bool{}
+	for _, r := range p.resources {
+		if r.Type == resource.Listener || r.Type == resource.Cluster {
+			naming = append(naming, r)
+			for _, name := range r.Needs {
+				needed[name] = true
+			}
+		}
+	}
+	maps.DeleteFunc(p.resources, func(id resource.ID, _ *resource.Resource) bool {
+		switch id.Type {
+		case resource.Endpoint, resource.Route:
+			return !needed[id.Name]
+		case resource.Extension, resource.Secret:
+			return !slices.ContainsFunc(naming, func(r *resource.Resource) bool { return r.Mentions(id.Name) })
+		default:
+			return false
+		}
+	})
 }
 
 // relayReason returns why Consul would serve the proxy, or "".

@@ -3,6 +3,7 @@
 package resource
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -135,6 +136,9 @@ func meshRoots(context *tlsv3.CertificateValidationContext) string {
 	}
 	return context.GetTrustedCa().GetInlineString()
 }
+
+// Mentions reports whether a text is anywhere in the resource, as the name of a secret that it asks for is.
+func (r *Resource) Mentions(text string) bool { return bytes.Contains(r.Body.GetValue(), []byte(text)) }
 
 // Message returns the resource as a protobuf message, which is shared too.
 func (r *Resource) Message() proto.Message {
