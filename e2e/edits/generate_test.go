@@ -8,7 +8,11 @@ import (
 
 // generator makes edits to a small mesh. A proxy's own values are never those of a config entry, since the catalog
 // cannot tell the two apart.
-type generator struct{ *rand.Rand }
+type generator struct {
+	*rand.Rand
+	// forClient fills in all of an upstream's blocks. A client agent of Consul 1.14 cannot fetch one that has a gap.
+	forClient bool
+}
 
 func (g generator) oneOf(choices ...string) string { return choices[g.IntN(len(choices))] }
 
@@ -96,12 +100,17 @@ func (g generator) proxyFields() string {
 }
 
 func (g generator) upstreamConfig() string {
+	var otherLimits, enforcing string
+	if g.forClient {
+		otherLimits = "MaxPendingRequests=7 MaxConcurrentRequests=8"
+		enforcing = "EnforcingConsecutive5xx=50"
+	}
 	settings := func() string {
 		return g.some(
 			fmt.Sprintf("Protocol=%q", g.protocol()),
 			fmt.Sprintf("ConnectTimeoutMs=%d", 1+g.IntN(3)),
-			fmt.Sprintf("Limits{MaxConnections=%d}", 1+g.IntN(3)),
-			`PassiveHealthCheck{Interval="2s" MaxFailures=3}`,
+			fmt.Sprintf("Limits{MaxConnections=%d %s}", 1+g.IntN(3), otherLimits),
+			fmt.Sprintf("PassiveHealthCheck{%s %s}", g.oneOf(`Interval="2s"`, "MaxFailures=3"), enforcing),
 		)
 	}
 	// Into Defaults without a mode, a server writes the one that it has worked out, though only in its memory.

@@ -4,6 +4,7 @@ package edits
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -24,6 +25,7 @@ import (
 
 // rig is a Consul and a mirror of it.
 type rig struct {
+	// Consul is the agent that takes the edits.
 	*h.Consul
 	t     *testing.T
 	store *state.Store
@@ -58,6 +60,28 @@ func startRig(t *testing.T) *rig {
 		t.Fatal("the mirror has not synced")
 	}
 	return r
+}
+
+// useClient gives all further edits to a new client agent.
+func (r *rig) useClient() {
+	config := map[string]any{"node_name": "client", "server": false, "bootstrap": false, "retry_join": []string{r.LAN}}
+	r.Consul = h.StartConsul(r.t, h.ConsulOptions{Config: config})
+	// The state shows a node only by its services.
+	r.Register(`{Name: anchor}`)
+	r.await("the client's node", func(view *state.Reader) bool {
+		instances := view.Instances("anchor")
+		return len(instances) > 0 && len(instances[0].Checks) > 0
+	})
+}
+
+func (r *rig) await(what string, has func(*state.Reader) bool) {
+	r.t.Helper()
+	h.Eventually(r.t, "the mirror to have "+what, func() error {
+		if !has(r.store.View().Reader()) {
+			return errors.New("it has not")
+		}
+		return nil
+	})
 }
 
 // A step is the text of a file, or "delete KIND/NAME".

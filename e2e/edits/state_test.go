@@ -2,7 +2,6 @@ package edits
 
 import (
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -30,10 +29,13 @@ func TestGeneratedEditsEndAsInConsul(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			r := startRig(t)
-			g := generator{rand.New(rand.NewPCG(seed, 0))}
+			g := generator{Rand: rand.New(rand.NewPCG(seed, 0)), forClient: seed%2 == 0}
+			if g.forClient {
+				r.useClient()
+			}
 			r.Catalog(`{Node: far, Address: 127.0.0.9, Service: {Kind: connect-proxy, Service: d-proxy, Port: 21000,
 				Proxy: {DestinationServiceName: d, Config: {protocol: http}, Upstreams: [{DestinationName: a, LocalBindPort: 9000}]}}}`)
-			h.Eventually(t, "the mirror to have the proxy", func() error { return failUnless(len(r.store.View().Reader().AllProxies()) > 0) })
+			r.await("the proxy", func(view *state.Reader) bool { return len(view.AllProxies()) > 0 })
 			r.expectAlike(g.definition("a1"), g.definition("b1"), `service{name="ingress" kind="ingress-gateway" proxy{mode="direct"}}`)
 			for range requests {
 				var steps []step
@@ -69,25 +71,15 @@ func TestServicesEndAsInConsul(t *testing.T) {
 		`delete service/web-sidecar-proxy`,
 	} {
 		r.expectAlike(s)
-		again, err := edit.Apply(r.entries(), requestOf(s))
-		h.Check(t, err)
-		if again.Edits[0].Effect != edit.Unchanged || len(again.Changed) > 0 {
-			t.Errorf("%s\nonce Consul has it, its effect is %s, with %d changes", s, again.Edits[0].Effect, len(again.Changed))
-		}
 	}
-}
-
-func failUnless(done bool) error {
-	if !done {
-		return errors.New("not yet")
-	}
-	return nil
 }
 
 // expectAlike runs the steps in the order that Apply gives, and waits until Consul's state is as Apply has said.
 func (r *rig) expectAlike(steps ...step) {
 	r.t.Helper()
-	outcome, err := edit.Apply(r.entries(), requestOf(steps...))
+	request := requestOf(steps...)
+	request.Node = r.Node
+	outcome, err := edit.Apply(r.entries(), request)
 	h.Check(r.t, err)
 	for _, e := range outcome.Edits {
 		s := step("delete " + e.Kind + "/" + e.Name)
@@ -113,6 +105,16 @@ func (r *rig) expectAlike(steps ...step) {
 		}
 		return nil
 	})
+	again, err := edit.Apply(r.entries(), request)
+	h.Check(r.t, err)
+	for _, e := range again.Edits {
+		if e.Effect != edit.Unchanged && e.Effect != edit.Refused {
+			r.t.Fatalf("once Consul has it, the effect on %s/%s is %s", e.Kind, e.Name, e.Effect)
+		}
+	}
+	if len(again.Changed) > 0 {
+		r.t.Fatalf("the same edits again change %d keys", len(again.Changed))
+	}
 }
 
 // instancesIn returns each instance as JSON, with the IDs of its checks, and without what has no meaning.
@@ -153,7 +155,7 @@ func dropEmpty(value any) (isEmpty bool) {
 		maps.DeleteFunc(value, func(_ string, inner any) bool { return dropEmpty(inner) })
 		return len(value) == 0
 	}
-	return value == nil
+	return value == nil || value == 0.0
 }
 
 type resolved struct {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
@@ -44,7 +45,7 @@ func (a *agents) write(w *write) {
 		w.refuse(err)
 		return
 	}
-	if cluster.Enterprise && !(isDefault(def.Namespace) && isDefault(def.Partition)) {
+	if cluster.Enterprise && !isDefault(def.Namespace, def.Partition) {
 		w.leaveOut("xds reads only the default namespace and partition")
 		return
 	}
@@ -93,22 +94,27 @@ func (a *agents) register(def *definition, w *write) Effect {
 	next := &api.ServiceEntry{Node: w.node.Node, Service: own, Checks: checks}
 	asBefore := own
 	if hasAgent(w.node.checks) {
-		asBefore = merged(own, a.before)
-		next.Service = merged(own, a.after)
+		asBefore = merged(own, a.before, w.node)
+		next.Service = merged(own, a.after, w.node)
 	}
-	if old != nil && !addsChecks && same(old.Service, next.Service) {
+	isCurrent := old != nil && !addsChecks && sameService(old.Service, next.Service)
+	if isCurrent {
 		a.defined[old.Service] = true
 	} else {
 		a.defined[next.Service] = true
 		a.catalog.replace(old, next)
 	}
+	// What only the edited entries change is not this write's effect.
+	if old != nil && !addsChecks && !reflect.DeepEqual(asBefore, next.Service) {
+		isCurrent = sameService(old.Service, asBefore)
+	}
 	switch {
 	case old == nil:
 		return Create
-	case addsChecks || !same(old.Service, asBefore):
-		return Update
+	case isCurrent:
+		return Unchanged
 	}
-	return Unchanged
+	return Update
 }
 
 // serviceOf returns a definition as the catalog shows it, without what central config and the servers add.

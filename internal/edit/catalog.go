@@ -11,6 +11,9 @@ import (
 // agentCheck is the check that Consul gives to each node that runs an agent.
 const agentCheck = "serfHealth"
 
+// serverID is that of the service which each of Consul's servers has.
+const serverID = "consul"
+
 // futureIndex is above any index of Consul's, since the state lets the latest write win.
 const futureIndex = 1 << 52
 
@@ -31,6 +34,7 @@ type host struct {
 	checks api.HealthChecks
 	// usedPorts holds the ports that its services use.
 	usedPorts map[int]bool
+	isServer  bool
 }
 
 func newCatalog(r *state.Reader) *catalog {
@@ -61,6 +65,9 @@ func (c *catalog) index(instance *api.ServiceEntry) {
 		c.hosts[node] = newHost(instance.Node, slices.DeleteFunc(slices.Clone(instance.Checks), ofService))
 	}
 	c.hosts[node].usedPorts[instance.Service.Port] = true
+	if id == serverID {
+		c.hosts[node].isServer = true
+	}
 }
 
 func newHost(node *api.Node, checks api.HealthChecks) *host {

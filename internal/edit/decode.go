@@ -6,6 +6,9 @@ import (
 	"reflect"
 )
 
+// maxMessages bounds the mistakes of one file, and the notes on the spelling of one write.
+const maxMessages = 20
+
 // decoder fills the types of Consul's api module from one file, as loosely as Consul does. That module's own decoder
 // knows no lines, no snake_case and no unknown keys. No message shows a value, since it may be a secret.
 type decoder struct {
@@ -20,13 +23,18 @@ type decoder struct {
 }
 
 func (d *decoder) fail(line int, format string, args ...any) {
+	if len(d.mistakes) == maxMessages {
+		return
+	}
 	mistake := mistakeAt(line, format, args...)
 	mistake.File = d.file
 	d.mistakes = append(d.mistakes, mistake)
 }
 
 func (d *decoder) note(line int, format string, args ...any) {
-	d.notes = append(d.notes, fmt.Sprintf("line %d: ", line)+fmt.Sprintf(format, args...))
+	if len(d.notes) < maxMessages {
+		d.notes = append(d.notes, fmt.Sprintf("line %d: ", line)+fmt.Sprintf(format, args...))
+	}
 }
 
 // decode adds a member's value to what target holds.
@@ -38,37 +46,32 @@ func (d *decoder) decode(m member, target reflect.Value) {
 			target.Set(reflect.New(target.Type().Elem()))
 		}
 		d.decode(m, target.Elem())
-	case !m.value.isScalar() && target.Kind() == reflect.Slice:
+	case target.Kind() == reflect.Slice && target.Type() != reflect.TypeFor[[]byte]():
 		d.decodeList(m, target)
 	case m.value.shape == aList && (target.Kind() == reflect.Map || len(m.value.items) == 1):
 		// That is how JSON spells HCL's blocks.
 		for _, item := range m.value.items {
-			d.decode(member{line: item.line, key: m.key, value: item}, target)
+			d.decode(m.holding(item), target)
 		}
 	case m.value.shape == aBlock && target.Kind() == reflect.Map:
 		d.decodeMap(m.value, target)
 	case m.value.shape == aBlock && target.Kind() == reflect.Struct:
 		d.decodeStruct(m.value, target)
-	case target.Kind() == reflect.Slice && target.Type() != reflect.TypeFor[[]byte]():
-		d.decodeList(m, target)
 	case !m.value.isScalar() || !setScalar(m.value, target):
 		d.fail(m.line, "%s must be %s", shownKey(m.key), expected(target))
+	case target.Kind() == reflect.String:
+		d.respell(m, target)
 	}
 }
 
-// decodeList takes a lone value for a list of one.
 func (d *decoder) decodeList(m member, target reflect.Value) {
-	items := m.value.items
-	if m.value.shape != aList {
-		items = []*node{m.value}
-	}
-	for _, item := range items {
+	for _, item := range m.value.asList() {
 		if item.shape == aNull {
 			d.fail(item.line, "%s must not hold a null", shownKey(m.key))
 			continue
 		}
 		value := reflect.New(target.Type().Elem()).Elem()
-		d.decode(member{line: item.line, key: m.key, value: item}, value)
+		d.decode(m.holding(item), value)
 		target.Set(reflect.Append(target, value))
 	}
 }
@@ -92,10 +95,14 @@ func (d *decoder) decodeStruct(block *node, target reflect.Value) {
 	// Consul merges two spellings of a key, but not the same one twice.
 	seen := map[string]bool{}
 	for _, m := range block.members {
-		field, known := d.fieldFor(m, target.Type())
-		if !known {
+		if len(d.mistakes) == maxMessages {
+			return
+		}
+		field := d.fieldFor(m, target.Type())
+		if field == nil {
 			continue
 		}
+		m.field = target.Type().Name() + "." + field.Name
 		value := target.FieldByIndex(field.Index)
 		switch kind := indirect(field.Type).Kind(); {
 		case seen[m.key] && kind == reflect.Struct:
@@ -105,9 +112,8 @@ func (d *decoder) decodeStruct(block *node, target reflect.Value) {
 		}
 		seen[m.key] = true
 		d.decode(m, value)
-		d.respell(m.line, target.Type().Name(), field.Name, value)
 		if !value.IsZero() {
-			d.fields = append(d.fields, target.Type().Name()+"."+field.Name)
+			d.fields = append(d.fields, m.field)
 		}
 	}
 }

@@ -62,19 +62,14 @@ func isAPIRegistration(root *node, kind *member) bool {
 // readServiceFile reads an agent's config file, of which consul services register takes only the services.
 func (d *decoder) readServiceFile(root *node) (writes []*write) {
 	d.snakeCase = true
-	var ignored []member
 	hasService := false
 	for _, m := range root.members {
 		key := foldKey(m.key)
 		if key != "service" && key != "services" {
-			ignored = append(ignored, m)
+			d.note(m.line, "%s is outside any service, so it is not registered", shownKey(m.key))
 			continue
 		}
-		blocks := m.value.items
-		if m.value.shape != aList {
-			blocks = []*node{m.value}
-		}
-		for _, block := range blocks {
+		for _, block := range m.value.asList() {
 			if key == "service" && hasService {
 				d.fail(block.line, `Consul takes only one "service" in a file; call each of them "services"`)
 			}
@@ -83,14 +78,11 @@ func (d *decoder) readServiceFile(root *node) (writes []*write) {
 		}
 	}
 	if len(writes) == 0 {
-		if len(d.mistakes) == 0 {
-			d.fail(root.members[0].line, "the file has no service")
-		}
+		d.fail(root.members[0].line, "the file has no service")
 		return nil
 	}
-	for _, m := range ignored {
-		writes[0].note("line %d: %s is outside any service, so it is not registered", m.line, shownKey(m.key))
-	}
+	last := writes[len(writes)-1]
+	last.Notes = append(last.Notes, d.notes...)
 	return writes
 }
 

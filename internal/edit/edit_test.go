@@ -163,6 +163,24 @@ func TestATransparentGatewayIsStuckOnAnOldConsul(t *testing.T) {
 	}
 }
 
+func TestNotesOnWhatAWriteCosts(t *testing.T) {
+	legacy := &api.ServiceIntentionsConfigEntry{
+		Kind:    api.ServiceIntentions,
+		Name:    "web",
+		Sources: []*api.SourceIntention{{Name: "api", Action: api.IntentionActionAllow, LegacyID: "1"}},
+	}
+	before, _ := mustApply(t, emptyState("1.14.5"), files(webService)).After.With(state.Changes{Entries: []api.ConfigEntry{legacy}})
+	for text, note := range map[string]string{
+		`Kind = "service-intentions" Name = "web" Sources { Name = "api" Action = "allow" }`: "drops the IDs",
+		`{"Kind": "proxy-defaults", "Config": {"list": [], "key": null}}`:                    "crashes",
+		`service { name = "web" }`:                           "delete service/web-sidecar-proxy",
+		`service { name = "new" connect { native = true } }`: "virtual IP 240.0.0.2",
+		`service { name = "web" check { ttl = "1s" } }`:      "assumed to pass",
+	} {
+		expectNote(t, mustApply(t, before, files(text)).Edits[0], note)
+	}
+}
+
 func BenchmarkApply(b *testing.B) {
 	const services, upstreams, edited = 2000, 10, 500
 	texts := []string{globalProtocol("http")}

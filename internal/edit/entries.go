@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
@@ -62,7 +63,7 @@ func (f *fork) writeEntry(w *write) error {
 	case w.entry == nil:
 		w.Effect = Delete
 		return f.commitIfValid(w, state.Changes{Deleted: []api.ConfigEntry{old}})
-	case old != nil && same(old, w.entry) && len(r.NewerFields(w.Kind, w.Name)) == 0:
+	case old != nil && sameEntry(old, w.entry) && len(r.NewerFields(w.Kind, w.Name)) == 0:
 		w.Effect = Unchanged
 	default:
 		w.Effect = Update
@@ -71,6 +72,7 @@ func (f *fork) writeEntry(w *write) error {
 		}
 		assumeAccepted(w)
 		noteLostIDs(w, old)
+		noteNull(w, r.Cluster().Version)
 		return f.commitIfValid(w, state.Changes{Entries: []api.ConfigEntry{w.entry}})
 	}
 	return nil
@@ -118,6 +120,13 @@ func noteLostIDs(w *write, old api.ConfigEntry) {
 	hasID := func(source *api.SourceIntention) bool { return source.LegacyID != "" }
 	if slices.ContainsFunc(orZero(intentions).Sources, hasID) {
 		w.note("Consul drops the IDs that its older intention API gave to these intentions")
+	}
+}
+
+func noteNull(w *write, version string) {
+	global, _ := w.entry.(*api.ProxyConfigEntry)
+	if isBefore(version, 15) && slices.Contains(slices.Collect(maps.Values(orZero(global).Config)), nil) {
+		w.note("remove the null from Config: Consul 1.14.5 crashes when it is written")
 	}
 }
 

@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -97,7 +98,9 @@ func refusesNamespace(owner string) bool {
 }
 
 func inDefaultTenant(entry api.ConfigEntry) bool {
-	return isDefault(entry.GetNamespace()) && isDefault(entry.GetPartition())
+	return isDefault(entry.GetNamespace(), entry.GetPartition())
 }
 
-func isDefault(tenant string) bool { return tenant == "" || tenant == "default" }
+func isDefault(namespace, partition string) bool {
+	return cmp.Or(namespace, "default") == "default" && cmp.Or(partition, "default") == "default"
+}

@@ -1,10 +1,8 @@
 package edit
 
 import (
-	"cmp"
 	"maps"
 	"reflect"
-	"slices"
 
 	"github.com/hashicorp/consul/api"
 )
@@ -13,6 +11,8 @@ import (
 // taken to be inherited, since the catalog shows no difference.
 type merge struct {
 	from, to *inheritance
+	// onServer is set when the agent is a server, which leaves an upstream's own blocks, such as limits, as they are.
+	onServer bool
 	// changed is set once the proxy differs.
 	changed bool
 	// replaced is set once it has lost a value that its own definition may also have. If that was an upstream's,
@@ -22,8 +22,8 @@ type merge struct {
 }
 
 // merged returns a service with central config under its own definition.
-func merged(service *api.AgentService, c *central) *api.AgentService {
-	m := merge{from: &inheritance{}, to: c.inheritanceOf(identityOf(service))}
+func merged(service *api.AgentService, c *central, node *host) *api.AgentService {
+	m := merge{from: &inheritance{}, to: c.inheritanceOf(identityOf(service)), onServer: node.isServer}
 	return m.service(service)
 }
 
@@ -90,8 +90,11 @@ func (m *merge) transparent(held api.TransparentProxyConfig) *api.TransparentPro
 	return &held
 }
 
-// config is follow for each key. The agent merges inner blocks of a proxy's config, but not of an upstream's.
+// config is follow for each key, and with deep for those of inner blocks too.
 func (m *merge) config(held, from, to map[string]any, deep bool) map[string]any {
+	if maps.EqualFunc(from, to, reflect.DeepEqual) {
+		return held
+	}
 	next := make(map[string]any, max(len(held), len(to)))
 	maps.Copy(next, held)
 	for key := range from {
@@ -110,11 +113,11 @@ func (m *merge) config(held, from, to map[string]any, deep bool) map[string]any 
 
 func (m *merge) key(config map[string]any, key string, from, to any, deep bool) {
 	held := config[key]
-	isUnset := held == nil || reflect.ValueOf(held).IsZero()
 	switch {
-	case sameValue(from, to) || sameValue(held, to):
-	case isUnset || sameValue(held, from):
-		m.record(!isUnset)
+	case reflect.DeepEqual(from, to):
+	case isZero(held) && to == nil:
+	case isZero(held) || sameValue(held, from):
+		m.record(!isZero(held))
 		config[key] = to
 		if to == nil {
 			delete(config, key)
@@ -124,41 +127,22 @@ func (m *merge) key(config map[string]any, key string, from, to any, deep bool) 
 	}
 }
 
-// sameValue overlooks the nulls that an agent puts into a block for the fields that are not set.
-func sameValue(a, b any) bool {
-	if asBlock(a) == nil || asBlock(b) == nil {
-		return reflect.DeepEqual(a, b)
-	}
-	return contains(asBlock(a), asBlock(b)) && contains(asBlock(b), asBlock(a))
-}
-
-func contains(block, part map[string]any) bool {
-	for key, value := range part {
-		if !sameValue(block[key], value) {
-			return false
-		}
-	}
-	return true
-}
+func isZero(value any) bool { return value == nil || reflect.ValueOf(value).IsZero() }
 
 func (m *merge) upstreams(held api.AgentServiceConnectProxyConfig, mode api.ProxyMode) []api.Upstream {
 	ownMode := m.ownGatewayMode(held)
-	upstreams := make([]api.Upstream, 0, len(held.Upstreams))
-	var wereAdded, added []api.Upstream
-	for _, u := range held.Upstreams {
-		if u.CentrallyConfigured {
-			wereAdded = append(wereAdded, u)
-			continue
-		}
+	upstreams, wereAdded := splitUpstreams(held.Upstreams)
+	for i := range upstreams {
+		u := &upstreams[i]
 		hadReplaced := m.replaced
-		from, to := m.from.forUpstream(u, ownMode), m.to.forUpstream(u, ownMode)
-		u.Config = m.config(u.Config, from.config, to.config, false)
+		from, to := m.from.forUpstream(*u, ownMode), m.to.forUpstream(*u, ownMode)
+		u.Config = m.config(u.Config, from.config, to.config, !m.onServer)
 		u.MeshGateway.Mode = follow(m, u.MeshGateway.Mode, from.gatewayMode, to.gatewayMode)
 		if m.replaced && !hadReplaced {
 			m.upstream = u.DestinationName
 		}
-		upstreams = append(upstreams, u)
 	}
+	var added []api.Upstream
 	if mode == api.ProxyModeTransparent {
 		added = m.to.centralUpstreams(upstreams, ownMode)
 	}
@@ -175,13 +159,4 @@ func (m *merge) ownGatewayMode(held api.AgentServiceConnectProxyConfig) api.Mesh
 		return ""
 	}
 	return held.MeshGateway.Mode
-}
-
-// sameUpstreams compares those that an agent has added, which it does in any order.
-func sameUpstreams(a, b []api.Upstream) bool {
-	byName := func(x, y api.Upstream) int {
-		return cmp.Or(cmp.Compare(x.DestinationName, y.DestinationName), cmp.Compare(x.DestinationPeer, y.DestinationPeer))
-	}
-	return slices.EqualFunc(slices.SortedFunc(slices.Values(a), byName), slices.SortedFunc(slices.Values(b), byName),
-		func(x, y api.Upstream) bool { return byName(x, y) == 0 && sameValue(x.Config, y.Config) })
 }

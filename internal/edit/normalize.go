@@ -2,10 +2,7 @@ package edit
 
 import (
 	"cmp"
-	"encoding/json"
-	"maps"
 	"math"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -74,48 +71,6 @@ func precedence(source, destination string) int {
 		return 6
 	}
 	return 5
-}
-
-// same reports whether Consul would show two entries or two services alike, but for what it keeps about them.
-func same(a, b any) bool { return reflect.DeepEqual(content(a), content(b)) }
-
-func content(stored any) any {
-	fields, _ := asJSON(stored).(map[string]any)
-	for _, key := range []string{"CreateIndex", "ModifyIndex", "Status", "Namespace", "Partition", "Datacenter"} {
-		delete(fields, key)
-	}
-	if len(asBlock(fields["Meta"])) == 0 {
-		delete(fields, "Meta")
-	}
-	return fields
-}
-
-func asBlock(value any) map[string]any {
-	block, _ := value.(map[string]any)
-	return block
-}
-
-// asJSON returns a value as it would be read back from JSON, without the nulls and empty lists in its blocks.
-func asJSON(typed any) (value any) {
-	encoded, _ := json.Marshal(typed) // all of it was read from JSON or a file
-	_ = json.Unmarshal(encoded, &value)
-	dropUnset(value)
-	return value
-}
-
-func dropUnset(value any) {
-	switch value := value.(type) {
-	case []any:
-		for _, item := range value {
-			dropUnset(item)
-		}
-	case map[string]any:
-		maps.DeleteFunc(value, func(_ string, inner any) bool {
-			dropUnset(inner)
-			list, isList := inner.([]any)
-			return inner == nil || isList && len(list) == 0
-		})
-	}
 }
 
 func orZero[T any](p *T) (value T) {

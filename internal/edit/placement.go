@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -19,11 +20,19 @@ const (
 
 // place chooses the node of each service. The one that a Request names may be empty.
 func (a *agents) place(services []*write, named string) (mistakes []error) {
+	var node *host
+	var assumption string
+	if named != "" {
+		node, assumption = a.hostNamed(named)
+	}
 	for _, w := range services {
 		existing := a.catalog.byID[state.Fold(w.Name)]
 		switch {
-		case named != "":
-			w.node = a.hostNamed(named, w)
+		case node != nil:
+			w.node = node
+			if assumption != "" {
+				w.note("%s", assumption)
+			}
 		case len(existing) == 1:
 			w.node = a.catalog.hostOf(existing[0])
 		case len(existing) > 1:
@@ -46,19 +55,13 @@ func someNodesOf(instances []*api.ServiceEntry) string {
 }
 
 // hostNamed makes up a node that has no service yet, since the state shows only those that do.
-func (a *agents) hostNamed(name string, w *write) *host {
-	node := a.catalog.hosts[state.Fold(name)]
-	if node == nil {
-		node = a.addHost(name)
+func (a *agents) hostNamed(name string) (node *host, assumption string) {
+	if known := a.catalog.hosts[state.Fold(name)]; known != nil {
+		return known, ""
 	}
-	if node.Address == unknownAddress {
-		others := slices.DeleteFunc(slices.Sorted(maps.Keys(a.catalog.hosts)), func(other string) bool {
-			return other == state.Fold(name)
-		})
-		w.note("no service runs on the node %q, so it is assumed to be healthy and at %s%s",
-			name, unknownAddress, didYouMean(name, others))
-	}
-	return node
+	hint := didYouMean(name, slices.Sorted(maps.Keys(a.catalog.hosts)))
+	return a.addHost(name),
+		fmt.Sprintf("no service runs on the node %q, so it is assumed to be healthy and at %s%s", name, unknownAddress, hint)
 }
 
 func (a *agents) addHost(name string) *host {

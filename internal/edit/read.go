@@ -14,9 +14,6 @@ import (
 // kindService is the Kind of an Edit that concerns no config entry.
 const kindService = "service"
 
-// maxMistakes is how many are reported for one file.
-const maxMistakes = 20
-
 // write is an Edit with what it writes. A deletion has neither an entry nor a service.
 type write struct {
 	Edit
@@ -119,7 +116,7 @@ func readFile(file File) ([]*write, []error) {
 	}
 	writes := d.readRoot(root)
 	if len(d.mistakes) > 0 {
-		return nil, d.mistakes[:min(len(d.mistakes), maxMistakes)]
+		return nil, d.mistakes
 	}
 	return writes, nil
 }

@@ -107,7 +107,7 @@ func TestEveryKindIsReadAsTheAPIModuleWritesIt(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := readOne(t, string(encoded)); !same(got.entry, want) || len(got.Notes) > 0 {
+		if got := readOne(t, string(encoded)); !sameEntry(got.entry, want) || len(got.Notes) > 0 {
 			t.Errorf("%s\ngives %+v, with the notes %q", encoded, got.entry, got.Notes)
 		}
 	}

@@ -30,7 +30,11 @@ func (a *agents) remerge(entries []*write) {
 				return held
 			}
 			identity := identityOf(held)
-			m := merge{from: a.before.inheritanceOf(identity), to: a.after.inheritanceOf(identity)}
+			m := merge{
+				from:     a.before.inheritanceOf(identity),
+				to:       a.after.inheritanceOf(identity),
+				onServer: a.catalog.hostOf(instance).isServer,
+			}
 			service := m.service(held)
 			cause := cmp.Or(edits[idOf(api.ServiceDefaults, identity)], global)
 			if a.cannotSync(service, m.to) {

@@ -1,7 +1,6 @@
 package edit
 
 import (
-	"cmp"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -35,48 +34,57 @@ func didYouMean(typed string, candidates []string) string {
 	return ""
 }
 
+// field is a field of a struct, with the keys under which Consul takes it in any letter case. The first is the usual
+// one.
+type field struct {
+	reflect.StructField
+	entryKeys   []string
+	serviceKeys []string
+}
+
 // fieldsByType caches fieldsOf.
 var fieldsByType sync.Map
 
 // fieldsOf returns the fields of a struct, by each of their folded keys.
-func fieldsOf(t reflect.Type) map[string]reflect.StructField {
+func fieldsOf(t reflect.Type) map[string]*field {
 	if cached, ok := fieldsByType.Load(t); ok {
-		return cached.(map[string]reflect.StructField)
+		return cached.(map[string]*field)
 	}
-	fields := map[string]reflect.StructField{}
-	for _, field := range reflect.VisibleFields(t) {
-		if field.IsExported() && !field.Anonymous {
-			for _, key := range keysOf(field) {
-				fields[foldKey(key)] = field
-			}
+	fields := map[string]*field{}
+	for _, visible := range reflect.VisibleFields(t) {
+		if !visible.IsExported() || visible.Anonymous {
+			continue
+		}
+		inJSON, _, _ := strings.Cut(visible.Tag.Get("json"), ",")
+		aliases := strings.FieldsFunc(visible.Tag.Get("alias")+","+inJSON, func(r rune) bool { return r == ',' })
+		f := &field{
+			StructField: visible,
+			entryKeys:   append([]string{visible.Name}, aliases...),
+			serviceKeys: append([]string{snakeCase(visible.Name)}, aliases...),
+		}
+		for _, key := range f.entryKeys {
+			fields[foldKey(key)] = f
 		}
 	}
 	fieldsByType.Store(t, fields)
 	return fields
 }
 
-// keysOf returns the keys under which a config entry may have a field, in any letter case.
-func keysOf(field reflect.StructField) []string {
-	inJSON, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-	keys := append([]string{field.Name, inJSON}, strings.Split(field.Tag.Get("alias"), ",")...)
-	return slices.DeleteFunc(keys, func(key string) bool { return key == "" })
-}
-
-// fieldFor finds the field that a key stands for, or reports the key.
-func (d *decoder) fieldFor(m member, t reflect.Type) (reflect.StructField, bool) {
-	field, known := fieldsOf(t)[foldKey(m.key)]
-	if !known {
+// fieldFor returns the field that a key stands for, or reports the key and returns nil.
+func (d *decoder) fieldFor(m member, t reflect.Type) *field {
+	f := fieldsOf(t)[foldKey(m.key)]
+	if f == nil {
 		d.fail(m.line, "%s is not a known key here%s", shownKey(m.key), didYouMean(m.key, keysLike(m.key, t)))
-		return field, false
+		return nil
 	}
-	taken := keysOf(field)
+	taken := f.entryKeys
 	if d.snakeCase {
-		taken = append([]string{snakeCase(field.Name)}, taken[1:]...)
+		taken = f.serviceKeys
 	}
 	if !slices.ContainsFunc(taken, func(key string) bool { return strings.EqualFold(key, m.key) }) {
 		d.noteSpelling(m.line, shownKey(m.key), taken[0])
 	}
-	return field, true
+	return f
 }
 
 func (d *decoder) noteSpelling(line int, shown, clean string) {
@@ -85,11 +93,11 @@ func (d *decoder) noteSpelling(line int, shown, clean string) {
 
 // keysLike returns the keys of a struct, in the style of a typed one.
 func keysLike(typed string, t reflect.Type) (keys []string) {
-	for _, field := range fieldsOf(t) {
+	for _, f := range fieldsOf(t) {
 		if typed == strings.ToLower(typed) {
-			keys = append(keys, cmp.Or(field.Tag.Get("alias"), snakeCase(field.Name)))
+			keys = append(keys, f.serviceKeys[0])
 		} else {
-			keys = append(keys, field.Name)
+			keys = append(keys, f.Name)
 		}
 	}
 	slices.Sort(keys)
@@ -149,21 +157,14 @@ var anyCase = []string{
 }
 
 // respell gives an enumerated value its clean spelling.
-func (d *decoder) respell(line int, owner, field string, value reflect.Value) {
-	if enumerations[field] == nil {
-		return
-	}
-	if value.Kind() == reflect.Slice {
-		for i := range value.Len() {
-			d.respell(line, owner, field, value.Index(i))
-		}
-	}
-	for _, clean := range enumerations[field] {
-		if value.Kind() != reflect.String || value.String() == clean || !strings.EqualFold(value.String(), clean) {
+func (d *decoder) respell(m member, value reflect.Value) {
+	_, name, _ := strings.Cut(m.field, ".")
+	for _, clean := range enumerations[name] {
+		if value.String() == clean || !strings.EqualFold(value.String(), clean) {
 			continue
 		}
-		if !slices.Contains(anyCase, owner+"."+field) {
-			d.noteSpelling(line, strconv.Quote(value.String()), clean)
+		if !slices.Contains(anyCase, m.field) {
+			d.noteSpelling(m.line, strconv.Quote(value.String()), clean)
 		}
 		value.SetString(clean)
 	}

@@ -26,6 +26,15 @@ type member struct {
 	line  int
 	key   string
 	value *node
+	// field is TYPE.FIELD, once it is known what the key stands for.
+	field string
+}
+
+// holding returns the member with one of its items for a value.
+func (m member) holding(item *node) member {
+	m.line = item.line
+	m.value = item
+	return m
 }
 
 // shape is the type of a node, as a message names it.
@@ -39,6 +48,14 @@ const (
 	aList    shape = "a list"
 	aBlock   shape = "a block"
 )
+
+// asList takes a lone value for a list of one.
+func (n *node) asList() []*node {
+	if n.shape == aList {
+		return n.items
+	}
+	return []*node{n}
+}
 
 func (n *node) isScalar() bool { return n.shape != aList && n.shape != aBlock }
 
