@@ -150,6 +150,7 @@ var mistakes = map[string]string{
 	"\xff\xfeK\x00":             "f1:1: the file is UTF-16",
 	"K\x00i\x00":                "f1:1: the file is UTF-16",
 	"Kind = \"mesh\"\n# \xe9\n": "f1:2: this line is not UTF-8",
+	"# a\rKind = \"mesh\"\r":    "f1:1: the lines end in CR alone",
 	`[{"Kind": "mesh"}]`:        "f1:1: the file holds a list",
 
 	"{\n\"Kind\": \"mesh\",\n}\n":                               "f1:3: this is not valid JSON",

@@ -85,10 +85,12 @@ func parse(text string) (*node, *MistakeError) {
 		return nil, mistakeAt(1, "the file is UTF-16 or binary; save it as UTF-8")
 	case !utf8.ValidString(text):
 		return nil, mistakeAt(firstInvalidLine(text), "this line is not UTF-8; save the file as UTF-8")
-	case strings.HasPrefix(start, "["):
-		return nil, mistakeAt(1, "the file holds a list; give each config entry a file of its own")
 	case strings.HasPrefix(start, "{"):
 		return parseJSON(text)
+	case strings.Contains(start, "\r") && !strings.Contains(start, "\n"):
+		return nil, mistakeAt(1, "the lines end in CR alone; save the file with LF or CRLF")
+	case strings.HasPrefix(start, "["):
+		return nil, mistakeAt(1, "the file holds a list; give each config entry a file of its own")
 	}
 	return parseHCL(text)
 }

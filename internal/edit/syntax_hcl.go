@@ -41,6 +41,9 @@ func parseHCL(text string) (root *node, mistake *MistakeError) {
 func checkTokens(source []byte, line *int) (mistake *MistakeError) {
 	tokens := scanner.New(source)
 	tokens.Error = func(_ token.Pos, message string) {
+		if message == "illegal char" {
+			message += "; if this is JSON, nothing may come before its {, not even a comment"
+		}
 		mistake = cmp.Or(mistake, &MistakeError{Message: "this is not valid HCL: " + message})
 	}
 	var open []token.Token
