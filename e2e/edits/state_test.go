@@ -160,17 +160,19 @@ func dropEmpty(value any) (isEmpty bool) {
 
 type resolved struct {
 	Proxy  mesh.Proxy
-	Access mesh.Access
+	Access []mesh.Access
 }
 
 func proxiesIn(view state.View) map[string]resolved {
 	proxies := map[string]resolved{}
 	for _, proxy := range view.Reader().AllProxies() {
 		r := view.Reader()
-		proxies[proxy.Service.ID] = resolved{
-			Proxy:  resolve.Registered(r, proxy, resolve.Asker{}),
-			Access: resolve.NewMesh(r).Access(resolve.Identity(proxy)),
+		result := resolved{Proxy: resolve.Registered(r, proxy, resolve.Asker{})}
+		for _, inbound := range result.Proxy.Inbounds {
+			access, _ := resolve.Access(r, inbound.Callee)
+			result.Access = append(result.Access, access)
 		}
+		proxies[proxy.Service.ID] = result
 	}
 	return proxies
 }
