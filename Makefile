@@ -42,7 +42,7 @@ test: programs $(GRPCIO)
 RELEASED := dc9b81e
 RELEASED_PACKAGES := catalog snapshot
 
-ON_ANY_ENVOY := Compose|Install|ThePage|OracleResources|GRPCApp|TestCerts
+ON_ANY_ENVOY := Compose|Install|ThePage|OracleResources|APlanEquals|HundredReplicas|GRPCApp|TestCerts
 
 # Every test, and then e2e again on the oldest Envoy that can be downloaded, in both shapes. There the tests of packaging
 # and of gRPC's libraries would only repeat themselves. The large catalogs go without the race detector, which makes them take too long.
@@ -50,7 +50,7 @@ ON_ANY_ENVOY := Compose|Install|ThePage|OracleResources|GRPCApp|TestCerts
 test-all: programs $(GRPCIO)
 	E2E_MIXED=1 $(MAKE) test
 	$(WITH_PROGRAMS) go test ./e2e -run Wildcard -large
-	$(WITH_PROGRAMS) go test ./e2e -run 'OracleResources|AnUpgrade' -oracle.seeds 40 -released $(RELEASED)
+	$(WITH_PROGRAMS) go test ./e2e -run 'OracleResources|APlanEquals|AnUpgrade' -oracle.seeds 40 -plan.seeds 12 -released $(RELEASED)
 	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-count 1 -skip "$(ON_ANY_ENVOY)"'
 	E2E_MIXED=1 E2E_CLASSIC=1 $(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e \
 		ARGS='-count 1 -skip "$(ON_ANY_ENVOY)|Soak"'

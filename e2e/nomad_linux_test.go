@@ -28,10 +28,12 @@ func TestNomadJobsRunUnchanged(t *testing.T) {
 func runNomadJobs(t *testing.T, secure bool) {
 	url, setting, variables := "127.0.0.1:18000", toXDS, []string(nil)
 	var toServer []string
+	admin := h.NewCertificate(t, "xds.internal")
 	if secure {
 		cert, key := h.NewCertificate(t, "xds.test", "localhost").Files(t)
 		toServer = []string{"XDS_SERVER=localhost:18000", "XDS_CA_FILE=" + cert}
 		variables = []string{"XDS_LISTEN=tls://" + url, "XDS_TLS_CERT=" + cert, "XDS_TLS_KEY=" + key}
+		variables = append(variables, "cert="+admin.CertPEM, "key="+admin.KeyPEM, "ca="+admin.CertPEM)
 		url, setting = "https://"+url, fmt.Sprintf("%s\ngrpc_ca_file = %q", toXDS, cert)
 	}
 	n := newNomad(t, secure, "XDS_URL", url, "GRPC_PROGRAM", grpcGo.command(t).Path)
@@ -54,6 +56,13 @@ func runNomadJobs(t *testing.T, secure bool) {
 	n.awaitStreams("serving", 5)
 	h.Check(t, ask(t, n.Mesh, "status").is(0))
 	h.Check(t, ask(t, n.Mesh, "explain", "dashboard", "native").is(0, "Connect-native"))
+	checkNomadNames(t, n)
+	h.Check(t, h.Get(nodeIP+":18003", "/metrics").Is(200))
+	h.Check(t, h.Get(nodeIP+":18003", "/v1/status").Is(404))
+	if secure {
+		replicas := answerOf[fleetStatus](t, n.Mesh, "/v1/status").Replicas
+		equal(t, "the replicas, of which the server has verified itself", fmt.Sprint(replicas), "[{node-1  true}]")
+	}
 
 	underLoad(t, func() error { return throughDashboard.Do().Is(200) }, func() {
 		// Without -detach the command follows the rolling update to its end.
@@ -61,6 +70,22 @@ func runNomadJobs(t *testing.T, secure bool) {
 		awaitApps(t, throughDashboard, "api-v2")
 	})
 	runOwnClients(t, n, toServer)
+}
+
+// checkNomadNames finds a sidecar by what Nomad's own commands show of it.
+func checkNomadNames(t *testing.T, n *nomad) {
+	allocation := n.command("job", "allocs", "-t", "{{(index . 0).ID}}", "dashboard")
+	allocation = strings.TrimSpace(allocation)
+	name := "dashboard.dashboard." + allocation[:8]
+	status := ask(t, n.Mesh, "status")
+	h.Check(t, status.is(0, name+" connect-proxy dashboard"))
+	equal(t, "status shows Nomad's IDs", strings.Contains(status.stdout, "_nomad-task"), false)
+	for _, prefix := range []string{name, allocation[:6], "dashboard.d", "_nomad-task-" + allocation[:6]} {
+		h.Check(t, ask(t, n.Mesh, "status", prefix).is(0, "JOB dashboard GROUP dashboard ALLOCATION "+allocation))
+		h.Check(t, ask(t, n.Mesh, "config", prefix).is(0, "listeners:"))
+		h.Check(t, ask(t, n.Mesh, "explain", prefix, "api").is(0, fmt.Sprintf("%q on", name)))
+	}
+	h.Check(t, ask(t, n.Mesh, "status", "_nomad").is(2, "could be any of 5 proxies"))
 }
 
 // runOwnClients runs the gateway that we ship, and the gRPC app of the docs, with some more of their flags.

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	usualPlanSeeds = 4
+	usualPlanSeeds = 3
 	planRounds     = 10
 )
 

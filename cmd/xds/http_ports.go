@@ -40,22 +40,11 @@ func (s *server) serveHTTP(run func(serve func() error)) (servers []*http.Server
 		}
 		listener := p.Listener
 		if p.secure {
-			listener = tls.NewListener(listener, withoutClientCA(s.tlsConfig))
+			listener = tls.NewListener(listener, s.httpTLS)
 		}
 		server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 		run(func() error { return server.Serve(listener) })
 		servers = append(servers, server)
 	}
 	return servers
-}
-
-// withoutClientCA is for browsers and replicas, which present a token.
-func withoutClientCA(config *tls.Config) *tls.Config {
-	return &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-		current, err := config.GetConfigForClient(hello)
-		if err != nil {
-			return nil, err
-		}
-		return &current.Certificates[0], nil
-	}}
 }

@@ -24,15 +24,16 @@ type server struct {
 	// adminPorts and metricsPorts may be empty.
 	adminPorts   []port
 	metricsPorts []port
-	// tlsConfig is nil unless one of the ports is secure.
-	tlsConfig *tls.Config
+	// xdsTLS and httpTLS are nil unless one of their ports is secure.
+	xdsTLS  *tls.Config
+	httpTLS *tls.Config
 }
 
 // serve opens the ports, and runs the server until ctx ends or a part of it fails.
 func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
 	s := &server{flags: f, log: log}
 	defer func() {
-		for _, p := range s.ports() {
+		for _, p := range slices.Concat(s.xdsPorts, s.adminPorts, s.metricsPorts) {
 			p.Close()
 		}
 	}()
@@ -40,7 +41,7 @@ func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	s.tlsConfig, err = f.tls.configFor(s.ports(), log)
+	s.xdsTLS, s.httpTLS, err = f.tls.configsFor(s.xdsPorts, slices.Concat(s.adminPorts, s.metricsPorts), log)
 	if err != nil {
 		return err
 	}
@@ -73,8 +74,6 @@ func (s *server) open(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *server) ports() []port { return slices.Concat(s.xdsPorts, s.adminPorts, s.metricsPorts) }
-
 func (s *server) run(ctx context.Context) error {
 	// The stages outlive ctx, so that streams stay current while they drain.
 	working, stop := context.WithCancelCause(context.WithoutCancel(ctx))
@@ -87,9 +86,9 @@ func (s *server) run(ctx context.Context) error {
 
 	plainServer := s.ads.GRPC(grpc.Creds(ads.Credentials(nil, s.log)))
 	var tlsServer *grpc.Server
-	if s.tlsConfig != nil {
+	if s.xdsTLS != nil {
 		// TLS has a read buffer of its own.
-		tlsServer = s.ads.GRPC(grpc.Creds(ads.Credentials(s.tlsConfig, s.log)), grpc.ReadBufferSize(0))
+		tlsServer = s.ads.GRPC(grpc.Creds(ads.Credentials(s.xdsTLS, s.log)), grpc.ReadBufferSize(0))
 	}
 	for _, p := range s.xdsPorts {
 		grpcServer := plainServer

@@ -12,30 +12,57 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// tlsFlags name the files of the tls:// listeners.
+// tlsFlags name the files of the tls:// ports.
 type tlsFlags struct {
+	xds tlsFiles
+	// admin has no clientCA, since browsers and replicas present a token.
+	admin tlsFiles
+}
+
+type tlsFiles struct {
+	// flag starts the names of their flags.
+	flag     string
 	cert     string
 	key      string
 	clientCA string
 }
 
 func (f *tlsFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.cert, "tls-cert", "", "certificate for the tls:// listeners; read again when it changes")
-	flags.StringVar(&f.key, "tls-key", "", "key of that certificate")
-	flags.StringVar(&f.clientCA, "tls-client-ca", "",
+	f.xds.flag, f.admin.flag = "--tls", "--admin"
+	flags.StringVar(&f.xds.cert, "tls-cert", "", "certificate for the tls:// listeners; read again when it changes")
+	flags.StringVar(&f.xds.key, "tls-key", "", "key of that certificate")
+	flags.StringVar(&f.xds.clientCA, "tls-client-ca", "",
 		"demand a client certificate from this CA for xDS; Nomad's sidecars have none")
+	flags.StringVar(&f.admin.cert, "admin-cert", "", "certificate for tls:// in --admin and --metrics-addr (default: --tls-cert)")
+	flags.StringVar(&f.admin.key, "admin-key", "", "key of that certificate")
 }
 
-// configFor returns a config that follows the files as they change, or nil if none of the ports is secure.
-func (f *tlsFlags) configFor(ports []port, log *slog.Logger) (*tls.Config, error) {
-	if !slices.ContainsFunc(ports, func(p port) bool { return p.secure }) {
-		if *f != (tlsFlags{}) {
-			return nil, errors.New("no listener uses the --tls-* files; write one as --listen tls://HOST:PORT")
-		}
-		return nil, nil
+// configsFor returns configs that follow the files as they change. Each is nil if none of its ports is secure.
+func (f *tlsFlags) configsFor(xdsPorts, httpPorts []port, log *slog.Logger) (forXDS, forHTTP *tls.Config, err error) {
+	isSecure := func(p port) bool { return p.secure }
+	xdsNeeds, httpNeeds := slices.ContainsFunc(xdsPorts, isSecure), slices.ContainsFunc(httpPorts, isSecure)
+	admin, unused := f.admin, f.xds
+	if admin.cert+admin.key == "" && httpNeeds {
+		admin = tlsFiles{flag: f.xds.flag, cert: f.xds.cert, key: f.xds.key}
+		unused.cert, unused.key = "", ""
 	}
+	switch {
+	case !xdsNeeds && unused.cert+unused.key+unused.clientCA != "":
+		return nil, nil, errors.New("no listener uses the --tls-* files; write one as --listen tls://HOST:PORT")
+	case !httpNeeds && admin.cert+admin.key != "":
+		return nil, nil, errors.New("no port uses --admin-cert and --admin-key; write one as --admin tls://HOST:PORT")
+	case xdsNeeds:
+		forXDS, err = f.xds.config(log)
+	}
+	if httpNeeds && err == nil {
+		forHTTP, err = admin.config(log)
+	}
+	return forXDS, forHTTP, err
+}
+
+func (f tlsFiles) config(log *slog.Logger) (*tls.Config, error) {
 	if f.cert == "" || f.key == "" {
-		return nil, errors.New("a tls:// listener needs --tls-cert and --tls-key")
+		return nil, fmt.Errorf("a tls:// listener needs %s-cert and %[1]s-key", f.flag)
 	}
 	current, err := reloading(log, "TLS files", f.load)
 	if err != nil {
@@ -46,13 +73,13 @@ func (f *tlsFlags) configFor(ports []port, log *slog.Logger) (*tls.Config, error
 	}, nil
 }
 
-func (f *tlsFlags) load() (*tls.Config, error) {
+func (f tlsFiles) load() (*tls.Config, error) {
 	if err := checkPEMFiles(f.cert, f.key); err != nil {
 		return nil, err
 	}
 	pair, err := tls.LoadX509KeyPair(f.cert, f.key)
 	if err != nil {
-		return nil, fmt.Errorf("cannot use --tls-cert and --tls-key: %w", err)
+		return nil, fmt.Errorf("cannot use %s-cert and %[1]s-key: %w", f.flag, err)
 	}
 	// Envoy offers TLS 1.2 at most by default.
 	config := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}

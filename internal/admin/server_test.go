@@ -54,7 +54,7 @@ type server struct {
 // newServer returns one that is in sync, and has the sidecars of web and api. Web calls api, and has a Problem.
 func newServer(t *testing.T) *server {
 	s := newUnsyncedServer(t)
-	s.register("api", "10.0.0.1", api.AgentServiceConnectProxyConfig{})
+	s.register("api", "10.0.0.1", api.AgentServiceConnectProxyConfig{LocalServicePort: 8080})
 	s.register("web", "10.0.0.2", api.AgentServiceConnectProxyConfig{
 		Upstreams: []api.Upstream{{DestinationName: "api", LocalBindPort: 9001}},
 		Config:    map[string]any{"typo": 1, "xds_egress_port": 15002},

@@ -99,11 +99,16 @@ func (f *courseFinder) course(call resolve.Call) (course, judgement) {
 	}
 	var worst course
 	var worstJudgement judgement
+	someWork := false
 	for i, source := range sources {
 		found, j := f.bestCourse(source, call)
+		someWork = someWork || j.works()
 		if i == 0 || j.compare(worstJudgement) < 0 {
 			worst, worstJudgement = found, j
 		}
+	}
+	if someWork && !worstJudgement.works() {
+		worstJudgement.reason = "only from some of its proxies: " + worstJudgement.reason
 	}
 	return worst, worstJudgement
 }
