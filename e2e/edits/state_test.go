@@ -95,11 +95,11 @@ func (r *rig) expectAlike(steps ...step) {
 	r.entries()
 	h.Eventually(r.t, "Consul's state to be the planned one", func() error {
 		r.SyncProxies()
-		real := r.store.View()
-		if diff := cmp.Diff(instancesIn(real), instancesIn(outcome.After)); diff != "" {
+		actual := r.store.View()
+		if diff := cmp.Diff(instancesIn(actual), instancesIn(outcome.After)); diff != "" {
 			return fmt.Errorf("instances (-real +planned):\n%s", diff)
 		}
-		if got, want := proxiesIn(outcome.After), proxiesIn(real); !reflect.DeepEqual(got, want) {
+		if got, want := proxiesIn(outcome.After), proxiesIn(actual); !reflect.DeepEqual(got, want) {
 			everything := cmp.Exporter(func(reflect.Type) bool { return true })
 			return fmt.Errorf("proxies (-real +planned):\n%s", cmp.Diff(want, got, everything))
 		}

@@ -48,8 +48,8 @@ func sameUpstreams(a, b []api.Upstream) bool {
 		func(x, y api.Upstream) bool { return byName(x, y) == 0 && sameValue(x.Config, y.Config) })
 }
 
-// sameValue compares decoded JSON. It overlooks the nulls and zeros that an agent puts into an upstream's blocks for the
-// fields that are not set.
+// sameValue compares decoded JSON. It overlooks the nulls and zeros that an agent puts into an upstream's blocks for
+// the fields that are not set.
 func sameValue(a, b any) bool {
 	switch a := a.(type) {
 	case map[string]any:
