@@ -106,6 +106,7 @@ func TestStatusAndTheMapAgreeWithEachOtherAndWithEnvoy(t *testing.T) {
 	h.Check(t, m.Client.Agent().EnableServiceMaintenance("api-2-sidecar-proxy", ""))
 	m.Intend("backup", "old allow")
 	envoys["edge"] = m.Bootstrapped("--identity", "edge", "--services", "api.virtual.consul,old.service.consul")
+	envoys["edge"].AwaitReady()
 	awaitApp(t, h.Request{Address: h.Local(upstream["old"])}, "api")
 	awaitAnswer(t, m, "status old", 0, "relayed")
 

@@ -147,9 +147,9 @@ func TestPlansForeseeRealTraffic(t *testing.T) {
 	awaitPing(t, local, db, "db")
 	awaitApp(t, h.Request{Address: h.Local(ports["api"])}, "api")
 
-	random := rand.New(rand.NewPCG(3, 0))
+	random := rand.New(rand.NewPCG(5, 0))
 	seen := map[string]int{}
-	for range 24 {
+	for range 32 {
 		group := edits[random.IntN(len(edits))]
 		text := group[random.IntN(len(group))]
 		file := h.WriteFile(t, "edit.hcl", text)
@@ -193,16 +193,16 @@ func TestPlansForeseeRealTraffic(t *testing.T) {
 
 // forWeb sums up what a plan says of the calls to api and db, and of a connection to db that ends at a service.
 func (p planned) forWeb(end string) (lines []string) {
-	stops := false
+	changes := false
 	for _, call := range p.Calls {
 		if call.Source == "web" && call.Destination != "next" && (call.Change == "stops" || call.Change == "starts") {
 			lines = append(lines, call.Destination+" "+call.Change)
-			stops = stops || call.Destination == "api"
+			changes = changes || call.Destination == "api"
 		}
 	}
 	// Requests that fail show nobody.
 	for _, shift := range p.Shifts {
-		if shift.Service == "api" && !stops {
+		if shift.Service == "api" && !changes {
 			lines = append(lines, "api shifts")
 		}
 	}

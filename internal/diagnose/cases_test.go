@@ -31,6 +31,8 @@ type section struct{ title, text string }
 //	listeners ID     only the listeners and upstreams of the detail
 //	problems ID      only its Problems, to show what explain had to choose from
 //	map
+//	service NAME
+//	plan HCL [| HCL]...      or in place of HCL: delete KIND/NAME
 //	doctor
 func TestCases(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txtar")
@@ -148,6 +150,13 @@ func (w *world) answer(question string) (string, error) {
 	case "map":
 		m := w.Map(w.ctx)
 		return w.renderLines(m.Brief().Services) + w.renderLines(m.Calls), nil
+	case "service":
+		service, err := w.Service(w.ctx, words[1])
+		service.Proxies = nil
+		return w.renderYAML(service), err
+	case "plan":
+		parts[0] = strings.TrimPrefix(parts[0], "plan ")
+		return w.renderPlan(parts)
 	case "doctor":
 		doctor := newDoctor(w.t, w.consul)
 		doctor.CheckMesh(w.ctx, startFallback(w.t, w.given))

@@ -35,9 +35,10 @@ type courseSource struct {
 	// hasExtensions is set if a filter of its own may refuse a call.
 	hasExtensions bool
 	// targets is by cluster. Direct and indirect hold the indexes of the upstreams that name a service or lead to it.
-	targets  map[string][]mesh.Target
-	direct   map[mesh.ServiceID][]int
-	indirect map[mesh.ServiceID][]int
+	targets     map[string][]mesh.Target
+	direct      map[mesh.ServiceID][]int
+	indirect    map[mesh.ServiceID][]int
+	failsOverTo []mesh.ServiceID
 }
 
 func newCourseSource(call proxyCall) *courseSource {
@@ -63,8 +64,10 @@ func newCourseSource(call proxyCall) *courseSource {
 		s.direct[named] = append(s.direct[named], i)
 		for _, route := range upstream.Routes {
 			for _, split := range route.Splits {
-				for _, target := range s.targets[split.Cluster] {
-					if end := target.Service; end != named && !slices.Contains(s.indirect[end], i) {
+				for rank, target := range s.targets[split.Cluster] {
+					if end := target.Service; rank > 0 {
+						s.failsOverTo = append(s.failsOverTo, end)
+					} else if end != named && !slices.Contains(s.indirect[end], i) {
 						s.indirect[end] = append(s.indirect[end], i)
 					}
 				}
@@ -182,6 +185,11 @@ func (f *courseFinder) bestCourse(source *courseSource, call resolve.Call) (cour
 			indexes = inMesh
 		}
 	}
+	if len(indexes) == 0 && slices.Contains(source.failsOverTo, call.To.Folded()) {
+		standIn := f.standIn(call)
+		standIn.start = source.start.worse(fate{unseen, "it is made only on a failover"})
+		return f.bestCourse(standIn, call)
+	}
 	if len(indexes) == 0 {
 		lost := course{start: f.missingUpstream(source.callTo(call.To)).worse(source.start)}
 		return lost, lost.judge()
@@ -236,11 +244,14 @@ func (f *courseFinder) through(source *courseSource, to mesh.ServiceID, upstream
 	if !u.seesRequests() || hasUnseenRoutes {
 		routes = []mesh.Route{{Splits: routes[0].Splits}}
 	}
-	isDestination := func(target mesh.Target) bool { return isSameService(target.Service, to) }
+	leadsThere := func(split mesh.Split) bool {
+		targets := source.targets[split.Cluster]
+		return isSameService(split.Service, to) || len(targets) > 0 && isSameService(targets[0].Service, to)
+	}
 	for _, route := range routes {
 		taken := courseRoute{Route: route}
 		for _, split := range route.Splits {
-			if !found.indirect || isSameService(split.Service, to) || slices.ContainsFunc(source.targets[split.Cluster], isDestination) {
+			if !found.indirect || leadsThere(split) {
 				taken.lanes = append(taken.lanes, f.lane(source, to, upstream, split))
 			}
 		}

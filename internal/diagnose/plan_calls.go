@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
@@ -90,7 +91,8 @@ func (c *callComparison) compareAll(calls []resolve.Call) {
 		}
 		_, mapped := slices.BinarySearchFunc(c.fork.callsBefore, call, compareCalls)
 		row := CallChange{Source: resolve.DNSName(call.From), Destination: resolve.DNSName(call.To), Mapped: mapped}
-		if c.compare(row, before, after) || is.works() || mapped && was.fate == is.fate {
+		failsAsBefore := mapped && was.grade == is.grade && (is.grade != blocked || was.reason == is.reason)
+		if c.compare(row, before, after) || is.works() || failsAsBefore {
 			continue
 		}
 		if _, declared := slices.BinarySearchFunc(c.fork.callsAfter, call, compareCalls); declared {
@@ -127,10 +129,13 @@ func (c *callComparison) compare(row CallChange, before, after course) bool {
 		case is.level() < was.level() && stops.Change == "":
 			stops.Change, stops.Request, stops.Reason = Stops, req.describe(), is.reason
 		case is.works() && !was.works() && starts.Change == "":
-			starts.Change, starts.Request, starts.Reason = Starts, req.describe(), "it fails now: "+was.reason
+			// The name is no typo, since it would exist.
+			reason, _, _ := strings.Cut(was.reason, suggestionStart)
+			starts.Change, starts.Request, starts.Reason = Starts, req.describe(), "it fails now: "+reason
 		}
 		pair := [2]int{before.routeFor(req), after.routeFor(req)}
-		if !routePairs[pair] && min(pair[0], pair[1]) >= 0 && !before.indirect && !after.indirect && was.works() {
+		hasTraffic := min(pair[0], pair[1]) >= 0 && max(was.level(), is.level()) > blocked
+		if hasTraffic && !routePairs[pair] && !before.indirect && !after.indirect {
 			routePairs[pair] = true
 			shift := Shift{Before: before.routes[pair[0]].shares(), After: after.routes[pair[1]].shares()}
 			if len(before.routes)+len(after.routes) > 2 {

@@ -98,7 +98,7 @@ func concernsOthers(e edit.Edit) bool {
 	return e.Effect != edit.Unchanged && e.Effect != edit.Refused && (!isOfOneService || e.Name == "*")
 }
 
-// touchedServices returns the lower-case names in the mesh whose entries or instances differ. It sets touchesAll for a
+// touchedServices returns the lower-case names of the services whose entries or instances differ. It sets touchesAll for a
 // gateway that stands before other services.
 func (f *fork) touchedServices(changed []state.Key) (names []string) {
 	for _, key := range distinct(filter(changed, state.Key.IsAboutItsName), state.Key.Name) {
@@ -109,9 +109,12 @@ func (f *fork) touchedServices(changed []state.Key) (names []string) {
 			f.touchesAll = f.touchesAll || kind == api.ServiceKindTerminatingGateway || kind == api.ServiceKindMeshGateway
 		}
 	}
+	isCalled := func(v meshView, name string) bool {
+		return v.state.Service(name).Plain || v.resolved.Callable(mesh.Local(name))
+	}
 	slices.Sort(names)
 	return filter(slices.Compact(names), func(name string) bool {
-		return f.before.resolved.Callable(mesh.Local(name)) || f.after.resolved.Callable(mesh.Local(name))
+		return isCalled(f.before, name) || isCalled(f.after, name)
 	})
 }
 

@@ -246,9 +246,9 @@ func revoked(old, next mesh.Access) (callers []string) {
 	return callers
 }
 
-// implicitCalls takes the upstreams that follow the intentions, where they come or go, or an edit touches them.
+// implicitCalls takes the upstreams that no registration names, where they come or go, or an edit touches them.
 func (c *proxyComparison) implicitCalls(old, next *draftProxy) (calls []resolve.Call) {
-	if !old.config.Implicit && !next.config.Implicit || old.config.Identity.IsZero() {
+	if !old.config.Implicit && !next.config.Implicit && !old.isOwn() || old.config.Identity.IsZero() {
 		return nil
 	}
 	sides := map[mesh.ServiceID]int{}
@@ -264,7 +264,7 @@ func (c *proxyComparison) implicitCalls(old, next *draftProxy) (calls []resolve.
 			calls = append(calls, resolve.Call{From: spelledOnce(c.fork.after.state, old.config.Identity), To: service})
 		}
 	}
-	if len(sides) >= c.after.view.narrowing.others && c.fork.touchesAll {
+	if len(sides) >= c.after.view.narrowing.others && c.fork.touchesAll && !old.isOwn() {
 		c.notes.add(warningStep(stepPlan, "some proxies have too many implicit upstreams to check them all; "+
 			"those on the map were checked, and at least %d more", c.after.view.narrowing.others))
 	}

@@ -13,13 +13,15 @@ import (
 	"github.com/xds/xds/internal/resolve"
 )
 
+const suggestionStart = "; did you mean "
+
 // didYouMean returns the end of a sentence that suggests the nearest known name, or "" if none is near.
 func didYouMean(name string, known []string) string {
 	nearest := resolve.Nearest(name, known)
 	if nearest == "" {
 		return ""
 	}
-	return fmt.Sprintf("; did you mean %q?", nearest)
+	return fmt.Sprintf("%s%q?", suggestionStart, nearest)
 }
 
 var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:/@-]*$`)
