@@ -145,12 +145,28 @@ func (v meshView) mapServiceOf(id mesh.ServiceID) MapService {
 
 // declaredCalls returns those of the Map, in its order.
 func (v meshView) declaredCalls() []resolve.Call {
-	calls := slices.Concat(v.resolved.DeclaredCalls(), v.ownCalls())
-	for i, call := range calls {
-		calls[i] = resolve.Call{From: spelledOnce(v.state, call.From), To: spelledOnce(v.state, call.To)}
+	callees := map[mesh.ServiceID][]mesh.ServiceID{}
+	count := 0
+	add := func(call resolve.Call) {
+		from, to := spelledOnce(v.state, call.From), spelledOnce(v.state, call.To)
+		// Each instance of a service names the same few.
+		if known := callees[from]; !slices.Contains(known[:min(len(known), 64)], to) {
+			callees[from] = append(known, to)
+			count++
+		}
 	}
-	slices.SortFunc(calls, compareCalls)
-	return slices.Compact(calls)
+	v.resolved.DeclaredCalls(add)
+	for _, call := range v.ownCalls() {
+		add(call)
+	}
+	calls := make([]resolve.Call, 0, count)
+	for _, from := range slices.SortedFunc(maps.Keys(callees), mesh.ServiceID.Compare) {
+		slices.SortFunc(callees[from], mesh.ServiceID.Compare)
+		for _, to := range slices.Compact(callees[from]) {
+			calls = append(calls, resolve.Call{From: from, To: to})
+		}
+	}
+	return calls
 }
 
 func compareCalls(a, b resolve.Call) int {

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/edit"
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
@@ -58,9 +60,13 @@ func (in *Inspector) fork(request edit.Request, rest others) (*fork, error) {
 			}
 		}
 	}
-	f.callsBefore, f.callsAfter = f.before.declaredCalls(), f.after.declaredCalls()
+	f.callsBefore = f.before.declaredCalls()
+	f.callsAfter = f.after.declaredCalls()
 	touched := f.touchedServices(outcome.Changed)
 	f.touched = f.after.resolved.NamesLeadingTo(touched)
+	touched = filter(touched, func(name string) bool {
+		return f.before.resolved.Callable(mesh.Local(name)) || f.after.resolved.Callable(mesh.Local(name))
+	})
 	if len(touched) > maxTouchedImplicit {
 		touched, f.touchesAll = nil, true
 	}
@@ -109,13 +115,31 @@ func (f *fork) touchedServices(changed []state.Key) (names []string) {
 			f.touchesAll = f.touchesAll || kind == api.ServiceKindTerminatingGateway || kind == api.ServiceKindMeshGateway
 		}
 	}
-	isCalled := func(v meshView, name string) bool {
-		return v.state.Service(name).Plain || v.resolved.Callable(mesh.Local(name))
-	}
 	slices.Sort(names)
-	return filter(slices.Compact(names), func(name string) bool {
-		return isCalled(f.before, name) || isCalled(f.after, name)
-	})
+	return slices.Compact(names)
+}
+
+// leavesAlone reports a sidecar that the edits cannot affect. It does not resolve the upstreams, which are most of the
+// cost: what one of those reads is about its service, or about one that its service leads to.
+func (f *fork) leavesAlone(i int) bool {
+	proxy := f.before.proxies[i]
+	if f.touchesAll || !proxy.isKind(api.ServiceKindConnectProxy) || proxy.registered == nil || proxy.State == ads.Relayed {
+		return false
+	}
+	isTouched := func(u api.Upstream) bool {
+		return u.DestinationType == api.UpstreamDestTypePreparedQuery || f.touched[state.Fold(u.DestinationName)]
+	}
+	spec := cmp.Or(proxy.registered.Proxy, &api.AgentServiceConnectProxyConfig{})
+	if f.touched[state.Fold(proxy.Service)] || slices.ContainsFunc(spec.Upstreams, isTouched) {
+		return false
+	}
+	hits := f.before.state.Hits()
+	config := f.before.resolveCallee(i).config
+	for _, inbound := range config.Inbounds {
+		resolve.Access(f.before.state, inbound.Callee)
+	}
+	// An extension or a JWT provider has clusters too.
+	return f.before.state.Hits() == hits && !config.Implicit && len(config.Assignments) == 0
 }
 
 // plan takes one caller at a time, so that only that one's configurations are in memory.
@@ -131,7 +155,7 @@ func (f *fork) plan(ctx context.Context, withDiffs bool) (Plan, error) {
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		if ctx.Err() != nil {
-			return Plan{}, errors.New("the plan takes too long; ask for fewer edits at once")
+			break
 		}
 		isAffected, implicitCalls := proxies.compareService(name)
 		mayChange := func(call resolve.Call) bool {
@@ -142,12 +166,16 @@ func (f *fork) plan(ctx context.Context, withDiffs bool) (Plan, error) {
 		clear(f.before.configs)
 		clear(f.after.configs)
 	}
+	coming, going := proxies.problems(ctx)
+	if ctx.Err() != nil {
+		return Plan{}, errors.New("the plan takes too long; ask for fewer edits at once")
+	}
 	return Plan{
 		Edits:          append([]edit.Edit{}, f.edits...),
 		Calls:          calls.sorted(),
 		Shifts:         calls.shifts,
-		NewProblems:    proxies.after.problems.without(proxies.before.problems),
-		SolvedProblems: proxies.before.problems.without(proxies.after.problems),
+		NewProblems:    coming,
+		SolvedProblems: going,
 		Proxies:        proxies.sorted(),
 		Diffs:          proxies.diffs.texts,
 		Notes:          slices.Concat(proxies.notes, proxies.diffs.notes),

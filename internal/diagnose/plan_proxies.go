@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"reflect"
@@ -40,6 +41,8 @@ type proxyComparison struct {
 	diffs   diffList
 	drained map[resourcePair]string
 
+	// skipped holds the indexes of the proxies before that the fork leavesAlone.
+	skipped []int
 	changes []ProxyChange
 	notes   Steps
 }
@@ -86,6 +89,10 @@ func (c *proxyComparison) compareService(name string) (isAffected bool, calls []
 		if proxy.Kind == certsKind || !proxy.isIdentified() || proxy.isOwn() && proxy.isUnadmitted() {
 			continue
 		}
+		if stays && c.fork.leavesAlone(i) {
+			c.skipped = append(c.skipped, i)
+			continue
+		}
 		hits := before.state.Hits()
 		resolved := before.resolve(i)
 		if stays && before.state.Hits() == hits {
@@ -97,9 +104,7 @@ func (c *proxyComparison) compareService(name string) (isAffected bool, calls []
 		case before.state.Hits() > hits:
 			compare(old, c.after.begin(after.resolve(k)))
 		default:
-			old.keepTranslationProblems()
-			c.before.report(old)
-			c.after.report(old)
+			c.reportUnchanged(old)
 		}
 		// No call is judged from the others.
 		if n >= maxProxiesChecked {
@@ -111,6 +116,26 @@ func (c *proxyComparison) compareService(name string) (isAffected bool, calls []
 		compare(c.before.begin(resolvedProxy{Proxy: after.proxies[k]}), c.after.begin(after.resolve(k)))
 	}
 	return isAffected, calls
+}
+
+func (c *proxyComparison) reportUnchanged(p *draftProxy) {
+	p.keepTranslationProblems()
+	c.before.report(p)
+	c.after.report(p)
+}
+
+// problems returns those that come and go. A Problem does neither if a proxy that was skipped has it.
+func (c *proxyComparison) problems(ctx context.Context) (coming, going []mesh.Finding) {
+	before, after := c.before.problems, c.after.problems
+	if len(after.without(before))+len(before.without(after)) > 0 {
+		for _, i := range c.skipped {
+			if ctx.Err() == nil {
+				c.reportUnchanged(c.before.begin(c.fork.before.resolve(i)))
+				delete(c.fork.before.configs, i)
+			}
+		}
+	}
+	return after.without(before), before.without(after)
 }
 
 // compare takes an empty configuration for a proxy that one side lacks.

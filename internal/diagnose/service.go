@@ -92,7 +92,7 @@ func (in *Inspector) Service(ctx context.Context, name string) (Service, error) 
 	service.Proxies = view.proxiesOf(id.Name)
 	isOneEnd := func(call resolve.Call) bool { return isSameService(call.From, id) || isSameService(call.To, id) }
 	isKnown := view.exists(id) || len(service.Entries)+len(service.Proxies) > 0
-	if !isKnown && !slices.ContainsFunc(view.resolved.DeclaredCalls(), isOneEnd) {
+	if !isKnown && !slices.ContainsFunc(view.declaredCalls(), isOneEnd) {
 		return Service{}, notFound("service", id.Name, view.serviceNames())
 	}
 	service.Kind = kindOfService(service.Proxies)

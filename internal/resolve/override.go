@@ -39,7 +39,7 @@ func (s *settings) override(key overrideKey) mesh.Override {
 	if !s.has(key.name) {
 		return mesh.Override{}
 	}
-	for _, candidate := range s.values[foldKey(key.name)] {
+	for _, candidate := range s.candidates(key.name) {
 		text := overrideText(candidate.value)
 		override := mesh.Override{
 			JSON:      text,
@@ -75,7 +75,7 @@ func (s *settings) json(key string) string {
 	if !s.has(key) {
 		return ""
 	}
-	return overrideText(s.values[foldKey(key)][0].value)
+	return overrideText(s.candidates(key)[0].value)
 }
 
 func overrideText(value any) string {

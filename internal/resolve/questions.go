@@ -191,14 +191,14 @@ type Call struct {
 	To   mesh.ServiceID
 }
 
-// DeclaredCalls returns the calls that upstreams, ingress entries, routes and intentions name. One end of each is
-// local.
-func (m Mesh) DeclaredCalls() (calls []Call) {
+// DeclaredCalls passes to add the calls that upstreams, ingress entries, routes and intentions name, some more
+// than once. One end of each is local.
+func (m Mesh) DeclaredCalls(add func(Call)) {
 	c := m.client.consul
 	for _, registration := range c.state.AllProxies() {
 		for _, u := range orZero(registration.Service.Proxy).Upstreams {
 			if hasBind(u) && !isForeign(u) && !isQuery(u) {
-				calls = append(calls, Call{From: Identity(registration), To: upstreamService(c, u)})
+				add(Call{From: Identity(registration), To: upstreamService(c, u)})
 			}
 		}
 	}
@@ -208,21 +208,20 @@ func (m Mesh) DeclaredCalls() (calls []Call) {
 			protocol := mesh.Protocol(strings.ToLower(listener.Protocol))
 			services := ingressServices(listener.Services, protocol, speaking, mesh.Subject{}, new(mesh.Problems))
 			for _, service := range services {
-				calls = append(calls, Call{From: mesh.Local(gateway.Name), To: service.id()})
+				add(Call{From: mesh.Local(gateway.Name), To: service.id()})
 			}
 		}
 	}
 	for _, routed := range m.RoutedCalls() {
-		calls = append(calls, routed.Call)
+		add(routed.Call)
 	}
 	for _, e := range entries[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions) {
 		for _, source := range e.Sources {
 			if e.Name != wildcard && source.Name != wildcard && isSourceIn(foldPeer(source.Peer), source) {
-				calls = append(calls, Call{From: serviceOfPeer(source.Peer, source.Name), To: mesh.Local(e.Name)})
+				add(Call{From: serviceOfPeer(source.Peer, source.Name), To: mesh.Local(e.Name)})
 			}
 		}
 	}
-	return calls
 }
 
 // servicesSpeakingOnce looks through the services once for each protocol, however many listeners have a *.

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 
@@ -48,7 +50,8 @@ func (s setting) shown() string {
 }
 
 func newSettings(problems *mesh.Problems) *settings {
-	return &settings{problems: problems, values: map[string][]setting{}}
+	const usualKeys = 20
+	return &settings{problems: problems, values: map[string][]setting{}, asked: make([]string, 0, usualKeys)}
 }
 
 // addLayer adds values that count where the earlier layers are silent.
@@ -82,13 +85,24 @@ func (s *settings) add(layer setting, values map[string]any) {
 }
 
 // foldKey gives all spellings of a key one form.
-func foldKey(key string) string {
-	return strings.Map(func(r rune) rune {
-		if r == '_' || r == '-' || r == ' ' {
-			return -1
+func foldKey(key string) string { return string(appendFolded(nil, key)) }
+
+func appendFolded(folded []byte, key string) []byte {
+	for _, r := range key {
+		if r != '_' && r != '-' && r != ' ' {
+			folded = utf8.AppendRune(folded, unicode.ToLower(r))
 		}
-		return r
-	}, strings.ToLower(key))
+	}
+	return folded
+}
+
+// candidates returns the values of a key. It allocates nothing, since each build asks for some hundred keys.
+func (s *settings) candidates(key string) []setting {
+	if len(s.values) == 0 {
+		return nil
+	}
+	var room [64]byte
+	return s.values[string(appendFolded(room[:0], key))]
 }
 
 // lookUp returns the value of a key in any spelling, or the zero value.
@@ -107,12 +121,8 @@ func lookUp[V any](values map[string]V, key string) (none V) {
 // read returns the strongest usable value among a key and its aliases. Want describes such a value to the user.
 func read[T any](s *settings, keys []string, want string, parse func(setting) (T, bool)) (value T, set bool) {
 	s.accept(keys...)
-	if len(s.values) == 0 {
-		// Most maps are empty, and folding the keys would be most of the work.
-		return value, false
-	}
 	for _, key := range keys {
-		for _, candidate := range s.values[foldKey(key)] {
+		for _, candidate := range s.candidates(key) {
 			if parsed, ok := parse(candidate); ok {
 				return parsed, true
 			}
@@ -125,7 +135,7 @@ func read[T any](s *settings, keys []string, want string, parse func(setting) (T
 }
 
 // has reports whether any layer sets a key, to a usable value or not.
-func (s *settings) has(key string) bool { return len(s.values) > 0 && len(s.values[foldKey(key)]) > 0 }
+func (s *settings) has(key string) bool { return len(s.candidates(key)) > 0 }
 
 // accept marks keys as known.
 func (s *settings) accept(keys ...string) { s.asked = append(s.asked, keys...) }
@@ -135,12 +145,17 @@ func (s *settings) reportUnread() {
 	if len(s.values) == 0 {
 		return
 	}
-	known := map[string]bool{}
+	known := map[*setting]bool{}
 	for _, key := range s.asked {
-		known[foldKey(key)] = true
+		if candidates := s.candidates(key); len(candidates) > 0 {
+			known[&candidates[0]] = true
+		}
+	}
+	if len(known) == len(s.values) {
+		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.values)) {
-		if known[key] {
+		if known[&s.values[key][0]] {
 			continue
 		}
 		fix := "remove it"

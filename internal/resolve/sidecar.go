@@ -17,6 +17,7 @@ const sidecarIntentions = "xds:intentions"
 func sidecar(p *registered, reserved *reservations) (out additions) {
 	out.add(inbound(p, reserved))
 	if p.narrowing != nil && p.narrowing.OnlyInbound {
+		out.Implicit = p.hasImplicitUpstreams()
 		out.Problems.Add(hostPortProblems(p)...)
 		return out
 	}
