@@ -170,11 +170,20 @@ linters:
           deny:
             - pkg: github.com/xds/xds/translate
             - pkg: github.com/envoyproxy
+        fleet:
+          list-mode: lax
+          files: ["${base-path}/internal/fleet/**", "!$test"]
+          allow:
+            - github.com/xds/xds/internal/mesh
+            - github.com/xds/xds/internal/state
+          deny:
+            - pkg: github.com/xds/xds
         admin:
           list-mode: lax
           files: ["${base-path}/internal/admin/**", "!$test"]
           allow:
             - github.com/xds/xds/internal/diagnose
+            - github.com/xds/xds/internal/fleet
             - github.com/xds/xds/internal/identity
           deny:
             - pkg: github.com/xds/xds

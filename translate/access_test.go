@@ -42,8 +42,9 @@ func TestEnvoyEnforcesTheIntentions(t *testing.T) {
 func checkIntentions(t *rapid.T, p policy, kind api.ServiceKind) {
 	reader, proxy := p.resolve(kind)
 	envoy := sentAs(t, reader, proxy, p.profile)
-	access := resolve.NewMesh(reader).Access(mesh.Local(callee))
 	for _, name := range append(callerNames(), "stranger") {
+		// Diagnosis goes by this one.
+		access, _ := resolve.AccessFor(reader, mesh.Callee{Service: mesh.Local(callee), HTTP: p.protocol.IsHTTP()}, mesh.Local(name))
 		verdict := access.VerdictFor(mesh.Caller{TrustDomain: access.TrustDomain, Name: name})
 		for _, c := range drawCalls(t, p.protocol) {
 			for _, datacenter := range []string{"dc1", "dc2"} {

@@ -81,7 +81,8 @@ func readEditFile(path string, stdin io.Reader, room int) (edit.File, error) {
 	case err != nil:
 		return edit.File{}, err
 	case len(content) > room:
-		return edit.File{}, fmt.Errorf("with %s, the files hold over %d MiB; plan fewer at once", name, admin.MaxPlanTextBytes>>20)
+		const format = "with %s, the files hold over %d MiB; plan fewer at once"
+		return edit.File{}, fmt.Errorf(format, name, admin.MaxPlanTextBytes>>20)
 	case !utf8.Valid(content):
 		// JSON would carry such bytes to the server as other characters.
 		lines := slices.Collect(strings.Lines(string(content)))

@@ -80,7 +80,8 @@ func (p planPrinter) edits(edits []edit.Edit) {
 	var remarks []row
 	for _, e := range edits {
 		if e.Refusal != "" {
-			remarks = append(remarks, newRow(diagnose.Broken, fmt.Sprintf("Consul would refuse %s/%s: %s", e.Kind, e.Name, e.Refusal)))
+			text := fmt.Sprintf("Consul would refuse %s/%s: %s", e.Kind, e.Name, e.Refusal)
+			remarks = append(remarks, newRow(diagnose.Broken, text))
 		}
 		for _, note := range e.Notes {
 			remarks = append(remarks, newRow(diagnose.Warning, fmt.Sprintf("%s/%s: %s", e.Kind, e.Name, note)))
@@ -124,7 +125,8 @@ func (p planPrinter) shifts(shifts []diagnose.Shift) {
 			}
 		}
 		for _, target := range targets {
-			rows = append(rows, newRow(uncoloured, subject, percentOf(shift.Before, target), percentOf(shift.After, target), target))
+			now, then := percentOf(shift.Before, target), percentOf(shift.After, target)
+			rows = append(rows, newRow(uncoloured, subject, now, then, target))
 			subject = ""
 		}
 		return rows
@@ -164,7 +166,8 @@ func (p planPrinter) solved(findings []mesh.Finding) {
 
 func (p planPrinter) proxyChanges(proxies []diagnose.ProxyChange) {
 	list(p, newRow(uncoloured, "PROXY", "NODE", "STATE", "CHANGES"), proxies, func(proxy diagnose.ProxyChange) []row {
-		rows := []row{newRow(uncoloured, proxy.Name, cmp.Or(proxy.Node, "-"), string(proxy.State), countChanges(proxy.Changes))}
+		node := cmp.Or(proxy.Node, "-")
+		rows := []row{newRow(uncoloured, proxy.Name, node, string(proxy.State), countChanges(proxy.Changes))}
 		for _, drain := range proxy.Drains {
 			rows = append(rows, newRow(diagnose.Warning, "", "", "", drain))
 		}

@@ -39,21 +39,25 @@ func (p *printer) replicas(replicas []diagnose.Replica) {
 	var rows []row
 	answered := len(replicas)
 	for _, replica := range replicas {
+		add := func(result diagnose.Result, trouble string) {
+			rows = append(rows, newRow(result, replica.Name, replica.Address, trouble))
+		}
 		switch {
 		case replica.Error != "":
 			answered--
-			rows = append(rows, newRow(diagnose.Unknown, replica.Name, replica.Address, "did not answer: "+replica.Error))
+			add(diagnose.Unknown, "did not answer: "+replica.Error)
 		case replica.Consul != "":
-			rows = append(rows, newRow(diagnose.Broken, replica.Name, replica.Address, "is on its last known state: "+replica.Consul))
+			add(diagnose.Broken, "is on its last known state: "+replica.Consul)
 		case replica.Unready != "":
-			rows = append(rows, newRow(diagnose.Broken, replica.Name, replica.Address, "is not ready: "+replica.Unready))
+			add(diagnose.Broken, "is not ready: "+replica.Unready)
 		}
 	}
 	p.blank()
+	count := fmt.Sprintf("%d of %d replicas answered.", answered, len(replicas))
 	if answered < len(replicas) {
-		p.line(diagnose.Unknown, "%d of %d replicas answered. The proxies of the others seem absent.", answered, len(replicas))
+		p.line(diagnose.Unknown, "%s The proxies of the others seem absent.", count)
 	} else {
-		p.line(uncoloured, "%d of %d replicas answered.", answered, len(replicas))
+		p.line(uncoloured, "%s", count)
 	}
 	if len(rows) > 0 {
 		p.table(append([]row{newRow(uncoloured, "REPLICA", "ADDRESS", "TROUBLE")}, rows...)...)
@@ -132,7 +136,8 @@ func (p *printer) proxies(proxies []diagnose.Proxy) {
 }
 
 func proxyCells(proxy diagnose.Proxy) []string {
-	cells := []string{cmp.Or(proxy.Name, proxy.ID), proxy.Kind, proxy.Service, proxy.Node, proxy.Envoy, string(proxy.State)}
+	name := cmp.Or(proxy.Name, proxy.ID)
+	cells := []string{name, proxy.Kind, proxy.Service, proxy.Node, proxy.Envoy, string(proxy.State)}
 	for typ := range resource.Type(resource.NumTypes) {
 		state := proxy.Types[typ.String()].State
 		if state == ads.InSync {

@@ -33,7 +33,8 @@ func (f *tlsFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.xds.key, "tls-key", "", "key of that certificate")
 	flags.StringVar(&f.xds.clientCA, "tls-client-ca", "",
 		"demand a client certificate from this CA for xDS; Nomad's sidecars have none")
-	flags.StringVar(&f.admin.cert, "admin-cert", "", "certificate for tls:// in --admin and --metrics-addr (default: --tls-cert)")
+	flags.StringVar(&f.admin.cert, "admin-cert", "",
+		"certificate for tls:// in --admin and --metrics-addr (default: --tls-cert)")
 	flags.StringVar(&f.admin.key, "admin-key", "", "key of that certificate")
 }
 

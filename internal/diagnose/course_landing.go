@@ -38,7 +38,8 @@ func (f *courseFinder) lane(source *courseSource, to mesh.ServiceID, upstream me
 		if c.caller.Peer != "" && c.view.hidesPeers() {
 			// No Access has the peer then, so only the intention itself can tell.
 			allows := mesh.Verdict{Allow: c.view.resolved.Deciding(c.caller, l.service).MayAllow}
-			policy.access.Peers = []mesh.Access{{TrustDomain: c.view.resolved.Peering(c.caller.Peer).TrustDomain, Others: allows}}
+			trustDomain := c.view.resolved.Peering(c.caller.Peer).TrustDomain
+			policy.access.Peers = []mesh.Access{{TrustDomain: trustDomain, Others: allows}}
 		}
 		verdict := c.verdictIn(policy.access)
 		if !verdict.AllowsConnection() || policy.access.Handshake != nil {
@@ -91,7 +92,13 @@ func (c proxyCall) policiesOf(service mesh.ServiceID, instances []*api.ServiceEn
 		}
 	}
 	if len(policies) == 0 {
-		return []accessPolicy{c.view.centralPolicy(service)}
+		policies = []accessPolicy{c.view.centralPolicy(service)}
+	}
+	for i := 0; i < len(policies) && resolve.IsCheapAccess(c.view.state); i++ {
+		policy := &policies[i]
+		access, problems := resolve.Access(c.view.state, policy.callee)
+		policy.access, policy.isForAll = access, true
+		policy.problems = append(slices.Clip(policy.problems), problems...)
 	}
 	return policies
 }

@@ -12,8 +12,9 @@ import (
 // accessPolicy is how a callee decides on calls.
 type accessPolicy struct {
 	callee mesh.Callee
-	// access is set by forCaller.
+	// access is set by forCaller, unless it isForAll callers.
 	access        mesh.Access
+	isForAll      bool
 	normalization mesh.Normalization
 	// problems are the callee's. One of them may be why it denies a call.
 	problems []mesh.Problem
@@ -78,6 +79,9 @@ func (v meshView) policyOf(callee resolvedProxy, service mesh.ServiceID) (access
 
 // forCaller completes a policy.
 func (c proxyCall) forCaller(policy accessPolicy) accessPolicy {
+	if policy.isForAll {
+		return policy
+	}
 	access, problems := resolve.AccessFor(c.view.state, policy.callee, c.caller)
 	policy.access = access
 	policy.problems = append(slices.Clip(policy.problems), problems...)

@@ -60,7 +60,8 @@ func (v meshView) describeAlias(instance *api.ServiceEntry, alias *api.HealthChe
 	}
 	app := v.instanceOn(instance.Node.Node, proxy.DestinationServiceID)
 	if app == nil {
-		return fmt.Sprintf("%s, since its app %q is not registered on that node", quoteCheck(alias), proxy.DestinationServiceID)
+		const text = "%s, since its app %q is not registered on that node"
+		return fmt.Sprintf(text, quoteCheck(alias), proxy.DestinationServiceID)
 	}
 	var behind []string
 	for _, check := range failingChecks(app, target) {

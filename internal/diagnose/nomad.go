@@ -39,7 +39,12 @@ func allocationOf(id string, registered *api.AgentService) *Allocation {
 			tags[name] = value
 		}
 	}
-	return &Allocation{Namespace: tags["nomad.namespace"], Job: tags["nomad.job"], Group: tags["nomad.group"], ID: match[1]}
+	return &Allocation{
+		Namespace: tags["nomad.namespace"],
+		Job:       tags["nomad.job"],
+		Group:     tags["nomad.group"],
+		ID:        match[1],
+	}
 }
 
 // name returns JOB.GROUP.ALLOCATION, with the allocation as short as Nomad shows it. The service stands in for a job

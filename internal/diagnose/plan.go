@@ -122,7 +122,8 @@ func (p Plan) summedUp() Plan {
 	say(len(p.NewProblems), "Problem", "Problems", "appear")
 	say(len(p.SolvedProblems), "Problem", "Problems", "go")
 	say(len(p.Proxies), "proxy", "proxies", "change")
-	say(len(filter(p.Proxies, func(c ProxyChange) bool { return len(c.Drains) > 0 })), "proxy", "proxies", "close connections")
+	draining := filter(p.Proxies, func(c ProxyChange) bool { return len(c.Drains) > 0 })
+	say(len(draining), "proxy", "proxies", "close connections")
 	p.Summary = cmp.Or(strings.Join(parts, ", "), "No call, Problem or proxy would change") + "."
 	return p
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 )
 
@@ -34,22 +33,6 @@ type CallChange struct {
 	Reason  string `json:"reason"`
 	// Mapped is set if the Map lists the call now.
 	Mapped bool `json:"mapped"`
-}
-
-// Shift is traffic that would go elsewhere.
-type Shift struct {
-	Service string `json:"service"`
-	// Request is an example, if the service has several routes.
-	Request string   `json:"request,omitempty"`
-	Callers []string `json:"callers"`
-	Before  []Share  `json:"before"`
-	After   []Share  `json:"after"`
-}
-
-// Share is the part of some calls that one group of instances takes.
-type Share struct {
-	Target  string  `json:"target"`
-	Percent float64 `json:"percent"`
 }
 
 // callComparison collects what differs between the calls of a fork's sides.
@@ -162,13 +145,15 @@ func (c *callComparison) compare(row CallChange, before, after course) bool {
 // faresLike reports whether two routes take the same requests to the same fates and instances.
 func (r courseRoute) faresLike(other courseRoute) bool {
 	sameLane := func(a, b lane) bool {
-		return a.Weight == b.Weight && a.way == b.way && a.target == b.target && slices.EqualFunc(a.guards, b.guards, guard.equal)
+		return a.Weight == b.Weight && a.way == b.way && a.target == b.target &&
+			slices.EqualFunc(a.guards, b.guards, guard.equal)
 	}
 	if !slices.EqualFunc(r.lanes, other.lanes, sameLane) || r.PrefixRewrite != other.PrefixRewrite {
 		return false
 	}
 	isPlain := func(route courseRoute) bool {
-		return matchesEverything(route.Match) && !slices.ContainsFunc(route.lanes, func(l lane) bool { return len(l.guards) > 0 })
+		isGuarded := func(l lane) bool { return len(l.guards) > 0 }
+		return matchesEverything(route.Match) && !slices.ContainsFunc(route.lanes, isGuarded)
 	}
 	// Permissions may look at the headers that a route sets.
 	return isPlain(r) && isPlain(other) || reflect.DeepEqual(r.Route, other.Route)
@@ -192,51 +177,4 @@ func (c course) rulesDifferFrom(other course) bool {
 		return slices.CompactFunc(guards, guard.equal)
 	}
 	return !slices.EqualFunc(conditions(c), conditions(other), guard.equal)
-}
-
-func (r courseRoute) shares() (shares []Share) {
-	var total uint32
-	weights := map[string]uint32{}
-	for _, l := range r.lanes {
-		total += max(l.Weight, 1)
-		weights[l.target] += max(l.Weight, 1)
-	}
-	shares = []Share{}
-	for target, weight := range weights {
-		shares = append(shares, Share{Target: target, Percent: float64(10_000*uint64(weight)/uint64(total)) / 100})
-	}
-	slices.SortFunc(shares, func(a, b Share) int { return cmp.Compare(a.Target, b.Target) })
-	return shares
-}
-
-// addShift does nothing if no traffic moves. Callers with the same shift share a row.
-func (c *callComparison) addShift(call CallChange, shift Shift) {
-	if slices.Equal(shift.Before, shift.After) {
-		return
-	}
-	shift.Service = call.Destination
-	key := fmt.Sprintf("%#v", shift)
-	i, known := c.shiftIndexes[key]
-	if !known {
-		i = len(c.shifts)
-		c.shiftIndexes[key] = i
-		c.shifts = append(c.shifts, shift)
-	}
-	c.shifts[i].Callers = append(c.shifts[i].Callers, call.Source)
-}
-
-// matchesOf returns what the routes and the permissions of a course look at. A permission's path is also given as a
-// caller would write it, before a route has rewritten it.
-func (c course) matchesOf() (matches []mesh.Match) {
-	for _, route := range c.routes {
-		matches = append(matches, route.Match)
-		for _, l := range route.lanes {
-			for _, g := range l.guards {
-				for _, rule := range filter(g.verdict.Rules, func(rule mesh.Rule) bool { return !rule.Guard }) {
-					matches = append(matches, rule.Match, beforeRewrite(rule.Match, route.Route))
-				}
-			}
-		}
-	}
-	return matches
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"runtime"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
@@ -104,8 +105,8 @@ func concernsOthers(e edit.Edit) bool {
 	return e.Effect != edit.Unchanged && e.Effect != edit.Refused && (!isOfOneService || e.Name == "*")
 }
 
-// touchedServices returns the lower-case names of the services whose entries or instances differ. It sets touchesAll for a
-// gateway that stands before other services.
+// touchedServices returns the lower-case names of the services whose entries or instances differ. It sets touchesAll
+// for a gateway that stands before other services.
 func (f *fork) touchedServices(changed []state.Key) (names []string) {
 	for _, key := range distinct(filter(changed, state.Key.IsAboutItsName), state.Key.Name) {
 		names = append(names, key.Name())
@@ -123,7 +124,8 @@ func (f *fork) touchedServices(changed []state.Key) (names []string) {
 // cost: what one of those reads is about its service, or about one that its service leads to.
 func (f *fork) leavesAlone(i int) bool {
 	proxy := f.before.proxies[i]
-	if f.touchesAll || !proxy.isKind(api.ServiceKindConnectProxy) || proxy.registered == nil || proxy.State == ads.Relayed {
+	isSidecar := proxy.isKind(api.ServiceKindConnectProxy) && proxy.registered != nil
+	if f.touchesAll || !isSidecar || proxy.State == ads.Relayed {
 		return false
 	}
 	isTouched := func(u api.Upstream) bool {
@@ -157,6 +159,8 @@ func (f *fork) plan(ctx context.Context, withDiffs bool) (Plan, error) {
 		if ctx.Err() != nil {
 			break
 		}
+		// A deny that has just been woken may be queued behind this goroutine.
+		runtime.Gosched()
 		isAffected, implicitCalls := proxies.compareService(name)
 		mayChange := func(call resolve.Call) bool {
 			hasProxy := call.From.IsLocal() && len(f.before.byService[name]) > 0

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -119,7 +118,7 @@ func (c *proxyComparison) compareService(name string) (isAffected bool, calls []
 }
 
 func (c *proxyComparison) reportUnchanged(p *draftProxy) {
-	p.keepTranslationProblems()
+	p.problems.Add(p.translationProblems()...)
 	c.before.report(p)
 	c.after.report(p)
 }
@@ -140,20 +139,21 @@ func (c *proxyComparison) problems(ctx context.Context) (coming, going []mesh.Fi
 
 // compare takes an empty configuration for a proxy that one side lacks.
 func (c *proxyComparison) compare(old, next *draftProxy) {
-	isSame := reflect.DeepEqual(old.config, next.config) && !old.hasOverrides()
-	hasSameAccess := reflect.DeepEqual(old.accesses, next.accesses) &&
-		reflect.DeepEqual(old.config.Inbounds, next.config.Inbounds) && !old.hasOverrides() && !next.hasOverrides()
-	for _, p := range []*draftProxy{old, next} {
-		p.addEndpoints()
-		if !hasSameAccess {
-			p.addIntentions()
-		}
-		if isSame {
-			p.keepTranslationProblems()
-		} else {
-			p.addSnapshot()
-			p.dropUnnamed()
-		}
+	isWhole := old.needsWhole() || next.needsWhole()
+	oldParts, nextParts := old.config, next.config
+	if !isWhole {
+		oldParts, nextParts = withoutEqualParts(old.config, next.config)
+	}
+	old.addResources(oldParts)
+	next.addResources(nextParts)
+	hasSameAccess := reflect.DeepEqual(old.accesses, next.accesses)
+	if isWhole || !hasSameAccess || !reflect.DeepEqual(oldParts.Inbounds, nextParts.Inbounds) {
+		old.addIntentions()
+		next.addIntentions()
+	}
+	if isWhole {
+		old.dropUnnamed()
+		next.dropUnnamed()
 	}
 	c.before.report(old)
 	c.after.report(next)
@@ -176,6 +176,27 @@ func (c *proxyComparison) compare(old, next *draftProxy) {
 			c.notes.add(warningStep(stepPlan, "relayed proxies get Consul's configuration, which differs from that shown"))
 		}
 	}
+}
+
+// withoutEqualParts saves the translation of the listeners, routes and clusters that stay as they are.
+func withoutEqualParts(old, next mesh.Proxy) (_, _ mesh.Proxy) {
+	if reflect.DeepEqual(old.FetchTimeout, next.FetchTimeout) {
+		old.Listeners, next.Listeners = withoutEqual(old.Listeners, next.Listeners)
+		old.Routes, next.Routes = withoutEqual(old.Routes, next.Routes)
+		old.Clusters, next.Clusters = withoutEqual(old.Clusters, next.Clusters)
+	}
+	return old, next
+}
+
+// withoutEqual drops the items that two lists have in the same place.
+func withoutEqual[T any](a, b []T) (restOfA, restOfB []T) {
+	shared := min(len(a), len(b))
+	for i := range shared {
+		if !reflect.DeepEqual(&a[i], &b[i]) {
+			restOfA, restOfB = append(restOfA, a[i]), append(restOfB, b[i])
+		}
+	}
+	return append(restOfA, a[shared:]...), append(restOfB, b[shared:]...)
 }
 
 // differing returns the resources that a proxy takes and that differ, by type and name.
@@ -206,69 +227,6 @@ func (c *proxyComparison) describe(pair resourcePair) ResourceChange {
 		change.Change = "removed"
 	}
 	return change
-}
-
-// describeDrain returns "" unless a change makes Envoy drain connections.
-func (c *proxyComparison) describeDrain(pair resourcePair) string {
-	if pair.before == nil || pair.before.Type != resource.Listener {
-		return ""
-	}
-	text, known := c.drained[pair]
-	if known {
-		return text
-	}
-	switch all, chains := resource.Drained(pair.before, pair.after); {
-	case all:
-		text = fmt.Sprintf("the listener %q drains all of its connections", pair.before.Name)
-	case len(chains) > 0:
-		for i, name := range chains {
-			chains[i] = cmp.Or(name, "one with no name")
-		}
-		text = fmt.Sprintf("the listener %q drains those of some filter chains: %s", pair.before.Name, summarize(chains))
-	}
-	c.drained[pair] = text
-	return text
-}
-
-// revocations names the callers whose open TCP connections a new deny ends.
-func revocations(old, next *draftProxy) (texts []string) {
-	for i, inbound := range old.config.Inbounds {
-		k := slices.IndexFunc(next.config.Inbounds, func(other mesh.Inbound) bool { return other.Callee == inbound.Callee })
-		if k < 0 || inbound.HTTP || inbound.Proxyless || old.stream.Node.Profile != mesh.CurrentEnvoy {
-			continue
-		}
-		if callers := revoked(old.accesses[i], next.accesses[k]); len(callers) > 0 {
-			const text = "a deny closes the connections to %q from %s"
-			texts = append(texts, fmt.Sprintf(text, inbound.Service.Name, summarize(callers)))
-		}
-	}
-	return texts
-}
-
-// revoked describes the callers that may connect under one Access, and not under the next.
-func revoked(old, next mesh.Access) (callers []string) {
-	for _, part := range append([]mesh.Access{old}, old.Peers...) {
-		whose := ""
-		if part.TrustDomain != old.TrustDomain {
-			whose = " of a peer"
-		}
-		isRevoked := func(name string) bool {
-			caller := mesh.Caller{TrustDomain: part.TrustDomain, Name: name}
-			return old.VerdictFor(caller).AllowsConnection() && !next.VerdictFor(caller).AllowsConnection()
-		}
-		names := part.Exceptions()
-		for _, nextPart := range append([]mesh.Access{next}, next.Peers...) {
-			names = append(names, nextPart.Exceptions()...)
-		}
-		slices.Sort(names)
-		for _, name := range filter(slices.Compact(names), isRevoked) {
-			callers = append(callers, fmt.Sprintf("%q%s", name, whose))
-		}
-		if isRevoked("") {
-			callers = append(callers, "every caller"+whose+" that no intention allows")
-		}
-	}
-	return callers
 }
 
 // implicitCalls takes the upstreams that no registration names, where they come or go, or an edit touches them.

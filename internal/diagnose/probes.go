@@ -52,6 +52,22 @@ func probesFor(courses ...course) (probes []request) {
 	return probes
 }
 
+// matchesOf returns what the routes and the permissions of a course look at. A permission's path is also given as a
+// caller would write it, before a route has rewritten it.
+func (c course) matchesOf() (matches []mesh.Match) {
+	for _, route := range c.routes {
+		matches = append(matches, route.Match)
+		for _, l := range route.lanes {
+			for _, g := range l.guards {
+				for _, rule := range filter(g.verdict.Rules, func(rule mesh.Rule) bool { return !rule.Guard }) {
+					matches = append(matches, rule.Match, beforeRewrite(rule.Match, route.Route))
+				}
+			}
+		}
+	}
+	return matches
+}
+
 // distinct keeps the first item with each key.
 func distinct[T any](items []T, key func(T) string) []T {
 	seen := map[string]bool{}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 )
 
 // maxMessages bounds the mistakes of one file, and the notes on the spelling of one write.
@@ -32,8 +33,11 @@ func (d *decoder) fail(line int, format string, args ...any) {
 }
 
 func (d *decoder) note(line int, format string, args ...any) {
-	if len(d.notes) < maxMessages {
-		d.notes = append(d.notes, fmt.Sprintf("line %d: ", line)+fmt.Sprintf(format, args...))
+	// A file in another style throughout would have one for each key.
+	const maxNotes = 3
+	text := fmt.Sprintf("line %d: ", line) + fmt.Sprintf(format, args...)
+	if len(d.notes) < maxNotes && !slices.Contains(d.notes, text) {
+		d.notes = append(d.notes, text)
 	}
 }
 

@@ -125,7 +125,7 @@ func (f *Fleet) List(r *state.Reader) (replicas []Replica) {
 	for _, service := range f.services {
 		instances := r.Instances(service)
 		if len(instances) == 0 {
-			add(service, Port{Address: ServicePrefix + service}, fmt.Errorf("Consul has no instance of %q", service))
+			add(service, Port{Address: ServicePrefix + service}, fmt.Errorf("there is no instance of %q in Consul", service))
 		}
 		for _, instance := range instances {
 			host := cmp.Or(instance.Service.Address, instance.Node.Address)

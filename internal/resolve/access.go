@@ -25,6 +25,13 @@ func Access(r *state.Reader, to mesh.Callee) (mesh.Access, mesh.Problems) {
 	return found.access, slices.Clip(found.problems)
 }
 
+// IsCheapAccess reports whether the Access of all services together costs no more than their own entries. It does not
+// if the entry for * has many sources, which each of them repeats.
+func IsCheapAccess(r *state.Reader) bool {
+	const fewSources = 32
+	return len(entryOrEmpty[api.ServiceIntentionsConfigEntry](r, api.ServiceIntentions, wildcard).Sources) <= fewSources
+}
+
 // AccessFor is an Access that holds for one caller, and perhaps for no other. Its cost does not grow with their number.
 func AccessFor(r *state.Reader, to mesh.Callee, caller mesh.ServiceID) (mesh.Access, mesh.Problems) {
 	c := &consul{state: r, cluster: r.Cluster(), roots: r.Roots()}

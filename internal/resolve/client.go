@@ -64,7 +64,8 @@ func (c *client) mayBeAllowed() func(name string) bool {
 	wild := c.consul.state.Mentions(api.ServiceIntentions, wildcard)
 	hasEntry := func(name string) bool { return named[name].Entry != "" || wild[name].Entry != "" }
 	toAll := slices.Concat(named[wildcard].Sources, wild[wildcard].Sources)
-	allowsAny := slices.ContainsFunc(toAll, func(s *api.SourceIntention) bool { return s.Action != api.IntentionActionDeny })
+	mayAllow := func(source *api.SourceIntention) bool { return source.Action != api.IntentionActionDeny }
+	allowsAny := slices.ContainsFunc(toAll, mayAllow)
 	if c.consul.cluster.DefaultAllow || c.consul.cluster.Enterprise || allowsAny {
 		return func(string) bool { return true }
 	}

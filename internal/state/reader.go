@@ -37,6 +37,8 @@ type Reader struct {
 	answers map[any]answer
 	changed map[Key]bool
 	hits    int
+	// changedTopics has a bit for the topic of each of changed.
+	changedTopics uint64
 	// deriving is set for the Reader inside a Derive, and derivations holds the others' calls of it.
 	deriving    bool
 	derivations []derivation

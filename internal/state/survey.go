@@ -7,6 +7,7 @@ func (v View) Survey(changed ...Key) *Reader {
 	r.changed = make(map[Key]bool, len(changed))
 	for _, key := range changed {
 		r.changed[key] = true
+		r.changedTopics |= 1 << key.topic
 		if list, ok := key.List(); ok {
 			r.changed[list] = true
 		}
@@ -18,7 +19,7 @@ func (v View) Survey(changed ...Key) *Reader {
 func (r *Reader) Hits() int { return r.hits }
 
 func (r *Reader) count(key Key) {
-	if len(r.changed) > 0 && r.changed[key] {
+	if r.changedTopics&(1<<key.topic) != 0 && r.changed[key] {
 		r.hits++
 	}
 }
