@@ -57,6 +57,7 @@ func TestAnyReplicaAnswersForTheWholeFleet(t *testing.T) {
 	a.Intend("api", "web allow", "edge allow")
 	a.Sidecar(h.Service{Name: "web", Upstreams: map[string]int{"api": upstream}})
 	api := b.Sidecar(h.Service{Name: "api", App: h.HTTPApp(t, "api"), Proxy: "Config: {protocl: http}"})
+	h.Check(t, b.Put("/v1/agent/check/register", fmt.Sprintf(`{Name: listens, ServiceID: %s, TCP: %q, Interval: 1h, Status: passing}`, api.ID, h.Local(api.Port))))
 	narrow := c.NewToken(`service "edge" { policy = "write" }`).SecretID
 	c.Bootstrapped("--identity", "edge", "--services", "api.virtual.consul", "--token", narrow).AwaitReady()
 	awaitApp(t, h.Request{Address: address}, "api")
@@ -99,7 +100,8 @@ func TestAnyReplicaAnswersForTheWholeFleet(t *testing.T) {
 	awaitAnswer(t, a, "status", 1, "2 of 8 replicas answered", "b "+h.Local(tlsPorts["b"])+" did not answer", "api-sidecar-proxy connect-proxy api node-1 - absent",
 		"signed by unknown authority", "valid for web.internal, not xds.internal")
 	equal(t, "requests to replicas that are not verified", tokens.Load(), 0)
-	h.Check(t, ask(t, a, "explain", "web", "api").is(2, "6 of 8 replicas seem absent"))
+	awaitAnswer(t, a, "explain web api", 2, "6 of 8 replicas seem absent", "listens, but is connected to no replica that answers")
+	h.Check(t, ask(t, a, "config", "api").is(2, "may be on a replica that did not answer: b"))
 	h.Check(t, ask(t, a, "plan", "--delete", "service-defaults/none").is(0, "6 of 8 replicas seem absent"))
 }
 
@@ -126,7 +128,8 @@ func TestTwoHundredReplicasNeverHangAnAnswer(t *testing.T) {
 				<-r.Context().Done()
 			}
 		case 3:
-			handler = func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") }
+			wrong := []string{"{}", `{"Process": "p", "Streams": [{"Exported": {"State": "serving"}, "Node": {"Exported": {"Profile": 2}}}]}`}[i/20%2]
+			handler = func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, wrong) }
 		}
 		port := fakeReplica(t, nil, handler)
 		if i%20 == 4 {

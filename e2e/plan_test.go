@@ -50,7 +50,7 @@ func TestThePlanOfTheDocsComesTrue(t *testing.T) {
 	writeWithConsul(t, m, h.WriteFile(t, "clean.hcl", text))
 	awaitStatus(t, call, 403)
 	awaitAnswer(t, m, "plan "+file, 0, "unchanged service-splitter/api", "No call, Problem or proxy would change")
-	h.Check(t, ask(t, m, "plan", "--delete", "Service-Splitter/api").is(0, "starts web api it fails now", `10% 0% "api-next"`))
+	h.Check(t, ask(t, m, "plan", "--delete", "Service-Splitter/api").is(0, "starts web api until then", `10% 0% "api-next"`))
 }
 
 func TestAPlanNamesMistakesAndRefusalsAndHidesSecrets(t *testing.T) {

@@ -76,8 +76,8 @@ func answerOf[T any](t *testing.T, m *h.Mesh, path string) (answer T) {
 }
 
 type mapCall struct {
-	Source, Destination, State string
-	Conditional, Unseen        bool
+	Source, Destination, State, Reason string
+	Conditional, Unseen                bool
 }
 
 type fleetStatus struct {
@@ -122,7 +122,7 @@ func observe(t *testing.T, m *h.Mesh) served {
 			}
 		}
 	}
-	for _, call := range answerOf[struct{ Calls []mapCall }](t, m, "/v1/map").Calls {
+	for _, call := range answerOf[struct{ Calls []mapCall }](t, m, "/v1/map?details=true").Calls {
 		s.Calls[[2]string{call.Source, call.Destination}] = call
 	}
 	return s
@@ -176,9 +176,14 @@ func (p planned) differences(before served) (lines []string) {
 
 // checkCalls holds the plan's calls to the map, and to explain's answers afterwards.
 func (p planned) checkCalls(t *testing.T, m *h.Mesh, before, after served) error {
-	listed := map[[3]string]bool{}
+	listed, moved := map[[3]string]bool{}, map[[2]string]bool{}
 	for _, call := range p.Calls {
 		listed[[3]string{call.Source, call.Destination, call.Change}] = true
+		// The map and explain go by a proxy's best upstream, so only the listeners show that one of several moves.
+		if strings.Contains(call.Reason, "nothing leads there from") {
+			moved[[2]string{call.Source, call.Destination}] = true
+			continue
+		}
 		if _, mapped := before.Calls[[2]string{call.Source, call.Destination}]; mapped != call.Mapped {
 			return fmt.Errorf("the map had this call is %t: %+v", mapped, call)
 		}
@@ -190,12 +195,18 @@ func (p planned) checkCalls(t *testing.T, m *h.Mesh, before, after served) error
 			return fmt.Errorf("the plan had %+v, and explain says %+v", call, e)
 		}
 	}
+	hasUpstream := func(call [2]string) bool {
+		names := slices.AppendSeq(slices.Collect(maps.Keys(before.Resources)), maps.Keys(after.Resources))
+		return slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, call[0]+"-sidecar-proxy listener "+call[1]+":") })
+	}
 	for key, was := range before.Calls {
 		is, stays := after.Calls[key]
 		isPlain := func(call mapCall) bool { return call.State == "allowed" && !call.Conditional }
 		has := func(change string) bool { return listed[[3]string{key[0], key[1], change}] }
 		switch {
-		case !stays:
+		case !stays || moved[key]:
+		case strings.Contains(was.Reason+is.Reason, "has no upstream") && !has("stops") && !has("starts") && !hasUpstream(key):
+			// Only another service's routes led there, and the call to that one has the verdict.
 		case was.State == "allowed" && is.State != "allowed" && !has("stops"),
 			was.State != "allowed" && is.State == "allowed" && !has("starts"),
 			isPlain(is) && has("stops"),

@@ -59,6 +59,9 @@ func (f *adminPortFlags) ask(ctx context.Context, question fleet.Question) (flee
 	if _, isUnverified := errors.AsType[*tls.CertificateVerificationError](err); isUnverified {
 		return answer, fmt.Errorf("the admin port at %s: %w; correct --admin-ca or --admin-name", address, err)
 	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return answer, fmt.Errorf("no answer from the admin port at %s within %s; ask another replica", address, adminTimeout)
+	}
 	if err != nil {
 		return answer, fmt.Errorf("no answer from the admin port at %s: %w; start xds serve, or correct --admin",
 			address, err)

@@ -97,6 +97,8 @@ func (p planPrinter) calls(calls []diagnose.CallChange) {
 	list(p, newRow(uncoloured, "CALL", "FROM", "TO", "WHY"), calls, func(call diagnose.CallChange) []row {
 		result, change, reason := diagnose.Warning, strings.ReplaceAll(string(call.Change), "_", " "), call.Reason
 		switch {
+		case call.Change == diagnose.StillFails && !call.Mapped:
+			change = "would fail"
 		case call.Change == diagnose.Starts:
 			result = diagnose.OK
 		case call.Change == diagnose.Stops && call.Mapped:

@@ -1,6 +1,7 @@
 package edits
 
 import (
+	"context"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -79,7 +80,7 @@ func (r *rig) expectAlike(steps ...step) {
 	r.t.Helper()
 	request := requestOf(steps...)
 	request.Node = r.Node
-	outcome, err := edit.Apply(r.entries(), request)
+	outcome, err := edit.Apply(context.Background(), r.entries(), request)
 	h.Check(r.t, err)
 	for _, e := range outcome.Edits {
 		s := step("delete " + e.Kind + "/" + e.Name)
@@ -105,7 +106,7 @@ func (r *rig) expectAlike(steps ...step) {
 		}
 		return nil
 	})
-	again, err := edit.Apply(r.entries(), request)
+	again, err := edit.Apply(context.Background(), r.entries(), request)
 	h.Check(r.t, err)
 	for _, e := range again.Edits {
 		if e.Effect != edit.Unchanged && e.Effect != edit.Refused {

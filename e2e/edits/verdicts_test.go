@@ -1,6 +1,7 @@
 package edits
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,7 +36,7 @@ func TestVerdictsAreConsuls(t *testing.T) {
 }
 
 func (r *rig) expectTaken(s step) {
-	if refusal := refusalOf(edit.Apply(r.entries(), requestOf(s))); refusal != "" {
+	if refusal := refusalOf(edit.Apply(context.Background(), r.entries(), requestOf(s))); refusal != "" {
 		r.t.Errorf("%s\nwe refuse it: %s", s, refusal)
 	}
 	if err := r.run(s); err != nil {
@@ -45,14 +46,14 @@ func (r *rig) expectTaken(s step) {
 	if s.isService() {
 		return
 	}
-	again, err := edit.Apply(r.entries(), requestOf(s))
+	again, err := edit.Apply(context.Background(), r.entries(), requestOf(s))
 	if err == nil && again.Edits[0].Effect != edit.Unchanged {
 		r.t.Errorf("%s\nonce Consul has it, its effect is %s", s, again.Edits[0].Effect)
 	}
 }
 
 func (r *rig) expectRefused(s step, reason string) {
-	if refusal := refusalOf(edit.Apply(r.entries(), requestOf(s))); !strings.Contains(refusal, reason) {
+	if refusal := refusalOf(edit.Apply(context.Background(), r.entries(), requestOf(s))); !strings.Contains(refusal, reason) {
 		r.t.Errorf("%s\nour refusal is %q, want %q", s, refusal, reason)
 	}
 	if r.run(s) == nil {

@@ -1,6 +1,8 @@
 package ads
 
 import (
+	"slices"
+
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
 )
@@ -26,6 +28,15 @@ func (s Status) Report() Report {
 		report.Problems = append(report.Problems, problem.Whole())
 	}
 	return report
+}
+
+// IsValid is false for a Report that no replica of this version would send.
+func (r Report) IsValid() bool {
+	isOwn := r.Node.Key().IsOwn()
+	isEnvoy := r.Node.Exported.Profile == mesh.CurrentEnvoy || r.Node.Exported.Profile == mesh.ClassicEnvoy
+	return slices.Contains([]State{Waiting, Serving, Relayed, Refused}, r.Exported.State) &&
+		(isEnvoy || isOwn && r.Node.Exported.Profile == mesh.Proxyless) &&
+		r.Node.Exported.Narrowing == nil
 }
 
 // Status undoes Status.Report.

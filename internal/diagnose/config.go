@@ -3,6 +3,7 @@ package diagnose
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	udpa "github.com/cncf/xds/go/udpa/annotations"
@@ -20,13 +21,17 @@ type Config map[string][]json.RawMessage
 
 // Config returns what a proxy has been sent, without its secrets.
 func (in *Inspector) Config(ctx context.Context, question ProxyQuestion) (Config, error) {
-	proxies, err := findProxy(in.glance(in.othersFor(ctx, question)).proxies, question.ID, question.Node)
+	rest := in.othersFor(ctx, question)
+	proxies, err := findProxy(in.glance(rest).proxies, question.ID, question.Node)
 	if err != nil {
 		return nil, err
 	}
 	serving := slices.IndexFunc(proxies, func(proxy Proxy) bool { return proxy.State == ads.Serving })
 	if serving < 0 {
 		proxy := proxies[0]
+		if silent := rest.silent(); proxy.State == Absent && len(silent) > 0 {
+			return nil, fmt.Errorf("%s may be on a replica that did not answer: %s", proxy, summarize(silent))
+		}
 		return nil, questionErrorf("this server sends nothing to %q, which is %s; see %s",
 			proxy.Name, proxy.State, proxy.statusCommand())
 	}

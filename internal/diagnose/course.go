@@ -17,7 +17,9 @@ const (
 	denied grade = iota
 	// blocked is any other fault of the configuration.
 	blocked
-	// down is a call that would pass if all that is registered were healthy.
+	// dead is a call to instances of which none is healthy.
+	dead
+	// down is a call that an Envoy on its way keeps from passing.
 	down
 	// unseen is a call that passes as far as this server can see.
 	unseen
@@ -68,6 +70,9 @@ type course struct {
 	routes []courseRoute
 	// indirect is set if the routes are another service's, or a gateway's.
 	indirect bool
+	isShared bool
+	// dial is where the app calls, with any Host.
+	dial string
 }
 
 type courseRoute struct {
@@ -82,6 +87,8 @@ type lane struct {
 	*landing
 	// guards is empty if the intentions plainly allow the caller.
 	guards []guard
+	// afterRecovery is set if a failover hides that the primary denies the caller.
+	afterRecovery fate
 }
 
 // guard is how one callee decides on a caller's requests.
@@ -97,6 +104,8 @@ type landing struct {
 	// target describes the instances that take them.
 	target  string
 	service mesh.ServiceID
+	// primary is set if it has failed over from a service of this cluster.
+	primary mesh.ServiceID
 	// calleePolicies is empty where no intention of this cluster applies.
 	calleePolicies []accessPolicy
 }
@@ -113,6 +122,11 @@ func (j judgement) compare(other judgement) int {
 		return falseFirst(other.conditional, j.conditional)
 	}
 	return cmp.Compare(j.grade, other.grade)
+}
+
+// bestOf takes at least one course.
+func bestOf(courses []course) course {
+	return slices.MaxFunc(courses, func(a, b course) int { return a.judge().compare(b.judge()) })
 }
 
 // judge goes by the best route. A route fares as its worst split.
@@ -144,22 +158,23 @@ func (c course) judgeRoute(route courseRoute) judgement {
 		j.fate = j.worse(fate{blocked, "it leads nowhere"})
 	}
 	var condition string
-	for _, l := range route.lanes {
-		laneFate := l.way
+	fates := make([]fate, len(route.lanes))
+	for i, l := range route.lanes {
+		fates[i] = l.way
 		for _, g := range l.guards {
 			verdict := g.verdict
 			allowsSome := verdict.Allow || slices.ContainsFunc(verdict.Rules, func(rule mesh.Rule) bool { return rule.Allow })
 			switch {
 			case !allowsSome || verdict.IsPlain():
-				laneFate = laneFate.worse(c.admit(l, g.policy, plainRequest()))
+				fates[i] = fates[i].worse(c.admit(l, g.policy, plainRequest()))
 			case len(verdict.Rules) > 0:
 				condition = c.call.describeIntention(l.service) + " decides each request by its permissions"
 			default:
 				condition = c.call.describeIntention(l.service) + " demands a JWT"
 			}
 		}
-		j.fate = j.worse(route.share(l, laneFate))
 	}
+	j.fate = j.worse(route.worstOf(fates))
 	if j.works() && condition != "" {
 		j.conditional, j.reason = true, condition
 	}
@@ -169,12 +184,24 @@ func (c course) judgeRoute(route courseRoute) judgement {
 	return j
 }
 
-// share words the fate of one lane as that of a part of the route's calls.
-func (r courseRoute) share(l lane, f fate) fate {
-	if f.grade != passes && len(r.Splits) > 1 {
-		f.reason = "for " + describeShare(r.Route, l.Split) + " of calls, " + f.reason
+// worstOf takes the fate of each lane, and says what part of the route's calls has the worst.
+func (r courseRoute) worstOf(fates []fate) fate {
+	worst := passing
+	for _, f := range fates {
+		worst = worst.worse(f)
 	}
-	return f
+	var part mesh.Split
+	count := 0
+	for i, f := range fates {
+		if f == worst {
+			part.Weight += r.lanes[i].Weight
+			count++
+		}
+	}
+	if worst != passing && count < len(r.Splits) {
+		worst.reason = "for " + describeShare(r.Route, part) + " of calls, " + worst.reason
+	}
+	return worst
 }
 
 func plainRequest() request {
@@ -188,24 +215,4 @@ func (c course) admit(l lane, policy accessPolicy, req request) fate {
 // routeFor returns the index of the route that a request takes, or -1.
 func (c course) routeFor(req request) int {
 	return slices.IndexFunc(c.routes, func(route courseRoute) bool { return req.matchesRoute(route.Route) })
-}
-
-// follow returns the fate of one request.
-func (c course) follow(req request) fate {
-	i := c.routeFor(req)
-	switch {
-	case len(c.routes) == 0:
-		return c.start
-	case i < 0 || len(c.routes[i].lanes) == 0:
-		return c.start.worse(fate{blocked, "it takes no route to " + describeService(c.to)})
-	}
-	route, f := c.routes[i], c.start
-	for _, l := range route.lanes {
-		laneFate := l.way
-		for _, g := range l.guards {
-			laneFate = laneFate.worse(c.admit(l, g.policy, req.forwarded(route.Route, l.Split)))
-		}
-		f = f.worse(route.share(l, laneFate))
-	}
-	return f
 }

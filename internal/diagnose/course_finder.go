@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -94,26 +95,21 @@ func (s *courseSource) callTo(service mesh.ServiceID) proxyCall {
 	return c
 }
 
-// course returns that of the caller's proxy which fares worst.
-func (f *courseFinder) course(call resolve.Call) (course, judgement) {
+// judge goes by the caller's proxy that fares worst, and by that one's best upstream.
+func (f *courseFinder) judge(call resolve.Call) judgement {
 	sources := f.sourcesOf(call.From)
 	if len(sources) == 0 {
 		sources = []*courseSource{f.standIn(call)}
 	}
-	var worst course
-	var worstJudgement judgement
-	someWork := false
-	for i, source := range sources {
-		found, j := f.bestCourse(source, call)
-		someWork = someWork || j.works()
-		if i == 0 || j.compare(worstJudgement) < 0 {
-			worst, worstJudgement = found, j
-		}
+	var all []judgement
+	for _, source := range sources {
+		all = append(all, bestOf(f.courses(source, call)).judge())
 	}
-	if someWork && !worstJudgement.works() {
-		worstJudgement.reason = "only from some of its proxies: " + worstJudgement.reason
+	worst := slices.MinFunc(all, judgement.compare)
+	if !worst.works() && slices.ContainsFunc(all, judgement.works) {
+		worst.reason = "only from some of its proxies: " + worst.reason
 	}
-	return worst, worstJudgement
+	return worst
 }
 
 func (f *courseFinder) sourcesOf(caller mesh.ServiceID) []*courseSource {
@@ -127,14 +123,25 @@ func (f *courseFinder) sourcesOf(caller mesh.ServiceID) []*courseSource {
 	defer clear(f.view.configs)
 	name := state.Fold(caller.Name)
 	for _, i := range f.view.withoutTwins(f.view.bestSources(f.view.byService[name], name)) {
-		proxy := f.view.resolve(i)
-		if !proxy.passesOnCalls() && !proxy.isLeftToConsul() {
-			source := newCourseSource(proxyCall{view: f.view, caller: proxy.config.Identity, source: proxy})
-			source.start = fateOf(Steps{checkStream(f.view, stepSource, proxy)}, down)
+		if source := f.sourceOf(i); source != nil {
 			f.sources = append(f.sources, source)
 		}
 	}
 	return f.sources
+}
+
+// sourceOf takes an index of the view's proxies. It returns nil for none, and for one whose calls cannot be followed.
+func (f *courseFinder) sourceOf(i int) *courseSource {
+	if i == none {
+		return nil
+	}
+	proxy := f.view.resolve(i)
+	if proxy.passesOnCalls() || proxy.isLeftToConsul() {
+		return nil
+	}
+	source := newCourseSource(proxyCall{view: f.view, caller: proxy.config.Identity, source: proxy})
+	source.start = fateOf(Steps{checkStream(f.view, stepSource, proxy)}, down)
+	return source
 }
 
 // standIn returns a source with one upstream, for a caller whose own proxy is not known.
@@ -172,8 +179,8 @@ func (f *courseFinder) arrival(call resolve.Call) fate {
 
 func (v meshView) hidesPeers() bool { return !v.state.Peerings().Known() || v.state.ExportsHidden() }
 
-// bestCourse tries the upstreams that name the destination, or else those that lead there.
-func (f *courseFinder) bestCourse(source *courseSource, call resolve.Call) (course, judgement) {
+// courses has one for each upstream that names the destination, or else for each that leads there. It is never empty.
+func (f *courseFinder) courses(source *courseSource, call resolve.Call) (found []course) {
 	upstreams := source.source.config.Upstreams
 	indexes := source.direct[call.To.Folded()]
 	if len(indexes) == 0 {
@@ -188,21 +195,17 @@ func (f *courseFinder) bestCourse(source *courseSource, call resolve.Call) (cour
 	if len(indexes) == 0 && slices.Contains(source.failsOverTo, call.To.Folded()) {
 		standIn := f.standIn(call)
 		standIn.start = source.start.worse(fate{unseen, "it is made only on a failover"})
-		return f.bestCourse(standIn, call)
+		found = f.courses(standIn, call)
+		found[0].dial, found[0].indirect = "a failover", true
+		return found
 	}
 	if len(indexes) == 0 {
-		lost := course{start: f.missingUpstream(source.callTo(call.To)).worse(source.start)}
-		return lost, lost.judge()
+		return []course{{start: f.missingUpstream(source.callTo(call.To)).worse(source.start)}}
 	}
-	var best course
-	var bestJudgement judgement
-	for n, i := range indexes {
-		found := f.through(source, call.To, upstreams[i])
-		if j := found.judge(); n == 0 || j.compare(bestJudgement) > 0 {
-			best, bestJudgement = found, j
-		}
+	for _, i := range indexes {
+		found = append(found, f.through(source, call.To, upstreams[i]))
 	}
-	return best, bestJudgement
+	return found
 }
 
 // missingUpstream is explainMissingUpstream, less the guesses at what was meant, which look at the whole mesh.
@@ -228,6 +231,11 @@ func (f *courseFinder) through(source *courseSource, to mesh.ServiceID, upstream
 		to:       to,
 		start:    source.start,
 		indirect: upstream.Shared || !isSameService(upstream.Service, to),
+		isShared: upstream.Shared,
+		dial:     cmp.Or(upstream.Dial, "a virtual IP"),
+	}
+	if upstream.Host != "" {
+		found.dial += " with Host: " + upstream.Host + upstream.Path
 	}
 	u := upstreamCall{Upstream: upstream}
 	hasUnseenRoutes := false

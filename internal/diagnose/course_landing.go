@@ -46,6 +46,9 @@ func (f *courseFinder) lane(source *courseSource, to mesh.ServiceID, upstream me
 			l.guards = append(l.guards, guard{policy: policy, verdict: verdict})
 		}
 	}
+	if !l.primary.IsZero() && !c.view.resolved.Deciding(c.caller, l.primary).MayAllow {
+		l.afterRecovery = fate{denied, "once the failover ends, " + c.denied(l.primary).Text}
+	}
 	return l
 }
 
@@ -61,6 +64,9 @@ func (c proxyCall) land(call clusterCall, targets []mesh.Target) *landing {
 	missing := len(c.view.state.Missing())
 	inMesh, active, steps := c.followCluster(call)
 	found := &landing{way: fateOf(steps, blocked), target: describeTarget(cmp.Or(active, first))}
+	if active != (mesh.Target{}) && active != first && first.Mesh && first.Service.Peer == "" {
+		found.primary = registeredID(c.view.state, first.Service.Name)
+	}
 	if inMesh != nil {
 		if c.view.isLocal(inMesh.instances[0]) {
 			found.way = found.way.worse(fateOf(c.checkCallees(*inMesh, steps), down))
@@ -75,9 +81,11 @@ func (c proxyCall) land(call clusterCall, targets []mesh.Target) *landing {
 	case len(c.view.state.Missing()) > missing || endpoints.Partial || isHiddenPeer:
 		found.way = fate{unseen, "this server has not been shown the instances of " + found.target}
 	case !found.way.works() && len(instanceAt) > 0:
-		found.way.grade = down
+		found.way.grade = dead
 	}
-	if end := cmp.Or(active, first); end.Mesh && end.Service.Peer == "" {
+	// That a service does not exist says more than that no intention allows it.
+	end := cmp.Or(active, first)
+	if end.Mesh && end.Service.Peer == "" && (!end.Service.IsLocal() || c.view.exists(end.Service)) {
 		found.service = registeredID(c.view.state, end.Service.Name)
 		found.calleePolicies = c.policiesOf(found.service, slices.Collect(maps.Values(instanceAt)))
 	}

@@ -75,7 +75,9 @@ func admissionFix(proxy Proxy) string {
 // about Envoy.
 func checkAbsent(view meshView, name string, proxy Proxy) Step {
 	absence, fix := "is not connected here", "start its Envoy; if it runs, ask the xds that it is connected to"
-	if view.seesFleet {
+	if view.someSilent {
+		absence = "is connected to no replica that answers"
+	} else if view.hasFleet {
 		absence, fix = "is connected to no replica", "start its Envoy; if it runs, see which server its bootstrap names"
 	}
 	switch result, check := view.tcpCheckOf(proxy); result {
@@ -84,8 +86,12 @@ func checkAbsent(view meshView, name string, proxy Proxy) Step {
 	case Broken:
 		return brokenStep(name, "%s %s, and its check %q fails", proxy, absence, check).withFix(fix)
 	default:
-		return okStep(name, "%s %s, but Consul finds it listening", proxy, absence)
 	}
+	// With no Fleet, most proxies are another server's.
+	if view.hasFleet {
+		return unknownStep(name, "%s listens, but %s, so its configuration may be old", proxy, absence).withFix(fix)
+	}
+	return okStep(name, "%s %s, but Consul finds it listening", proxy, absence)
 }
 
 // tcpCheckOf returns what a registered proxy's TCP checks say, and the name of one that fails.

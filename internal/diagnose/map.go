@@ -91,8 +91,7 @@ func buildMap(view meshView) Map {
 	for _, call := range calls {
 		services[call.From] = true
 		services[call.To] = true
-		_, j := finder.course(call)
-		result.Calls = append(result.Calls, mapCallOf(call, j))
+		result.Calls = append(result.Calls, mapCallOf(call, finder.judge(call)))
 	}
 	all := maps.Clone(services)
 	for _, proxy := range view.proxies {

@@ -66,7 +66,7 @@ func (in *Inspector) Plan(ctx context.Context, question PlanQuestion) (Plan, err
 	patience, cancel := context.WithTimeout(ctx, lookupPatience)
 	defer cancel()
 	for round := 0; ; round++ {
-		f, err := in.fork(question.Request, rest)
+		f, err := in.fork(ctx, question.Request, rest)
 		if err != nil {
 			return Plan{}, err
 		}
@@ -102,6 +102,9 @@ func (p Plan) summedUp() Plan {
 	}
 	refused := len(filter(p.Edits, func(e edit.Edit) bool { return e.Effect == edit.Refused }))
 	p.Result = p.Notes.Result()
+	if count(Changes, true) > 0 {
+		p.Result = Unknown
+	}
 	if refused+count(Stops, true)+len(p.NewProblems) > 0 {
 		p.Result = Broken
 	}
@@ -116,8 +119,9 @@ func (p Plan) summedUp() Plan {
 	say(refused, "edit", "edits", "be refused")
 	say(count(Stops, true), "call", "calls", "stop")
 	say(count(Stops, false), "call that nothing declares", "calls that nothing declares", "stop")
+	say(count(Changes, true)+count(Changes, false), "call", "calls", "need checking by hand")
 	say(count(Starts, true)+count(Starts, false), "call", "calls", "start")
-	say(count(StillFails, true)+count(StillFails, false), "call", "calls", "still fail")
+	say(count(StillFails, true)+count(StillFails, false), "call", "calls", "fail in any case")
 	say(len(p.Shifts), "route", "routes", "shift")
 	say(len(p.NewProblems), "Problem", "Problems", "appear")
 	say(len(p.SolvedProblems), "Problem", "Problems", "go")

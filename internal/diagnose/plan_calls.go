@@ -3,9 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/xds/xds/internal/resolve"
 )
@@ -19,7 +17,7 @@ const (
 	Starts CallChangeKind = "starts"
 	// StillFails is a call that is new, or that would fail for another reason.
 	StillFails CallChangeKind = "still_fails"
-	// Changes is a call whose permissions would differ, though no request was found to show it.
+	// Changes is a call whose conditions would differ in a way that no example can settle.
 	Changes CallChangeKind = "changes"
 )
 
@@ -57,32 +55,114 @@ func newCallComparison(f *fork) *callComparison {
 	}
 }
 
-// compareAll takes calls in any order, and some more than once.
-func (c *callComparison) compareAll(calls []resolve.Call) {
-	slices.SortFunc(calls, compareCalls)
-	for _, call := range slices.Compact(calls) {
-		hadProxy, hasProxy := len(c.before.sourcesOf(call.From)) > 0, len(c.after.sourcesOf(call.From)) > 0
-		if hadProxy && !hasProxy {
-			// The caller is gone, and makes no calls that could fail.
-			continue
-		}
-		before, was := c.before.course(call)
-		after, is := c.after.course(call)
-		if hasProxy && !hadProxy {
-			was = judgement{fate: fate{blocked, fmt.Sprintf("%q has no proxy", call.From.Name)}}
-			before = course{start: was.fate}
-		}
-		_, mapped := slices.BinarySearchFunc(c.fork.callsBefore, call, compareCalls)
-		row := CallChange{Source: resolve.DNSName(call.From), Destination: resolve.DNSName(call.To), Mapped: mapped}
-		failsAsBefore := mapped && was.grade == is.grade && (is.grade != blocked || was.reason == is.reason)
-		if c.compare(row, before, after) || is.works() || failsAsBefore {
-			continue
-		}
-		if _, declared := slices.BinarySearchFunc(c.fork.callsAfter, call, compareCalls); declared {
-			row.Change, row.Reason = StillFails, is.reason
-			c.changes = append(c.changes, row)
+// sourcePair is one caller's proxy on both sides. Before is nil for a new one.
+type sourcePair struct{ before, after *courseSource }
+
+// compareAll takes the calls of a service with these proxies, in any order, and some more than once.
+func (c *callComparison) compareAll(calls []resolve.Call, proxies []proxyPair) {
+	if len(calls) == 0 {
+		return
+	}
+	var sources []sourcePair
+	for _, pair := range c.fork.withoutTwinPairs(proxies) {
+		if source := (sourcePair{c.before.sourceOf(pair.before), c.after.sourceOf(pair.after)}); source.after != nil {
+			sources = append(sources, source)
 		}
 	}
+	isGone := len(proxies) > 0 && !slices.ContainsFunc(proxies, func(pair proxyPair) bool { return pair.after != none })
+	slices.SortFunc(calls, compareCalls)
+	for _, call := range slices.Compact(calls) {
+		switch {
+		case call.From.IsLocal() && isGone:
+			// It makes no calls that could fail.
+		case call.From.IsLocal() && len(sources) > 0:
+			c.compare(call, sources)
+		default:
+			c.compare(call, []sourcePair{{c.before.standIn(call), c.after.standIn(call)}})
+		}
+	}
+}
+
+// compare records a call once for each kind of change, however many of its proxies and upstreams show that.
+func (c *callComparison) compare(call resolve.Call, sources []sourcePair) {
+	_, mapped := slices.BinarySearchFunc(c.fork.callsBefore, call, compareCalls)
+	row := CallChange{Source: resolve.DNSName(call.From), Destination: resolve.DNSName(call.To), Mapped: mapped}
+	var found []CallChange
+	var was, is []judgement
+	for _, source := range sources {
+		for _, pair := range c.coursePairs(call, source, sources[0].before) {
+			change := compareCourses(row, pair.before, pair.after)
+			found = append(found, change.stops, change.starts)
+			if change.isOpen {
+				const reason = "its regular expressions or JWT rules change, and no request that was tried fares otherwise"
+				found = append(found, row.as(Changes, reason))
+			}
+			for _, shift := range change.shifts {
+				c.addShift(row, shift)
+			}
+			was, is = append(was, pair.before.judge()), append(is, pair.after.judge())
+		}
+	}
+	found = slices.DeleteFunc(found, func(change CallChange) bool { return change.Change == "" })
+	if len(found) > 0 || len(is) == 0 {
+		c.changes = append(c.changes, distinct(found, func(change CallChange) string { return string(change.Change) })...)
+		return
+	}
+	before, after := slices.MaxFunc(was, judgement.compare), slices.MaxFunc(is, judgement.compare)
+	failsAsBefore := mapped && before.grade == after.grade && (after.grade != blocked || before.reason == after.reason)
+	if after.works() || failsAsBefore {
+		return
+	}
+	if _, declared := slices.BinarySearchFunc(c.fork.callsAfter, call, compareCalls); declared {
+		c.changes = append(c.changes, row.as(StillFails, after.reason))
+	}
+}
+
+func (c CallChange) as(change CallChangeKind, reason string) CallChange {
+	c.Change, c.Reason = change, reason
+	return c
+}
+
+type coursePair struct{ before, after course }
+
+// coursePairs matches a proxy's ways to a service by the address that the app dials. A new proxy is held to a model
+// among the others, which may be nil.
+func (c *callComparison) coursePairs(call resolve.Call, source sourcePair, model *courseSource) (pairs []coursePair) {
+	nexts := c.after.courses(source.after, call)
+	if source.before == nil {
+		old := course{start: fate{blocked, fmt.Sprintf("%q has no proxy", call.From.Name)}}
+		if model != nil {
+			old = bestOf(c.before.courses(model, call))
+		}
+		return []coursePair{{old, bestOf(nexts)}}
+	}
+	olds := c.before.courses(source.before, call)
+	if len(olds) == 1 && len(nexts) == 1 && olds[0].dial == nexts[0].dial {
+		return []coursePair{{olds[0], nexts[0]}}
+	}
+	// counterpart returns the course with another's dial, or what becomes of a call there.
+	counterpart := func(of course, among []course) (course, bool) {
+		if i := slices.IndexFunc(among, func(other course) bool { return other.dial == of.dial }); i >= 0 {
+			return among[i], true
+		}
+		if len(among[0].routes) == 0 {
+			return among[0], false
+		}
+		return course{start: fate{blocked, "nothing leads there from " + of.dial}}, false
+	}
+	// Where a route comes to lead elsewhere, the traffic only shifts.
+	counts := func(way course) bool { return len(way.routes) > 0 && !way.isSideEffect() }
+	for _, old := range olds {
+		if next, found := counterpart(old, nexts); found || counts(old) {
+			pairs = append(pairs, coursePair{old, next})
+		}
+	}
+	for _, next := range nexts {
+		if old, found := counterpart(next, olds); !found && counts(next) {
+			pairs = append(pairs, coursePair{old, next})
+		}
+	}
+	return pairs
 }
 
 func (c *callComparison) sorted() []CallChange {
@@ -91,90 +171,4 @@ func (c *callComparison) sorted() []CallChange {
 		return cmp.Or(slices.Index(order, a.Change)-slices.Index(order, b.Change), falseFirst(!a.Mapped, !b.Mapped))
 	})
 	return c.changes
-}
-
-// level makes no difference between the ways of being misconfigured, or of working.
-func (f fate) level() grade { return min(max(f.grade, blocked), unseen) }
-
-// compare records how a call changes, and reports whether any of its requests do.
-func (c *callComparison) compare(row CallChange, before, after course) bool {
-	if before.start == after.start && slices.EqualFunc(before.routes, after.routes, courseRoute.faresLike) {
-		return false
-	}
-	stops, starts := row, row
-	someGetThrough, someFail := false, false
-	routePairs := map[[2]int]bool{}
-	for _, req := range probesFor(before, after) {
-		was, is := before.follow(req), after.follow(req)
-		someGetThrough = someGetThrough || is.level() > blocked && is.level() >= was.level()
-		someFail = someFail || !is.works() || was.works()
-		switch {
-		case is.level() < was.level() && stops.Change == "":
-			stops.Change, stops.Request, stops.Reason = Stops, req.describe(), is.reason
-		case is.works() && !was.works() && starts.Change == "":
-			// The name is no typo, since it would exist.
-			reason, _, _ := strings.Cut(was.reason, suggestionStart)
-			starts.Change, starts.Request, starts.Reason = Starts, req.describe(), "it fails now: "+reason
-		}
-		pair := [2]int{before.routeFor(req), after.routeFor(req)}
-		hasTraffic := min(pair[0], pair[1]) >= 0 && max(was.level(), is.level()) > blocked
-		if hasTraffic && !routePairs[pair] && !before.indirect && !after.indirect {
-			routePairs[pair] = true
-			shift := Shift{Before: before.routes[pair[0]].shares(), After: after.routes[pair[1]].shares()}
-			if len(before.routes)+len(after.routes) > 2 {
-				shift.Request = req.describe()
-			}
-			c.addShift(row, shift)
-		}
-	}
-	if !someGetThrough {
-		stops.Request = ""
-	}
-	if !someFail {
-		starts.Request = ""
-	}
-	found := filter([]CallChange{stops, starts}, func(change CallChange) bool { return change.Change != "" })
-	if len(found) == 0 && after.judge().works() && before.rulesDifferFrom(after) {
-		row.Change, row.Reason = Changes, "its permissions or JWT rules change, and no request that was tried fares otherwise"
-		found = append(found, row)
-	}
-	c.changes = append(c.changes, found...)
-	return len(found) > 0
-}
-
-// faresLike reports whether two routes take the same requests to the same fates and instances.
-func (r courseRoute) faresLike(other courseRoute) bool {
-	sameLane := func(a, b lane) bool {
-		return a.Weight == b.Weight && a.way == b.way && a.target == b.target &&
-			slices.EqualFunc(a.guards, b.guards, guard.equal)
-	}
-	if !slices.EqualFunc(r.lanes, other.lanes, sameLane) || r.PrefixRewrite != other.PrefixRewrite {
-		return false
-	}
-	isPlain := func(route courseRoute) bool {
-		isGuarded := func(l lane) bool { return len(l.guards) > 0 }
-		return matchesEverything(route.Match) && !slices.ContainsFunc(route.lanes, isGuarded)
-	}
-	// Permissions may look at the headers that a route sets.
-	return isPlain(r) && isPlain(other) || reflect.DeepEqual(r.Route, other.Route)
-}
-
-func (g guard) equal(other guard) bool {
-	return reflect.DeepEqual(g.verdict, other.verdict) &&
-		reflect.DeepEqual(g.policy.access.Handshake, other.policy.access.Handshake) &&
-		reflect.DeepEqual(g.policy.normalization, other.policy.normalization) &&
-		reflect.DeepEqual(g.policy.jwt, other.policy.jwt)
-}
-
-// rulesDifferFrom compares the permissions and JWT rules that two courses meet.
-func (c course) rulesDifferFrom(other course) bool {
-	conditions := func(c course) (guards []guard) {
-		for _, route := range c.routes {
-			for _, l := range route.lanes {
-				guards = append(guards, filter(l.guards, func(g guard) bool { return !g.verdict.IsPlain() })...)
-			}
-		}
-		return slices.CompactFunc(guards, guard.equal)
-	}
-	return !slices.EqualFunc(conditions(c), conditions(other), guard.equal)
 }

@@ -13,6 +13,8 @@ import (
 type draftProxy struct {
 	resolvedProxy
 	side *planSide
+	// isNew is set on the side before a registration, where the configuration is empty.
+	isNew bool
 	// accesses has one for each of the config's Inbounds.
 	accesses  []mesh.Access
 	endpoints []*draftEndpoints

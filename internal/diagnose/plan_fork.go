@@ -27,6 +27,8 @@ const (
 	maxTouchedImplicit = 100
 )
 
+var errSlowPlan = errors.New("the plan takes too long; ask for fewer edits at once")
+
 // fork is the mesh before and after some edits, with the same streams.
 type fork struct {
 	edits []edit.Edit
@@ -40,11 +42,14 @@ type fork struct {
 	touchesAll bool
 }
 
-func (in *Inspector) fork(request edit.Request, rest others) (*fork, error) {
+func (in *Inspector) fork(ctx context.Context, request edit.Request, rest others) (*fork, error) {
 	live := in.Store.View()
 	connected, rights := in.forkedProxies(live.Survey(), rest)
 	before, _ := live.With(state.Changes{Rights: rights})
-	outcome, err := edit.Apply(before, request)
+	outcome, err := edit.Apply(ctx, before, request)
+	if ctx.Err() != nil {
+		return nil, errSlowPlan
+	}
 	if err != nil {
 		return nil, &QuestionError{Message: err.Error()}
 	}
@@ -161,18 +166,19 @@ func (f *fork) plan(ctx context.Context, withDiffs bool) (Plan, error) {
 		}
 		// A deny that has just been woken may be queued behind this goroutine.
 		runtime.Gosched()
-		isAffected, implicitCalls := proxies.compareService(name)
+		pairs := f.pairsOf(name)
+		isAffected, implicitCalls := proxies.compareAll(pairs)
 		mayChange := func(call resolve.Call) bool {
-			hasProxy := call.From.IsLocal() && len(f.before.byService[name]) > 0
+			hasProxy := call.From.IsLocal() && len(pairs) > 0
 			return isAffected || f.touchesAll || !hasProxy || f.touched[state.Fold(call.To.Name)]
 		}
-		calls.compareAll(append(filter(callsFrom[name], mayChange), implicitCalls...))
+		calls.compareAll(append(filter(callsFrom[name], mayChange), implicitCalls...), pairs)
 		clear(f.before.configs)
 		clear(f.after.configs)
 	}
-	coming, going := proxies.problems(ctx)
+	coming, going := proxies.problems.result(ctx, proxies.before)
 	if ctx.Err() != nil {
-		return Plan{}, errors.New("the plan takes too long; ask for fewer edits at once")
+		return Plan{}, errSlowPlan
 	}
 	return Plan{
 		Edits:          append([]edit.Edit{}, f.edits...),

@@ -2,8 +2,6 @@ package diagnose
 
 import (
 	"cmp"
-	"context"
-	"maps"
 	"reflect"
 	"slices"
 
@@ -40,10 +38,9 @@ type proxyComparison struct {
 	diffs   diffList
 	drained map[resourcePair]string
 
-	// skipped holds the indexes of the proxies before that the fork leavesAlone.
-	skipped []int
-	changes []ProxyChange
-	notes   Steps
+	problems *problemComparison
+	changes  []ProxyChange
+	notes    Steps
 }
 
 // resourcePair is a resource before and after. One of them may be nil.
@@ -52,12 +49,13 @@ type resourcePair struct{ before, after *resource.Resource }
 func newProxyComparison(f *fork, withDiffs bool) *proxyComparison {
 	draft := snapshot.NewDraft()
 	return &proxyComparison{
-		fork:    f,
-		before:  newPlanSide(f.before, draft),
-		after:   newPlanSide(f.after, draft),
-		diffs:   diffList{wanted: withDiffs, indexes: map[[2]uint64]int{}},
-		drained: map[resourcePair]string{},
-		changes: []ProxyChange{},
+		fork:     f,
+		before:   newPlanSide(f.before, draft),
+		after:    newPlanSide(f.after, draft),
+		diffs:    diffList{wanted: withDiffs, indexes: map[[2]uint64]int{}},
+		drained:  map[resourcePair]string{},
+		problems: newProblemComparison(f),
+		changes:  []ProxyChange{},
 	}
 }
 
@@ -66,75 +64,49 @@ func (c *proxyComparison) sorted() []ProxyChange {
 	return c.changes
 }
 
-// compareService compares the proxies of a lower-case name, and reports whether the edits may affect any. It also
-// returns calls to their implicit upstreams that may change, which no Map need list.
-func (c *proxyComparison) compareService(name string) (isAffected bool, calls []resolve.Call) {
-	before, after := c.fork.before, c.fork.after
-	type client struct{ node, id, peer, replica string }
-	clientOf := func(p Proxy) client { return client{p.Node, p.ID, p.Peer, p.Replica} }
-	unpaired := map[client]int{}
-	for _, k := range after.byService[name] {
-		unpaired[clientOf(after.proxies[k])] = k
-	}
-	compare := func(old, next *draftProxy) {
-		isAffected = true
-		c.compare(old, next)
-		calls = append(calls, c.implicitCalls(old, next)...)
-	}
-	for n, i := range before.byService[name] {
-		proxy := before.proxies[i]
-		k, stays := unpaired[clientOf(proxy)]
-		delete(unpaired, clientOf(proxy))
-		if proxy.Kind == certsKind || !proxy.isIdentified() || proxy.isOwn() && proxy.isUnadmitted() {
-			continue
+// compareAll compares the proxies of a service, and reports whether the edits may affect any. It also returns calls to
+// their implicit upstreams that may change, which no Map need list.
+func (c *proxyComparison) compareAll(pairs []proxyPair) (isAffected bool, calls []resolve.Call) {
+	for n, pair := range pairs {
+		if old, next := c.begin(pair); next != nil {
+			isAffected = true
+			c.compare(old, next)
+			calls = append(calls, c.implicitCalls(old, next)...)
 		}
-		if stays && c.fork.leavesAlone(i) {
-			c.skipped = append(c.skipped, i)
-			continue
-		}
-		hits := before.state.Hits()
-		resolved := before.resolve(i)
-		if stays && before.state.Hits() == hits {
-			after.configs[k] = resolved.config
-		}
-		switch old := c.before.begin(resolved); {
-		case !stays:
-			compare(old, c.after.begin(resolvedProxy{Proxy: proxy}))
-		case before.state.Hits() > hits:
-			compare(old, c.after.begin(after.resolve(k)))
-		default:
-			c.reportUnchanged(old)
-		}
-		// No call is judged from the others.
+		// The calls need only a few.
 		if n >= maxProxiesChecked {
-			delete(before.configs, i)
-			delete(after.configs, k)
+			delete(c.fork.before.configs, pair.before)
+			delete(c.fork.after.configs, pair.after)
 		}
-	}
-	for _, k := range slices.Sorted(maps.Values(unpaired)) {
-		compare(c.before.begin(resolvedProxy{Proxy: after.proxies[k]}), c.after.begin(after.resolve(k)))
 	}
 	return isAffected, calls
 }
 
-func (c *proxyComparison) reportUnchanged(p *draftProxy) {
-	p.problems.Add(p.translationProblems()...)
-	c.before.report(p)
-	c.after.report(p)
-}
-
-// problems returns those that come and go. A Problem does neither if a proxy that was skipped has it.
-func (c *proxyComparison) problems(ctx context.Context) (coming, going []mesh.Finding) {
-	before, after := c.before.problems, c.after.problems
-	if len(after.without(before))+len(before.without(after)) > 0 {
-		for _, i := range c.skipped {
-			if ctx.Err() == nil {
-				c.reportUnchanged(c.before.begin(c.fork.before.resolve(i)))
-				delete(c.fork.before.configs, i)
-			}
-		}
+// begin returns no next for a proxy that the edits do not affect.
+func (c *proxyComparison) begin(pair proxyPair) (old, next *draftProxy) {
+	before, after := c.fork.before, c.fork.after
+	switch {
+	case pair.before == none:
+		old = c.before.begin(resolvedProxy{Proxy: after.proxies[pair.after]})
+		old.isNew = true
+		return old, c.after.begin(after.resolve(pair.after))
+	case pair.after == none:
+		return c.before.begin(before.resolve(pair.before)), c.after.begin(resolvedProxy{Proxy: before.proxies[pair.before]})
+	case c.fork.leavesAlone(pair.before):
+		c.problems.skipped = append(c.problems.skipped, pair.before)
+		return nil, nil
 	}
-	return after.without(before), before.without(after)
+	hits := before.state.Hits()
+	resolved := before.resolve(pair.before)
+	if before.state.Hits() == hits {
+		after.configs[pair.after] = resolved.config
+	}
+	old = c.before.begin(resolved)
+	if before.state.Hits() == hits {
+		c.problems.keep(old)
+		return old, nil
+	}
+	return old, c.after.begin(after.resolve(pair.after))
 }
 
 // compare takes an empty configuration for a proxy that one side lacks.
@@ -155,8 +127,7 @@ func (c *proxyComparison) compare(old, next *draftProxy) {
 		old.dropUnnamed()
 		next.dropUnnamed()
 	}
-	c.before.report(old)
-	c.after.report(next)
+	c.problems.compare(old, next)
 
 	change := ProxyChange{Proxy: next.Proxy}
 	for _, pair := range differing(old, next) {

@@ -37,11 +37,8 @@ func (r courseRoute) shares() (shares []Share) {
 	return shares
 }
 
-// addShift does nothing if no traffic moves. Callers with the same shift share a row.
+// addShift gives the callers with the same shift one row.
 func (c *callComparison) addShift(call CallChange, shift Shift) {
-	if slices.Equal(shift.Before, shift.After) {
-		return
-	}
 	shift.Service = call.Destination
 	key := fmt.Sprintf("%#v", shift)
 	i, known := c.shiftIndexes[key]
@@ -50,5 +47,7 @@ func (c *callComparison) addShift(call CallChange, shift Shift) {
 		c.shiftIndexes[key] = i
 		c.shifts = append(c.shifts, shift)
 	}
-	c.shifts[i].Callers = append(c.shifts[i].Callers, call.Source)
+	if callers := c.shifts[i].Callers; len(callers) == 0 || callers[len(callers)-1] != call.Source {
+		c.shifts[i].Callers = append(c.shifts[i].Callers, call.Source)
+	}
 }

@@ -16,7 +16,6 @@ type planSide struct {
 	draft *snapshot.Draft
 	// endpoints is by cluster name.
 	endpoints map[string][]*draftEndpoints
-	problems  problemIndex
 }
 
 type draftEndpoints struct {
@@ -27,11 +26,7 @@ type draftEndpoints struct {
 }
 
 func newPlanSide(view meshView, draft *snapshot.Draft) *planSide {
-	s := &planSide{view: view, draft: draft, endpoints: map[string][]*draftEndpoints{}, problems: problemIndex{}}
-	for _, finding := range withExportFindings(nil, view.state, view.resolved.Exports()) {
-		s.problems[identityOf(finding.Problem)] = &finding
-	}
-	return s
+	return &planSide{view: view, draft: draft, endpoints: map[string][]*draftEndpoints{}}
 }
 
 // begin reads all that a proxy depends on, and translates nothing.
@@ -79,44 +74,4 @@ func (s *planSide) endpointsOf(assignment mesh.Assignment, profile mesh.Profile)
 
 func (s *planSide) resolve(e *draftEndpoints) mesh.Endpoints {
 	return state.Once(s.view.state, e, func() mesh.Endpoints { return resolve.Endpoints(s.view.state, e.assignment) })
-}
-
-// report adds a proxy's Problems to the side's. One that is relayed has none of ours.
-func (s *planSide) report(p *draftProxy) {
-	if p.relayReason() != "" {
-		return
-	}
-	for _, problem := range p.problems {
-		finding := s.problems[identityOf(problem)]
-		if finding == nil {
-			finding = &mesh.Finding{Problem: problem}
-			s.problems[identityOf(problem)] = finding
-		}
-		finding.Count++
-		if len(finding.For) < maxNamed {
-			finding.For = append(finding.For, p.label())
-		}
-	}
-}
-
-// problemIdentity leaves out a Problem's wording, in which a count or a name may change while it stays the same one.
-type problemIdentity struct {
-	reason  mesh.Reason
-	subject mesh.Subject
-}
-
-func identityOf(problem mesh.Problem) problemIdentity {
-	return problemIdentity{problem.Reason, problem.Subject}
-}
-
-type problemIndex map[problemIdentity]*mesh.Finding
-
-func (x problemIndex) without(other problemIndex) []mesh.Finding {
-	var findings []mesh.Finding
-	for identity, finding := range x {
-		if other[identity] == nil {
-			findings = append(findings, *finding)
-		}
-	}
-	return mergeFindings(findings)
 }

@@ -89,6 +89,22 @@ func TestADenyPassesAPlanThatIsUnderWay(t *testing.T) {
 	}
 }
 
+func TestAPlanOfSplittersThatMultiplyEnds(t *testing.T) {
+	w := newWorld(t, `{HTTP: true, Sidecars: {web: {Calls: [a0]}}}`)
+	var edits []string
+	for layer := range 60 {
+		for _, name := range []string{"a", "b"} {
+			const splitter = `Kind = "service-splitter", Name = "%s%d", Splits = [{ Weight = 50, Service = "a%d" }, { Weight = 50, Service = "b%[3]d" }]`
+			edits = append(edits, fmt.Sprintf(splitter, name, layer, layer+1))
+		}
+	}
+	text, err := w.renderPlan(edits)
+	check(t, err)
+	if !strings.Contains(text, `new bad_chain service-splitter "a0"`) {
+		t.Errorf("the plan is:\n%s", text)
+	}
+}
+
 func TestAPlanOfALargeMeshMissesNoCaller(t *testing.T) {
 	w := largeWorld(t, true)
 	plan, err := w.Plan(w.ctx, planOf(`Kind = "service-intentions", Name = "s-999", Sources = [{ Name = "*", Action = "deny" }]`))

@@ -23,15 +23,15 @@ func probesFor(courses ...course) (probes []request) {
 	withAll := plainRequest()
 	for _, c := range courses {
 		for _, match := range c.matchesOf() {
-			if match.HasPath() {
-				path := exampleOf(mesh.ValueMatch{Exact: match.PathExact, Prefix: match.PathPrefix, Regex: match.PathRegex})
-				path = "/" + strings.TrimPrefix(path, "/")
-				paths = append(paths, path, strings.TrimSuffix(path, "/")+"/x")
+			for _, path := range pathsNear(match) {
+				paths = append(paths, "/"+strings.TrimPrefix(path, "/"))
 			}
 			methods = append(methods, match.Methods...)
 			if len(match.Headers)+len(match.Query) > 0 {
-				withAll = withAll.meeting(match)
-				variants = append(variants, plainRequest().meeting(match))
+				withAll = withAll.meeting(match, 0)
+				for n := range maxExamples {
+					variants = append(variants, plainRequest().meeting(match, n))
+				}
 			}
 		}
 	}
@@ -60,7 +60,7 @@ func (c course) matchesOf() (matches []mesh.Match) {
 		for _, l := range route.lanes {
 			for _, g := range l.guards {
 				for _, rule := range filter(g.verdict.Rules, func(rule mesh.Rule) bool { return !rule.Guard }) {
-					matches = append(matches, rule.Match, beforeRewrite(rule.Match, route.Route))
+					matches = append(append(matches, rule.Match), beforeRewrite(rule.Match, route.Route)...)
 				}
 			}
 		}
@@ -78,8 +78,13 @@ func distinct[T any](items []T, key func(T) string) []T {
 	})
 }
 
-// meeting adds the headers and parameters that a match asks for, or for an inverted one those that it names.
-func (r request) meeting(match mesh.Match) request {
+// meeting adds the headers and parameters that a match asks for, or for an inverted one those that it names. Each has
+// the nth of its textsNear, or the last.
+func (r request) meeting(match mesh.Match, n int) request {
+	exampleOf := func(value mesh.ValueMatch) string {
+		texts := textsNear(value)
+		return texts[min(n, len(texts)-1)]
+	}
 	r.headers = maps.Clone(r.headers)
 	for _, header := range match.Headers {
 		r.headers[headerKey(header.Name)] = exampleOf(header)
@@ -101,58 +106,105 @@ func (r request) describe() string {
 	return text
 }
 
-// beforeRewrite returns a match for the paths that a route turns into those of another.
-func beforeRewrite(match mesh.Match, route mesh.Route) mesh.Match {
-	path := exampleOf(mesh.ValueMatch{Exact: match.PathExact, Prefix: match.PathPrefix, Regex: match.PathRegex})
-	rest, isRewritten := strings.CutPrefix(path, route.PrefixRewrite)
-	if route.PrefixRewrite == "" || !isRewritten {
-		return mesh.Match{}
+// beforeRewrite returns matches for the paths that a route turns into those of another.
+func beforeRewrite(match mesh.Match, route mesh.Route) (matches []mesh.Match) {
+	for _, path := range pathsNear(match) {
+		if rest, isRewritten := strings.CutPrefix(path, route.PrefixRewrite); isRewritten && route.PrefixRewrite != "" {
+			matches = append(matches, mesh.Match{PathExact: route.Match.PathPrefix + rest})
+		}
 	}
-	return mesh.Match{PathExact: route.Match.PathPrefix + rest}
+	return matches
 }
 
-// exampleOf returns a text that matches.
-func exampleOf(match mesh.ValueMatch) string {
-	expression, err := syntax.Parse(match.Regex, syntax.Perl)
-	if match.Regex != "" && err == nil {
-		return shortestMatch(expression)
+func pathsNear(match mesh.Match) []string {
+	if !match.HasPath() {
+		return nil
 	}
-	return cmp.Or(match.Exact, match.Prefix+match.Contains+match.Suffix, "x")
+	paths := textsNear(mesh.ValueMatch{
+		Exact:      match.PathExact,
+		Prefix:     match.PathPrefix,
+		Regex:      match.PathRegex,
+		IgnoreCase: match.IgnoreCase,
+	})
+	return append(paths, strings.TrimSuffix(paths[0], "/")+"/x")
 }
 
-// shortestMatch takes the first of any alternatives.
-func shortestMatch(expression *syntax.Regexp) (text string) {
+// maxExamples bounds the texts that are tried for one condition.
+const maxExamples = 16
+
+// textsNear returns texts that match, and then some that differ from those by a little.
+func textsNear(match mesh.ValueMatch) []string {
+	texts := []string{cmp.Or(match.Exact, match.Prefix+match.Contains+match.Suffix, "x")}
+	if expression, err := syntax.Parse(match.Regex, syntax.Perl); match.Regex != "" && err == nil {
+		texts = examplesOf(expression)
+	}
+	texts = append(texts, texts[0]+"x")
+	if match.Suffix+match.Contains != "" {
+		texts = append(texts, "x"+texts[0])
+	}
+	if match.IgnoreCase {
+		texts = append(texts, strings.ToUpper(texts[0]), strings.ToLower(texts[0]))
+	}
+	return texts
+}
+
+// examplesOf returns the shortest text that matches, and others that take each alternative and each option.
+func examplesOf(expression *syntax.Regexp) (texts []string) {
 	switch expression.Op {
 	case syntax.OpLiteral:
-		return string(expression.Rune)
+		return []string{string(expression.Rune)}
 	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
-		return "x"
+		return []string{"x"}
 	case syntax.OpCharClass:
-		return firstPrintable(expression.Rune)
-	case syntax.OpCapture, syntax.OpPlus, syntax.OpAlternate:
-		return shortestMatch(expression.Sub[0])
+		return charactersOf(expression.Rune)
+	case syntax.OpCapture, syntax.OpPlus:
+		return examplesOf(expression.Sub[0])
+	case syntax.OpStar, syntax.OpQuest:
+		texts = append([]string{""}, examplesOf(expression.Sub[0])...)
 	case syntax.OpRepeat:
-		return strings.Repeat(shortestMatch(expression.Sub[0]), expression.Min)
-	case syntax.OpConcat:
+		for _, text := range examplesOf(expression.Sub[0]) {
+			texts = append(texts, strings.Repeat(text, expression.Min))
+		}
+	case syntax.OpAlternate:
 		for _, part := range expression.Sub {
-			text += shortestMatch(part)
+			texts = append(texts, examplesOf(part)...)
+		}
+	case syntax.OpConcat:
+		// One part varies at a time.
+		texts = []string{""}
+		for _, part := range expression.Sub {
+			start, ends := texts[0], examplesOf(part)
+			for i := range texts {
+				texts[i] += ends[0]
+			}
+			for _, end := range ends[1:] {
+				texts = append(texts, start+end)
+			}
+			texts = texts[:min(len(texts), maxExamples)]
 		}
 	default:
+		texts = []string{""}
 	}
-	return text
+	return texts[:min(len(texts), maxExamples)]
 }
 
-// firstPrintable takes the pairs of bounds of a character class, and prefers a letter or a digit.
-func firstPrintable(ranges []rune) string {
-	for _, wanted := range "x0aA" {
+// charactersOf takes the pairs of bounds of a character class, and returns a few that a request can hold.
+func charactersOf(ranges []rune) (texts []string) {
+	for _, wanted := range "x0" {
 		for bounds := range slices.Chunk(ranges, 2) {
 			if bounds[0] <= wanted && wanted <= bounds[1] {
-				return string(wanted)
+				texts = append(texts, string(wanted))
 			}
 		}
 	}
-	if i := slices.IndexFunc(ranges, unicode.IsGraphic); i >= 0 {
-		return string(ranges[i])
+	for _, bound := range ranges {
+		isPlain := unicode.IsLetter(bound) || unicode.IsDigit(bound) || strings.ContainsRune("-_./", bound)
+		if bound < unicode.MaxASCII && isPlain {
+			texts = append(texts, string(bound))
+		}
 	}
-	return ""
+	if len(texts) == 0 {
+		return []string{""}
+	}
+	return distinct(texts, strings.Clone)
 }

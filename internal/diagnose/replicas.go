@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -48,6 +49,13 @@ type ReplicaReport struct {
 	// Rights says what the streams' tokens may read, by scope.
 	Rights   map[string]rightsSummary
 	Findings []reportedFinding
+}
+
+func (r ReplicaReport) check() error {
+	if r.Process == "" || slices.ContainsFunc(r.Streams, func(stream ads.Report) bool { return !stream.IsValid() }) {
+		return errors.New("its answer is not that of this version of xds")
+	}
+	return nil
 }
 
 type reportedFinding struct {
@@ -154,13 +162,12 @@ func (in *Inspector) gather(ctx context.Context) others {
 	for i, replica := range replicas {
 		row := Replica{Name: replica.Name, Address: replica.Address}
 		report := reports[i]
-		switch {
-		case failures[i] == nil && report.Process == "":
-			failures[i] = fleet.ErrNotAdminPort
-			fallthrough
-		case failures[i] != nil:
-			row.Error = fmt.Sprintf("%.300s", failures[i])
+		if err := cmp.Or(failures[i], report.check()); err != nil {
+			row.Error = fmt.Sprintf("%.300s", err)
 			found.replicas = append(found.replicas, row)
+			continue
+		}
+		switch {
 		case seen[report.Process]:
 		case report.Process == in.process():
 			row.Self = true

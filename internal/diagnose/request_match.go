@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 )
@@ -168,9 +170,16 @@ func matchesRegex(match mesh.ValueMatch, text string) bool {
 	if match.IgnoreCase {
 		pattern = "(?i)" + pattern
 	}
-	matched, _ := regexp.MatchString(pattern, text)
-	return matched
+	expression, known := compiled.Get(pattern)
+	if !known {
+		expression, _ = regexp.Compile(pattern) // resolve has left out an invalid one
+		compiled.Add(pattern, expression)
+	}
+	return expression != nil && expression.MatchString(text)
 }
+
+// compiled holds recent expressions, since a plan tries each on many requests.
+var compiled, _ = lru.New[string, *regexp.Regexp](256)
 
 func testsPresence(match mesh.ValueMatch) bool {
 	return cmp.Or(match.Exact, match.Prefix, match.Suffix, match.Contains, match.Regex) == ""

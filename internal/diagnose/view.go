@@ -26,21 +26,23 @@ type meshView struct {
 	byService map[string][]int
 	// configs holds what has been resolved of proxies, by their indexes.
 	configs map[int]mesh.Proxy
-	// seesFleet is set if a proxy that is absent is connected to no replica.
-	seesFleet bool
+	// hasFleet is set if the server has replicas, and someSilent if not all have answered.
+	hasFleet   bool
+	someSilent bool
 	// narrowing is set for a question about the whole mesh. Its configs lack the Problems of intentions too.
 	narrowing *narrowing
 }
 
 func newMeshView(r *state.Reader, connected []Proxy, rest others) meshView {
 	v := meshView{
-		state:     r,
-		resolved:  resolve.NewMesh(r),
-		proxies:   listProxies(r, connected),
-		byKey:     map[proxyKey][]int{},
-		byService: map[string][]int{},
-		configs:   map[int]mesh.Proxy{},
-		seesFleet: len(rest.replicas) > 0 && len(rest.silent()) == 0,
+		state:      r,
+		resolved:   resolve.NewMesh(r),
+		proxies:    listProxies(r, connected),
+		byKey:      map[proxyKey][]int{},
+		byService:  map[string][]int{},
+		configs:    map[int]mesh.Proxy{},
+		hasFleet:   len(rest.replicas) > 0,
+		someSilent: len(rest.silent()) > 0,
 	}
 	for i, proxy := range v.proxies {
 		key, service := proxyKey{node: proxy.Node, id: proxy.ID}, state.Fold(proxy.Service)

@@ -2,6 +2,7 @@ package edit
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net/netip"
 	"reflect"
@@ -62,8 +63,7 @@ func (a *agents) write(w *write) {
 func (a *agents) deregister(w *write) {
 	instance := a.catalog.find(w.node, w.Name)
 	if instance == nil {
-		w.Effect = Unchanged
-		w.note("no service has this ID%s", a.hintForID(w))
+		w.refuse(fmt.Errorf("no service has this ID%s", a.hintForID(w)))
 		return
 	}
 	w.Effect = Delete
@@ -76,7 +76,7 @@ func (a *agents) hintForID(w *write) string {
 		return " on that node"
 	}
 	if named := a.catalog.byName[state.Fold(w.Name)]; len(named) > 0 {
-		return "; it is the name of " + named[0].Service.ID
+		return fmt.Sprintf("; it is a name, and %q is the ID of one of its instances", named[0].Service.ID)
 	}
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(a.catalog.byID)), func(id string) bool {
 		return len(a.catalog.byID[id]) == 0

@@ -3,6 +3,7 @@
 package edit
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -76,7 +77,7 @@ type Outcome struct {
 }
 
 // Apply returns a *MistakeError, or several of them joined, if a Request cannot be read.
-func Apply(before state.View, request Request) (Outcome, error) {
+func Apply(ctx context.Context, before state.View, request Request) (Outcome, error) {
 	writes, mistakes := readRequest(request)
 	var entries, services []*write
 	for _, w := range writes {
@@ -94,7 +95,10 @@ func Apply(before state.View, request Request) (Outcome, error) {
 
 	// No entry is refused for a service's sake, and the agents merge the last state of the entries into their proxies.
 	f := &fork{view: before}
-	entries = f.writeEntries(entries)
+	entries = f.writeEntries(ctx, entries)
+	if ctx.Err() != nil {
+		return Outcome{}, ctx.Err()
+	}
 	agents.after = newCentral(f.view.Reader())
 	for _, w := range services {
 		agents.write(w)

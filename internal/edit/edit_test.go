@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"context"
 	"fmt"
 	"reflect"
 	"slices"
@@ -27,7 +28,7 @@ func files(texts ...string) (request Request) {
 
 func mustApply(t testing.TB, before state.View, request Request) Outcome {
 	t.Helper()
-	outcome, err := Apply(before, request)
+	outcome, err := Apply(context.Background(), before, request)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -82,9 +83,10 @@ func TestRefusedEditsAreTriedAgainAndComeLast(t *testing.T) {
 func TestDeletingWhatDoesNotExistSuggestsAName(t *testing.T) {
 	before := mustApply(t, emptyState(""), files(webOverTCP, webService)).After
 	outcome := mustApply(t, before, Request{Deletes: []string{"service-defaults/wbe", "service/webb"}})
-	expectEdits(t, outcome, "unchanged service-defaults/wbe", "unchanged service/webb")
-	for _, e := range outcome.Edits {
-		expectNote(t, e, `did you mean "web"?`)
+	expectEdits(t, outcome, "unchanged service-defaults/wbe", "refused service/webb")
+	expectNote(t, outcome.Edits[0], `did you mean "web"?`)
+	if refusal := outcome.Edits[1].Refusal; !strings.Contains(refusal, `did you mean "web"?`) {
+		t.Errorf("the refusal is %q", refusal)
 	}
 	if len(outcome.Changed) > 0 {
 		t.Errorf("%d keys have changed", len(outcome.Changed))
@@ -115,7 +117,7 @@ func TestTheNodeOfAService(t *testing.T) {
 	expectNote(t, mustApply(t, first.After, files(`service { name = "api" }`)).Edits[0], `assumed to run on the node "n1"`)
 
 	both := mustApply(t, first.After, on("n2", files(webService))).After
-	_, err := Apply(both, files(webService))
+	_, err := Apply(context.Background(), both, files(webService))
 	if want := `f1:1: the service ID "web" is on 2 nodes, such as n1, n2; pass --node`; fmt.Sprint(err) != want {
 		t.Errorf("the error is %v, want %s", err, want)
 	}

@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"context"
 	"maps"
 	"slices"
 
@@ -23,10 +24,13 @@ func (f *fork) commit(changes state.Changes) {
 
 // writeEntries returns the writes in an order that works, with the refused ones last. Consul judges each by the state
 // at its time, so one that is refused may go in after others.
-func (f *fork) writeEntries(pending []*write) (done []*write) {
+func (f *fork) writeEntries(ctx context.Context, pending []*write) (done []*write) {
 	for {
 		var refused []*write
 		for _, w := range pending {
+			if ctx.Err() != nil {
+				return nil
+			}
 			if err := f.writeEntry(w); err != nil {
 				w.refuse(err)
 				refused = append(refused, w)

@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"reflect"
@@ -191,7 +192,7 @@ var mistakes = map[string]string{
 
 func TestAMistakeNamesItsLine(t *testing.T) {
 	for text, want := range mistakes {
-		_, err := Apply(emptyState(""), files(text))
+		_, err := Apply(context.Background(), emptyState(""), files(text))
 		if _, ok := errors.AsType[*MistakeError](err); !ok || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%.80q\ngives %v\nwant  %s", text, err, want)
 		} else if strings.Contains(err.Error(), secret[:8]) {
@@ -208,7 +209,7 @@ cannot delete "web": give KIND/NAME, or service/ID
 cannot delete "router/web": "router" is not a known kind
 f3:2: service-router "WEB" is also at f1:1
 f4:1: service-defaults "web" is both written and deleted`
-	if _, err := Apply(emptyState(""), request); err == nil || err.Error() != want {
+	if _, err := Apply(context.Background(), emptyState(""), request); err == nil || err.Error() != want {
 		t.Errorf("the error is\n%v\nwant\n%s", err, want)
 	}
 }
@@ -222,7 +223,7 @@ func FuzzApply(f *testing.F) {
 	}
 	before := mustApply(f, emptyState("1.14.5"), files(globalProtocol("http"), webRouter, webService)).After
 	f.Fuzz(func(t *testing.T, text string) {
-		outcome, err := Apply(before, files(text))
+		outcome, err := Apply(context.Background(), before, files(text))
 		mistake, ok := errors.AsType[*MistakeError](err)
 		switch {
 		case err == nil && len(outcome.Edits) == 0:

@@ -103,15 +103,12 @@ func (f *Fleet) List(r *state.Reader) (replicas []Replica) {
 	if f.tls != nil && f.tls() != f.clientsTLS {
 		f.clientsTLS, earlier = f.tls(), nil
 	}
-	named := map[string]bool{}
+	listed := map[string]bool{}
 	add := func(name string, port Port, err error) {
-		if named[port.Address] {
+		if listed[port.Address] {
 			return
 		}
-		if named[name] {
-			name += " " + port.Address
-		}
-		named[name], named[port.Address] = true, true
+		listed[port.Address] = true
 		replica := Replica{Name: name, Address: port.Address, err: err}
 		if err == nil {
 			replica.client = cmp.Or(earlier[port.Address], NewClient(port, f.clientsTLS))
@@ -133,6 +130,20 @@ func (f *Fleet) List(r *state.Reader) (replicas []Replica) {
 			address := net.JoinHostPort(url.PathEscape(host), strconv.Itoa(instance.Service.DefaultPort()))
 			port, err := f.port(address)
 			add(instance.Node.Node, port, err)
+		}
+	}
+	return withDistinctNames(replicas)
+}
+
+// withDistinctNames adds their addresses to the replicas that share a node.
+func withDistinctNames(replicas []Replica) []Replica {
+	counts := map[string]int{}
+	for _, replica := range replicas {
+		counts[replica.Name]++
+	}
+	for i, replica := range replicas {
+		if counts[replica.Name] > 1 {
+			replicas[i].Name += "/" + replica.Address
 		}
 	}
 	return replicas

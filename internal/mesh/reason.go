@@ -118,6 +118,7 @@ const (
 	OverrideHidesSettings = Reason(Conflict + "/override_hides_settings")
 
 	SplitLoop           = Reason(BadChain + "/split_loop")
+	TooManySplits       = Reason(BadChain + "/too_many_splits")
 	RedirectLoop        = Reason(BadChain + "/redirect_loop")
 	NoSuchSubset        = Reason(BadChain + "/no_such_subset")
 	ExportLeaves        = Reason(BadChain + "/export_leaves")

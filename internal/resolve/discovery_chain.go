@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -95,7 +96,7 @@ func (d discoveryChain) route(service mesh.ServiceID, to api.ServiceRouteDestina
 	var shares []share
 	if isDefault(to.Namespace, to.Partition) {
 		service.Name = cmp.Or(to.Service, service.Name)
-		shares = d.split(subsetID{service: service, subset: to.ServiceSubset}, nil)
+		shares = d.split(subsetID{service: service, subset: to.ServiceSubset})
 	} else {
 		d.problems.Add(unsupported(subject, "namespaces and partitions"))
 	}
@@ -145,8 +146,24 @@ func retryPolicy(to api.ServiceRouteDestination, subject mesh.Subject, problems 
 	return retry
 }
 
-// split flattens nested splitters. Visited holds the names of those that led here.
-func (d discoveryChain) split(from subsetID, visited []string) (shares []share) {
+// maxSplits bounds those of one route. Layers of splitters multiply them.
+const maxSplits = 1000
+
+// split flattens nested splitters. A route with too many leads nowhere.
+func (d discoveryChain) split(from subsetID) []share {
+	left := maxSplits
+	shares := d.flatten(from, nil, &left)
+	if left < 0 {
+		d.problems.Report(mesh.TooManySplits, aboutEntry(api.ServiceSplitter, from.service.Name),
+			fmt.Sprintf("with the splitters behind it, it has over %d splits, so its calls fail", maxSplits),
+			"use fewer layers of splitters")
+		return allTo(destination{chainTarget: deadEnd(from)})
+	}
+	return shares
+}
+
+// flatten counts down the splits that are left. Visited holds the names of the splitters that led here.
+func (d discoveryChain) flatten(from subsetID, visited []string, left *int) (shares []share) {
 	if from.subset != "" {
 		return allTo(d.destination(from))
 	}
@@ -161,6 +178,9 @@ func (d discoveryChain) split(from subsetID, visited []string) (shares []share) 
 		return allTo(destination{chainTarget: deadEnd(from)})
 	}
 	for _, split := range splitter.Splits {
+		if *left--; *left < 0 {
+			return nil
+		}
 		next := subsetID{service: from.service, subset: split.ServiceSubset}
 		next.service.Name = cmp.Or(split.Service, from.service.Name)
 		var inner []share
@@ -172,7 +192,7 @@ func (d discoveryChain) split(from subsetID, visited []string) (shares []share) 
 			// A split to the service itself goes on to its resolver.
 			inner = allTo(d.destination(next))
 		default:
-			inner = d.split(next, append(slices.Clip(visited), splitter.Name))
+			inner = d.flatten(next, append(slices.Clip(visited), splitter.Name), left)
 		}
 		headers := headerChanges(split.RequestHeaders, split.ResponseHeaders, subject, d.problems)
 		for _, part := range inner {

@@ -18,7 +18,7 @@ const groups = {
   trouble: { id: "trouble", label: "in trouble", tone: "bad" },
   partly: { id: "partly", label: "partly healthy", tone: "warning" },
   healthy: { id: "healthy", label: "healthy", tone: "good" },
-  other: { id: "other", label: "without instances", tone: "plain" },
+  other: { id: "other", label: "that take no mesh calls", tone: "plain" },
 };
 
 /** @type {Grouping<Vertex>} */

@@ -1,0 +1,57 @@
+package diagnose
+
+import (
+	"maps"
+	"slices"
+)
+
+// proxyPair is one proxy on both sides of a fork. Each is an index of that side's proxies, or none.
+type proxyPair struct{ before, after int }
+
+const none = -1
+
+// pairsOf returns the proxies of a lower-case name, with the new ones last. It leaves out the clients that are sent no
+// configuration, whatever the edits.
+func (f *fork) pairsOf(name string) (pairs []proxyPair) {
+	type client struct{ node, id, peer, replica string }
+	clientOf := func(p Proxy) client { return client{p.Node, p.ID, p.Peer, p.Replica} }
+	unpaired := map[client]int{}
+	for _, k := range f.after.byService[name] {
+		unpaired[clientOf(f.after.proxies[k])] = k
+	}
+	for _, i := range f.before.byService[name] {
+		proxy := f.before.proxies[i]
+		k, stays := unpaired[clientOf(proxy)]
+		delete(unpaired, clientOf(proxy))
+		if !stays {
+			k = none
+		}
+		isClaim := proxy.isOwn() && proxy.isUnadmitted()
+		if proxy.Kind != certsKind && proxy.isIdentified() && !isClaim {
+			pairs = append(pairs, proxyPair{i, k})
+		}
+	}
+	for _, k := range slices.Sorted(maps.Values(unpaired)) {
+		pairs = append(pairs, proxyPair{none, k})
+	}
+	return pairs
+}
+
+// withoutTwinPairs keeps one of the pairs whose calls fare alike on both sides, and none of a proxy that goes.
+func (f *fork) withoutTwinPairs(pairs []proxyPair) (kept []proxyPair) {
+	alike := func(v meshView, a, b int) bool {
+		return a == b || a != none && b != none && v.areTwins(v.proxies[a], v.proxies[b])
+	}
+	for _, pair := range pairs {
+		isTwin := func(other proxyPair) bool {
+			return alike(f.before, pair.before, other.before) && alike(f.after, pair.after, other.after)
+		}
+		if pair.after != none && len(kept) < maxPairsChecked && !slices.ContainsFunc(kept, isTwin) {
+			kept = append(kept, pair)
+		}
+	}
+	return kept
+}
+
+// maxPairsChecked bounds the different proxies of one service whose calls a plan follows.
+const maxPairsChecked = 64
