@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
+
 	h "github.com/xds/xds/e2e/harness"
 )
 
@@ -87,6 +89,20 @@ func TestAPlanNamesMistakesAndRefusalsAndHidesSecrets(t *testing.T) {
 		h.Check(t, o.is(1, "+transport_socket:", "[redacted]", "protocl"))
 		equal(t, "a key is shown", strings.Contains(o.stdout, "PRIVATE KEY"), false)
 	}
+}
+
+func TestAPlanFollowsAPreparedQuery(t *testing.T) {
+	m := startPlain(t)
+	m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	_, _, err := m.Client.PreparedQuery().Create(&api.PreparedQueryDefinition{Name: "reads", Service: api.ServiceQuery{Service: "db"}}, nil)
+	h.Check(t, err)
+	queryPort, query := port(t)
+	m.Sidecar(h.Service{Name: "web", Proxy: fmt.Sprintf(`Upstreams: [{DestinationType: prepared_query, DestinationName: reads, LocalBindPort: %d}]`, queryPort)})
+	awaitPing(t, local, query, "db")
+	deny := h.WriteFile(t, "deny.hcl", `Kind = "service-intentions", Name = "db", Sources = [{ Name = "*", Action = "deny" }]`)
+	awaitAnswer(t, m, "plan "+deny, 0, "stops web reads", `the intention from "*" to "db" denies the call`)
+	writeWithConsul(t, m, deny)
+	awaitClosed(t, local, query, "db")
 }
 
 // TestPlansForeseeRealTraffic makes random edits under real Envoys, and holds each plan to the calls and connections.

@@ -34,8 +34,8 @@ type planned struct {
 	Result string
 	Edits  []struct{ Kind, Name, File, Effect, Refusal string }
 	Calls  []struct {
-		Source, Destination, Change, Request, Reason string
-		Mapped                                       bool
+		Source, Destination, Change, Request, Proxy, Reason string
+		Mapped                                              bool
 	}
 	Shifts []struct {
 		Service       string
@@ -190,8 +190,19 @@ func (p planned) checkCalls(t *testing.T, m *h.Mesh, before, after served) error
 		if call.Change != "stops" && call.Change != "starts" {
 			continue
 		}
-		e := explained(t, m, call.Source, call.Destination, exampleRequest(call.Request))
-		if (e.Result == "broken") != (call.Change == "stops") {
+		// An external service ends with its entry.
+		question := url.Values{"source": {call.Source}, "destination": {call.Destination}}
+		if call.Change == "stops" && strings.Contains(h.Get(m.XDS.Admin, "/v1/explain?"+question.Encode()).Body, `there is no service \"`+call.Destination) {
+			continue
+		}
+		e := explained(t, m, cmp.Or(call.Proxy, call.Source), call.Destination, exampleRequest(call.Request))
+		fails := e.Result == "broken"
+		// Where only one split starts, another may fail as before.
+		if _, fault, isPart := strings.Cut(call.Reason, "% of calls, "); isPart && call.Change == "starts" {
+			fault, _, _ = strings.Cut(fault, "; also for ")
+			fails = fails && strings.Contains(fmt.Sprint(e.Steps), fault)
+		}
+		if fails != (call.Change == "stops") {
 			return fmt.Errorf("the plan had %+v, and explain says %+v", call, e)
 		}
 	}
@@ -352,7 +363,10 @@ func randomEdits(t *testing.T, m *h.Mesh, random *rand.Rand, other oracle.Mesh, 
 
 	// The other mesh's intentions seldom concern a call that this one has.
 	calls := slices.SortedFunc(maps.Keys(now.Calls), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
-	calls = slices.DeleteFunc(calls, func(call [2]string) bool { return now.Calls[call].State == "unhealthy" || call[1] == "marked" })
+	calls = slices.DeleteFunc(calls, func(call [2]string) bool { return call[1] == "marked" })
+	if healthy := slices.DeleteFunc(slices.Clone(calls), func(call [2]string) bool { return now.Calls[call].State == "unhealthy" }); len(healthy) > 0 {
+		calls = healthy
+	}
 	call := calls[random.IntN(len(calls))]
 	source := []map[string]any{
 		{"Name": call[0], "Action": "allow"},

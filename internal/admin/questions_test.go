@@ -62,6 +62,12 @@ const (
 func TestAnswersKeepTheirKeys(t *testing.T) {
 	s := newServer(t)
 	check(t, s.connect("web-proxy", "operator"))
+	// A call is conditional or unseen only while it works, which the refused proxy ends.
+	got := s.get("/v1/map", asOperator)
+	got.expect(t, "the map", http.StatusOK, "")
+	expectKeys(t, "the map", got, `
+		services[].name services[].healthy services[].total
+		calls[].source calls[].destination calls[].state calls[].conditional calls[].unseen`)
 	if s.connect("api-proxy", "reader") == nil {
 		t.Fatal("a token that may not write api got its configuration")
 	}
@@ -72,9 +78,6 @@ func TestAnswersKeepTheirKeys(t *testing.T) {
 			listeners[].name listeners[].address listeners[].protocol
 			upstreams[].service upstreams[].dial upstreams[].host upstreams[].protocol
 			certificate_expires`,
-		"/v1/map": `
-			services[].name services[].healthy services[].total
-			calls[].source calls[].destination calls[].state calls[].conditional`,
 		"/v1/explain?source=web&destination=api": `
 			source destination result
 			steps[].name steps[].result steps[].text steps[].fix`,

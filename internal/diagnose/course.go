@@ -71,6 +71,8 @@ type course struct {
 	// indirect is set if the routes are another service's, or a gateway's.
 	indirect bool
 	isShared bool
+	// isQuery is set if the destination is a prepared query, and so no service.
+	isQuery bool
 	// dial is where the app calls, with any Host.
 	dial string
 }

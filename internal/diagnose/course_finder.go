@@ -262,6 +262,9 @@ func (f *courseFinder) through(source *courseSource, to mesh.ServiceID, upstream
 			if !found.indirect || leadsThere(split) {
 				taken.lanes = append(taken.lanes, f.lane(source, to, upstream, split))
 			}
+			if targets := source.targets[split.Cluster]; len(targets) > 0 && targets[0].Query != "" {
+				found.isQuery = true
+			}
 		}
 		found.routes = append(found.routes, taken)
 		if matchesEverything(route.Match) {

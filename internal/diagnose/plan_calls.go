@@ -28,7 +28,9 @@ type CallChange struct {
 	Change      CallChangeKind `json:"change"`
 	// Request is an example, if the change concerns only some requests.
 	Request string `json:"request,omitempty"`
-	Reason  string `json:"reason"`
+	// Proxy is the ID of an example, if the change concerns only some of the caller's proxies.
+	Proxy  string `json:"proxy,omitempty"`
+	Reason string `json:"reason"`
 	// Mapped is set if the Map lists the call now.
 	Mapped bool `json:"mapped"`
 }
@@ -89,23 +91,32 @@ func (c *callComparison) compare(call resolve.Call, sources []sourcePair) {
 	row := CallChange{Source: resolve.DNSName(call.From), Destination: resolve.DNSName(call.To), Mapped: mapped}
 	var found []CallChange
 	var was, is []judgement
+	proxiesWith := map[CallChangeKind]int{}
 	for _, source := range sources {
+		var own []CallChange
 		for _, pair := range c.coursePairs(call, source, sources[0].before) {
 			change := compareCourses(row, pair.before, pair.after)
-			found = append(found, change.stops, change.starts)
-			if change.isOpen {
-				const reason = "its regular expressions or JWT rules change, and no request that was tried fares otherwise"
-				found = append(found, row.as(Changes, reason))
-			}
+			own = append(own, change.calls...)
 			for _, shift := range change.shifts {
 				c.addShift(row, shift)
 			}
 			was, is = append(was, pair.before.judge()), append(is, pair.after.judge())
 		}
+		for _, change := range oneOfEachKind(own) {
+			proxiesWith[change.Change]++
+			change.Proxy = source.after.source.ID
+			found = append(found, change)
+		}
 	}
-	found = slices.DeleteFunc(found, func(change CallChange) bool { return change.Change == "" })
+	for _, change := range oneOfEachKind(found) {
+		if proxiesWith[change.Change] == len(sources) {
+			change.Proxy = ""
+		} else {
+			change.Reason = fmt.Sprintf("only from some of its proxies, such as %q: %s", change.Proxy, change.Reason)
+		}
+		c.changes = append(c.changes, change)
+	}
 	if len(found) > 0 || len(is) == 0 {
-		c.changes = append(c.changes, distinct(found, func(change CallChange) string { return string(change.Change) })...)
 		return
 	}
 	before, after := slices.MaxFunc(was, judgement.compare), slices.MaxFunc(is, judgement.compare)
@@ -116,6 +127,10 @@ func (c *callComparison) compare(call resolve.Call, sources []sourcePair) {
 	if _, declared := slices.BinarySearchFunc(c.fork.callsAfter, call, compareCalls); declared {
 		c.changes = append(c.changes, row.as(StillFails, after.reason))
 	}
+}
+
+func oneOfEachKind(changes []CallChange) []CallChange {
+	return distinct(changes, func(change CallChange) string { return string(change.Change) })
 }
 
 func (c CallChange) as(change CallChangeKind, reason string) CallChange {
@@ -145,7 +160,7 @@ func (c *callComparison) coursePairs(call resolve.Call, source sourcePair, model
 		if i := slices.IndexFunc(among, func(other course) bool { return other.dial == of.dial }); i >= 0 {
 			return among[i], true
 		}
-		if len(among[0].routes) == 0 {
+		if len(among[0].routes) == 0 && !of.isQuery {
 			return among[0], false
 		}
 		return course{start: fate{blocked, "nothing leads there from " + of.dial}}, false

@@ -172,7 +172,7 @@ func (f *fork) plan(ctx context.Context, withDiffs bool) (Plan, error) {
 			hasProxy := call.From.IsLocal() && len(pairs) > 0
 			return isAffected || f.touchesAll || !hasProxy || f.touched[state.Fold(call.To.Name)]
 		}
-		calls.compareAll(append(filter(callsFrom[name], mayChange), implicitCalls...), pairs)
+		calls.compareAll(slices.Concat(filter(callsFrom[name], mayChange), implicitCalls, f.queryCalls(pairs)), pairs)
 		clear(f.before.configs)
 		clear(f.after.configs)
 	}

@@ -3,6 +3,11 @@ package diagnose
 import (
 	"maps"
 	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/xds/xds/internal/mesh"
+	"github.com/xds/xds/internal/resolve"
 )
 
 // proxyPair is one proxy on both sides of a fork. Each is an index of that side's proxies, or none.
@@ -35,6 +40,26 @@ func (f *fork) pairsOf(name string) (pairs []proxyPair) {
 		pairs = append(pairs, proxyPair{none, k})
 	}
 	return pairs
+}
+
+// queryCalls returns the calls of some proxies to prepared queries. No Map lists them, and any edit may concern one.
+func (f *fork) queryCalls(pairs []proxyPair) (calls []resolve.Call) {
+	add := func(v meshView, i int) {
+		if i == none || v.proxies[i].registered == nil || v.proxies[i].registered.Proxy == nil {
+			return
+		}
+		for _, upstream := range v.proxies[i].registered.Proxy.Upstreams {
+			if upstream.DestinationType == api.UpstreamDestTypePreparedQuery {
+				from := spelledOnce(f.after.state, mesh.Local(v.proxies[i].Service))
+				calls = append(calls, resolve.Call{From: from, To: mesh.Local(upstream.DestinationName)})
+			}
+		}
+	}
+	for _, pair := range pairs {
+		add(f.before, pair.before)
+		add(f.after, pair.after)
+	}
+	return calls
 }
 
 // withoutTwinPairs keeps one of the pairs whose calls fare alike on both sides, and none of a proxy that goes.

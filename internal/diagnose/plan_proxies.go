@@ -114,7 +114,7 @@ func (c *proxyComparison) compare(old, next *draftProxy) {
 	isWhole := old.needsWhole() || next.needsWhole()
 	oldParts, nextParts := old.config, next.config
 	if !isWhole {
-		oldParts, nextParts = withoutEqualParts(old.config, next.config)
+		oldParts, nextParts = withoutEqualParts(withoutUnusedRoutes(old.config), withoutUnusedRoutes(next.config))
 	}
 	old.addResources(oldParts)
 	next.addResources(nextParts)
@@ -147,6 +147,20 @@ func (c *proxyComparison) compare(old, next *draftProxy) {
 			c.notes.add(warningStep(stepPlan, "relayed proxies get Consul's configuration, which differs from that shown"))
 		}
 	}
+}
+
+// withoutUnusedRoutes drops the route tables that no listener names, such as those under their older names.
+func withoutUnusedRoutes(proxy mesh.Proxy) mesh.Proxy {
+	named := map[string]bool{}
+	for _, listener := range proxy.Listeners {
+		for _, chain := range listener.Chains {
+			if router, ok := mesh.FilterOf[mesh.HTTPRouter](chain); ok {
+				named[router.Routes] = true
+			}
+		}
+	}
+	proxy.Routes = filter(proxy.Routes, func(table mesh.RouteTable) bool { return named[table.Name] })
+	return proxy
 }
 
 // withoutEqualParts saves the translation of the listeners, routes and clusters that stay as they are.

@@ -12,11 +12,8 @@ import (
 
 // courseChange is how the requests of one course fare otherwise on the next.
 type courseChange struct {
-	// stops and starts have no Change unless some request does.
-	stops, starts CallChange
-	shifts        []Shift
-	// isOpen is set if nothing was found, and the probes may have missed it.
-	isOpen bool
+	calls  []CallChange
+	shifts []Shift
 }
 
 // compareCourses tries requests on both. Row has what its CallChanges have in common.
@@ -47,18 +44,23 @@ func compareCourses(row CallChange, before, after course) courseChange {
 		}
 	}
 	if request, reason := sumUp(losses); reason != "" {
-		change.stops = row.as(Stops, reason)
-		change.stops.Request = request
+		stops := row.as(Stops, reason)
+		stops.Request = request
+		change.calls = append(change.calls, stops)
 	}
 	if request, reason := sumUp(gains); reason != "" {
 		// The name is no typo, since it would exist.
 		reason, _, _ = strings.Cut(reason, suggestionStart)
-		change.starts = row.as(Starts, "until then, "+reason)
-		change.starts.Request = request
+		starts := row.as(Starts, "until then, "+reason)
+		starts.Request = request
+		change.calls = append(change.calls, starts)
 	}
-	foundNothing := change.stops.Change == "" && change.starts.Change == "" && len(change.shifts) == 0
+	foundNothing := len(change.calls)+len(change.shifts) == 0
 	mayHaveMissed := len(probes) == maxProbes || !reflect.DeepEqual(before.riddles(), after.riddles())
-	change.isOpen = foundNothing && mayHaveMissed && after.judge().conditional
+	if foundNothing && mayHaveMissed && after.judge().conditional {
+		const reason = "its regular expressions or JWT rules change, and no request that was tried fares otherwise"
+		change.calls = append(change.calls, row.as(Changes, reason))
+	}
 	return change
 }
 
