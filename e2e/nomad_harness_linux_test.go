@@ -81,7 +81,7 @@ func inNomadsNamespace(t *testing.T) bool {
 	need(t, "nomad", "pgrep", "nsenter", "curl")
 	cniPath(t)
 	grpcGo.command(t) // it is built outside, for all tests
-	return isolated(t)
+	return isolated(t, "openssl")
 }
 
 // newNomad starts Consul, but not yet Nomad. Its xds is the one that the system job runs.
@@ -137,7 +137,7 @@ func (n *nomad) run(job string, flags ...string) {
 	n.command(append(append([]string{"job", "run"}, flags...), file)...)
 }
 
-// runXDS runs the system job that we ship, with its settings.
+// runXDS runs the system job that we ship, with its settings. With ACLs it joins a fleet too, as the docs say.
 func (n *nomad) runXDS(settings ...string) {
 	settings = append(settings, "CONSUL_HTTP_ADDR="+n.HTTP)
 	if n.Token != "" {
@@ -146,6 +146,10 @@ func (n *nomad) runXDS(settings ...string) {
 	h.Eventually(n.t, "Nomad's keyring", func() error {
 		return h.Command("nomad", append([]string{"var", "put", "-address", "http://" + nodeIP + ":4646", "nomad/jobs/xds"}, settings...)...).Run()
 	})
+	if n.Token != "" {
+		script := documented(n.t, "fleet.md", "certificates.sh") + documented(n.t, "fleet.md", "add-to-nomad.sh")
+		runIn(n.t, n.t.TempDir(), []string{"NOMAD_ADDR=http://" + nodeIP + ":4646"}, "sh", "-ec", script)
+	}
 	n.command("job", "run", "-detach", "-var", "driver=raw_exec", "-var", "binary="+binary, "../deploy/nomad/xds.nomad.hcl")
 	n.awaitPassing("xds", 1)
 }

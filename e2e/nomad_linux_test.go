@@ -28,12 +28,10 @@ func TestNomadJobsRunUnchanged(t *testing.T) {
 func runNomadJobs(t *testing.T, secure bool) {
 	url, setting, variables := "127.0.0.1:18000", toXDS, []string(nil)
 	var toServer []string
-	admin := h.NewCertificate(t, "xds.internal")
 	if secure {
 		cert, key := h.NewCertificate(t, "xds.test", "localhost").Files(t)
 		toServer = []string{"XDS_SERVER=localhost:18000", "XDS_CA_FILE=" + cert}
 		variables = []string{"XDS_LISTEN=tls://" + url, "XDS_TLS_CERT=" + cert, "XDS_TLS_KEY=" + key}
-		variables = append(variables, "cert="+admin.CertPEM, "key="+admin.KeyPEM, "ca="+admin.CertPEM)
 		url, setting = "https://"+url, fmt.Sprintf("%s\ngrpc_ca_file = %q", toXDS, cert)
 	}
 	n := newNomad(t, secure, "XDS_URL", url, "GRPC_PROGRAM", grpcGo.command(t).Path)
