@@ -99,10 +99,41 @@ func TestAPlanFollowsAPreparedQuery(t *testing.T) {
 	queryPort, query := port(t)
 	m.Sidecar(h.Service{Name: "web", Proxy: fmt.Sprintf(`Upstreams: [{DestinationType: prepared_query, DestinationName: reads, LocalBindPort: %d}]`, queryPort)})
 	awaitPing(t, local, query, "db")
+	// The query's last answer still names the instance.
+	h.Check(t, ask(t, m, "plan", "--delete", "service/db").is(1, "deregistered"))
 	deny := h.WriteFile(t, "deny.hcl", `Kind = "service-intentions", Name = "db", Sources = [{ Name = "*", Action = "deny" }]`)
 	awaitAnswer(t, m, "plan "+deny, 0, "stops web reads", `the intention from "*" to "db" denies the call`)
 	writeWithConsul(t, m, deny)
 	awaitClosed(t, local, query, "db")
+}
+
+func TestAPlanKnowsWhetherTheMeshsTLSSettingsOverlap(t *testing.T) {
+	m := startPlain(t)
+	m.Sidecar(h.Service{Name: "db", App: h.TCPApp(t, "db")})
+	dbPort, db := port(t)
+	m.Sidecar(h.Service{Name: "web", Upstreams: map[string]int{"db": dbPort}})
+	awaitPing(t, local, db, "db")
+	const ciphers = `CipherSuites = ["TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"]`
+	const otherCiphers = `CipherSuites = ["TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"]`
+	// They fail and work in turn, so that each shows in the traffic.
+	for i, sides := range [][2]string{
+		{`TLSMinVersion = "TLSv1_3"`, `TLSMaxVersion = "TLSv1_2"`},
+		{`TLSMinVersion = "TLSv1_3"`, ``},
+		{ciphers, otherCiphers},
+		{ciphers, otherCiphers + `, TLSMaxVersion = "TLSv1_3"`},
+	} {
+		file := h.WriteFile(t, "mesh.hcl", fmt.Sprintf(`Kind = "mesh", TLS { Incoming { %s }, Outgoing { %s } }`, sides[0], sides[1]))
+		if i%2 == 1 {
+			awaitAnswer(t, m, "plan "+file, 0, "starts web db")
+			writeWithConsul(t, m, file)
+			awaitPing(t, local, db, "db")
+			continue
+		}
+		awaitAnswer(t, m, "plan "+file, 1, "stops web db")
+		writeWithConsul(t, m, file)
+		awaitClosed(t, local, db, "db")
+		awaitAnswer(t, m, "explain web db", 1, "no version or no cipher suite in common")
+	}
 }
 
 // TestPlansForeseeRealTraffic makes random edits under real Envoys, and holds each plan to the calls and connections.

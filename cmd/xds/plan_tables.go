@@ -104,7 +104,7 @@ func (p planPrinter) calls(calls []diagnose.CallChange) {
 		case call.Change == diagnose.Stops && call.Mapped:
 			result = diagnose.Broken
 		case call.Change == diagnose.Stops:
-			reason += "; nothing declares this call, so it may not be made"
+			reason += "; this call is not on the map, and may never be made"
 		}
 		if call.Request != "" {
 			change += " in part"

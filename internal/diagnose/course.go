@@ -73,8 +73,9 @@ type course struct {
 	isShared bool
 	// isQuery is set if the destination is a prepared query, and so no service.
 	isQuery bool
-	// dial is where the app calls, with any Host.
-	dial string
+	// skipsMesh is set if a user-run client calls the service's plain name.
+	skipsMesh bool
+	dial      dial
 }
 
 type courseRoute struct {
@@ -95,21 +96,37 @@ type lane struct {
 
 // guard is how one callee decides on a caller's requests.
 type guard struct {
-	policy  accessPolicy
+	calleePolicy
 	verdict mesh.Verdict
+}
+
+type calleePolicy struct {
+	policy accessPolicy
+	// callee is an index of the landing's callees, or none for the policy of all.
+	callee int
+}
+
+// calleeShare is some proxies that take calls alike.
+type calleeShare struct {
+	// share is of all the callees.
+	share float64
+	// way is the fate of their calls, apart from intentions.
+	way fate
 }
 
 // landing is where the calls to a cluster end. Callers share it.
 type landing struct {
-	// way is their fate, apart from intentions.
+	// way is their worst fate, apart from intentions.
 	way fate
+	// callees is empty unless proxies of this datacenter take them.
+	callees []calleeShare
 	// target describes the instances that take them.
 	target  string
 	service mesh.ServiceID
 	// primary is set if it has failed over from a service of this cluster.
 	primary mesh.ServiceID
 	// calleePolicies is empty where no intention of this cluster applies.
-	calleePolicies []accessPolicy
+	calleePolicies []calleePolicy
 }
 
 // judgement sums up a course.
@@ -126,8 +143,11 @@ func (j judgement) compare(other judgement) int {
 	return cmp.Compare(j.grade, other.grade)
 }
 
-// bestOf takes at least one course.
+// bestOf takes at least one course. A way around the mesh counts only if there is no other.
 func bestOf(courses []course) course {
+	if inMesh := filter(courses, func(c course) bool { return !c.skipsMesh }); len(inMesh) > 0 {
+		courses = inMesh
+	}
 	return slices.MaxFunc(courses, func(a, b course) int { return a.judge().compare(b.judge()) })
 }
 

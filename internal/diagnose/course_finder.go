@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/state"
@@ -95,6 +97,14 @@ func (s *courseSource) callTo(service mesh.ServiceID) proxyCall {
 	return c
 }
 
+func (s *courseSource) dialOf(upstream mesh.Upstream) dial {
+	d := dial{address: cmp.Or(upstream.Dial, "a virtual IP"), host: upstream.Host, path: upstream.Path}
+	if s.source.isKind(api.ServiceKindIngressGateway) || s.source.isKind(api.ServiceKindAPIGateway) {
+		d.usesTLS = servesTLS(listenerNamed(s.source.config, upstream.Listener), upstream.Host)
+	}
+	return d
+}
+
 // judge goes by the caller's proxy that fares worst, and by that one's best upstream.
 func (f *courseFinder) judge(call resolve.Call) judgement {
 	sources := f.sourcesOf(call.From)
@@ -122,8 +132,8 @@ func (f *courseFinder) sourcesOf(caller mesh.ServiceID) []*courseSource {
 	}
 	defer clear(f.view.configs)
 	name := state.Fold(caller.Name)
-	for _, i := range f.view.withoutTwins(f.view.bestSources(f.view.byService[name], name)) {
-		if source := f.sourceOf(i); source != nil {
+	for _, group := range f.view.groupTwins(f.view.bestSources(f.view.byService[name], name)) {
+		if source := f.sourceOf(group.first); source != nil {
 			f.sources = append(f.sources, source)
 		}
 	}
@@ -174,6 +184,9 @@ func (f *courseFinder) arrival(call resolve.Call) fate {
 	case isHidden:
 		return fate{unseen, "the token of xds hides the peerings or the exports"}
 	}
+	if _, steps := checkLocalGateways(v, v.resolved.ExportSNI(call.To, peer), call.To); steps.has(Broken) {
+		return fateOf(steps, down)
+	}
 	return passing
 }
 
@@ -186,17 +199,11 @@ func (f *courseFinder) courses(source *courseSource, call resolve.Call) (found [
 	if len(indexes) == 0 {
 		indexes = source.indirect[call.To.Folded()]
 	}
-	if source.source.isOwn() {
-		inMesh := filter(indexes, func(i int) bool { return f.view.readCluster(upstreams[i].Dial).InMesh })
-		if len(inMesh) > 0 {
-			indexes = inMesh
-		}
-	}
 	if len(indexes) == 0 && slices.Contains(source.failsOverTo, call.To.Folded()) {
 		standIn := f.standIn(call)
 		standIn.start = source.start.worse(fate{unseen, "it is made only on a failover"})
 		found = f.courses(standIn, call)
-		found[0].dial, found[0].indirect = "a failover", true
+		found[0].dial, found[0].indirect = dial{address: "a failover"}, true
 		return found
 	}
 	if len(indexes) == 0 {
@@ -227,15 +234,13 @@ func (f *courseFinder) missingUpstream(c proxyCall) fate {
 
 func (f *courseFinder) through(source *courseSource, to mesh.ServiceID, upstream mesh.Upstream) course {
 	found := course{
-		call:     &source.proxyCall,
-		to:       to,
-		start:    source.start,
-		indirect: upstream.Shared || !isSameService(upstream.Service, to),
-		isShared: upstream.Shared,
-		dial:     cmp.Or(upstream.Dial, "a virtual IP"),
-	}
-	if upstream.Host != "" {
-		found.dial += " with Host: " + upstream.Host + upstream.Path
+		call:      &source.proxyCall,
+		to:        to,
+		start:     source.start,
+		indirect:  upstream.Shared || !isSameService(upstream.Service, to),
+		isShared:  upstream.Shared,
+		skipsMesh: source.source.isOwn() && !f.view.readCluster(upstream.Dial).InMesh,
+		dial:      source.dialOf(upstream),
 	}
 	u := upstreamCall{Upstream: upstream}
 	hasUnseenRoutes := false

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 )
@@ -33,8 +31,8 @@ func (f *courseFinder) lane(source *courseSource, to mesh.ServiceID, upstream me
 	if isShared && i < 0 {
 		f.landings[split.Cluster] = append(known, knownLanding{targets, l.landing})
 	}
-	for _, policy := range l.calleePolicies {
-		policy = c.forCaller(policy)
+	for _, of := range l.calleePolicies {
+		policy := c.forCaller(of.policy)
 		if c.caller.Peer != "" && c.view.hidesPeers() {
 			// No Access has the peer then, so only the intention itself can tell.
 			allows := mesh.Verdict{Allow: c.view.resolved.Deciding(c.caller, l.service).MayAllow}
@@ -43,7 +41,7 @@ func (f *courseFinder) lane(source *courseSource, to mesh.ServiceID, upstream me
 		}
 		verdict := c.verdictIn(policy.access)
 		if !verdict.AllowsConnection() || policy.access.Handshake != nil {
-			l.guards = append(l.guards, guard{policy: policy, verdict: verdict})
+			l.guards = append(l.guards, guard{calleePolicy{policy, of.callee}, verdict})
 		}
 	}
 	if !l.primary.IsZero() && !c.view.resolved.Deciding(c.caller, l.primary).MayAllow {
@@ -54,7 +52,7 @@ func (f *courseFinder) lane(source *courseSource, to mesh.ServiceID, upstream me
 
 // land follows the calls to a cluster. It also finds the intentions of one that is down, since a deny outlasts that.
 func (c proxyCall) land(call clusterCall, targets []mesh.Target) *landing {
-	first := mesh.Target{Service: c.to.service, Mesh: true}
+	first := mesh.Target{Service: c.to.service, Mesh: !c.source.isOwn() || c.view.readCluster(call.cluster).InMesh}
 	if len(call.services) > 0 {
 		first.Service = call.services[0]
 	}
@@ -68,10 +66,15 @@ func (c proxyCall) land(call clusterCall, targets []mesh.Target) *landing {
 		found.primary = registeredID(c.view.state, first.Service.Name)
 	}
 	if inMesh != nil {
-		if c.view.isLocal(inMesh.instances[0]) {
-			found.way = found.way.worse(fateOf(c.checkCallees(*inMesh, steps), down))
+		groups := c.view.groupTwins(c.view.indexesAmong(inMesh.instances))
+		if len(groups) == 0 && c.view.isLocal(inMesh.instances[0]) {
+			found.way = found.way.worse(fateOf(Steps{c.explainMissingCallee(*inMesh)}, down))
 		}
-		found.service, found.calleePolicies = inMesh.service, c.policiesOf(inMesh.service, inMesh.instances)
+		found.callees = c.sharesOf(*inMesh, groups, found.way)
+		for _, callee := range found.callees {
+			found.way = found.way.worse(callee.way)
+		}
+		found.service, found.calleePolicies = inMesh.service, c.policiesOf(inMesh.service, groups)
 		return found
 	}
 	endpoints, instanceAt := resolve.Instances(c.view.state, mesh.Assignment{Targets: targets})
@@ -87,23 +90,37 @@ func (c proxyCall) land(call clusterCall, targets []mesh.Target) *landing {
 	end := cmp.Or(active, first)
 	if end.Mesh && end.Service.Peer == "" && (!end.Service.IsLocal() || c.view.exists(end.Service)) {
 		found.service = registeredID(c.view.state, end.Service.Name)
-		found.calleePolicies = c.policiesOf(found.service, slices.Collect(maps.Values(instanceAt)))
+		groups := c.view.groupTwins(c.view.indexesAmong(slices.Collect(maps.Values(instanceAt))))
+		found.calleePolicies = c.policiesOf(found.service, groups)
 	}
 	return found
 }
 
-// policiesOf returns how the proxies among some instances decide on calls to a service.
-func (c proxyCall) policiesOf(service mesh.ServiceID, instances []*api.ServiceEntry) (policies []accessPolicy) {
-	for _, callee := range c.view.proxiesAmong(instances) {
-		if policy, _, found := c.view.policyOf(callee, service); found {
-			policies = append(policies, policy)
+// sharesOf has one for each group. SoFar is the fate of the calls before they reach any.
+func (c proxyCall) sharesOf(call meshCall, groups []twinGroup, soFar fate) (shares []calleeShare) {
+	total := 0
+	for _, group := range groups {
+		total += group.count
+	}
+	for _, group := range groups {
+		way := soFar.worse(fateOf(c.checkCallee(call, c.view.resolveCallee(group.first)), down))
+		shares = append(shares, calleeShare{share: float64(group.count) / float64(total), way: way})
+	}
+	return shares
+}
+
+// policiesOf returns how some proxies decide on calls to a service.
+func (c proxyCall) policiesOf(service mesh.ServiceID, groups []twinGroup) (policies []calleePolicy) {
+	for i, group := range groups {
+		if policy, _, found := c.view.policyOf(c.view.resolveCallee(group.first), service); found {
+			policies = append(policies, calleePolicy{policy, i})
 		}
 	}
 	if len(policies) == 0 {
-		policies = []accessPolicy{c.view.centralPolicy(service)}
+		policies = []calleePolicy{{c.view.centralPolicy(service), none}}
 	}
 	for i := 0; i < len(policies) && resolve.IsCheapAccess(c.view.state); i++ {
-		policy := &policies[i]
+		policy := &policies[i].policy
 		access, problems := resolve.Access(c.view.state, policy.callee)
 		policy.access, policy.isForAll = access, true
 		policy.problems = append(slices.Clip(policy.problems), problems...)

@@ -81,6 +81,9 @@ func (c proxyCall) checkInbound(call meshCall, callee resolvedProxy) Step {
 	if callee.Kind == grpcKind {
 		return c.checkGRPCServer(call, callee)
 	}
+	if problem, ok := findProblem(c.source.config.Problems, hasReason(mesh.NoCommonTLS)); ok && c.caller.IsLocal() {
+		return brokenBy(stepCallee, problem)
+	}
 	if callee.isKind(api.ServiceKindTerminatingGateway) {
 		return c.checkBehindGateway(call, callee)
 	}
@@ -163,7 +166,12 @@ func checkApp(view meshView, sidecar resolvedProxy, protocol mesh.Protocol) Step
 
 // expectedAppPort returns the port on which the catalog says that a sidecar's app listens, or zero if it does not say.
 func expectedAppPort(view meshView, sidecar Proxy) int {
-	service := view.state.Registration(sidecar.Node, sidecar.ID).Service
+	registration := view.state.Registration(sidecar.Node, sidecar.ID)
+	// A prepared query's last answer may name one that has gone.
+	if registration == nil {
+		return 0
+	}
+	service := registration.Service
 	app := view.state.Registration(sidecar.Node, service.Proxy.DestinationServiceID)
 	// Nomad registers the host's port for the service, so there the two differ with good reason.
 	if app == nil || isFromNomad(service) {

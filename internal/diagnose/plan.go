@@ -118,7 +118,7 @@ func (p Plan) summedUp() Plan {
 	}
 	say(refused, "edit", "edits", "be refused")
 	say(count(Stops, true), "call", "calls", "stop")
-	say(count(Stops, false), "call that nothing declares", "calls that nothing declares", "stop")
+	say(count(Stops, false), "call that is not on the map", "calls that are not on the map", "stop")
 	say(count(Changes, true)+count(Changes, false), "call", "calls", "need checking by hand")
 	say(count(Starts, true)+count(Starts, false), "call", "calls", "start")
 	say(count(StillFails, true)+count(StillFails, false), "call", "calls", "fail in any case")

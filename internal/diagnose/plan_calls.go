@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resolve"
 )
 
@@ -57,8 +58,8 @@ func newCallComparison(f *fork) *callComparison {
 	}
 }
 
-// sourcePair is one caller's proxy on both sides. Before is nil for a new one.
-type sourcePair struct{ before, after *courseSource }
+// sourcePair is one caller's proxy on both sides. A new one has no before, and may have a model that it is held to.
+type sourcePair struct{ before, after, model *courseSource }
 
 // compareAll takes the calls of a service with these proxies, in any order, and some more than once.
 func (c *callComparison) compareAll(calls []resolve.Call, proxies []proxyPair) {
@@ -67,7 +68,11 @@ func (c *callComparison) compareAll(calls []resolve.Call, proxies []proxyPair) {
 	}
 	var sources []sourcePair
 	for _, pair := range c.fork.withoutTwinPairs(proxies) {
-		if source := (sourcePair{c.before.sourceOf(pair.before), c.after.sourceOf(pair.after)}); source.after != nil {
+		source := sourcePair{before: c.before.sourceOf(pair.before), after: c.after.sourceOf(pair.after)}
+		if pair.before == none {
+			source.model = c.before.sourceOf(c.fork.modelOf(pair.after, proxies))
+		}
+		if source.after != nil {
 			sources = append(sources, source)
 		}
 	}
@@ -80,7 +85,7 @@ func (c *callComparison) compareAll(calls []resolve.Call, proxies []proxyPair) {
 		case call.From.IsLocal() && len(sources) > 0:
 			c.compare(call, sources)
 		default:
-			c.compare(call, []sourcePair{{c.before.standIn(call), c.after.standIn(call)}})
+			c.compare(call, []sourcePair{{before: c.before.standIn(call), after: c.after.standIn(call)}})
 		}
 	}
 }
@@ -94,8 +99,11 @@ func (c *callComparison) compare(call resolve.Call, sources []sourcePair) {
 	proxiesWith := map[CallChangeKind]int{}
 	for _, source := range sources {
 		var own []CallChange
-		for _, pair := range c.coursePairs(call, source, sources[0].before) {
-			change := compareCourses(row, pair.before, pair.after)
+		for _, pair := range c.coursePairs(call, source) {
+			// A query may have the name of a service.
+			way := row
+			way.Mapped = mapped && !pair.before.isQuery && !pair.after.isQuery
+			change := compareCourses(way, pair.before, pair.after)
 			own = append(own, change.calls...)
 			for _, shift := range change.shifts {
 				c.addShift(row, shift)
@@ -129,7 +137,9 @@ func (c *callComparison) compare(call resolve.Call, sources []sourcePair) {
 	}
 }
 
+// oneOfEachKind prefers those of the map.
 func oneOfEachKind(changes []CallChange) []CallChange {
+	slices.SortStableFunc(changes, func(a, b CallChange) int { return falseFirst(!a.Mapped, !b.Mapped) })
 	return distinct(changes, func(change CallChange) string { return string(change.Change) })
 }
 
@@ -140,30 +150,19 @@ func (c CallChange) as(change CallChangeKind, reason string) CallChange {
 
 type coursePair struct{ before, after course }
 
-// coursePairs matches a proxy's ways to a service by the address that the app dials. A new proxy is held to a model
-// among the others, which may be nil.
-func (c *callComparison) coursePairs(call resolve.Call, source sourcePair, model *courseSource) (pairs []coursePair) {
+// coursePairs matches a proxy's ways to a service by the address that the app dials.
+func (c *callComparison) coursePairs(call resolve.Call, source sourcePair) (pairs []coursePair) {
 	nexts := c.after.courses(source.after, call)
 	if source.before == nil {
 		old := course{start: fate{blocked, fmt.Sprintf("%q has no proxy", call.From.Name)}}
-		if model != nil {
-			old = bestOf(c.before.courses(model, call))
+		if source.model != nil {
+			old = bestOf(c.before.courses(source.model, call))
 		}
 		return []coursePair{{old, bestOf(nexts)}}
 	}
 	olds := c.before.courses(source.before, call)
 	if len(olds) == 1 && len(nexts) == 1 && olds[0].dial == nexts[0].dial {
 		return []coursePair{{olds[0], nexts[0]}}
-	}
-	// counterpart returns the course with another's dial, or what becomes of a call there.
-	counterpart := func(of course, among []course) (course, bool) {
-		if i := slices.IndexFunc(among, func(other course) bool { return other.dial == of.dial }); i >= 0 {
-			return among[i], true
-		}
-		if len(among[0].routes) == 0 && !of.isQuery {
-			return among[0], false
-		}
-		return course{start: fate{blocked, "nothing leads there from " + of.dial}}, false
 	}
 	// Where a route comes to lead elsewhere, the traffic only shifts.
 	counts := func(way course) bool { return len(way.routes) > 0 && !way.isSideEffect() }
@@ -178,6 +177,25 @@ func (c *callComparison) coursePairs(call resolve.Call, source sourcePair, model
 		}
 	}
 	return pairs
+}
+
+// counterpart returns the course with another's dial, and true, or else what becomes of a call there.
+func counterpart(of course, among []course) (course, bool) {
+	if i := slices.IndexFunc(among, func(other course) bool { return other.dial == of.dial }); i >= 0 {
+		return among[i], true
+	}
+	// A wildcard does not get a host that another service has by name.
+	isTaken := func(u mesh.Upstream) bool { return u.Dial == of.dial.address && u.Host == of.dial.host }
+	covers := func(other course) bool {
+		return other.dial.covers(of.dial) && !slices.ContainsFunc(other.call.source.config.Upstreams, isTaken)
+	}
+	if i := slices.IndexFunc(among, func(other course) bool { return len(other.routes) > 0 && covers(other) }); i >= 0 {
+		return among[i], false
+	}
+	if len(among[0].routes) == 0 && !of.isQuery && !of.skipsMesh {
+		return among[0], false
+	}
+	return course{start: fate{blocked, fmt.Sprint("nothing leads there from ", of.dial)}}, false
 }
 
 func (c *callComparison) sorted() []CallChange {

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -71,12 +72,32 @@ func (f *fork) withoutTwinPairs(pairs []proxyPair) (kept []proxyPair) {
 		isTwin := func(other proxyPair) bool {
 			return alike(f.before, pair.before, other.before) && alike(f.after, pair.after, other.after)
 		}
-		if pair.after != none && len(kept) < maxPairsChecked && !slices.ContainsFunc(kept, isTwin) {
+		if pair.after != none && len(kept) < maxUnlikeProxies && !slices.ContainsFunc(kept, isTwin) {
 			kept = append(kept, pair)
 		}
 	}
 	return kept
 }
 
-// maxPairsChecked bounds the different proxies of one service whose calls a plan follows.
-const maxPairsChecked = 64
+// modelOf returns the proxy before whose calls a new one is expected to make, or none. That is one with the same
+// upstreams, or else one that it replaces.
+func (f *fork) modelOf(next int, pairs []proxyPair) int {
+	pairs = filter(pairs, func(pair proxyPair) bool { return pair.before != none })
+	if len(pairs) == 0 {
+		return none
+	}
+	proxy := f.after.proxies[next]
+	isSameKind := func(pair proxyPair) bool { return f.before.proxies[pair.before].Kind == proxy.Kind }
+	isAlike := func(pair proxyPair) bool {
+		other := f.before.proxies[pair.before].registered
+		return isSameKind(pair) && other != nil && proxy.registered != nil &&
+			callAlike(other.Proxy, proxy.registered.Proxy)
+	}
+	return slices.MinFunc(pairs, func(a, b proxyPair) int {
+		return cmp.Or(
+			falseFirst(!isAlike(a), !isAlike(b)),
+			falseFirst(a.after != none, b.after != none),
+			falseFirst(!isSameKind(a), !isSameKind(b)),
+		)
+	}).before
+}

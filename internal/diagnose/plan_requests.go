@@ -35,7 +35,12 @@ func compareCourses(row CallChange, before, after course) courseChange {
 		if was.share(dead) > 0 {
 			losses = append(losses, is.lossSince(was, req, dead, down, unseen))
 		}
-		gains = append(gains, was.lossSince(is, req, unseen))
+		gain := was.lossSince(is, req, unseen)
+		// A fault that stays, and only gets a smaller share, starts nothing.
+		if is.hasFault(gain.reason) {
+			gain = difference{request: req}
+		}
+		gains = append(gains, gain)
 		pair := [2]int{before.routeFor(req), after.routeFor(req)}
 		hasTraffic := min(pair[0], pair[1]) >= 0 && was.share(dead)+is.share(dead) > 0
 		if hasTraffic && !routePairs[pair] && !before.indirect && !after.indirect {
@@ -130,6 +135,10 @@ func (f flow) share(least grade) (sum float64) {
 	return float64(int(sum*1e6+0.5)) / 1e6
 }
 
+func (f flow) hasFault(reason string) bool {
+	return slices.ContainsFunc(f.parts, func(part flowPart) bool { return !part.works() && part.reason == reason })
+}
+
 // lossSince returns how much less of the flow reaches one of some grades. So a call that is down can still be lost, by
 // a fault that outlasts the outage.
 func (f flow) lossSince(earlier flow, req request, grades ...grade) difference {
@@ -137,7 +146,7 @@ func (f flow) lossSince(earlier flow, req request, grades ...grade) difference {
 	for _, least := range grades {
 		if share := earlier.share(least) - f.share(least); share > loss.share {
 			failing := filter(f.parts, func(part flowPart) bool { return part.grade < least })
-			isNew := func(part flowPart) bool { return !slices.Contains(earlier.parts, part) }
+			isNew := func(part flowPart) bool { return !earlier.hasFault(part.reason) }
 			loss.share, loss.reason = share, failing[max(slices.IndexFunc(failing, isNew), 0)].reason
 		}
 	}
@@ -161,20 +170,37 @@ func (c course) follow(req request) flow {
 	}
 	var f flow
 	for _, l := range route.lanes {
-		laneFate := l.way.worse(cmp.Or(l.afterRecovery, passing))
-		for _, g := range l.guards {
-			laneFate = laneFate.worse(c.admit(l, g.policy, req.forwarded(route.Route, l.Split)))
+		for _, part := range c.followLane(l, req.forwarded(route.Route, l.Split)) {
+			part.share *= float64(max(l.Weight, 1)) / total
+			f.parts = append(f.parts, part)
 		}
-		f.parts = append(f.parts, flowPart{c.start.worse(laneFate), float64(max(l.Weight, 1)) / total})
 	}
 	return f
+}
+
+// followLane returns a part for each kind of callee. The shares are of the lane.
+func (c course) followLane(l lane, req request) (parts []flowPart) {
+	callees := l.callees
+	if len(callees) == 0 {
+		callees = []calleeShare{{share: 1, way: l.way}}
+	}
+	for i, callee := range callees {
+		f := callee.way.worse(cmp.Or(l.afterRecovery, passing))
+		for _, g := range l.guards {
+			if g.callee == i || g.callee == none || len(l.callees) == 0 {
+				f = f.worse(c.admit(l, g.policy, req))
+			}
+		}
+		parts = append(parts, flowPart{c.start.worse(f), callee.share})
+	}
+	return parts
 }
 
 // faresLike reports whether two routes take the same requests to the same fates and instances.
 func (r courseRoute) faresLike(other courseRoute) bool {
 	sameLane := func(a, b lane) bool {
 		return a.Weight == b.Weight && a.way == b.way && a.target == b.target && a.afterRecovery == b.afterRecovery &&
-			slices.EqualFunc(a.guards, b.guards, guard.equal)
+			slices.Equal(a.callees, b.callees) && slices.EqualFunc(a.guards, b.guards, guard.equal)
 	}
 	if !slices.EqualFunc(r.lanes, other.lanes, sameLane) || r.PrefixRewrite != other.PrefixRewrite {
 		return false
@@ -188,7 +214,8 @@ func (r courseRoute) faresLike(other courseRoute) bool {
 }
 
 func (g guard) equal(other guard) bool {
-	return reflect.DeepEqual(g.verdict, other.verdict) &&
+	return g.callee == other.callee &&
+		reflect.DeepEqual(g.verdict, other.verdict) &&
 		reflect.DeepEqual(g.policy.access.Handshake, other.policy.access.Handshake) &&
 		reflect.DeepEqual(g.policy.normalization, other.policy.normalization) &&
 		reflect.DeepEqual(g.policy.jwt, other.policy.jwt)

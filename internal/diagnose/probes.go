@@ -40,6 +40,9 @@ func probesFor(courses ...course) (probes []request) {
 			func(method string) bool { return !slices.Contains(methods, method) })
 		methods = append(methods, unnamed[:min(len(unnamed), 1)]...)
 	}
+	if slices.ContainsFunc(courses, func(c course) bool { return c.call != nil && c.call.source.Kind == grpcKind }) {
+		methods = []string{http.MethodPost}
+	}
 	for _, req := range distinct(append(variants, withAll), request.describe) {
 		for _, req.method = range distinct(methods, strings.Clone) {
 			for _, req.path = range distinct(paths, strings.Clone) {

@@ -7,18 +7,28 @@ import (
 	"github.com/hashicorp/consul/api"
 )
 
-// withoutTwins keeps one of each set of a service's proxies whose calls fare alike, in a question about the whole mesh.
-func (v meshView) withoutTwins(indexes []int) (kept []int) {
+// twinGroup is some proxies whose calls fare alike. First is an index of the view's proxies.
+type twinGroup struct{ first, count int }
+
+// groupTwins saves the map and a plan from resolving each instance of a job. A view that is not narrowed groups none.
+func (v meshView) groupTwins(indexes []int) (groups []twinGroup) {
+	limit := maxUnlikeProxies
 	if v.narrowing == nil {
-		return indexes
+		limit = maxProxiesChecked
 	}
 	for _, i := range indexes {
-		if !slices.ContainsFunc(kept, func(k int) bool { return v.areTwins(v.proxies[k], v.proxies[i]) }) {
-			kept = append(kept, i)
+		isTwin := func(g twinGroup) bool { return v.narrowing != nil && v.areTwins(v.proxies[g.first], v.proxies[i]) }
+		if k := slices.IndexFunc(groups, isTwin); k >= 0 {
+			groups[k].count++
+		} else if len(groups) < limit {
+			groups = append(groups, twinGroup{first: i, count: 1})
 		}
 	}
-	return kept
+	return groups
 }
+
+// maxUnlikeProxies bounds the proxies of one service, twins aside, that the map and a plan look at.
+const maxUnlikeProxies = 64
 
 func (v meshView) areTwins(a, b Proxy) bool {
 	switch {

@@ -178,10 +178,17 @@ func (v meshView) readCluster(name string) resolve.NamedCluster {
 	return named
 }
 
-// proxiesAmong returns the sidecars and gateways among some local instances, and the connected gRPC servers of the
-// native ones.
+// proxiesAmong returns some of indexesAmong that stand for all.
 func (v meshView) proxiesAmong(instances []*api.ServiceEntry) (proxies []resolvedProxy) {
-	var indexes []int
+	for _, group := range v.groupTwins(v.indexesAmong(instances)) {
+		proxies = append(proxies, v.resolveCallee(group.first))
+	}
+	return proxies
+}
+
+// indexesAmong returns the sidecars and gateways among some local instances, and the connected gRPC servers of the
+// native ones.
+func (v meshView) indexesAmong(instances []*api.ServiceEntry) (indexes []int) {
 	hasNative := map[string]bool{}
 	for _, instance := range filter(instances, v.isLocal) {
 		indexes = append(indexes, v.byKey[proxyKey{node: instance.Node.Node, id: instance.Service.ID}]...)
@@ -192,9 +199,5 @@ func (v meshView) proxiesAmong(instances []*api.ServiceEntry) (proxies []resolve
 		}
 	}
 	slices.Sort(indexes)
-	indexes = slices.Compact(indexes)
-	for _, i := range v.withoutTwins(indexes[:min(len(indexes), maxProxiesChecked)]) {
-		proxies = append(proxies, v.resolveCallee(i))
-	}
-	return proxies
+	return slices.Compact(indexes)
 }

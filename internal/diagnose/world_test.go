@@ -45,6 +45,8 @@ type envoy struct {
 	Metadata map[string]any
 	// Minor makes it Envoy 1.Minor.
 	Minor uint32
+	// GRPC makes it a gRPC app that asks for these targets.
+	GRPC []string
 
 	// Shows makes it a client that asks for one type and goes no further. The test waits for this text in its status.
 	Shows string
@@ -142,6 +144,19 @@ func (w *world) connect(id string, e envoy) {
 		node.UserAgentVersionType = &corev3.Node_UserAgentBuildVersion{UserAgentBuildVersion: build}
 	}
 	config := load.Config{Address: w.address, Token: cmp.Or(e.Token, rootToken), Delta: true, Node: node}
+	if e.GRPC != nil {
+		node.UserAgentName = "gRPC Go"
+		config.Delta = false
+		stream, err := load.Open(w.ctx, config)
+		check(w.t, err)
+		w.t.Cleanup(stream.Close)
+		check(w.t, stream.Send(load.Request{Type: load.Listener, Names: e.GRPC}))
+		r, err := stream.Recv()
+		check(w.t, err)
+		check(w.t, stream.Send(load.Request{Type: load.Listener, Names: e.GRPC, Nonce: r.Nonce, Version: r.Version}))
+		w.await(id, func(row string) bool { return !strings.Contains(row, `"pending"`) })
+		return
+	}
 	if e.Shows != "" {
 		w.askOnce(config, e)
 		w.await(id, func(row string) bool { return strings.Contains(row, e.Shows) })

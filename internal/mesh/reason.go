@@ -105,6 +105,7 @@ const (
 	TokenMayNotRead = Reason(Unreadable + "/token_may_not_read")
 
 	AddressInUse          = Reason(Conflict + "/address_in_use")
+	NoCommonTLS           = Reason(Conflict + "/no_common_tls")
 	AddressReserved       = Reason(Conflict + "/address_reserved")
 	AddressContested      = Reason(Conflict + "/address_contested")
 	DestinationTaken      = Reason(Conflict + "/destination_taken")

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -13,7 +14,41 @@ import (
 
 func outgoingTLS(c *client, problems *mesh.Problems) mesh.TLSParameters {
 	config := orZero(orZero(c.consul.meshEntry.TLS).Outgoing)
-	return withCurves(c, outgoingCurves, tlsParameters(config, aboutMeshEntry("TLS.Outgoing"), problems), problems)
+	outgoing := tlsParameters(config, aboutMeshEntry("TLS.Outgoing"), problems)
+	// Its Problems are those of the proxies that take calls.
+	incoming := tlsParameters(orZero(orZero(c.consul.meshEntry.TLS).Incoming), mesh.Subject{}, new(mesh.Problems))
+	if incoming.MinVersion == tls13 && !isVersion(outgoing.MaxVersion) {
+		// As a client Envoy stops at TLS 1.2 by default, which no sidecar would take.
+		outgoing.MaxVersion = tls13
+	}
+	if !canShakeHands(outgoing, incoming) && c.profile != mesh.Proxyless {
+		problems.Report(mesh.NoCommonTLS, aboutMeshEntry("TLS"),
+			"Incoming and Outgoing have no version or no cipher suite in common, so every call between Envoys fails",
+			"make the two overlap")
+	}
+	return withCurves(c, outgoingCurves, outgoing, problems)
+}
+
+const (
+	tls12 = "TLSv1_2"
+	tls13 = "TLSv1_3"
+)
+
+func isVersion(name string) bool { return strings.HasPrefix(name, "TLSv") }
+
+// canShakeHands takes Envoy's defaults for the bounds that are not set. The versions' names sort as they do.
+func canShakeHands(client, server mesh.TLSParameters) bool {
+	or := func(version, byDefault string) string {
+		if isVersion(version) {
+			return version
+		}
+		return byDefault
+	}
+	lowest := max(or(client.MinVersion, tls12), or(server.MinVersion, tls12))
+	highest := min(or(client.MaxVersion, max(or(client.MinVersion, tls12), tls12)), or(server.MaxVersion, tls13))
+	isShared := func(cipher string) bool { return slices.Contains(server.Ciphers, cipher) }
+	mayShareCipher := len(client.Ciphers) == 0 || len(server.Ciphers) == 0 || slices.ContainsFunc(client.Ciphers, isShared)
+	return lowest <= highest && (highest == tls13 || mayShareCipher)
 }
 
 // incomingTLS is the TLS side of a chain that takes calls from the mesh, and presents a leaf. Clients names the secret
