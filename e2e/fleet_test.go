@@ -44,7 +44,7 @@ func TestAnyReplicaAnswersForTheWholeFleet(t *testing.T) {
 	tlsPorts := map[string]int{}
 	replica := func(node string) *h.Mesh {
 		tlsPorts[node] = h.FreePort(t)
-		m := consul.WithXDS(binary, "--admin", "tls://"+h.Local(tlsPorts[node]), "--admin-cert", cert, "--admin-key", key,
+		m := consul.WithXDS(binary, "--admin", h.AdminAddress+",tls://"+h.Local(tlsPorts[node]), "--admin-cert", cert, "--admin-key", key,
 			"--replicas", "consul:xds-admin", "--replica-ca", authorities, "--replica-name", replicaName)
 		registerReplica(m, node, "", tlsPorts[node])
 		return m

@@ -23,7 +23,7 @@ func TestVariablesFillInWhatTheCommandLineLeavesOut(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, want := range map[string]string{
-		"admin":       "[127.0.0.1:1]",
+		"admin":       "127.0.0.1:1",
 		"insecure":    "true",
 		"max-streams": "7",
 		"log-level":   "debug",

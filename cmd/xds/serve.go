@@ -21,7 +21,7 @@ const (
 
 type serveFlags struct {
 	listen         []string
-	admin          []string
+	admin          string
 	metrics        []string
 	signingAddress string
 	insecure       bool
@@ -62,8 +62,9 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringSliceVar(&f.listen, "listen", []string{defaultListen},
 		"address for xDS: HOST:PORT, tls://HOST:PORT or unix://PATH; may repeat")
-	flags.StringSliceVar(&f.admin, "admin", []string{defaultAdmin},
-		"address for the web page, diagnosis, health and metrics, as in --listen; may repeat; empty for none")
+	// A later --admin replaces an earlier one, as it always has, so this is no slice.
+	flags.StringVar(&f.admin, "admin", defaultAdmin,
+		"addresses for the web page, diagnosis, health and metrics, as in --listen and with commas between; empty for none")
 	flags.StringSliceVar(&f.metrics, "metrics-addr", nil, "address for health and metrics alone, as in --listen")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/ on the admin port")
 	f.tls.register(flags)

@@ -66,7 +66,7 @@ func (s *server) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.adminPorts, err = openHTTPPorts(ctx, "admin", s.flags.admin)
+	s.adminPorts, err = openHTTPPorts(ctx, "admin", strings.Split(s.flags.admin, ","))
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,9 @@ type XDS struct {
 	args   []string
 }
 
+// AdminAddress stands for the plain admin port in the arguments of NewXDS.
+const AdminAddress = "{admin}"
+
 // NewXDS picks ports and makes a token with the least rights, but starts nothing.
 func NewXDS(t T, binary string, consul *Consul, args ...string) *XDS {
 	t.Helper()
@@ -33,7 +36,9 @@ func NewXDS(t T, binary string, consul *Consul, args ...string) *XDS {
 	if consul.Token != "" && !slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--consul-token") }) {
 		x.args = append(x.args, "--consul-token-file", WriteFile(t, "token", consul.NewToken(ReadPolicy).SecretID+"\n"))
 	}
-	x.args = append(x.args, args...)
+	for _, arg := range args {
+		x.args = append(x.args, strings.ReplaceAll(arg, AdminAddress, x.Admin))
+	}
 	return x
 }
 
