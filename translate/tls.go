@@ -101,12 +101,6 @@ func serverTLS(tls *mesh.ServerTLS, protocol mesh.Protocol) *corev3.TransportSoc
 
 // clientTLS presents the proxy's leaf and accepts only the given server.
 func clientTLS(c mesh.Cluster, server mesh.ServerIdentity) *corev3.TransportSocket {
-	p := c.TLSParameters
-	parameters := tlsParameters(p)
-	if p.MinVersion == "TLSv1_3" && parameters.TlsMaximumProtocolVersion == tlsv3.TlsParameters_TLS_AUTO {
-		// As a client Envoy stops at TLS 1.2 by default, which would leave no version at all.
-		parameters.TlsMaximumProtocolVersion = tlsv3.TlsParameters_TLSv1_3
-	}
 	validation := &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
 		DefaultValidationContext: &tlsv3.CertificateValidationContext{
 			MatchTypedSubjectAltNames: uriSANs(server.SPIFFEIDs...),
@@ -116,7 +110,7 @@ func clientTLS(c mesh.Cluster, server mesh.ServerIdentity) *corev3.TransportSock
 	return tlsSocket(&tlsv3.UpstreamTlsContext{
 		Sni: server.SNI,
 		CommonTlsContext: &tlsv3.CommonTlsContext{
-			TlsParams:                      parameters,
+			TlsParams:                      tlsParameters(c.TLSParameters),
 			TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{secret(cmp.Or(c.Leaf, mesh.LeafSecret))},
 			ValidationContextType: &tlsv3.CommonTlsContext_CombinedValidationContext{
 				CombinedValidationContext: validation,

@@ -17,8 +17,9 @@ func outgoingTLS(c *client, problems *mesh.Problems) mesh.TLSParameters {
 	outgoing := tlsParameters(config, aboutMeshEntry("TLS.Outgoing"), problems)
 	// Its Problems are those of the proxies that take calls.
 	incoming := tlsParameters(orZero(orZero(c.consul.meshEntry.TLS).Incoming), mesh.Subject{}, new(mesh.Problems))
-	if incoming.MinVersion == tls13 && !isVersion(outgoing.MaxVersion) {
-		// As a client Envoy stops at TLS 1.2 by default, which no sidecar would take.
+	needs13 := incoming.MinVersion == tls13 || outgoing.MinVersion == tls13
+	if needs13 && !isVersion(outgoing.MaxVersion) {
+		// As a client Envoy stops at TLS 1.2 by default, which would leave no version at all.
 		outgoing.MaxVersion = tls13
 	}
 	if !canShakeHands(outgoing, incoming) && c.profile != mesh.Proxyless {
@@ -45,7 +46,7 @@ func canShakeHands(client, server mesh.TLSParameters) bool {
 		return byDefault
 	}
 	lowest := max(or(client.MinVersion, tls12), or(server.MinVersion, tls12))
-	highest := min(or(client.MaxVersion, max(or(client.MinVersion, tls12), tls12)), or(server.MaxVersion, tls13))
+	highest := min(or(client.MaxVersion, tls12), or(server.MaxVersion, tls13))
 	isShared := func(cipher string) bool { return slices.Contains(server.Ciphers, cipher) }
 	mayShareCipher := len(client.Ciphers) == 0 || len(server.Ciphers) == 0 || slices.ContainsFunc(client.Ciphers, isShared)
 	return lowest <= highest && (highest == tls13 || mayShareCipher)
