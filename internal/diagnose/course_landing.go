@@ -66,7 +66,7 @@ func (c proxyCall) land(call clusterCall, targets []mesh.Target) *landing {
 		found.primary = registeredID(c.view.state, first.Service.Name)
 	}
 	if inMesh != nil {
-		groups := c.view.groupTwins(c.view.indexesAmong(inMesh.instances))
+		groups := c.view.groupsAmong(inMesh.instances)
 		if len(groups) == 0 && c.view.isLocal(inMesh.instances[0]) {
 			found.way = found.way.worse(fateOf(Steps{c.explainMissingCallee(*inMesh)}, down))
 		}
@@ -90,7 +90,7 @@ func (c proxyCall) land(call clusterCall, targets []mesh.Target) *landing {
 	end := cmp.Or(active, first)
 	if end.Mesh && end.Service.Peer == "" && (!end.Service.IsLocal() || c.view.exists(end.Service)) {
 		found.service = registeredID(c.view.state, end.Service.Name)
-		groups := c.view.groupTwins(c.view.indexesAmong(slices.Collect(maps.Values(instanceAt))))
+		groups := c.view.groupsAmong(slices.Collect(maps.Values(instanceAt)))
 		found.calleePolicies = c.policiesOf(found.service, groups)
 	}
 	return found

@@ -178,17 +178,18 @@ func (v meshView) readCluster(name string) resolve.NamedCluster {
 	return named
 }
 
-// proxiesAmong returns some of indexesAmong that stand for all.
+// proxiesAmong returns one of each of groupsAmong.
 func (v meshView) proxiesAmong(instances []*api.ServiceEntry) (proxies []resolvedProxy) {
-	for _, group := range v.groupTwins(v.indexesAmong(instances)) {
+	for _, group := range v.groupsAmong(instances) {
 		proxies = append(proxies, v.resolveCallee(group.first))
 	}
 	return proxies
 }
 
-// indexesAmong returns the sidecars and gateways among some local instances, and the connected gRPC servers of the
+// groupsAmong returns the sidecars and gateways among some local instances, and the connected gRPC servers of the
 // native ones.
-func (v meshView) indexesAmong(instances []*api.ServiceEntry) (indexes []int) {
+func (v meshView) groupsAmong(instances []*api.ServiceEntry) []twinGroup {
+	var indexes []int
 	hasNative := map[string]bool{}
 	for _, instance := range filter(instances, v.isLocal) {
 		indexes = append(indexes, v.byKey[proxyKey{node: instance.Node.Node, id: instance.Service.ID}]...)
@@ -199,5 +200,5 @@ func (v meshView) indexesAmong(instances []*api.ServiceEntry) (indexes []int) {
 		}
 	}
 	slices.Sort(indexes)
-	return slices.Compact(indexes)
+	return v.groupTwins(slices.Compact(indexes))
 }
