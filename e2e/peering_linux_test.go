@@ -3,8 +3,10 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -82,6 +84,37 @@ func (s *site) importedIP(peer, service string) (address string) {
 	return address
 }
 
+// awaitImportFromConsul waits until Consul's own xDS has given a transparent proxy a peer's service. Consul 1.14 leaves
+// about one new proxy in a hundred without any for good, but builds it afresh when its registration's token changes.
+func (s *site) awaitImportFromConsul(sidecar *h.Sidecar, peer, service string) {
+	s.t.Helper()
+	built := time.Now()
+	h.Eventually(s.t, sidecar.ID+" to get "+service, func() error {
+		if strings.Contains(sidecar.Get("/clusters").Body, service+".default."+peer+".external.") {
+			return nil
+		}
+		if time.Since(built) > h.Patience/10 {
+			s.t.Logf("Consul's own xDS is stuck on %s", sidecar.ID)
+			s.registerWithNewToken(sidecar.ID)
+			built = time.Now()
+		}
+		return errors.New("it has no such cluster")
+	})
+}
+
+func (s *site) registerWithNewToken(proxyID string) {
+	s.t.Helper()
+	proxy, _, err := s.Client.Agent().Service(proxyID, nil)
+	h.Check(s.t, err)
+	// The agent has added this one, and refuses it in a registration.
+	proxy.Proxy.Upstreams = slices.DeleteFunc(proxy.Proxy.Upstreams, func(u api.Upstream) bool { return u.DestinationName == "*" })
+	registration := &api.AgentServiceRegistration{
+		Kind: proxy.Kind, ID: proxy.ID, Name: proxy.Service, Address: proxy.Address, Port: proxy.Port, Proxy: proxy.Proxy,
+	}
+	options := api.ServiceRegisterOpts{Token: s.serviceToken(proxy.Proxy.DestinationServiceName)}
+	h.Check(s.t, s.Client.Agent().ServiceRegisterOpts(registration, options))
+}
+
 func TestExportsAndImports(t *testing.T) {
 	withEachServer(t, func(t *testing.T, first, second controlPlane) {
 		west, east := peered(t, first, second)
@@ -145,7 +178,10 @@ func TestExportsAndImports(t *testing.T) {
 
 		// In the mode remote a caller dials the peer's gateway itself.
 		shell(t, west.Host, "iptables -F OUTPUT")
-		west.sidecar(h.Service{Name: "web", ID: "transparent", Proxy: "Mode: transparent, MeshGateway: {Mode: remote}"})
+		transparent := west.sidecar(h.Service{Name: "web", ID: "transparent", Proxy: "Mode: transparent, MeshGateway: {Mode: remote}"})
+		if first == byConsul {
+			west.awaitImportFromConsul(transparent, "east", "db")
+		}
 		west.gateway.Kill()
 		awaitPing(t, west.Host, west.importedIP("east", "db"), east.app("db"))
 		awaitApps(t, h.Request{Host: west.Host, Address: west.importedIP("east", "api")}, east.app("api-2"))
