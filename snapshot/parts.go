@@ -146,6 +146,9 @@ func addResources(s *nodes.Snapshot, part *nodes.Part) {
 
 // rejectionOf returns the client's refusal of any resource of a part. One that is not being retried comes first.
 func rejectionOf(part *nodes.Part, rejected map[string]nodes.Rejection) (found nodes.Rejection, isRejected bool) {
+	if len(rejected) == 0 {
+		return found, false
+	}
 	for _, r := range part.Resources {
 		if rejection, ok := rejected[r.Version]; ok && (!isRejected || found.Retrying) {
 			found = rejection

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
@@ -47,10 +48,11 @@ func callerMatcher(access mesh.Access, outcomeOf judge, further ...*matchCase) *
 		return firstOf(nil, deny)
 	}
 	// A local caller with a plain verdict costs one hash lookup, however many there are.
-	plainLocal := outcomes{}
+	plainLocal := make(outcomes, len(access.Callers))
+	localPrefix := localIDPrefix(access)
 	for _, caller := range namedCallers(access) {
 		if result := outcomeOf(caller.verdict); result.GetAction() != nil {
-			plainLocal[localIDPrefix(access)+caller.nameInID] = result
+			plainLocal[localPrefix+caller.nameInID] = result
 		}
 	}
 	var domains []*matchCase
@@ -63,7 +65,7 @@ func callerMatcher(access mesh.Access, outcomeOf judge, further ...*matchCase) *
 			}
 			condition := anyOf(suffixes)
 			if group.result.GetAction() != nil && domain.TrustDomain == access.TrustDomain {
-				isLocal := hasPrefix(uriSAN(), localIDPrefix(access))
+				isLocal := hasPrefix(uriSAN(), localPrefix)
 				condition = allOf([]*predicate{invertedIf(true, isLocal), condition})
 			}
 			named = append(named, when(condition, group.result))
@@ -106,9 +108,11 @@ type namedCaller struct {
 }
 
 // namedCallers returns those of the Access's own trust domain, by name. A foreign namesake must not lend its verdict.
-func namedCallers(access mesh.Access) (callers []namedCaller) {
-	byName := func(a, b mesh.Caller) int { return strings.Compare(a.Name, b.Name) }
-	for _, caller := range slices.SortedFunc(maps.Keys(access.Callers), byName) {
+func namedCallers(access mesh.Access) []namedCaller {
+	all := slices.AppendSeq(make([]mesh.Caller, 0, len(access.Callers)), maps.Keys(access.Callers))
+	slices.SortFunc(all, func(a, b mesh.Caller) int { return strings.Compare(a.Name, b.Name) })
+	callers := make([]namedCaller, 0, len(all))
+	for _, caller := range all {
 		if caller.TrustDomain == access.TrustDomain {
 			callers = append(callers, namedCaller{nameInID: asInID(caller.Name), verdict: access.Callers[caller]})
 		}
@@ -139,4 +143,5 @@ func rbacAction(allow bool) *outcome {
 	return action("action", &rbacv3.Action{Name: "deny", Action: rbacv3.RBAC_DENY})
 }
 
-func uriSAN() *matchInput { return matcherExtension("uri_san", &sslinputsv3.UriSanInput{}) }
+// uriSAN is shared, since each caller's rule has it. It must not be changed.
+var uriSAN = sync.OnceValue(func() *matchInput { return matcherExtension("uri_san", &sslinputsv3.UriSanInput{}) })

@@ -44,15 +44,19 @@ func Intentions(inbound mesh.Inbound, access mesh.Access, profile mesh.Profile) 
 	}
 	part := newPart(t, input, translator.inbound)
 	part.Urgent = true
+	part.Substitute = later(input, t.denyingAll)
+	return part
+}
 
+func (t translator) denyingAll(input inboundInput) Part {
+	access := input.access
 	input.access = mesh.Access{RootPEM: access.RootPEM, Handshake: access.Handshake, LogsDenials: access.LogsDenials}
 	// They may be what Envoy rejects, and it would then keep the tables that hold the last intentions.
 	input.withoutInlineRoutes = true
 	input.patches = nil
-	denyAll := newPart(t, input, translator.inbound)
-	denyAll.Urgent = true
-	denyAll.Denies = true
-	part.Substitute = func() Part { return denyAll }
+	part := newPart(t, input, translator.inbound)
+	part.Urgent = true
+	part.Denies = true
 	return part
 }
 

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"fmt"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -57,7 +58,7 @@ func uriSANLike(match mesh.ValueMatch) *tlsv3.SubjectAltNameMatcher {
 
 // asInID returns a name, or the start of one, as a SPIFFE ID spells it.
 func asInID(name string) string {
-	return strings.TrimPrefix(mesh.SPIFFEID("", "", name), mesh.SPIFFEID("", "", ""))
+	return (&url.URL{Path: "/" + name}).EscapedPath()[1:]
 }
 
 // deniedName is a name as a SPIFFE ID spells it, or the start of all names that are denied.

@@ -58,7 +58,7 @@ func (t translator) listenerPart(input listenerInput) Part {
 	part.Overridden = hasOverride(input.listener)
 	if len(suspectsIn(input.listener)) > 0 || restrictsAccess(input.listener) {
 		part.Subject = aboutResource("listener", input.listener.Name)
-		part.Substitute = func() Part { return inTurn(t.listenerSubstitutes(input)) }
+		part.Substitute = later(input, func(input listenerInput) Part { return inTurn(t.listenerSubstitutes(input)) })
 	}
 	return part
 }
@@ -123,16 +123,16 @@ func (t translator) clusterPart(cluster mesh.Cluster) Part {
 	part.Subject = aboutResource("cluster", cluster.Name)
 	if len(cluster.Patches) > 0 {
 		cluster.Patches = nil
-		part.Substitute = func() Part { return lackingPatches(t.clusterPart(cluster)) }
+		part.Substitute = later(cluster, func(cluster mesh.Cluster) Part { return lackingPatches(t.clusterPart(cluster)) })
 		return part
 	}
-	part.Substitute = func() Part {
+	part.Substitute = later(cluster, func(cluster mesh.Cluster) Part {
 		substitute := newPart(t, rejectedCluster{cluster}, translator.clusterSubstitutes)
 		substitute.Lazy = cluster.Lazy
 		substitute.Lacks = "override"
 		substitute.Denies = mustDeny(cluster)
 		return substitute
-	}
+	})
 	return part
 }
 
@@ -141,9 +141,14 @@ func (t translator) routeTablePart(table mesh.RouteTable) Part {
 	if len(table.Patches) > 0 {
 		table.Patches = nil
 		part.Subject = aboutResource("route table", table.Name)
-		part.Substitute = func() Part { return lackingPatches(t.routeTablePart(table)) }
+		part.Substitute = later(table, func(table mesh.RouteTable) Part { return lackingPatches(t.routeTablePart(table)) })
 	}
 	return part
+}
+
+// later makes a Substitute. A closure over the input would move it to the heap also for the many parts that have none.
+func later[T any](input T, substitute func(T) Part) func() Part {
+	return func() Part { return substitute(input) }
 }
 
 func lackingPatches(part Part) Part {

@@ -75,14 +75,21 @@ type translator struct {
 	problems *mesh.Problems
 }
 
+type partInput[T any] struct {
+	translator translator
+	input      T
+}
+
 // newPart makes a Part of an input. Each type of input must always have the same build.
 func newPart[T any](t translator, input T, build func(translator, T) []proto.Message) Part {
+	// Inputs are large, so Input and Build share one copy.
+	all := &partInput[T]{t, input}
 	return Part{
-		Input: []any{t, input},
+		Input: all,
 		Build: func() ([]proto.Message, []mesh.Problem) {
-			building := t
+			building := all.translator
 			building.problems = new(mesh.Problems)
-			messages := build(building, input)
+			messages := build(building, all.input)
 			return messages, *building.problems
 		},
 	}

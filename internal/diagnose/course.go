@@ -79,7 +79,7 @@ type course struct {
 }
 
 type courseRoute struct {
-	mesh.Route
+	*mesh.Route
 	// lanes has the splits that count as calls to the destination.
 	lanes []lane
 }
@@ -169,7 +169,7 @@ func (c course) judge() judgement {
 	takesAll := len(all) == len(c.routes) && matchesEverything(c.routes[len(all)-1].Match)
 	if best.works() && !best.conditional && !takesAll {
 		first := c.routes[slices.IndexFunc(c.routes, func(route courseRoute) bool { return len(route.lanes) > 0 })]
-		best.conditional, best.reason = true, "only some routes lead there, such as "+describeRoute(first.Route)
+		best.conditional, best.reason = true, "only some routes lead there, such as "+describeRoute(*first.Route)
 	}
 	return best
 }
@@ -201,7 +201,7 @@ func (c course) judgeRoute(route courseRoute) judgement {
 		j.conditional, j.reason = true, condition
 	}
 	if j.grade < c.start.grade && len(c.routes) > 1 {
-		j.reason = "on " + describeRoute(route.Route) + ", " + j.reason
+		j.reason = "on " + describeRoute(*route.Route) + ", " + j.reason
 	}
 	return j
 }
@@ -221,7 +221,7 @@ func (r courseRoute) worstOf(fates []fate) fate {
 		}
 	}
 	if worst != passing && count < len(r.Splits) {
-		worst.reason = "for " + describeShare(r.Route, part) + " of calls, " + worst.reason
+		worst.reason = "for " + describeShare(*r.Route, part) + " of calls, " + worst.reason
 	}
 	return worst
 }
@@ -236,5 +236,5 @@ func (c course) admit(l lane, policy accessPolicy, req request) fate {
 
 // routeFor returns the index of the route that a request takes, or -1.
 func (c course) routeFor(req request) int {
-	return slices.IndexFunc(c.routes, func(route courseRoute) bool { return req.matchesRoute(route.Route) })
+	return slices.IndexFunc(c.routes, func(route courseRoute) bool { return req.matchesRoute(*route.Route) })
 }

@@ -261,7 +261,8 @@ func (f *courseFinder) through(source *courseSource, to mesh.ServiceID, upstream
 		targets := source.targets[split.Cluster]
 		return isSameService(split.Service, to) || len(targets) > 0 && isSameService(targets[0].Service, to)
 	}
-	for _, route := range routes {
+	for i := range routes {
+		route := &routes[i]
 		taken := courseRoute{Route: route}
 		for _, split := range route.Splits {
 			if !found.indirect || leadsThere(split) {

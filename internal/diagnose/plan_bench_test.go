@@ -87,19 +87,28 @@ func BenchmarkPlan(b *testing.B) {
 	for _, defaultAllow := range []bool{false, true} {
 		for _, e := range largeEdits {
 			b.Run(fmt.Sprintf("default allow %t/%s", defaultAllow, e.name), func(b *testing.B) {
-				w := largeWorld(b, defaultAllow)
-				b.ReportAllocs()
-				var plan diagnose.Plan
-				for b.Loop() {
-					var err error
-					plan, err = w.Plan(b.Context(), planOf(e.text))
-					check(b, err)
-				}
-				b.ReportMetric(float64(len(plan.Proxies)), "proxies")
-				b.ReportMetric(float64(len(plan.Calls)), "calls")
+				benchmarkPlan(b, defaultAllow, planOf(e.text))
 			})
 		}
+		b.Run(fmt.Sprintf("default allow %t/with diffs", defaultAllow), func(b *testing.B) {
+			question := planOf(largeEdits[2].text)
+			question.Diff = true
+			benchmarkPlan(b, defaultAllow, question)
+		})
 	}
+}
+
+func benchmarkPlan(b *testing.B, defaultAllow bool, question diagnose.PlanQuestion) {
+	w := largeWorld(b, defaultAllow)
+	b.ReportAllocs()
+	var plan diagnose.Plan
+	for b.Loop() {
+		var err error
+		plan, err = w.Plan(b.Context(), question)
+		check(b, err)
+	}
+	b.ReportMetric(float64(len(plan.Proxies)), "proxies")
+	b.ReportMetric(float64(len(plan.Calls)), "calls")
 }
 
 // BenchmarkDenyBesidePlans times a deny from the store to the callee's proxy, alone and while plans never pause.

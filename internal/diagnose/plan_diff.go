@@ -22,6 +22,9 @@ type diffList struct {
 	notes   Steps
 }
 
+// takesMore is false once it has had to refuse a diff.
+func (d *diffList) takesMore() bool { return d.wanted && len(d.notes) == 0 }
+
 // add returns the index of a pair's diff, or nil if it gets none.
 func (d *diffList) add(pair resourcePair) *int {
 	if !d.wanted {

@@ -69,9 +69,13 @@ func (p *draftProxy) addResources(parts mesh.Proxy) {
 	}
 }
 
-func (p *draftProxy) addIntentions() {
+func (p *draftProxy) addIntentions(withCallers bool) {
 	for i, inbound := range p.config.Inbounds {
-		part := p.side.draft.Intentions(inbound, p.accesses[i], p.stream.Node.Profile)
+		access := p.accesses[i]
+		if !withCallers {
+			access.Callers = nil
+		}
+		part := p.side.draft.Intentions(inbound, access, p.stream.Node.Profile)
 		p.problems.Add(part.Problems...)
 		for _, r := range part.Resources {
 			// The part has the rules for both protocols, and Envoy asks only for those that its listener names.

@@ -119,9 +119,11 @@ func (c *proxyComparison) compare(old, next *draftProxy) {
 	old.addResources(oldParts)
 	next.addResources(nextParts)
 	hasSameAccess := reflect.DeepEqual(old.accesses, next.accesses)
+	// Callers that stay make no difference between the sides. They are most of the cost, and only a diff shows them.
+	withCallers := c.diffs.takesMore() || !hasSameAccess || len(old.accesses) > 1
 	if isWhole || !hasSameAccess || !reflect.DeepEqual(oldParts.Inbounds, nextParts.Inbounds) {
-		old.addIntentions()
-		next.addIntentions()
+		old.addIntentions(withCallers)
+		next.addIntentions(withCallers)
 	}
 	if isWhole {
 		old.dropUnnamed()
@@ -131,7 +133,12 @@ func (c *proxyComparison) compare(old, next *draftProxy) {
 
 	change := ProxyChange{Proxy: next.Proxy}
 	for _, pair := range differing(old, next) {
-		change.Changes = append(change.Changes, c.describe(pair))
+		described := pair.describe()
+		// The urgent resources are those that hold the callers.
+		if withCallers || !cmp.Or(pair.before, pair.after).Urgent {
+			described.Diff = c.diffs.add(pair)
+		}
+		change.Changes = append(change.Changes, described)
 		if text := c.describeDrain(pair); text != "" {
 			change.Drains = append(change.Drains, text)
 		}
@@ -175,13 +182,25 @@ func withoutEqualParts(old, next mesh.Proxy) (_, _ mesh.Proxy) {
 
 // withoutEqual drops the items that two lists have in the same place.
 func withoutEqual[T any](a, b []T) (restOfA, restOfB []T) {
-	shared := min(len(a), len(b))
-	for i := range shared {
-		if !reflect.DeepEqual(&a[i], &b[i]) {
-			restOfA, restOfB = append(restOfA, a[i]), append(restOfB, b[i])
+	var equal []int
+	for i := range min(len(a), len(b)) {
+		if reflect.DeepEqual(&a[i], &b[i]) {
+			equal = append(equal, i)
 		}
 	}
-	return append(restOfA, a[shared:]...), append(restOfB, b[shared:]...)
+	return withoutIndexes(a, equal), withoutIndexes(b, equal)
+}
+
+// withoutIndexes takes them in rising order.
+func withoutIndexes[T any](items []T, indexes []int) []T {
+	if len(indexes) == 0 {
+		return items
+	}
+	rest, from := make([]T, 0, len(items)-len(indexes)), 0
+	for _, i := range indexes {
+		rest, from = append(rest, items[from:i]...), i+1
+	}
+	return append(rest, items[from:]...)
 }
 
 // differing returns the resources that a proxy takes and that differ, by type and name.
@@ -203,9 +222,9 @@ func differing(old, next *draftProxy) (pairs []resourcePair) {
 	return pairs
 }
 
-func (c *proxyComparison) describe(pair resourcePair) ResourceChange {
+func (pair resourcePair) describe() ResourceChange {
 	either := cmp.Or(pair.before, pair.after)
-	change := ResourceChange{Type: either.Type.String(), Name: either.Name, Change: "changed", Diff: c.diffs.add(pair)}
+	change := ResourceChange{Type: either.Type.String(), Name: either.Name, Change: "changed"}
 	if pair.before == nil {
 		change.Change = "added"
 	} else if pair.after == nil {

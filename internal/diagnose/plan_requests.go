@@ -170,7 +170,7 @@ func (c course) follow(req request) flow {
 	}
 	var f flow
 	for _, l := range route.lanes {
-		for _, part := range c.followLane(l, req.forwarded(route.Route, l.Split)) {
+		for _, part := range c.followLane(l, req.forwarded(*route.Route, l.Split)) {
 			part.share *= float64(max(l.Weight, 1)) / total
 			f.parts = append(f.parts, part)
 		}

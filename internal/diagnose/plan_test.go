@@ -3,6 +3,7 @@ package diagnose_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -86,6 +87,35 @@ func TestADenyPassesAPlanThatIsUnderWay(t *testing.T) {
 	}
 	if left := w.Store.WantedLookups(); len(left) > 0 {
 		t.Errorf("the plan has left lookups behind: %v", left)
+	}
+}
+
+func TestDiffsShowCallersThatStayAndChangeNoOtherPartOfAPlan(t *testing.T) {
+	w := newWorld(t, `{Sidecars: {web: {Calls: [api]}, api: {}}}`)
+	w.Store.SetIntentions(api.ServiceIntentions, []api.ConfigEntry{&api.ServiceIntentionsConfigEntry{
+		Kind:    api.ServiceIntentions,
+		Name:    "api",
+		Sources: []*api.SourceIntention{{Name: "intruder", Action: api.IntentionActionDeny}, {Name: "*", Action: api.IntentionActionAllow}},
+	}}, false)
+	question := planOf(`Kind = "service-defaults", Name = "api", Protocol = "http"`)
+	plain, err := w.Plan(w.ctx, question)
+	check(t, err)
+	question.Diff = true
+	withDiffs, err := w.Plan(w.ctx, question)
+	check(t, err)
+	if text := strings.Join(withDiffs.Diffs, ""); !strings.Contains(text, "/svc/intruder") {
+		t.Errorf("the diffs lack a caller:\n%s", text)
+	}
+	changesOf := func(plan diagnose.Plan) (changes []string) {
+		for _, proxy := range plan.Proxies {
+			for _, change := range proxy.Changes {
+				changes = append(changes, fmt.Sprint(proxy.ID, change.Type, change.Name, change.Change, proxy.Drains))
+			}
+		}
+		return changes
+	}
+	if got, want := changesOf(plain), changesOf(withDiffs); !slices.Equal(got, want) {
+		t.Errorf("the changes are %q, but with diffs %q", got, want)
 	}
 }
 

@@ -63,7 +63,7 @@ func (c course) matchesOf() (matches []mesh.Match) {
 		for _, l := range route.lanes {
 			for _, g := range l.guards {
 				for _, rule := range filter(g.verdict.Rules, func(rule mesh.Rule) bool { return !rule.Guard }) {
-					matches = append(append(matches, rule.Match), beforeRewrite(rule.Match, route.Route)...)
+					matches = append(append(matches, rule.Match), beforeRewrite(rule.Match, *route.Route)...)
 				}
 			}
 		}

@@ -61,13 +61,14 @@ func (in *Inspector) connectedProxies(r *state.Reader, rest others) []Proxy {
 
 // listProxies returns a row for each connected proxy, and one for each registration that has no stream.
 func listProxies(r *state.Reader, connected []Proxy) []Proxy {
-	proxies := append([]Proxy{}, connected...)
+	registrations := r.AllProxies()
+	proxies := append(make([]Proxy, 0, max(len(connected), len(registrations))), connected...)
 	hasStream := map[proxyKey]bool{}
 	for _, proxy := range connected {
 		hasStream[keyOf(proxy.stream.Proxy)] = true
 	}
-	registered := map[proxyKey]*api.AgentService{}
-	for _, registration := range r.AllProxies() {
+	registered := make(map[proxyKey]*api.AgentService, len(registrations))
+	for _, registration := range registrations {
 		proxy := nodes.ProxyOf(registration)
 		registered[keyOf(proxy)] = registration.Service
 		if !hasStream[keyOf(proxy)] {

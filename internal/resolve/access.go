@@ -125,7 +125,7 @@ func decide(c *consul, access *mesh.Access, intentions []intention, to mesh.Call
 	if deniesUnknownCallers(intentions, problems) {
 		return false
 	}
-	access.Callers = map[mesh.Caller]mesh.Verdict{}
+	access.Callers = make(map[mesh.Caller]mesh.Verdict, len(intentions))
 	if !slices.ContainsFunc(intentions, func(i intention) bool { return i.Name == wildcard }) {
 		access.Others = defaultVerdict(c, to, problems)
 	}
@@ -184,6 +184,9 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 			why+outcome,
 			"change the intention, or give the service a sidecar")
 		return deny
+	}
+	if i.entry.JWT == nil && len(i.Permissions) == 0 && i.Action == api.IntentionActionAllow {
+		return mesh.Verdict{Allow: true}
 	}
 	required, meetable := jwtRequirement(c, i.entry.JWT, to, i.subject(), problems)
 	switch {

@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -128,7 +127,7 @@ func retryPolicy(to api.ServiceRouteDestination, subject mesh.Subject, problems 
 		"5xx", "gateway-error", "reset", "connect-failure", "envoy-ratelimited", "retriable-4xx",
 		"refused-stream", "cancelled", "deadline-exceeded", "internal", "resource-exhausted", "unavailable",
 	}
-	retry := &mesh.RetryPolicy{Count: to.NumRetries, Statuses: to.RetryOnStatusCodes}
+	retry := mesh.RetryPolicy{Count: to.NumRetries, Statuses: to.RetryOnStatusCodes}
 	for _, text := range to.RetryOn {
 		if condition := oneOf(text, conditions, subject, problems); condition != "" {
 			retry.On = append(retry.On, condition)
@@ -143,7 +142,7 @@ func retryPolicy(to api.ServiceRouteDestination, subject mesh.Subject, problems 
 	if retry.Count == 0 && len(retry.On) == 0 {
 		return nil
 	}
-	return retry
+	return new(retry)
 }
 
 // maxSplits bounds those of one route. Layers of splitters multiply them.
@@ -212,7 +211,7 @@ func namesLeadingTo(c *consul, service mesh.ServiceID) []string {
 	seen := map[string]bool{names[0]: true}
 	for i := 0; i < len(names); i++ {
 		for _, kind := range state.ChainKinds() {
-			for _, name := range slices.Sorted(maps.Keys(c.state.Mentions(kind, names[i]))) {
+			for _, name := range sortedKeys(c.state.Mentions(kind, names[i])) {
 				if !seen[name] {
 					seen[name] = true
 					names = append(names, name)

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -105,7 +103,7 @@ func subsetTargets(c *consul, service mesh.ServiceID, problems *mesh.Problems) m
 	resolver := c.serviceResolver(service)
 	for _, name := range slices.Sorted(maps.Keys(resolver.Subsets)) {
 		id := subsetID{service: service, subset: name}
-		if chain.chooseSubset(id, resolver, aboutEntry(api.ServiceResolver, resolver.Name)).broken {
+		if chain.chooseSubset(id, resolver).broken {
 			continue
 		}
 		subset := resolver.Subsets[name]

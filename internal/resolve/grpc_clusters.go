@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
 )
@@ -118,8 +116,7 @@ func (b grpcClusters) instances(n clusterName) reservedCluster {
 		target.resolver = consul.serviceResolver(target.service)
 	}
 	if n.subset != "" {
-		subject := aboutEntry(api.ServiceResolver, target.service.Name)
-		target = b.discoveryChain().chooseSubset(target.subsetID, target.resolver, subject)
+		target = b.discoveryChain().chooseSubset(target.subsetID, target.resolver)
 	}
 	cluster, assignment := b.cluster(n.String(), n, destination{chainTarget: target})
 	if n.virtual {

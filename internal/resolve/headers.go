@@ -34,7 +34,7 @@ func headerEdits(modifiers api.HTTPHeaderModifiers, subject mesh.Subject, proble
 		return "", false
 	}
 	usableValues := func(values map[string]string) (kept map[string]string) {
-		for _, spelled := range slices.Sorted(maps.Keys(values)) {
+		for _, spelled := range sortedKeys(values) {
 			value := strings.TrimSpace(values[spelled])
 			if name, ok := usable(spelled, value); ok {
 				kept = union(kept, map[string]string{name: value})
@@ -49,7 +49,7 @@ func headerEdits(modifiers api.HTTPHeaderModifiers, subject mesh.Subject, proble
 		}
 	}
 	// A header that was to be overwritten must not keep the value that its sender chose.
-	for _, spelled := range slices.Sorted(maps.Keys(modifiers.Set)) {
+	for _, spelled := range sortedKeys(modifiers.Set) {
 		name := strings.ToLower(strings.TrimSpace(spelled))
 		if _, isSet := edits.Set[name]; !isSet && isEditable(name) {
 			edits.Remove = append(edits.Remove, name)

@@ -53,6 +53,8 @@ func implicitUpstreams(p *registered, reserved *reservations, outbound []mesh.Ad
 	question := implicitQuestion{wanted: p.config.upstreams, withAddresses: len(outbound) > 0, narrowing: p.narrowing}
 	callable := derive(p.client, question, implicitServices)
 	clusters := newClusterBuilder(p.client, reserved, &out)
+	out.Clusters = slices.Grow(out.Clusters, len(callable))
+	out.Assignments = slices.Grow(out.Assignments, len(callable))
 	upstreams := make([]implicitUpstream, len(callable))
 	for i, service := range callable {
 		config := implicitUpstreamConfig(p, service.id, &out.Problems)
@@ -129,7 +131,7 @@ func implicitServices(c *client, question implicitQuestion) (callable []implicit
 	mayBeAllowed := c.mayBeAllowed()
 	stays, others := narrow(c.consul, question.narrowing)
 	for i, name := range catalog.folded {
-		if !mayBeAllowed(name) || others == 0 && !stays[name] {
+		if others == 0 && !stays[name] || !mayBeAllowed(name) {
 			continue
 		}
 		summary := catalog.services[i]

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,7 +20,7 @@ func listenerName(prefix string, address mesh.Address) string {
 	if address.Path != "" {
 		return prefix + ":" + address.Path
 	}
-	return fmt.Sprintf("%s:%s:%d", prefix, address.IP.Addr(), address.IP.Port())
+	return prefix + ":" + address.IP.Addr().String() + ":" + strconv.Itoa(int(address.IP.Port()))
 }
 
 // upstreamID starts the name of an upstream's listener, and names its route table.

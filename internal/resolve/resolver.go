@@ -128,19 +128,19 @@ func (d discoveryChain) followRedirects(at subsetID) chainTarget {
 		}
 		d.problems.Add(serviceNewerProblems(d.consul, at.service)...)
 		resolver := d.consul.serviceResolver(at.service)
-		subject := aboutEntry(api.ServiceResolver, cmp.Or(resolver.Name, at.service.Name))
 		redirect := orZero(resolver.Redirect)
 		if redirect.SamenessGroup != "" || !isDefault(redirect.Namespace, redirect.Partition) {
-			d.problems.Add(unsupported(subject, "redirects to sameness groups, namespaces and partitions"))
+			const what = "redirects to sameness groups, namespaces and partitions"
+			d.problems.Add(unsupported(aboutResolver(resolver, at), what))
 			return deadEnd(at)
 		}
 		next := d.redirected(at, redirect)
 		if next == at {
 			d.problems.Add(lambdaProblems(d.consul, at.service)...)
-			return d.chooseSubset(at, resolver, subject)
+			return d.chooseSubset(at, resolver)
 		}
 		if slices.Contains(visited, next) {
-			d.problems.Report(mesh.RedirectLoop, subject, "its redirect leads back to it", "break the loop")
+			d.problems.Report(mesh.RedirectLoop, aboutResolver(resolver, at), "its redirect leads back to it", "break the loop")
 			return deadEnd(at)
 		}
 		visited = append(visited, next)
@@ -148,20 +148,23 @@ func (d discoveryChain) followRedirects(at subsetID) chainTarget {
 	}
 }
 
+// aboutResolver also names one that does not exist.
+func aboutResolver(resolver *api.ServiceResolverConfigEntry, of subsetID) mesh.Subject {
+	return aboutEntry(api.ServiceResolver, cmp.Or(resolver.Name, of.service.Name))
+}
+
 // chooseSubset applies a resolver's default subset, and checks that the subset can be used.
-func (d discoveryChain) chooseSubset(
-	at subsetID, resolver *api.ServiceResolverConfigEntry, subject mesh.Subject,
-) chainTarget {
+func (d discoveryChain) chooseSubset(at subsetID, resolver *api.ServiceResolverConfigEntry) chainTarget {
 	at.subset = cmp.Or(at.subset, resolver.DefaultSubset)
 	subset, defined := resolver.Subsets[at.subset]
 	if !defined && at.subset != "" {
-		d.problems.Report(mesh.NoSuchSubset, subject,
+		d.problems.Report(mesh.NoSuchSubset, aboutResolver(resolver, at),
 			fmt.Sprintf("it has no subset %q", at.subset),
 			"define the subset, or stop referring to it")
 		return deadEnd(at)
 	}
 	if _, err := parseFilter(subset.Filter); err != nil {
-		d.problems.Report(mesh.InvalidSubsetFilter, subject,
+		d.problems.Report(mesh.InvalidSubsetFilter, aboutResolver(resolver, at),
 			fmt.Sprintf("the filter of subset %q is invalid: %v", at.subset, err),
 			"correct the filter")
 		return deadEnd(at)

@@ -66,7 +66,7 @@ func (s *settings) addRegistered(c *consul, origin mesh.Subject, values map[stri
 
 // add makes a setting like layer of each value.
 func (s *settings) add(layer setting, values map[string]any) {
-	for _, key := range slices.Sorted(maps.Keys(values)) {
+	for _, key := range sortedKeys(values) {
 		value := values[key]
 		if text, isText := value.(string); value == nil || isText && strings.TrimSpace(text) == "" {
 			continue
@@ -89,7 +89,10 @@ func foldKey(key string) string { return string(appendFolded(nil, key)) }
 
 func appendFolded(folded []byte, key string) []byte {
 	for _, r := range key {
-		if r != '_' && r != '-' && r != ' ' {
+		switch {
+		case 'a' <= r && r <= 'z':
+			folded = append(folded, byte(r))
+		case r != '_' && r != '-' && r != ' ':
 			folded = utf8.AppendRune(folded, unicode.ToLower(r))
 		}
 	}
@@ -110,12 +113,20 @@ func lookUp[V any](values map[string]V, key string) (none V) {
 	if value, ok := values[key]; ok {
 		return value
 	}
-	for _, spelled := range slices.Sorted(maps.Keys(values)) {
+	for _, spelled := range sortedKeys(values) {
 		if foldKey(spelled) == foldKey(key) {
 			return values[spelled]
 		}
 	}
 	return none
+}
+
+// sortedKeys allocates nothing for an empty map, as most are.
+func sortedKeys[V any](values map[string]V) []string {
+	if len(values) == 0 {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(values))
 }
 
 // read returns the strongest usable value among a key and its aliases. Want describes such a value to the user.
@@ -137,6 +148,12 @@ func read[T any](s *settings, keys []string, want string, parse func(setting) (T
 // has reports whether any layer sets a key, to a usable value or not.
 func (s *settings) has(key string) bool { return len(s.candidates(key)) > 0 }
 
+// lacks accepts a key, and reports whether no layer sets it.
+func (s *settings) lacks(key string) bool {
+	s.accept(key)
+	return !s.has(key)
+}
+
 // accept marks keys as known.
 func (s *settings) accept(keys ...string) { s.asked = append(s.asked, keys...) }
 
@@ -150,11 +167,11 @@ func (s *settings) reportUnread() {
 		if candidates := s.candidates(key); len(candidates) > 0 {
 			known[&candidates[0]] = true
 		}
+		if len(known) == len(s.values) {
+			return
+		}
 	}
-	if len(known) == len(s.values) {
-		return
-	}
-	for _, key := range slices.Sorted(maps.Keys(s.values)) {
+	for _, key := range sortedKeys(s.values) {
 		if known[&s.values[key][0]] {
 			continue
 		}

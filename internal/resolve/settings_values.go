@@ -73,6 +73,9 @@ func (s *settings) anything(key string) any {
 }
 
 func (s *settings) choice(key string, choices ...string) string {
+	if s.lacks(key) {
+		return ""
+	}
 	text, _ := read(s, []string{key}, "one of "+strings.Join(choices, ", "), func(c setting) (string, bool) {
 		text, _ := asText(c.value)
 		text = strings.ToLower(text)
@@ -121,6 +124,9 @@ func (s *settings) ip(key string) netip.Addr {
 }
 
 func (s *settings) number(key string, most uint32) *uint32 {
+	if s.lacks(key) {
+		return nil
+	}
 	want := fmt.Sprintf("a whole number from 0 to %d", most)
 	number, _ := read(s, []string{key}, want, func(c setting) (*uint32, bool) {
 		n, ok := asNumber(c.value)

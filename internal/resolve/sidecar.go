@@ -22,7 +22,7 @@ func sidecar(p *registered, reserved *reservations) (out additions) {
 		return out
 	}
 	outbound := reserveOutbound(p, reserved, &out.Problems)
-	out.add(explicitUpstreams(p, reserved))
+	addExplicitUpstreams(p, reserved, &out)
 	out.add(implicitUpstreams(p, reserved, outbound))
 	out.add(exposedPaths(p, reserved))
 	out.Problems.Add(hostPortProblems(p)...)

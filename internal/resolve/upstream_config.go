@@ -33,8 +33,20 @@ type upstreamConfig struct {
 	forOwnEnvoy bool
 }
 
-// readUpstreamConfig puts an upstream's own config over the overrides and defaults in the proxy's service-defaults.
-func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Problems) upstreamConfig {
+// readUpstreamConfig takes from the proxy what an upstream's settings leave open. Most upstreams have none.
+func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Problems) (config upstreamConfig) {
+	if len(upstream.Config) > 0 || p.defaults.UpstreamConfig != nil {
+		config = readUpstreamSettings(p, upstream, problems)
+	} else {
+		config.gatewayMode = callerGatewayMode(p, upstream, "", "")
+	}
+	config.idleTimeout = cmp.Or(config.idleTimeout, p.config.idleTimeout)
+	config.keepalive = cmp.Or(config.keepalive, p.config.keepalive)
+	return config
+}
+
+// readUpstreamSettings puts an upstream's own config over the overrides and defaults in the proxy's service-defaults.
+func readUpstreamSettings(p *registered, upstream api.Upstream, problems *mesh.Problems) upstreamConfig {
 	s := newSettings(problems)
 	defer s.reportUnread()
 	service := upstreamService(p.consul, upstream)
@@ -65,8 +77,8 @@ func readUpstreamConfig(p *registered, upstream api.Upstream, problems *mesh.Pro
 		clusterOverride:  s.override(upstreamClusterKey),
 		gatewayMode:      callerGatewayMode(p, upstream, overriddenMode, defaultMode),
 		tag:              s.text("xds_tag"),
-		idleTimeout:      cmp.Or(s.duration("xds_idle_timeout_ms", time.Millisecond), p.config.idleTimeout),
-		keepalive:        cmp.Or(readKeepalive(s.block("xds_keepalive")), p.config.keepalive),
+		idleTimeout:      s.duration("xds_idle_timeout_ms", time.Millisecond),
+		keepalive:        readKeepalive(s.block("xds_keepalive")),
 	}
 }
 

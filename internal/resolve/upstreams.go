@@ -3,6 +3,7 @@ package resolve
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -11,13 +12,15 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// explicitUpstreams opens a listener for each upstream in a sidecar's registration.
-func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
-	// These lists have large items, and growing them step by step would be much of a build's cost.
+// addExplicitUpstreams opens a listener for each upstream in a sidecar's registration.
+func addExplicitUpstreams(p *registered, reserved *reservations, out *additions) {
+	// These lists have large items, and copying them would be much of a build's cost.
 	count := len(p.spec.Upstreams)
-	out.Listeners = make([]mesh.Listener, 0, count)
-	out.Clusters = make([]mesh.Cluster, 0, count)
-	out.Upstreams = make([]mesh.Upstream, 0, count)
+	out.Listeners = slices.Grow(out.Listeners, count)
+	out.Clusters = slices.Grow(out.Clusters, count)
+	out.Assignments = slices.Grow(out.Assignments, count)
+	out.Upstreams = slices.Grow(out.Upstreams, count)
+	reserved.addresses = slices.Grow(reserved.addresses, count)
 	for _, u := range p.spec.Upstreams {
 		subject := aboutDeclared(u)
 		switch {
@@ -32,7 +35,7 @@ func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
 					err.Error(),
 					"correct the upstream's local bind settings")
 			} else if reserved.bind(address, subject, &out.Problems) {
-				out.add(upstreamListener(p, reserved, u, address))
+				addUpstreamListener(p, reserved, u, address, out)
 			}
 		case mayBeImplicit(p.consul, u) && p.hasImplicitUpstreams():
 			// With no address, an upstream only configures an implicit one.
@@ -42,7 +45,6 @@ func explicitUpstreams(p *registered, reserved *reservations) (out additions) {
 				"set local_bind_port or local_bind_socket_path")
 		}
 	}
-	return out
 }
 
 // upstreamService returns what an upstream calls. For a prepared query, the name is the query's.
@@ -97,9 +99,9 @@ func upstreamAddress(u api.Upstream, defaultIP string) (mesh.Address, error) {
 }
 
 // upstreamListener serves one upstream on an address that has been reserved for it.
-func upstreamListener(p *registered, reserved *reservations, u api.Upstream, address mesh.Address) (out additions) {
+func addUpstreamListener(p *registered, reserved *reservations, u api.Upstream, address mesh.Address, out *additions) {
 	service := upstreamService(p.consul, u)
-	clusters := newClusterBuilder(p.client, reserved, &out)
+	clusters := newClusterBuilder(p.client, reserved, out)
 	config := readUpstreamConfig(p, u, &out.Problems)
 	var routes []mesh.Route
 	if isQuery(u) {
@@ -120,27 +122,28 @@ func upstreamListener(p *registered, reserved *reservations, u api.Upstream, add
 	if config.protocol.IsHTTP() {
 		table := reserved.nameTable(upstreamTable(p.consul, u, routes))
 		spec.http.Routes = table.Name
-		out.Routes = []mesh.RouteTable{table}
-		reserved.aliases.addTable(anyHost(service.Name+":"+dial, routes))
+		out.Routes = append(out.Routes, table)
+		if reserved.aliases != nil {
+			reserved.aliases.addTable(anyHost(service.Name+":"+dial, routes))
+		}
 	} else {
 		spec.tcp.Cluster = onlyCluster(routes)
 	}
-	out.Listeners = []mesh.Listener{{
+	out.Listeners = append(out.Listeners, mesh.Listener{
 		Name:         name,
 		Address:      address,
 		Chains:       spec.onlyChain(),
 		ExactBalance: config.exactBalance,
 		AccessLog:    p.accessLog,
 		Override:     config.listenerOverride,
-	}}
-	out.Upstreams = []mesh.Upstream{{
+	})
+	out.Upstreams = append(out.Upstreams, mesh.Upstream{
 		Service:  service,
 		Listener: name,
 		Dial:     dial,
 		Protocol: config.protocol,
 		Routes:   routes,
-	}}
-	return out
+	})
 }
 
 func upstreamChainSpec(p *registered, statPrefix string, config upstreamConfig) chainSpec {

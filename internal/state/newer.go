@@ -46,7 +46,7 @@ func SplitEntry(entry api.ConfigEntry) (plain api.ConfigEntry, fields []NewerFie
 
 // NewerFields returns those of a config entry.
 func (r *Reader) NewerFields(kind, name string) []NewerField {
-	found := readRow[entryRow](r, entryKey(kind, name), tableEntries, Key.id)
+	found := r.entryRow(kind, name)
 	if found == nil {
 		return nil
 	}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-memdb"
@@ -22,7 +23,9 @@ func viewOf(db *memdb.MemDB) View {
 }
 
 // Reader returns a Reader that has read nothing yet.
-func (v View) Reader() *Reader { return &Reader{txn: v.txn, rows: map[Key]any{}} }
+func (v View) Reader() *Reader {
+	return &Reader{txn: v.txn, rows: map[Key]any{}, entries: map[string][]entryRead{}}
+}
 
 // Reader reads a View and records the keys, so that its caller knows which changes concern it.
 type Reader struct {
@@ -31,6 +34,8 @@ type Reader struct {
 	read []Key
 	// rows caches the row that each of those keys led to, since most are read several times.
 	rows map[Key]any
+	// entries is by the name that was asked for.
+	entries map[string][]entryRead
 	// missing holds the keys that are not loaded yet, perhaps more than once.
 	missing []Key
 	// answers holds those of Once. Hits counts the reads of the keys in changed.
@@ -122,11 +127,33 @@ func (r *Reader) IntentionsFiltered() bool {
 
 // Entry returns a config entry, or nil.
 func (r *Reader) Entry(kind, name string) api.ConfigEntry {
-	found := readRow[entryRow](r, entryKey(kind, name), tableEntries, Key.id)
+	found := r.entryRow(kind, name)
 	if found == nil {
 		return nil
 	}
 	return found.Entry
+}
+
+// entryRead is a row, which may be nil, with the Hits that reading it takes.
+type entryRead struct {
+	kind string
+	row  *entryRow
+	hits int
+}
+
+// entryRow has a cache of its own, since each upstream of each proxy asks a dozen times for its service's entries.
+func (r *Reader) entryRow(kind, name string) *entryRow {
+	known := r.entries[name]
+	for _, read := range known {
+		if read.kind == kind {
+			r.hits += read.hits
+			return read.row
+		}
+	}
+	hits := r.hits
+	row := readRow[entryRow](r, entryKey(kind, name), tableEntries, Key.id)
+	r.entries[name] = append(known, entryRead{kind: kind, row: row, hits: r.hits - hits})
+	return row
 }
 
 // Entries returns all config entries of a kind, by name.
@@ -155,8 +182,9 @@ func (r *Reader) Service(name string) Service {
 // Services returns all summaries, by name.
 func (r *Reader) Services() []Service {
 	r.record(Key{topic: topicService})
-	var services []Service
-	for _, found := range all[serviceRow](r.txn, tableServices, byID) {
+	rows := all[serviceRow](r.txn, tableServices, byID)
+	services := slices.Grow([]Service(nil), len(rows))
+	for _, found := range rows {
 		services = append(services, found.Service)
 	}
 	return services
