@@ -34,8 +34,8 @@ type fork struct {
 	edits []edit.Edit
 	// The Hits of before's state count what the edits change.
 	before, after meshView
-	// callsBefore and callsAfter are those of each side's Map.
-	callsBefore, callsAfter []resolve.Call
+	// callsBefore and callsAfter are those of each side's Map. AllCalls has both, and some perhaps twice.
+	callsBefore, callsAfter, allCalls []resolve.Call
 	// touched holds the lower-case names whose calls may lead to a service with other entries or instances.
 	touched map[string]bool
 	// touchesAll is set if the edits may concern services that they do not name.
@@ -68,6 +68,10 @@ func (in *Inspector) fork(ctx context.Context, request edit.Request, rest others
 	}
 	f.callsBefore = f.before.declaredCalls()
 	f.callsAfter = f.after.declaredCalls()
+	f.allCalls = f.callsBefore
+	if !slices.Equal(f.callsBefore, f.callsAfter) {
+		f.allCalls = slices.Concat(f.callsBefore, f.callsAfter)
+	}
 	touched := f.touchedServices(outcome.Changed)
 	f.touched = f.after.resolved.NamesLeadingTo(touched)
 	touched = filter(touched, func(name string) bool {
@@ -78,7 +82,7 @@ func (in *Inspector) fork(ctx context.Context, request edit.Request, rest others
 	}
 	// Both sides have the same, so that it makes no difference between them.
 	others := max(implicitBudget/max(len(f.after.proxies), 1), fewestImplicit)
-	f.before.narrowing = newNarrowing(slices.Concat(f.callsBefore, f.callsAfter), touched, others)
+	f.before.narrowing = newNarrowing(f.allCalls, touched, others)
 	f.after.narrowing = f.before.narrowing
 	return f, nil
 }
@@ -153,7 +157,7 @@ func (f *fork) leavesAlone(i int) bool {
 func (f *fork) plan(ctx context.Context, withDiffs bool) (Plan, error) {
 	proxies, calls := newProxyComparison(f, withDiffs), newCallComparison(f)
 	callsFrom := map[string][]resolve.Call{}
-	for _, call := range slices.Concat(f.callsBefore, f.callsAfter) {
+	for _, call := range f.allCalls {
 		name := state.Fold(call.From.Name)
 		callsFrom[name] = append(callsFrom[name], call)
 	}

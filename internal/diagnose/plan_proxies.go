@@ -131,8 +131,9 @@ func (c *proxyComparison) compare(old, next *draftProxy) {
 	}
 	c.problems.compare(old, next)
 
-	change := ProxyChange{Proxy: next.Proxy}
-	for _, pair := range differing(old, next) {
+	pairs := differing(old, next)
+	change := ProxyChange{Proxy: next.Proxy, Changes: make([]ResourceChange, 0, len(pairs))}
+	for _, pair := range pairs {
 		described := pair.describe()
 		// The urgent resources are those that hold the callers.
 		if withCallers || !cmp.Or(pair.before, pair.after).Urgent {

@@ -58,18 +58,25 @@ func (c *client) mayCall(service mesh.ServiceID) bool {
 	return decidingIntention(c.consul, c.identity, service).MayAllow
 }
 
-// mayBeAllowed returns a quick test that each lower-case name passes for which mayCall holds.
-func (c *client) mayBeAllowed() func(name string) bool {
+// mayBeAllowed quickly finds the indexes, in order, of at least those services for which mayCall holds.
+func (c *client) mayBeAllowed(catalog *implicitCatalog) (indexes []int) {
 	named := c.consul.state.Mentions(api.ServiceIntentions, c.identity.Name)
 	wild := c.consul.state.Mentions(api.ServiceIntentions, wildcard)
-	hasEntry := func(name string) bool { return named[name].Entry != "" || wild[name].Entry != "" }
 	toAll := slices.Concat(named[wildcard].Sources, wild[wildcard].Sources)
 	mayAllow := func(source *api.SourceIntention) bool { return source.Action != api.IntentionActionDeny }
 	allowsAny := slices.ContainsFunc(toAll, mayAllow)
 	if c.consul.cluster.DefaultAllow || c.consul.cluster.Enterprise || allowsAny {
-		return func(string) bool { return true }
+		return catalog.allIndexes
 	}
-	return hasEntry
+	for _, mentions := range []map[string]state.Mention{named, wild} {
+		for name := range mentions {
+			if i, found := catalog.indexes[name]; found {
+				indexes = append(indexes, i)
+			}
+		}
+	}
+	slices.Sort(indexes)
+	return slices.Compact(indexes)
 }
 
 // derive returns the answer to a question that takes a look at many services. The proxy is then built again only when

@@ -98,18 +98,24 @@ type implicitCatalog struct {
 	// services is sorted, and folded holds their lower-case names.
 	services []state.Service
 	folded   []string
-	claims   addressClaims
+	// indexes is by lower-case name, and allIndexes has them in order.
+	indexes    map[string]int
+	allIndexes []int
+	claims     addressClaims
 }
 
 func newImplicitCatalog(c *consul, question implicitQuestion) *implicitCatalog {
 	index := meshServices(c)
-	catalog := &implicitCatalog{imports: implicitImports(c, question, index)}
+	catalog := &implicitCatalog{imports: implicitImports(c, question, index), indexes: map[string]int{}}
 	if question.withAddresses && c.cluster.ChainIPs {
 		index.addChainIPs(c)
 	}
 	catalog.services = index.sorted()
-	for _, service := range catalog.services {
-		catalog.folded = append(catalog.folded, state.Fold(service.Name))
+	for i, service := range catalog.services {
+		name := state.Fold(service.Name)
+		catalog.folded = append(catalog.folded, name)
+		catalog.indexes[name] = i
+		catalog.allIndexes = append(catalog.allIndexes, i)
 	}
 	if question.withAddresses {
 		catalog.claims = newAddressClaims(c, catalog.services)
@@ -128,10 +134,10 @@ func implicitServices(c *client, question implicitQuestion) (callable []implicit
 		key.imports = fmt.Sprintf("%#v", question.wanted)
 	}
 	catalog := state.Once(c.consul.state, key, func() *implicitCatalog { return newImplicitCatalog(c.consul, question) })
-	mayBeAllowed := c.mayBeAllowed()
 	stays, others := narrow(c.consul, question.narrowing)
-	for i, name := range catalog.folded {
-		if others == 0 && !stays[name] || !mayBeAllowed(name) {
+	for _, i := range c.mayBeAllowed(catalog) {
+		name := catalog.folded[i]
+		if others == 0 && !stays[name] {
 			continue
 		}
 		summary := catalog.services[i]

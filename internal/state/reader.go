@@ -214,13 +214,19 @@ func (r *Reader) instancesRow(name string) *instancesRow {
 
 // Registration returns one instance, or nil. If it is stored under two names, the later registration wins.
 func (r *Reader) Registration(node, id string) *Registration {
-	r.record(registrationKey(node, id))
-	var latest *Registration
+	key := registrationKey(node, id)
+	latest, known := r.rows[key].(*Registration)
+	if known {
+		r.count(key)
+		return latest
+	}
+	r.record(key)
 	for _, found := range all[registrationRow](r.txn, tableRegistrations, byIDPrefix, registrationPrefix(node, id)) {
 		if latest == nil || found.Registration.Service.ModifyIndex > latest.Service.ModifyIndex {
 			latest = &found.Registration
 		}
 	}
+	r.rows[key] = latest
 	return latest
 }
 
