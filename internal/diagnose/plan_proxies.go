@@ -120,6 +120,7 @@ func (c *proxyComparison) compare(old, next *draftProxy) {
 	next.addResources(nextParts)
 	hasSameAccess := reflect.DeepEqual(old.accesses, next.accesses)
 	// Callers that stay make no difference between the sides. They are most of the cost, and only a diff shows them.
+	// Among several inbounds, equal accesses may have moved from one service to another.
 	withCallers := c.diffs.takesMore() || !hasSameAccess || len(old.accesses) > 1
 	if isWhole || !hasSameAccess || !reflect.DeepEqual(oldParts.Inbounds, nextParts.Inbounds) {
 		old.addIntentions(withCallers)

@@ -185,13 +185,14 @@ func verdictOf(c *consul, i intention, to mesh.Callee, problems *mesh.Problems) 
 			"change the intention, or give the service a sidecar")
 		return deny
 	}
-	if i.entry.JWT == nil && len(i.Permissions) == 0 && i.Action == api.IntentionActionAllow {
-		return mesh.Verdict{Allow: true}
+	var required mesh.JWTRequirement
+	if i.entry.JWT != nil {
+		var meetable bool
+		if required, meetable = jwtRequirement(c, i.entry.JWT, to, i.subject(), problems); !meetable {
+			return deny
+		}
 	}
-	required, meetable := jwtRequirement(c, i.entry.JWT, to, i.subject(), problems)
 	switch {
-	case !meetable:
-		return deny
 	case len(i.Permissions) == 0 && i.Action == api.IntentionActionAllow:
 		return mesh.Verdict{Allow: true, JWT: required}
 	case len(i.Permissions) == 0:

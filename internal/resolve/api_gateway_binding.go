@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -44,7 +43,7 @@ func bindRoutes(c *consul, gateway string, listeners []*apiListener, problems *m
 
 // routesOf returns the routes of a kind that have a parent with a gateway's name, by their own names.
 func routesOf[E any](c *consul, kind, gateway string, problems *mesh.Problems) (routes []*E) {
-	for _, name := range slices.Sorted(maps.Keys(c.state.Mentions(kind, gateway))) {
+	for _, name := range sortedKeys(c.state.Mentions(kind, gateway)) {
 		routes = append(routes, entry[E](c.state, kind, name))
 		problems.Add(newerProblems(c, kind, name)...)
 	}

@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
@@ -32,7 +31,7 @@ func (l *apiListener) virtualHosts(to backends) (hosts []mesh.VirtualHost) {
 			refusals[hostname] = append(refusals[hostname], first...)
 		}
 	}
-	for _, hostname := range slices.Sorted(maps.Keys(byHostname)) {
+	for _, hostname := range sortedKeys(byHostname) {
 		merged := byHostname[hostname]
 		slices.SortStableFunc(merged, byPrecedence)
 		to.clusters.out.Problems.Add(shadowedProblems(hostname, merged)...)

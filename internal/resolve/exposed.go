@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -45,7 +44,7 @@ func exposedPaths(p *registered, reserved *reservations) (out additions) {
 	for _, path := range paths {
 		byPort[path.ListenerPort] = append(byPort[path.ListenerPort], path)
 	}
-	for _, port := range slices.Sorted(maps.Keys(byPort)) {
+	for _, port := range sortedKeys(byPort) {
 		out.add(exposedPort(p, reserved, byPort[port]))
 	}
 	return out

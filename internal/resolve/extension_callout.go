@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -106,7 +104,7 @@ func readHeaders(s *settings, key string) (headers map[string]string, _ error) {
 		if name := lookUp(pairs, "Key"); name != "" {
 			pairs = map[string]string{name: strings.TrimSpace(lookUp(pairs, "Value"))}
 		}
-		for _, spelled := range slices.Sorted(maps.Keys(pairs)) {
+		for _, spelled := range sortedKeys(pairs) {
 			name := strings.ToLower(strings.TrimSpace(spelled))
 			if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(pairs[spelled]) {
 				return nil, fmt.Errorf("%q in %s is not a header's name with a value on one line", spelled, key)

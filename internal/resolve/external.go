@@ -2,7 +2,6 @@ package resolve
 
 import (
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -115,7 +114,7 @@ func externalChains(
 		}
 		chains = append(chains, destinationChain(spec, destination))
 	}
-	for _, port := range slices.Sorted(maps.Keys(hostsByPort)) {
+	for _, port := range sortedKeys(hostsByPort) {
 		chain, table := externalHTTPPort(p, port, hostsByPort[port])
 		chains = append(chains, chain)
 		out.Routes = append(out.Routes, table)

@@ -2,7 +2,6 @@ package resolve
 
 import (
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -30,7 +29,7 @@ func gatewayAddresses(p *registered, problems *mesh.Problems) (addresses []named
 		addresses = append(addresses, namedAddress{"default", netip.AddrPortFrom(p.serviceIP(), port)})
 	}
 	if config.bindTaggedAddresses {
-		for _, tag := range slices.Sorted(maps.Keys(p.Service.TaggedAddresses)) {
+		for _, tag := range sortedKeys(p.Service.TaggedAddresses) {
 			tagged := p.Service.TaggedAddresses[tag]
 			ip, ok := parseIP(tagged.Address)
 			isVirtual := strings.HasPrefix(tag, "consul-virtual") || p.consul.cluster.VirtualRanges.Contains(ip)
@@ -101,7 +100,7 @@ func subsetTargets(c *consul, service mesh.ServiceID, problems *mesh.Problems) m
 	targets[c.sni(subsetID{service: service})] = mesh.Target{Service: service.Folded()}
 	chain := discoveryChain{consul: c, problems: problems}
 	resolver := c.serviceResolver(service)
-	for _, name := range slices.Sorted(maps.Keys(resolver.Subsets)) {
+	for _, name := range sortedKeys(resolver.Subsets) {
 		id := subsetID{service: service, subset: name}
 		if chain.chooseSubset(id, resolver).broken {
 			continue

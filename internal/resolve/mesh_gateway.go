@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -97,7 +96,7 @@ func namedPassages(p *registered, clusters clusterBuilder) []passage {
 		problems.Add(serviceNewerProblems(p.consul, service)...)
 		resolver := p.consul.serviceResolver(service)
 		targets := subsetTargets(p.consul, service, problems)
-		for _, sni := range slices.Sorted(maps.Keys(targets)) {
+		for _, sni := range sortedKeys(targets) {
 			cluster := passThroughCluster(p, sni)
 			cluster.ConnectTimeout = cmp.Or(max(resolver.ConnectTimeout, 0), cluster.ConnectTimeout)
 			// Bytes that pass through have nothing to hash.

@@ -2,7 +2,6 @@ package resolve
 
 import (
 	"cmp"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -19,7 +18,7 @@ func (b ownClusters) claimedHosts(names []clusterName) (hosts []mesh.VirtualHost
 		return nil, nil
 	}
 	clusterOf := b.claimants(names)
-	claims := b.heldClaims(slices.Sorted(maps.Keys(clusterOf)))
+	claims := b.heldClaims(sortedKeys(clusterOf))
 	routesOf := make([][]mesh.Route, len(claims))
 	for i, claim := range claims {
 		routes := []mesh.Route{{Status: http.StatusServiceUnavailable}}

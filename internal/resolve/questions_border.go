@@ -1,7 +1,6 @@
 package resolve
 
 import (
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -214,7 +213,7 @@ func (m Mesh) BehindGateways(target mesh.Target) (group Group) {
 // ImportsNamed returns the services of a name that peers export to this cluster.
 func (m Mesh) ImportsNamed(name string) (services []mesh.ServiceID) {
 	imports := m.client.consul.state.Imports()
-	for _, peer := range slices.Sorted(maps.Keys(imports)) {
+	for _, peer := range sortedKeys(imports) {
 		service := serviceOfPeer(peer, name).Folded()
 		if _, found := slices.BinarySearch(imports[peer], service.Name); found {
 			services = append(services, service)

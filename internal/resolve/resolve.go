@@ -2,7 +2,8 @@
 // mesh.Endpoints comes out, with a mesh.Problem for whatever cannot be honoured. It is pure.
 //
 // A proxy is the sum of its features. Each is a function that reads the client and Consul's state, and returns the
-// additions that it makes. The only thing that features share and change is the proxy's reservations.
+// additions that it makes, or appends them to its caller's where they are large. Besides those, the only thing that
+// features share and change is the proxy's reservations.
 package resolve
 
 import (

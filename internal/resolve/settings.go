@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -122,7 +123,7 @@ func lookUp[V any](values map[string]V, key string) (none V) {
 }
 
 // sortedKeys allocates nothing for an empty map, as most are.
-func sortedKeys[V any](values map[string]V) []string {
+func sortedKeys[K cmp.Ordered, V any](values map[K]V) []K {
 	if len(values) == 0 {
 		return nil
 	}

@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -75,7 +74,7 @@ func linkedServices(p *registered, problems *mesh.Problems) (services []linkedSe
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
+	for _, name := range sortedKeys(byName) {
 		service := byName[name]
 		service.lazy = service.link.Name == wildcard && len(byName) > maxEagerServices
 		services = append(services, service)
@@ -125,7 +124,7 @@ func linkedChains(p *registered, reserved *reservations, service linkedService) 
 	clusters := newClusterBuilder(p.client, reserved, &out)
 	targets := linkedTargets(p.consul, service.id, problems)
 	exportedAs := peersServerNames(p.consul, service.id)
-	for _, sni := range slices.Sorted(maps.Keys(targets)) {
+	for _, sni := range sortedKeys(targets) {
 		cluster, assignment := linkedCluster(p, service, sni, targets[sni], problems)
 		if !protocol.IsHTTP() && cluster.DNS == nil && p.profile != mesh.ClassicEnvoy {
 			assignment.Revoke = &inbound.Callee

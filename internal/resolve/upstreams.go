@@ -98,7 +98,7 @@ func upstreamAddress(u api.Upstream, defaultIP string) (mesh.Address, error) {
 	return address, nil
 }
 
-// upstreamListener serves one upstream on an address that has been reserved for it.
+// addUpstreamListener serves one upstream on an address that has been reserved for it.
 func addUpstreamListener(p *registered, reserved *reservations, u api.Upstream, address mesh.Address, out *additions) {
 	service := upstreamService(p.consul, u)
 	clusters := newClusterBuilder(p.client, reserved, out)
@@ -123,9 +123,7 @@ func addUpstreamListener(p *registered, reserved *reservations, u api.Upstream, 
 		table := reserved.nameTable(upstreamTable(p.consul, u, routes))
 		spec.http.Routes = table.Name
 		out.Routes = append(out.Routes, table)
-		if reserved.aliases != nil {
-			reserved.aliases.addTable(anyHost(service.Name+":"+dial, routes))
-		}
+		reserved.aliases.addTable(anyHost(service.Name+":"+dial, routes))
 	} else {
 		spec.tcp.Cluster = onlyCluster(routes)
 	}
