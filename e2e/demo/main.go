@@ -15,6 +15,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: demo PATH-TO-XDS PATH-TO-APP PATH-TO-GRPCAPP; or run make demo")
 		os.Exit(2)
 	}
+	h.UsePorts(h.DemoPorts)
 	stay := isatty.IsTerminal(os.Stdin.Fd()) && isatty.IsTerminal(os.Stdout.Fd())
 	passed := h.Run(func(t h.T) {
 		tour(t, os.Args[1], os.Args[2], os.Args[3], stay)

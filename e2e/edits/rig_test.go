@@ -23,6 +23,11 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
+func TestMain(m *testing.M) {
+	h.UsePorts(h.EditsPorts)
+	m.Run()
+}
+
 // rig is a Consul and a mirror of it.
 type rig struct {
 	// Consul is the agent that takes the edits.

@@ -60,22 +60,34 @@ func WriteFile(t T, name, content string) string {
 	return path
 }
 
-// Ports come from below the ephemeral range and are never repeated, so nothing takes one between FreePort and its use.
-const firstPort, portCount = 10000, 8000
+// PortPool is some ports below the ephemeral range. FreePort hands them out in turn, and programs that run at the same
+// time have different pools, so nothing takes a port between FreePort and its use.
+type PortPool struct{ first, count int }
+
+// The demo and the tests of edits run beside the other tests.
+var (
+	usualPorts = PortPool{first: 10000, count: 6000}
+	DemoPorts  = PortPool{first: 16000, count: 500}
+	EditsPorts = PortPool{first: 16500, count: 1500}
+)
 
 var ports = struct {
 	sync.Mutex
+	PortPool
 	next int
-}{next: rand.N(portCount)}
+}{PortPool: usualPorts, next: rand.N(usualPorts.count)}
+
+// UsePorts chooses the program's pool. It must come before the first FreePort.
+func UsePorts(pool PortPool) { ports.PortPool = pool }
 
 // FreePort returns a loopback port that nothing listens on.
 func FreePort(t T) int {
 	t.Helper()
 	ports.Lock()
 	defer ports.Unlock()
-	for range portCount {
+	for range ports.count {
 		ports.next++
-		port := firstPort + ports.next%portCount
+		port := ports.first + ports.next%ports.count
 		if canBind(t, port) {
 			return port
 		}
