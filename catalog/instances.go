@@ -22,9 +22,7 @@ type instanceFollower struct {
 	query   query
 	// instances is the last good answer.
 	instances []*api.ServiceEntry
-	// streamed is set when the agent streamed the last answer that blocked.
-	streamed bool
-	grace    gracePeriods
+	grace     gracePeriods
 	// graceTimer refetches the service when the first grace period ends.
 	graceTimer *time.Timer
 }
@@ -65,7 +63,7 @@ func (f *instanceFollower) fetch(options *api.QueryOptions) (*api.QueryMeta, err
 	if !f.mirror.mayStream() {
 		f.mirror.avoidStreaming(options)
 	}
-	if !f.streamed {
+	if !f.service.streamed.Load() {
 		f.mirror.limitWait(options)
 	}
 	instances, meta, err := readWhole(f.mirror, options, f.readHealth, func(answer []*api.ServiceEntry) []question {
@@ -108,7 +106,7 @@ func (f *instanceFollower) readHealth(options *api.QueryOptions) ([]*api.Service
 	}
 	instances, meta, err := f.mirror.client.Health().Service(name, "", false, options)
 	if err == nil && blocks {
-		f.streamed = isStreamed(meta)
+		f.service.streamed.Store(isStreamed(meta))
 	}
 	status := acl.StatusOf(err).Code
 	if status >= http.StatusMultipleChoices && status <= http.StatusBadRequest && !fitsInURL(name) {

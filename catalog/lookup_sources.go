@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/semaphore"
@@ -57,7 +58,7 @@ func blockingFetcher[T any](
 			options.WaitIndex = index
 			options.WaitTime = m.settings.Wait
 		case watches.TryAcquire(1):
-			defer watches.Release(1)
+			defer releaseWatch(ctx, watches)
 			options.WaitIndex = index
 			options.WaitTime = m.settings.Wait
 			m.limitWait(options)
@@ -74,6 +75,15 @@ func blockingFetcher[T any](
 		}
 		return answer, err
 	}
+}
+
+// releaseWatch frees one of the watches once the agent no longer counts its query, which ran under ctx.
+func releaseWatch(ctx context.Context, watches *semaphore.Weighted) {
+	if ctx.Err() == nil {
+		watches.Release(1)
+		return
+	}
+	time.AfterFunc(abandonedFor, func() { watches.Release(1) })
 }
 
 // remoteFetcher returns a function that reads the instances of a service in another datacenter.

@@ -13,6 +13,8 @@ const (
 	// globalWait is the longest that a global query blocks. It is short so that a silent link or a restored snapshot
 	// shows within seconds.
 	globalWait = 10 * time.Second
+	// abandonedFor is the longest that the agent counts a query which we have given up. It adds a sixteenth to a wait.
+	abandonedFor = globalWait + globalWait/16
 	// minBlock is the least time that a blocking query takes to report no change.
 	minBlock = 100 * time.Millisecond
 )

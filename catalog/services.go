@@ -1,9 +1,7 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -23,8 +21,8 @@ const (
 	// concurrentFetches bounds the health requests that do not block. It also ramps up the watches, since each starts
 	// with such a request.
 	concurrentFetches = 8
-	// refetchEvery is how often every name is fetched again, to repair whatever no query woke for.
-	refetchEvery = 5 * time.Minute
+	// repairEvery is how often every name is fetched again, to repair whatever no query woke for.
+	repairEvery = 5 * time.Minute
 	// listPausePerName paces the query of the service list by its size, since every registration wakes it with the
 	// whole list.
 	listPausePerName = 20 * time.Microsecond
@@ -46,6 +44,8 @@ type serviceSet struct {
 	services map[string]*service
 	// watches counts those that are watched.
 	watches int
+	// abandonedUntil has, for each watch that was taken away, the time until which the agent may still count it.
+	abandonedUntil []time.Time
 }
 
 // service is one name of a serviceSet.
@@ -53,6 +53,8 @@ type service struct {
 	name string
 	// index is that of the last fetch, for the sweep to compare.
 	index atomic.Uint64
+	// streamed is set when the agent streamed the last answer that blocked.
+	streamed atomic.Bool
 
 	// The rest is guarded by serviceSet.mu.
 
@@ -86,8 +88,8 @@ func (s *serviceSet) run(ctx context.Context, loaded func()) {
 	defer s.running.Wait()
 	s.running.Go(func() { s.coverUnwatched(ctx) })
 	s.running.Go(func() {
-		for await.Sleep(ctx, refetchEvery) {
-			s.refetchAll()
+		for await.Sleep(ctx, repairEvery) {
+			s.repair()
 		}
 	})
 	var list map[string][]string
@@ -148,7 +150,7 @@ func (s *serviceSet) applyList(ctx context.Context, list map[string][]string) *s
 func (s *serviceSet) followNew(ctx context.Context, tagsByName map[string][]string) *sync.WaitGroup {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var loading sync.WaitGroup
+	var added []*service
 	for name, tags := range tagsByName {
 		if s.services[name] != nil {
 			continue
@@ -160,9 +162,15 @@ func (s *serviceSet) followNew(ctx context.Context, tagsByName map[string][]stri
 			refetch: func() {},
 		}
 		s.services[name] = svc
-		if s.mayWatchAfter(s.watches) {
-			s.setWatched(svc, true)
-		} else {
+		added = append(added, svc)
+	}
+	enoughForAll := s.mayWatch(len(s.services))
+	var loading sync.WaitGroup
+	for _, svc := range added {
+		if enoughForAll {
+			s.giveWatch(svc)
+		}
+		if !svc.watched {
 			s.markOutOfWatches()
 		}
 		loading.Add(1)
@@ -183,12 +191,6 @@ func foldNames(list map[string][]string) map[string][]string {
 	return folded
 }
 
-// mayWatchAfter reports whether there is room for a watch beside so many others.
-func (s *serviceSet) mayWatchAfter(others int) bool {
-	budget, _ := s.mirror.transport.throttle.watchBudget()
-	return others < budget || s.mirror.transport.http2.Load()
-}
-
 // startRound returns a context that ends when the service is to be fetched again, and whether it has a watch.
 func (s *serviceSet) startRound(ctx context.Context, svc *service) (context.Context, context.CancelFunc, bool) {
 	round, cancel := context.WithCancel(ctx)
@@ -205,23 +207,9 @@ func (s *serviceSet) removeIfUnlisted(svc *service) bool {
 	if svc.listed {
 		return false
 	}
-	s.setWatched(svc, false)
+	s.takeWatch(svc)
 	delete(s.services, svc.name)
 	return true
-}
-
-// setWatched gives or takes a watch. The caller holds s.mu.
-func (s *serviceSet) setWatched(svc *service, watched bool) {
-	if svc.watched == watched {
-		return
-	}
-	svc.watched = watched
-	if watched {
-		s.watches++
-	} else {
-		s.watches--
-	}
-	svc.refetch()
 }
 
 func (s *serviceSet) refetch(names ...string) {
@@ -242,26 +230,15 @@ func (s *serviceSet) refetchAll() {
 	}
 }
 
-// rebalance gives the watches to the names with the most watchers.
-func (s *serviceSet) rebalance(watchers map[string]int) {
+// repair is refetchAll without the names that it would cost a second connection. Their queries bring the whole answer
+// again after each globalWait anyway.
+func (s *serviceSet) repair() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.watches == len(s.services) && s.mayWatchAfter(s.watches-1) {
-		return
-	}
-	if !s.mayWatchAfter(len(s.services) - 1) {
-		s.markOutOfWatches()
-	}
-	score := func(svc *service) int {
-		// A name that has a watch wins a tie, so that watches do not move for nothing.
-		if svc.watched {
-			return 2*watchers[svc.name] + 1
+	for _, svc := range s.services {
+		if !s.outlivesCancel(svc) {
+			svc.refetch()
 		}
-		return 2 * watchers[svc.name]
-	}
-	highestFirst := func(a, b *service) int { return cmp.Compare(score(b), score(a)) }
-	for rank, svc := range slices.SortedFunc(maps.Values(s.services), highestFirst) {
-		s.setWatched(svc, s.mayWatchAfter(rank))
 	}
 }
 

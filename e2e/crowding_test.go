@@ -8,9 +8,12 @@ import (
 	h "github.com/xds/xds/e2e/harness"
 )
 
-// fillCatalog registers more names than a server has watches for.
-func fillCatalog(consul *h.Consul) {
-	for i := range 120 {
+// defaultWatches is the default of --consul-watches.
+const defaultWatches = 60
+
+// fillCatalog registers so many names.
+func fillCatalog(consul *h.Consul, names int) {
+	for i := range names {
 		consul.Catalog(`{Node: crowd, Address: 127.0.0.1, Service: {Kind: connect-proxy, Service: p%d, Port: 1, Proxy: {DestinationServiceName: s%[1]d}}}`, i)
 	}
 }
@@ -33,7 +36,8 @@ func servesOthers(consul *h.Consul) error {
 func TestServersThatCrowdAnAgentMakeRoomForOthers(t *testing.T) {
 	m := startPlain(t)
 	tr := startTraffic(t, m, h.EnvoyOptions{})
-	fillCatalog(m.Consul)
+	// With Consul's name and the four of the traffic, each server uses all of its watches.
+	fillCatalog(m.Consul, defaultWatches-5)
 	tr.during(func() {
 		servers := []*h.Mesh{m}
 		for range 3 {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -168,12 +169,20 @@ func TestGatewayKindsThatAreNotServedAreRefusedByName(t *testing.T) {
 // Consul counts the blocking queries that the last process abandoned, and other programs share the address.
 func TestARestartStaysUnderTheAgentsConnectionLimit(t *testing.T) {
 	m := startPlain(t)
-	fillCatalog(m.Consul)
+	fillCatalog(m.Consul, 2*defaultWatches)
+	gateway(t, m, "delta", "--identity", "edge", "--services", "s*.virtual.consul")
 	settle := func() {
 		awaitAnswer(t, m, "status", 0, "p119 ")
 		h.Eventually(t, "a sweep", func() error {
 			if m.XDS.Metric("xds_consul_sweep_delay_seconds") == 0 {
 				return errors.New("none has ended")
+			}
+			return nil
+		})
+		h.Eventually(t, "a connection for each watch", func() error {
+			// The global queries and the listeners take another 20.
+			if open := m.XDS.Metric("process_open_fds"); open < defaultWatches+20 {
+				return fmt.Errorf("%v files are open", open)
 			}
 			return nil
 		})

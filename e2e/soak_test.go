@@ -148,7 +148,7 @@ func soakRange(samples []float64) string {
 func soakStart(t *testing.T) *soakMesh {
 	m, policy := startWithPolicy(t)
 	s := &soakMesh{Mesh: m, policy: policy, t: t, random: rand.New(rand.NewPCG(*soakSeed, 0)), xdsStarted: time.Now()}
-	fillCatalog(s.Consul)
+	fillCatalog(s.Consul, 2*defaultWatches)
 	s.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
 	s.changeResolvers()
 	s.Intend("api", "web allow")
