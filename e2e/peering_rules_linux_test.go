@@ -50,7 +50,12 @@ func startExporter(t *testing.T, sidecars, gateways controlPlane) exporter {
 	home.export("api west north", "db west")
 	h.Eventually(t, "the exports", func() error {
 		web := e.west.leaf(e.west.id("web"))
-		return errors.Join(e.gate("api", "west").get(web).From(home.app("api")), e.gate("db", "west").ping(web, home.app("db")))
+		return errors.Join(
+			e.gate("api", "west").get(web).From(home.app("api")),
+			e.gate("db", "west").ping(web, home.app("db")),
+			// Peerings are polled, so the later one may not be known yet.
+			e.gate("api", "north").get(e.north.leaf(e.north.id("web"))).From(home.app("api")),
+		)
 	})
 	return e
 }
