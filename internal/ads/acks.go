@@ -33,7 +33,9 @@ type rejection struct {
 
 // holdSent records that the response with a nonce gives the client these resources.
 func (s *subscription) holdSent(resources []*resource.Resource, nonce string) {
-	maps.DeleteFunc(s.withSubstitute, func(name, _ string) bool { return s.held[name] == nil })
+	if s.withSubstitute != nil {
+		maps.DeleteFunc(s.withSubstitute, func(name, _ string) bool { return s.held[name] == nil })
+	}
 	for _, r := range resources {
 		s.hold(r)
 		s.settle(r.Name)
@@ -114,6 +116,10 @@ func (s *subscription) takeInFlight(r request) (sent response, known bool) {
 	if i := slices.IndexFunc(s.inFlight, func(sent response) bool { return sent.nonce == r.nonce }); i >= 0 {
 		sent = s.inFlight[i]
 		s.inFlight = slices.Delete(s.inFlight, 0, i+1)
+		// Only endpoints change often enough to keep the room for.
+		if len(s.inFlight) == 0 && sent.typ != resource.Endpoint {
+			s.inFlight = nil
+		}
 		return sent, true
 	}
 	if !r.rejected {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/xds/xds/internal/load"
 	"github.com/xds/xds/internal/resource"
@@ -36,23 +37,22 @@ func TestAPushAllocatesTheSameHoweverMuchTheProxyHolds(t *testing.T) {
 		served.mu.Lock()
 		machine := served.protocol
 		machine.mu = &sync.Mutex{}
-		machine.pending = &pendingChanges{}
-		machine.planner = newPlanner("", machine.variant, time.Hour)
-		// The first nonces are cheaper, which would hide one allocation in the rounding.
-		machine.planner.responses.count = 1000
+		machine.pending = &pendingChanges{sender: &sender{pool: newSenderPool()}}
+		machine.planner = newPlanner(machine.variant, time.Hour)
 		served.protocol.source = nil
 		served.protocol.subs = subscriptions{}
 		served.mu.Unlock()
 		out := &wire{ServerStream: discarding{}, variant: machine.variant}
 		name := clusterOf(names[0])
-		older := &resource.Resource{Name: name, Version: "older"}
+		older := &resource.Resource{Name: name, Version: "older", Body: &anypb.Any{}}
 		// The mean is rounded down, so among this many pushes the few allocations of the idle server vanish.
 		allocations := testing.AllocsPerRun(10_000, func() {
 			machine.subs[resource.Endpoint].hold(older)
-			machine.pending.endpointsChanged(name, false)
-			responses, _, err := machine.due()
-			if err != nil || len(responses) != 1 {
-				t.Fatalf("got %d responses and %v", len(responses), err)
+			machine.pending.endpointsChanged(machine.source.endpoints[name])
+			due := machine.due()
+			responses := due.responses
+			if due.endAfter != nil || due.mayBlock || len(responses) != 1 || !machine.isSettled {
+				t.Fatalf("got %+v, want one response from the fast path", due)
 			}
 			check(t, out.send(responses[0]))
 			check(t, machine.apply(request{typeURL: string(load.Endpoint), nonce: responses[0].nonce}))

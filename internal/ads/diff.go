@@ -22,7 +22,6 @@ func diff(t resource.Type, sub *subscription, src *source) (c changes) {
 		sub.allDirty = false
 		markAllDirty(t, sub, src)
 	}
-	sub.noteSize(t)
 	for name := range sub.dirty {
 		var r *resource.Resource
 		known := true

@@ -1,71 +1,75 @@
 package ads
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
-
-	"github.com/xds/xds/internal/await"
+	"time"
 )
 
-// compactFrom is the length from which a list of changed endpoints loses its repeats before it grows.
-const compactFrom = 64
-
-// pendingChanges collects what has changed for a stream since its last plan. It has a lock of its own, since the
-// notifications come from the cache while that holds its lock.
+// pendingChanges collects what has changed for a stream since its last plan, and wakes its sender. It has a lock of its
+// own, since the notifications come from the cache while that holds its lock.
 type pendingChanges struct {
-	// wake wakes the stream's sender.
-	wake await.Signal
-	// expedite lets the sender go ahead of other streams, since it may have a deny to send.
-	expedite await.Signal
+	sender *sender
 	// served is set once the stream has had a snapshot. Until then, its intentions are no change.
 	served atomic.Bool
+	// alarm is nil until it is first set. The protocol's lock guards it.
+	alarm *time.Timer
 
 	mu sync.Mutex
-	// endpoints names the endpoints that changed, perhaps more than once. A list is far cheaper than a set to add to,
-	// and the cache adds to every stream's.
-	endpoints []string
-	// urgent is set when some of those endpoints carry intentions.
-	urgent bool
-	flags  changeFlags
+	// endpoints holds each watch that has changed, once. A list is far cheaper than a set to add to, and the cache adds
+	// to every stream's.
+	endpoints []*endpointsWatch
+	flags     changeFlags
 }
 
-// changeFlags says what has changed besides endpoints and the snapshot.
+// changeFlags says what has changed besides endpoints.
 type changeFlags struct {
+	// other is set when anything has.
+	other bool
 	// leaves is set when a leaf certificate, or the outcome of asking for one, has changed.
 	leaves bool
 	// access is set when intentions have.
 	access bool
+	// urgentEndpoints is set when some of the endpoints carry intentions.
+	urgentEndpoints bool
 }
 
-func (p *pendingChanges) endpointsChanged(name string, urgent bool) {
+// replan is for any change that has no method of its own, such as a new snapshot or a request.
+func (p *pendingChanges) replan() {
+	p.mu.Lock()
+	p.flags.other = true
+	p.mu.Unlock()
+	p.sender.wake(inOrder)
+}
+
+func (p *pendingChanges) endpointsChanged(w *endpointsWatch) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.urgent = p.urgent || urgent
-	// Only the first change wakes the sender. With others pending, it is about to wake, or is waiting for an ACK.
-	if urgent {
+	if w.assignment.Revoke != nil {
+		p.flags.other = true
+		p.flags.urgentEndpoints = true
 		p.wakeUrgently()
 	} else if len(p.endpoints) == 0 {
-		p.wake.Notify()
+		// With others pending, the sender is about to have a turn, or is waiting for an ACK.
+		p.sender.wake(inOrder)
 	}
-	if len(p.endpoints) == cap(p.endpoints) && len(p.endpoints) >= compactFrom {
-		// A stream that is blocked must not make the list grow without end.
-		slices.Sort(p.endpoints)
-		p.endpoints = slices.Compact(p.endpoints)
-		p.endpoints = slices.Grow(p.endpoints, len(p.endpoints))
+	if !w.isPending {
+		w.isPending = true
+		p.endpoints = append(p.endpoints, w)
 	}
-	p.endpoints = append(p.endpoints, name)
 }
 
 func (p *pendingChanges) leafChanged() {
 	p.mu.Lock()
+	p.flags.other = true
 	p.flags.leaves = true
 	p.mu.Unlock()
-	p.wake.Notify()
+	p.sender.wake(inOrder)
 }
 
 func (p *pendingChanges) accessChanged() {
 	p.mu.Lock()
+	p.flags.other = true
 	p.flags.access = true
 	p.mu.Unlock()
 	p.wakeUrgently()
@@ -73,24 +77,42 @@ func (p *pendingChanges) accessChanged() {
 
 func (p *pendingChanges) wakeUrgently() {
 	if p.served.Load() {
-		p.expedite.Notify()
+		p.sender.wake(atOnce)
+	} else {
+		p.sender.wake(inOrder)
 	}
-	p.wake.Notify()
 }
 
-// drain moves the changed endpoints into dirty, and returns what else has changed. With mayWait, and none that is
+// wakeAt wakes the sender at a time, in place of any earlier one. With a zero time it does not.
+func (p *pendingChanges) wakeAt(at time.Time) {
+	switch {
+	case p.alarm == nil && at.IsZero():
+	case p.alarm == nil:
+		p.alarm = time.AfterFunc(time.Until(at), func() { p.sender.wake(inOrder) })
+	case at.IsZero():
+		p.alarm.Stop()
+	default:
+		p.alarm.Reset(time.Until(at))
+	}
+}
+
+// drain appends the changed endpoints to a list, and returns what else has changed. With mayWait, and none that is
 // urgent, it leaves the endpoints for a later call and reports whether there are any.
-func (p *pendingChanges) drain(dirty *set, mayWait bool) (changed changeFlags, endpointsLeft bool) {
+func (p *pendingChanges) drain(
+	list []*endpointsWatch, mayWait bool,
+) (_ []*endpointsWatch, changed changeFlags, endpointsLeft bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !mayWait || p.urgent {
-		for _, name := range p.endpoints {
-			dirty.add(name)
-		}
-		p.endpoints = p.endpoints[:0]
-	}
 	changed = p.flags
 	p.flags = changeFlags{}
-	p.urgent = false
-	return changed, len(p.endpoints) > 0
+	if mayWait && !changed.urgentEndpoints {
+		return list, changed, len(p.endpoints) > 0
+	}
+	for _, w := range p.endpoints {
+		w.isPending = false
+	}
+	list = append(list, p.endpoints...)
+	clear(p.endpoints)
+	p.endpoints = p.endpoints[:0]
+	return list, changed, false
 }

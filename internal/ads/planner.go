@@ -29,24 +29,22 @@ type planner struct {
 	responses responseBuilder
 }
 
-func newPlanner(streamID string, v variant, ackTimeout time.Duration) planner {
+func newPlanner(v variant, ackTimeout time.Duration) planner {
 	opened := time.Now()
 	return planner{
 		aggregated: v.isAggregated(),
 		ackTimeout: ackTimeout,
 		opened:     opened,
-		responses:  responseBuilder{streamID: streamID, delta: v.delta, opened: opened},
+		responses:  responseBuilder{delta: v.delta, opened: opened},
 	}
 }
 
-// plan returns the responses that are due, and when to plan again if nothing happens. That is no later than replanBy,
-// unless that is zero.
+// plan returns the responses that are due, and when to plan again if nothing happens.
 //
 // The order is make before break: clusters, their endpoints and secrets; then listeners and routes, once the clusters
 // are warm; then removals, once nothing refers to them.
-func (p *planner) plan(subs *subscriptions, src *source, now, replanBy time.Time) ([]response, time.Time) {
-	p.retryAt = replanBy
-	p.retryBy(p.retrier.retryIfDue(subs, src, now))
+func (p *planner) plan(subs *subscriptions, src *source, now time.Time) ([]response, time.Time) {
+	p.retryAt = p.retrier.retryIfDue(subs, src, now)
 
 	src.coverMembers(&subs[resource.Cluster])
 	var due [resource.NumTypes]changes

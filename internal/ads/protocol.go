@@ -44,6 +44,10 @@ type protocol struct {
 	lastSent versions
 	// namesChanged is set when a subscription has changed since the last plan.
 	namesChanged bool
+	// isSettled is set while changes of endpoints need no plan; see fast_path.go.
+	isSettled bool
+	// endpointsWait is set while some of those wait for an ACK, or for the pause after it.
+	endpointsWait bool
 	// overLimit is set once a request has named too much. The stream is about to end, and must not answer it.
 	overLimit bool
 	// lastRejection and warnedOfType keep a client from repeating a line in the log.
@@ -66,7 +70,7 @@ func (p *protocol) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.isHeld = false
-	p.pending.wake.Notify()
+	p.pending.replan()
 }
 
 // sentVersions returns what the client has from this server.
@@ -86,6 +90,8 @@ func (p *protocol) detach() {
 	if p.source != nil {
 		p.source.close()
 		p.source = nil
+		p.endpointsWait = false
+		p.pending.wakeAt(time.Time{})
 	}
 }
 
@@ -102,6 +108,7 @@ func (p *protocol) apply(r request) error {
 		return nil
 	}
 	sub := &p.subs[t]
+	p.planner.responses.noteAnswer(r.nonce)
 	if r.rejected {
 		p.logRejection(t, r)
 	}
@@ -116,8 +123,11 @@ func (p *protocol) apply(r request) error {
 	}
 	p.namesChanged = p.namesChanged || changed
 	// Most requests are ACKs that nothing waits for.
-	if changed || r.rejected || len(sub.suspects) > 0 || p.planner.isWaiting() {
-		p.pending.wake.Notify()
+	switch {
+	case changed || r.rejected || len(sub.suspects) > 0 || p.planner.isWaiting() || p.endpointsWait && !p.isSettled:
+		p.pending.replan()
+	case p.endpointsWait && t == resource.Endpoint:
+		p.pending.wakeAt(cmp.Or(sub.busyUntil(), time.Now()))
 	}
 	return nil
 }
@@ -202,30 +212,78 @@ func (p *protocol) subscribe(t resource.Type, r request) (changed bool) {
 	return sub.applyDelta(r)
 }
 
-// due returns the responses to send now, and when to look again if nothing happens. The slice is valid until the next
-// call. An error ends the stream after the responses.
-func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
+// outgoing is what a sender must write in one turn.
+type outgoing struct {
+	// responses is valid until the next turn.
+	responses []response
+	// mayBlock is set when writing them may have to wait for the client to read.
+	mayBlock bool
+	// endAfter ends the stream after the responses.
+	endAfter error
+}
+
+// due returns what to send now, and sets the time to look again if nothing happens.
+func (p *protocol) due() (out outgoing) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.source == nil || p.overLimit {
-		return nil, time.Time{}, nil
+		return out
 	}
 	now := time.Now()
-	endpointsDueAt := p.takeChanges(now)
+	hadReadAll := p.planner.responses.unreadNonce == ""
+	busyUntil := p.subs[resource.Endpoint].busyUntil()
+	// This much room costs no allocation.
+	var room [32]*endpointsWatch
+	endpoints, changed, endpointsLeft := p.pending.drain(room[:0], now.Before(busyUntil))
+	p.endpointsWait = endpointsLeft
+
+	var done bool
+	var retryAt time.Time
+	if p.isSettled && !changed.other {
+		out.responses, done = p.pushEndpoints(endpoints, now)
+	}
+	if !done {
+		p.takeChanges(endpoints, changed, now)
+		out.responses, retryAt, out.endAfter = p.plan(now)
+	}
+	if p.endpointsWait {
+		retryAt = earliest(retryAt, busyUntil)
+	}
+	p.pending.wakeAt(retryAt)
+	// gRPC takes one message of any size without waiting, as long as it holds no other for the stream.
+	out.mayBlock = len(out.responses) > 1 || len(out.responses) == 1 && !hadReadAll
+	return out
+}
+
+// takeChanges brings the source up to date, and marks what may differ as dirty.
+func (p *protocol) takeChanges(endpoints []*endpointsWatch, changed changeFlags, now time.Time) {
+	if p.namesChanged {
+		p.source.coverNames(&p.subs)
+		p.namesChanged = false
+	}
+	for _, w := range endpoints {
+		p.subs[resource.Endpoint].dirty.add(w.assignment.Name)
+	}
+	if changed.leaves || p.source.secrets.takeRelease(now) {
+		p.subs[resource.Secret].allDirty = true
+	}
+	p.source.refresh(&p.subs, changed)
+}
+
+// plan returns the responses for what is dirty, and when to plan again. An error ends the stream after the responses.
+func (p *protocol) plan(now time.Time) (responses []response, retryAt time.Time, err error) {
+	p.isSettled = false
 	current := p.source.current
-	if p.source.latest == nil {
+	switch {
+	case p.source.latest == nil:
 		return nil, time.Time{}, nil
-	}
-	if p.isHeld {
-		return p.planner.planHeld(&p.subs, p.source, now, p.lastSent), endpointsDueAt, nil
-	}
-	if current == nil {
-		return p.planner.planIntentions(&p.subs, p.source, now), endpointsDueAt, nil
-	}
-	if p.source.node.OnlyEndpoints {
-		return p.planner.planEndpoints(&p.subs, p.source, now), endpointsDueAt, nil
-	}
-	if current.Replaced {
+	case p.isHeld:
+		return p.planner.planHeld(&p.subs, p.source, now, p.lastSent), time.Time{}, nil
+	case current == nil:
+		return p.planner.planIntentions(&p.subs, p.source, now), time.Time{}, nil
+	case p.source.node.OnlyEndpoints:
+		return p.planner.planEndpoints(&p.subs, p.source, now), time.Time{}, nil
+	case current.Replaced:
 		return nil, time.Time{}, errReplaced
 	}
 	needsConsul, denies := p.source.needsConsul()
@@ -239,32 +297,13 @@ func (p *protocol) due() (responses []response, retryAt time.Time, err error) {
 	}
 	secrets := &p.subs[resource.Secret]
 	secretsMayChange := secrets.allDirty || len(secrets.dirty) > 0
-	responses, retryAt = p.planner.plan(&p.subs, p.source, now, endpointsDueAt)
+	responses, retryAt = p.planner.plan(&p.subs, p.source, now)
 	if secretsMayChange {
 		// A client that has reconnected with the current roots is sent nothing to ACK.
 		p.noteRoots()
 	}
+	p.isSettled = p.hasSettled()
 	return responses, earliest(retryAt, p.source.secrets.releaseAt), err
-}
-
-// takeChanges brings the source up to date, and marks what may differ as dirty. If changes of endpoints were left to
-// wait, it returns until when.
-func (p *protocol) takeChanges(now time.Time) (endpointsDueAt time.Time) {
-	if p.namesChanged {
-		p.source.coverNames(&p.subs)
-		p.namesChanged = false
-	}
-	endpoints := &p.subs[resource.Endpoint]
-	busyUntil := endpoints.busyUntil()
-	changed, endpointsLeft := p.pending.drain(&endpoints.dirty, now.Before(busyUntil))
-	if changed.leaves || p.source.secrets.takeRelease(now) {
-		p.subs[resource.Secret].allDirty = true
-	}
-	p.source.refresh(&p.subs, changed)
-	if endpointsLeft {
-		return busyUntil
-	}
-	return time.Time{}
 }
 
 // syncsLocked returns the Sync of each type that the client has asked for. The caller holds mu, and there is a source.

@@ -3,6 +3,7 @@ package ads
 import (
 	"cmp"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"time"
@@ -13,12 +14,11 @@ import (
 // responseBuilder turns changes into responses of the stream's variant, and records in the subscriptions that they
 // were sent. It belongs to a planner.
 type responseBuilder struct {
-	// streamID and count make the nonces.
-	streamID string
-	count    uint64
-	delta    bool
+	delta bool
 	// opened is when the stream's first request arrived.
 	opened time.Time
+	// unreadNonce is that of the last response of any type, until the client has answered it.
+	unreadNonce string
 
 	// now is the time of the current plan, and built holds its responses in order.
 	now   time.Time
@@ -28,6 +28,10 @@ type responseBuilder struct {
 // reset starts the responses of a new plan, in the memory of the last.
 func (b *responseBuilder) reset(now time.Time) {
 	b.now = now
+	// A first configuration takes several at once, and what follows seldom does.
+	if cap(b.built) > 1 {
+		b.built = nil
+	}
 	b.built = b.built[:0]
 }
 
@@ -91,30 +95,45 @@ func (b *responseBuilder) addAlone(t resource.Type, subs *subscriptions, src *so
 
 // build finishes a response that has its type and its changes. A complete one also gets the unchanged resources.
 func (b *responseBuilder) build(subs *subscriptions, src *source, r response, complete bool) {
-	sub := &subs[r.typ]
-	r.nonce = b.nextNonce()
-	r.queuedAt = b.now
-	r.changedAt = b.earliestChange(sub, src, r.typ, r.resources)
-	sub.holdSent(r.resources, r.nonce)
+	r.changedAt = b.earliestChange(&subs[r.typ], src, r.typ, r.resources)
+	r.complete = complete
 	resendDependents(subs, r.typ, r.resources)
+	b.finish(subs, r)
+}
+
+// finish gives a response its nonce and version, and records that it was sent.
+func (b *responseBuilder) finish(subs *subscriptions, r response) {
+	sub := &subs[r.typ]
+	// Nobody can guess it, so an answer proves that the client has read this far.
+	r.nonce = strconv.FormatUint(rand.Uint64(), 32)
+	b.unreadNonce = r.nonce
+	r.queuedAt = b.now
+	sub.holdSent(r.resources, r.nonce)
 
 	r.changed = r.resources
-	r.complete = complete
-	if complete {
+	if r.complete {
 		r.resources = slices.Collect(maps.Values(sub.held))
 	}
 	slices.SortFunc(r.resources, func(a, b *resource.Resource) int { return cmp.Compare(a.Name, b.Name) })
 	slices.Sort(r.removed)
-	r.version = sub.version()
+	r.version = sub.digest
 	sub.sent(r)
 	b.built = append(b.built, r)
 }
 
-// nextNonce allocates only its result, since every push needs one.
-func (b *responseBuilder) nextNonce() string {
-	b.count++
-	var digits [16]byte
-	return b.streamID + "." + string(strconv.AppendUint(digits[:0], b.count, 36))
+// noteAnswer takes the nonce of a request.
+func (b *responseBuilder) noteAnswer(nonce string) {
+	if nonce == b.unreadNonce {
+		b.unreadNonce = ""
+	}
+}
+
+// sinceOpened returns the time of a change, or zero if that came before the stream.
+func (b *responseBuilder) sinceOpened(changedAt time.Time) time.Time {
+	if changedAt.After(b.opened) {
+		return changedAt
+	}
+	return time.Time{}
 }
 
 // earliestChange returns when the mirror saw the earliest change that some resources carry. It is zero if they are sent
@@ -130,10 +149,7 @@ func (b *responseBuilder) earliestChange(
 		if held == nil || held.Body == nil || held.Version == r.Version {
 			continue
 		}
-		changedAt := src.changedAt(t, r.Name)
-		if changedAt.After(b.opened) {
-			first = earliest(first, changedAt)
-		}
+		first = earliest(first, b.sinceOpened(src.changedAt(t, r.Name)))
 	}
 	return first
 }

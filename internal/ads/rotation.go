@@ -134,7 +134,7 @@ func (s *Server) wakeOnNewRoots(last string) string {
 	pem := s.store.View().Reader().Roots().PEM
 	if pem != last {
 		for _, st := range s.streams.all() {
-			st.pending.wake.Notify()
+			st.pending.replan()
 		}
 	}
 	return pem

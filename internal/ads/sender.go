@@ -2,76 +2,80 @@ package ads
 
 import (
 	"context"
-	"runtime"
-	"time"
 
 	"github.com/xds/xds/internal/await"
 )
 
-// sender writes a stream's responses as they become due.
+// sender writes a stream's responses as they become due. It has no goroutine while nothing is: a senderPool gives it
+// turns.
 type sender struct {
+	// These never change.
+	pool     *senderPool
 	wire     *wire
 	protocol *protocol
-	// wake receives when something may have become due.
-	wake await.Signal
-	// expedite receives when that may be a deny.
-	expedite await.Signal
-	slots    planningSlots
 	metrics  *metrics
+	// fail ends the stream.
+	fail func(error)
+	// wokeEarly receives the wakes that come before the start.
+	wokeEarly await.Signal
+
+	// ctx is set at the start, and ends with the stream.
+	ctx context.Context
+	// The pool's lock guards these.
+	state senderState
+	// next is the most pressing wake that has come during a turn.
+	next urgency
 }
 
-// run returns why the stream must end, or nil once ctx has ended.
-func (s *sender) run(ctx context.Context) error {
-	retry := time.NewTimer(0)
-	defer retry.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-s.wake:
-		case <-retry.C:
-		}
-		hasSlot := s.slots.acquire(s.expedite)
-		responses, retryAt, endAfter := s.protocol.due()
-		if hasSlot {
-			s.slots.release()
-		}
-		for _, r := range responses {
-			if ctx.Err() != nil {
-				return nil
-			}
-			if err := s.wire.send(r); err != nil {
-				return transportError(err)
-			}
-			s.metrics.pushes[r.typ].Inc()
-		}
-		// The slice is reused, and must not keep old resources alive.
-		clear(responses)
-		if endAfter != nil {
-			return endAfter
-		}
-		if !retryAt.IsZero() {
-			retry.Reset(time.Until(retryAt))
-		}
+// urgency says how soon a sender must have a turn.
+type urgency uint8
+
+const (
+	notDue urgency = iota
+	inOrder
+	// atOnce is for what may be a deny.
+	atOnce
+)
+
+// start lets the sender have turns, the first of them now.
+func (s *sender) start(ctx context.Context) {
+	s.ctx = ctx
+	s.pool.admit(s)
+}
+
+// wake asks for a turn. It never blocks.
+func (s *sender) wake(how urgency) { s.pool.wake(s, how) }
+
+// takeTurn plans, and writes what is due. It does not wait for the client.
+func (s *sender) takeTurn() {
+	if s.ctx.Err() != nil {
+		return
+	}
+	out := s.protocol.due()
+	if out.mayBlock {
+		go s.write(out)
+	} else {
+		s.write(out)
 	}
 }
 
-// planningSlots is a semaphore that lets a few streams plan at a time, and only after all other work that is ready.
-// Otherwise one change puts every stream into Go's run queue, and each step of mirroring the next change waits behind
-// them all. It is a channel because waiting for one allocates nothing.
-type planningSlots chan struct{}
-
-func newPlanningSlots() planningSlots { return make(planningSlots, 4*runtime.GOMAXPROCS(0)) }
-
-// acquire returns false, with no slot, if expedite receives first.
-func (s planningSlots) acquire(expedite await.Signal) bool {
-	select {
-	case s <- struct{}{}:
-		runtime.Gosched()
-		return true
-	case <-expedite:
-		return false
+// write ends a turn. After a failure there is no other.
+func (s *sender) write(out outgoing) {
+	for _, r := range out.responses {
+		if s.ctx.Err() != nil {
+			return
+		}
+		if err := s.wire.send(r); err != nil {
+			s.fail(transportError(err))
+			return
+		}
+		s.metrics.pushes[r.typ].Inc()
 	}
+	// The slice is reused, and must not keep old resources alive.
+	clear(out.responses)
+	if out.endAfter != nil {
+		s.fail(out.endAfter)
+		return
+	}
+	s.pool.endTurn(s)
 }
-
-func (s planningSlots) release() { <-s }

@@ -7,8 +7,8 @@
 //	                                  ▲           ▲
 //	cache, leaves ───────────────▶ source ──▶ pendingChanges
 //
-// The protocol holds the subscriptions, and its planner orders the responses. A statusRecord says how far the stream
-// has come.
+// The protocol holds the subscriptions, and its planner orders the responses. Senders take turns in a pool. A
+// statusRecord says how far the stream has come.
 //
 // The package does not use go-control-plane's server and SnapshotCache: they marshal every resource again for each
 // node, loop on a rejected first response, and do not resend endpoints after a cluster changes.
@@ -18,7 +18,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -85,8 +84,7 @@ type Server struct {
 
 	// Each of these is safe for concurrent use by itself.
 	streams          *streamSet
-	lastStreamID     atomic.Uint64
-	planningSlots    planningSlots
+	senders          *senderPool
 	consul           *consulMonitor
 	draining         atomic.Bool
 	recentAdmissions recentAdmissions
@@ -103,26 +101,21 @@ func NewServer(store *state.Store, cache *snapshot.Cache, authority *identity.Au
 	options.AckTimeout = cmp.Or(options.AckTimeout, defaultAckTimeout)
 	options.StaleAfter = cmp.Or(options.StaleAfter, DefaultStaleAfter)
 	s := &Server{
-		store:         store,
-		cache:         cache,
-		authority:     authority,
-		options:       options,
-		log:           cmp.Or(options.Logger, slog.Default()),
-		metrics:       newMetrics(options.Metrics),
-		streams:       newStreamSet(options.Limits),
-		planningSlots: newPlanningSlots(),
-		consul:        newConsulMonitor(),
-		staleProxies:  newStaleProxies(cache),
-		warnings:      rate.NewLimiter(warningsPerSecond, warningBurst),
+		store:        store,
+		cache:        cache,
+		authority:    authority,
+		options:      options,
+		log:          cmp.Or(options.Logger, slog.Default()),
+		metrics:      newMetrics(options.Metrics),
+		streams:      newStreamSet(options.Limits),
+		senders:      newSenderPool(),
+		consul:       newConsulMonitor(),
+		staleProxies: newStaleProxies(cache),
+		warnings:     rate.NewLimiter(warningsPerSecond, warningBurst),
 	}
 	s.rootGate = newRootGate(options.RootWait, s.log)
-	// Envoy can repeat a nonce of its last stream, which may have been to another process.
-	s.lastStreamID.Store(uint64(time.Now().UnixMicro()))
 	return s
 }
-
-// nextStreamID returns the prefix of a new stream's nonces.
-func (s *Server) nextStreamID() string { return strconv.FormatUint(s.lastStreamID.Add(1), 36) }
 
 // handle runs one stream of any service, and returns its gRPC status.
 func (s *Server) handle(grpcStream grpc.ServerStream, v variant) error {

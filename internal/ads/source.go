@@ -31,7 +31,7 @@ type source struct {
 	// next is the watch that takes over once it is loaded, after node has changed.
 	next      *snapshot.Watch[nodes.Snapshot]
 	access    *snapshot.AccessWatch
-	endpoints map[string]endpointsWatch
+	endpoints map[string]*endpointsWatch
 	secrets   *streamSecrets
 	agents    agentAsker
 	// agent is set while the snapshot has exposed checks whose ports only the agent knows; see agent_paths.go.
@@ -44,6 +44,17 @@ type source struct {
 type endpointsWatch struct {
 	assignment *nodes.Assignment
 	*snapshot.Watch[resource.Resource]
+	isClosed bool
+	// isPending is set while pendingChanges lists it, whose lock guards this field.
+	isPending bool
+}
+
+// close does nothing on a nil one.
+func (w *endpointsWatch) close() {
+	if w != nil {
+		w.isClosed = true
+		w.Close()
+	}
 }
 
 func newSource(
@@ -54,7 +65,7 @@ func newSource(
 		pending:   pending,
 		node:      a.node,
 		access:    cache.WatchAccess(a.node.String(), pending.accessChanged),
-		endpoints: map[string]endpointsWatch{},
+		endpoints: map[string]*endpointsWatch{},
 		secrets:   newStreamSecrets(a, roots, pending.leafChanged, cache.Reporter(clientID)),
 	}
 }
@@ -76,7 +87,7 @@ func (s *source) isLoading() bool { return s.next != nil }
 // loadNext starts to load the snapshot of node, in place of any that is still loading.
 func (s *source) loadNext() {
 	abandoned := s.next
-	s.next = s.cache.WatchNode(s.key(), s.pending.wake.Notify)
+	s.next = s.cache.WatchNode(s.key(), s.pending.replan)
 	abandoned.Close()
 }
 
@@ -84,7 +95,7 @@ func (s *source) loadNext() {
 // snapshot built already, and then no notification comes.
 func (s *source) loadNextAndWake() {
 	s.loadNext()
-	s.pending.wake.Notify()
+	s.pending.replan()
 }
 
 // coverNames makes sure that a user-run client's snapshot covers the names that it has subscribed to.
@@ -165,7 +176,7 @@ func (s *source) setRejected(rejected map[string]nodes.Rejection) {
 	}
 	s.node.Rejected = rejected
 	s.loadNext()
-	s.pending.wake.Notify()
+	s.pending.replan()
 }
 
 // refresh moves to the latest snapshot and intentions, and marks what may differ as dirty.
@@ -224,7 +235,7 @@ func (s *source) takeIn(latest *nodes.Snapshot) {
 		s.node.Refused = s.secrets.refused
 		s.loadNext()
 		// Another stream may have had that snapshot built already, and then no notification comes.
-		s.pending.wake.Notify()
+		s.pending.replan()
 	}
 }
 
@@ -236,6 +247,8 @@ func (s *source) lookUp(t resource.Type, name string) (r *resource.Resource, kno
 	}
 	r = cmp.Or(s.access.Resource(resource.ID{Type: t, Name: name}), s.current.Resource(t, name))
 	if r != nil {
+		// It may have taken the place of an Assignment.
+		s.release(t, name)
 		return r, true
 	}
 	if assignment, ok := s.current.Assignments[name]; ok && t == resource.Endpoint {
@@ -284,23 +297,22 @@ func (s *source) markWildcard(t resource.Type, dirty *set) {
 	}
 }
 
-func (s *source) watchEndpoints(assignment *nodes.Assignment) endpointsWatch {
-	name := assignment.Name
-	w := s.endpoints[name]
-	if w.assignment == assignment {
-		return w
+func (s *source) watchEndpoints(assignment *nodes.Assignment) *endpointsWatch {
+	old := s.endpoints[assignment.Name]
+	if old != nil && old.assignment == assignment {
+		return old
 	}
-	w.Close()
-	notify := func() { s.pending.endpointsChanged(name, assignment.Revoke != nil) }
-	w = endpointsWatch{assignment, s.cache.WatchEndpoints(assignment, notify)}
-	s.endpoints[name] = w
+	old.close()
+	w := &endpointsWatch{assignment: assignment}
+	w.Watch = s.cache.WatchEndpoints(assignment, func() { s.pending.endpointsChanged(w) })
+	s.endpoints[assignment.Name] = w
 	return w
 }
 
 // release stops watching a resource that the client no longer gets.
 func (s *source) release(t resource.Type, name string) {
 	if t == resource.Endpoint {
-		s.endpoints[name].Close()
+		s.endpoints[name].close()
 		delete(s.endpoints, name)
 	}
 }
@@ -339,6 +351,6 @@ func (s *source) close() {
 	s.agent.close()
 	s.secrets.report(nil)
 	for _, w := range s.endpoints {
-		w.Close()
+		w.close()
 	}
 }

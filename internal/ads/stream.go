@@ -15,8 +15,8 @@ import (
 	"github.com/xds/xds/internal/resource"
 )
 
-// stream owns the parts of one xDS stream, and starts their goroutines. One goroutine receives and one sends, so that
-// a client which stops reading blocks nothing else, and the handler can still end the stream.
+// stream owns the parts of one xDS stream, and starts their goroutines. The handler neither receives nor sends, so that
+// it can end the stream whatever the client does.
 type stream struct {
 	server *Server
 	wire   wire
@@ -24,6 +24,7 @@ type stream struct {
 	// end ends the stream. The first cause becomes its status.
 	end     context.CancelCauseFunc
 	pending pendingChanges
+	sender  sender
 
 	// mu guards the fields below. The record and the protocol share it, so that a Status shows both at one moment.
 	mu sync.Mutex
@@ -36,13 +37,21 @@ type stream struct {
 func newStream(server *Server, w wire, end context.CancelCauseFunc) *stream {
 	peer := peerOf(w.Context())
 	st := &stream{
-		server:  server,
-		wire:    w,
-		log:     server.log.With("peer", peer),
-		end:     end,
-		pending: pendingChanges{wake: await.NewSignal(), expedite: await.NewSignal()},
-		client:  client{peer: peer},
+		server: server,
+		wire:   w,
+		log:    server.log.With("peer", peer),
+		end:    end,
+		client: client{peer: peer},
 	}
+	st.sender = sender{
+		pool:      server.senders,
+		wire:      &st.wire,
+		protocol:  &st.protocol,
+		metrics:   &server.metrics,
+		fail:      st.fail,
+		wokeEarly: await.NewSignal(),
+	}
+	st.pending.sender = &st.sender
 	st.record = statusRecord{mu: &st.mu, gauge: server.metrics.streams}
 	return st
 }
@@ -71,7 +80,7 @@ func (st *stream) begin(ctx context.Context, first *request) {
 		log:      st.log,
 		warnings: st.server.warnings,
 		mu:       &st.mu,
-		planner:  newPlanner(st.server.nextStreamID(), st.wire.variant, options.AckTimeout),
+		planner:  newPlanner(st.wire.variant, options.AckTimeout),
 	}
 }
 
@@ -128,7 +137,7 @@ func (st *stream) admit(ctx context.Context, holdsNothing bool) (a *admission, e
 			end:          st.end,
 			leafChanged:  st.pending.leafChanged,
 			sendRoots:    st.sendRoots,
-			wake:         st.pending.wake,
+			wake:         st.sender.wokeEarly,
 		}
 		if st.protocol.mayRelay {
 			ad.fallback = st.server.options.Fallback
@@ -160,7 +169,7 @@ func (st *stream) serve(ctx context.Context, a *admission, isHeld bool) error {
 		proxyID:     a.proxy.ID,
 		token:       a.session.Secret(),
 		log:         st.log,
-		notify:      st.pending.wake.Notify,
+		notify:      st.pending.replan,
 	}
 	st.protocol.attach(src, st.server.recentAdmissions.lastSent(st.client), isHeld)
 	defer st.protocol.detach()
@@ -169,17 +178,7 @@ func (st *stream) serve(ctx context.Context, a *admission, isHeld bool) error {
 	} else {
 		st.record.serving()
 	}
-	go func() {
-		s := sender{
-			wire:     &st.wire,
-			protocol: &st.protocol,
-			wake:     st.pending.wake,
-			expedite: st.pending.expedite,
-			slots:    st.server.planningSlots,
-			metrics:  &st.server.metrics,
-		}
-		st.fail(s.run(ctx))
-	}()
+	st.sender.start(ctx)
 	if isHeld && st.server.consul.awaitBack(ctx) == nil {
 		st.record.serving()
 		st.protocol.release()

@@ -2,17 +2,12 @@ package ads
 
 import (
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/xds/xds/internal/resource"
 )
 
-const (
-	wildcardName = "*"
-	// smallSet is the most names that a set can hold before its memory is worth giving back.
-	smallSet = 8
-)
+const wildcardName = "*"
 
 // subscriptions holds a stream's subscription to each type.
 type subscriptions [resource.NumTypes]subscription
@@ -54,8 +49,6 @@ type subscription struct {
 	// slow client the latest state rather than every step.
 	dirty    set
 	allDirty bool
-	// setsGrew is set when dirty or asked has held many names.
-	setsGrew bool
 	// asked holds the names that need an answer even if it is "no change" or "no such resource".
 	asked set
 	// resend holds the names that must be sent again if they are held, changed or not.
@@ -216,9 +209,16 @@ func (s *subscription) drop(name string) {
 
 // hold records that the client has a resource.
 func (s *subscription) hold(r *resource.Resource) {
-	s.forget(r.Name)
 	if s.held == nil {
 		s.held = map[string]*resource.Resource{}
+	}
+	old := s.held[r.Name]
+	if old != nil {
+		s.digest ^= old.Hash
+	}
+	if (old == nil || old.Body == nil) && s.names.has(r.Name) {
+		// The resource's copy of the name is shared among streams, and replaces the one from the request.
+		s.names.add(r.Name)
 	}
 	s.held[r.Name] = r
 	s.digest ^= r.Hash
@@ -260,24 +260,16 @@ func (s *subscription) settle(name string) {
 	delete(s.suspects, name)
 }
 
-// noteSize records whether the sets have grown enough for shrink to replace them.
-func (s *subscription) noteSize(t resource.Type) {
-	// Endpoints become dirty all the time, and should reuse that set.
-	manyDirty := len(s.dirty) > smallSet && t != resource.Endpoint
-	if manyDirty || len(s.asked) > smallSet {
-		s.setsGrew = true
-	}
+// hasUnsent reports whether anything is left to send.
+func (s *subscription) hasUnsent() bool {
+	return s.active && (s.wildcardUnanswered || s.allDirty || len(s.dirty)+len(s.asked)+len(s.resend) > 0)
 }
 
-// shrink lets go of large sets once they are empty, since a map keeps the size that it once had.
+// shrink lets go of the sets that are empty, since a map keeps the size that it once had.
 func (s *subscription) shrink() {
-	if s.setsGrew && len(s.dirty)+len(s.asked)+len(s.resend) == 0 {
-		s.dirty = nil
-		s.asked = nil
-		s.resend = nil
-		s.setsGrew = false
+	for _, names := range []*set{&s.dirty, &s.asked, &s.resend, &s.suspects} {
+		if len(*names) == 0 {
+			*names = nil
+		}
 	}
 }
-
-// version returns the version of all that the client holds.
-func (s *subscription) version() string { return strconv.FormatUint(s.digest, 16) }

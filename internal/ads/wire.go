@@ -2,6 +2,7 @@ package ads
 
 import (
 	"cmp"
+	"strconv"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -57,9 +58,10 @@ func (r request) holdsNothing() bool { return len(r.initialVersions) == 0 && r.v
 
 // response is a discovery response of either variant.
 type response struct {
-	typ       resource.Type
-	nonce     string
-	version   string
+	typ   resource.Type
+	nonce string
+	// version is the digest of all that the client then holds of the type.
+	version   uint64
 	resources []*resource.Resource
 	// changed is the same, except in a complete response, which also has what the client holds already.
 	changed  []*resource.Resource
@@ -139,10 +141,7 @@ func (w *wire) sendable(resources []*resource.Resource) ([]*resource.Resource, e
 		if err != nil {
 			return nil, err
 		}
-		own[i] = &resource.Resource{
-			Body:  body,
-			Delta: &discoveryv3.Resource{Name: shared.Name, Version: shared.Version, Resource: body},
-		}
+		own[i] = shared.WithBody(body)
 	}
 	return own, nil
 }
@@ -152,22 +151,12 @@ func (w *wire) send(r response) (err error) {
 		return err
 	}
 	if w.variant.delta {
-		m := &discoveryv3.DeltaDiscoveryResponse{
-			TypeUrl:           r.typ.URL(),
-			Nonce:             r.nonce,
-			SystemVersionInfo: r.version,
-			RemovedResources:  r.removed,
-			Resources:         make([]*discoveryv3.Resource, len(r.resources)),
-		}
-		for i, resource := range r.resources {
-			m.Resources[i] = resource.Delta
-		}
-		return w.SendMsg(m)
+		return w.SendMsg(encodeDelta(r))
 	}
 	m := &discoveryv3.DiscoveryResponse{
 		TypeUrl:     r.typ.URL(),
 		Nonce:       r.nonce,
-		VersionInfo: r.version,
+		VersionInfo: strconv.FormatUint(r.version, 16),
 		Resources:   make([]*anypb.Any, len(r.resources)),
 	}
 	for i, resource := range r.resources {

@@ -19,7 +19,8 @@ import (
 	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
-	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 )
@@ -32,8 +33,8 @@ type Resource struct {
 	Hash    uint64
 	Version string
 	Body    *anypb.Any
-	// Delta is the resource as the delta variant sends it.
-	Delta *discoveryv3.Resource
+	// Delta is the resource as it stands in an encoded DeltaDiscoveryResponse. It ends with the bytes of Body.
+	Delta mem.SliceBuffer
 	// Needs names the endpoints of a cluster, or the route tables of a listener.
 	Needs []string
 	// Members names the clusters to which an aggregate cluster leads.
@@ -90,14 +91,44 @@ func Unchecked(message proto.Message) (*Resource, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.Body = &anypb.Any{}
-	if err := anypb.MarshalFrom(r.Body, message, proto.MarshalOptions{Deterministic: true}); err != nil {
+	body := &anypb.Any{}
+	if err := anypb.MarshalFrom(body, message, proto.MarshalOptions{Deterministic: true}); err != nil {
 		return nil, fmt.Errorf("%s %q: %w", r.Type, r.Name, err)
 	}
-	r.Hash = xxhash.Sum64(r.Body.GetValue())
+	r.Hash = xxhash.Sum64(body.GetValue())
 	r.Version = strconv.FormatUint(r.Hash, 16)
-	r.Delta = &discoveryv3.Resource{Name: r.Name, Version: r.Version, Resource: r.Body}
+	r.setBody(body)
 	return r, nil
+}
+
+// WithBody returns a resource that is sent under the same name and version, with another body.
+func (r *Resource) WithBody(body *anypb.Any) *Resource {
+	other := &Resource{Name: r.Name, Version: r.Version}
+	other.setBody(body)
+	return other
+}
+
+func (r *Resource) setBody(body *anypb.Any) {
+	// The numbers of the fields on the way from a DeltaDiscoveryResponse to the body.
+	const (
+		resourcesField = 2
+		versionField   = 1
+		bodyField      = 2
+		nameField      = 3
+		typeField      = 1
+		valueField     = 2
+	)
+	packed := appendField(nil, typeField, []byte(body.GetTypeUrl()))
+	packed = appendField(packed, valueField, body.GetValue())
+	wrapped := appendField(nil, nameField, []byte(r.Name))
+	wrapped = appendField(wrapped, versionField, []byte(r.Version))
+	wrapped = appendField(wrapped, bodyField, packed)
+	r.Delta = appendField(nil, resourcesField, wrapped)
+	r.Body = &anypb.Any{TypeUrl: body.GetTypeUrl(), Value: r.Delta[len(r.Delta)-len(body.GetValue()):]}
+}
+
+func appendField(b []byte, field protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(b, field, protowire.BytesType), value)
 }
 
 // describe returns a Resource with what the fields of a message say about it.
