@@ -40,10 +40,9 @@ type build struct {
 
 	// The rest is guarded by scheduler.mu.
 
-	// watchers holds the function with which each Watch is notified.
-	watchers map[*func()]struct{}
-	// reads are the keys that the last computation read, in its order.
-	reads []*keyReaders
+	watchers []*watcher
+	// reads is never nil.
+	reads *reading
 	// detail judges the changes of those keys.
 	detail *state.Reads
 	// effect is the strongest of the changes from dirtyAt until the build leaves its queue.
@@ -51,45 +50,58 @@ type build struct {
 	dirtyAt time.Time
 	// restUntil is the earliest time for the next computation.
 	restUntil time.Time
+	// isRunning is set while a worker has it. What it reads is not known until the end, so missed keeps all that changes
+	// meanwhile.
+	isRunning bool
+	missed    []state.Key
 }
 
-// buildQueue holds the builds that are due.
-type buildQueue struct {
-	// quick holds endpoints and lookups, which must not wait behind a thousand proxies in slow.
-	quick []*build
-	slow  []*build
-	// quickStreak counts the quick builds since the last slow one.
-	quickStreak int
-}
+// A build that keeps changing rests for a multiple of its own time plus the time to push it, up to maxRest.
+const (
+	restPerBuild   = 4
+	restPerWatcher = 150 * time.Microsecond
+	maxRest        = 250 * time.Millisecond
+)
 
-// maxQuickStreak is how many quick builds may go before a waiting proxy.
-const maxQuickStreak = 32
-
-func (q *buildQueue) push(b *build) {
-	if b.key.kind == proxyBuild {
-		q.slow = append(q.slow, b)
-	} else {
-		q.quick = append(q.quick, b)
+// publish notifies the watchers of a value, if it is new.
+func (b *build) publish(value any, took time.Duration) {
+	last := b.value.Load()
+	if value == last {
+		return
+	}
+	if last != nil {
+		rest := restPerBuild*took + restPerWatcher*time.Duration(len(b.watchers))
+		b.restUntil = time.Now().Add(min(rest, maxRest))
+		b.changedAt.Store(b.dirtyAt.UnixNano())
+	}
+	b.value.Store(value)
+	for _, w := range b.watchers {
+		w.notify()
 	}
 }
 
-// pop returns nil when the queue is empty.
-func (q *buildQueue) pop() *build {
-	switch {
-	case len(q.slow) > 0 && (len(q.quick) == 0 || q.quickStreak >= maxQuickStreak):
-		q.quickStreak = 0
-		return shift(&q.slow)
-	case len(q.quick) > 0:
-		q.quickStreak++
-		return shift(&q.quick)
-	}
-	return nil
+// watcher is the part of a Watch that its build holds. scheduler.mu guards it.
+type watcher struct {
+	notify func()
+	// index is its place among the build's watchers, or -1 once it has left.
+	index int
 }
 
-func shift(list *[]*build) *build {
-	first := (*list)[0]
-	// The array outlives the slice's start, and must not keep the build alive.
-	(*list)[0] = nil
-	*list = (*list)[1:]
-	return first
+func (b *build) addWatcher(w *watcher) {
+	w.index = len(b.watchers)
+	b.watchers = append(b.watchers, w)
+}
+
+// removeWatcher reports whether it was still there.
+func (b *build) removeWatcher(w *watcher) bool {
+	if w.index < 0 {
+		return false
+	}
+	last := len(b.watchers) - 1
+	b.watchers[w.index] = b.watchers[last]
+	b.watchers[w.index].index = w.index
+	b.watchers[last] = nil
+	b.watchers = b.watchers[:last]
+	w.index = -1
+	return true
 }

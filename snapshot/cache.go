@@ -30,7 +30,7 @@ type Options struct {
 type Cache struct {
 	scheduler *scheduler
 	parts     *partTable
-	// Access rules have a goroutine of their own, so that a deny waits for no other build.
+	// Access rules have workers of their own, so that a deny waits for no other build.
 	accessScheduler *scheduler
 	accessParts     *partTable
 	problems        *problemSet

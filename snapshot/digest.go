@@ -6,22 +6,23 @@ import (
 	"math"
 	"reflect"
 	"slices"
+	"sync"
 )
 
-// digester hashes plain data. Every part of every proxy passes through it, and JSON took three times as long.
-type digester struct {
-	// buffer is kept between calls, since allocating it was a fifth of all that a build allocates.
-	buffer []byte
-}
+// digestBuffers holds those of digest, since allocating them was a fifth of all that a build allocates.
+var digestBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// digest returns a hash that is equal for equal values.
-func (d *digester) digest(value any) [sha256.Size]byte {
-	d.buffer = appendValue(d.buffer[:0], reflect.ValueOf(&value).Elem())
-	return sha256.Sum256(d.buffer)
+// digest returns a hash that is equal for equal plain data. Every part of every proxy passes through it, and JSON took
+// three times as long.
+func digest(value any) [sha256.Size]byte {
+	buffer := digestBuffers.Get().(*[]byte)
+	defer digestBuffers.Put(buffer)
+	*buffer = appendValue((*buffer)[:0], reflect.ValueOf(&value).Elem())
+	return sha256.Sum256(*buffer)
 }
 
 func digestText(value any) string {
-	sum := new(digester).digest(value)
+	sum := digest(value)
 	return string(sum[:])
 }
 

@@ -40,10 +40,9 @@ func TestDigestsAreEqualOnlyForEqualValues(t *testing.T) {
 			mesh.Chain{Filters: []mesh.Filter{mesh.GRPCBridge{}}},
 		}
 	}
-	var d digester
 	for _, a := range values() {
 		for _, b := range values() {
-			if same := d.digest(a) == d.digest(b); same != reflect.DeepEqual(a, b) {
+			if same := digest(a) == digest(b); same != reflect.DeepEqual(a, b) {
 				t.Errorf("the digests of %#v and %#v are equal: %t", a, b, same)
 			}
 		}

@@ -14,8 +14,8 @@ import (
 	"github.com/xds/xds/translate"
 )
 
-// partTable assembles snapshots from parts, and builds the parts that proxies have in common only once. Only one
-// scheduler's goroutine uses it.
+// partTable assembles snapshots from parts, and builds the parts that proxies have in common only once. It is safe
+// for concurrent use.
 type partTable struct {
 	parts       interned[nodes.Part]
 	assignments interned[nodes.Assignment]
@@ -40,9 +40,8 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 	}
 	for _, assignment := range proxy.Assignments {
 		wanted := nodes.Assignment{Assignment: assignment, Profile: node.Profile}
-		s.Assignments[assignment.Name] = t.assignments.get(wanted, func() *nodes.Assignment {
-			return withDigest(wanted)
-		})
+		shared := t.assignments.get(wanted, func() *nodes.Assignment { return withDigest(wanted) })
+		s.Assignments[shared.Name] = shared
 	}
 	for _, inbound := range proxy.Inbounds {
 		wanted := nodes.Inbound{Inbound: inbound, Profile: node.Profile}

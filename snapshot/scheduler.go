@@ -2,9 +2,9 @@ package snapshot
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"runtime/debug"
+	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,35 +12,34 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/xds/xds/internal/await"
-	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
 )
 
-const (
-	// A build that keeps changing rests for a multiple of its own time plus the time to push it, up to maxRest.
-	restPerBuild   = 4
-	restPerWatcher = 150 * time.Microsecond
-	maxRest        = 250 * time.Millisecond
-	// demandEvery batches the calls to Store.Want while builds are queued.
-	demandEvery = 20 * time.Millisecond
-)
+// demandEvery batches the calls to Store.Want while builds are queued.
+const demandEvery = 20 * time.Millisecond
 
-// scheduler decides which builds to redo and when, and runs them one at a time.
+// scheduler decides which builds to redo and when. Its workers run them, on all cores.
 type scheduler struct {
 	store    *state.Store
 	feed     *state.Feed
 	problems *problemSet
 	log      *slog.Logger
 	built    *prometheus.CounterVec
-	// wake receives when a build is queued or the demand changes.
-	wake await.Signal
-	// idle takes a channel, which is closed when the queue is next empty.
-	idle chan chan struct{}
+
+	// exchanging keeps what is taken from the Store, and told to it, in order. It is apart from mu, since those calls wait
+	// for a commit. It guards demandSentAt.
+	exchanging   sync.Mutex
+	demandSentAt time.Time
 
 	mu      sync.Mutex
 	builds  map[buildKey]*build
 	readers readerIndex
-	queue   buildQueue
+	// quick holds all but proxies, which it must not wait behind. Those are in slow.
+	quick   buildQueue
+	slow    buildQueue
+	running []*build
+	// catchingUp holds channels, which are closed when quick is next idle.
+	catchingUp []chan struct{}
 }
 
 func newBuildCounter(metrics promauto.Factory) *prometheus.CounterVec {
@@ -62,15 +61,15 @@ func newScheduler(store *state.Store, problems *problemSet, log *slog.Logger, bu
 		problems: problems,
 		log:      log,
 		built:    built,
-		wake:     await.NewSignal(),
-		idle:     make(chan chan struct{}),
+		quick:    buildQueue{wake: await.NewSignal()},
+		slow:     buildQueue{wake: await.NewSignal()},
 		builds:   map[buildKey]*build{},
 		readers:  newReaderIndex(),
 	}
 }
 
 // subscribe adds a watcher to the build with a key, which newBuild makes if it is the first.
-func (s *scheduler) subscribe(key buildKey, notify *func(), newBuild func() *build) *build {
+func (s *scheduler) subscribe(key buildKey, w *watcher, newBuild func() *build) *build {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b := s.builds[key]
@@ -79,27 +78,32 @@ func (s *scheduler) subscribe(key buildKey, notify *func(), newBuild func() *bui
 		s.builds[key] = b
 		s.markDirty(b, state.Outdated)
 	}
-	b.watchers[notify] = struct{}{}
+	b.addWatcher(w)
 	s.readers.addDemand(b, 1)
-	s.wake.Notify()
+	s.wakeForDemand()
 	return b
 }
 
 // unsubscribe removes a watcher, and forgets the build if it was the last.
-func (s *scheduler) unsubscribe(b *build, notify *func()) {
+func (s *scheduler) unsubscribe(b *build, w *watcher) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, subscribed := b.watchers[notify]; !subscribed {
+	if !b.removeWatcher(w) {
 		return
 	}
-	delete(b.watchers, notify)
 	s.readers.addDemand(b, -1)
 	if len(b.watchers) == 0 {
 		s.readers.setReads(b, nil)
 		s.problems.replace(&b.problemOwner, nil)
 		delete(s.builds, b.key)
 	}
-	s.wake.Notify()
+	s.wakeForDemand()
+}
+
+func (s *scheduler) wakeForDemand() {
+	if len(s.readers.demand) > 0 {
+		s.quick.wake.Notify()
+	}
 }
 
 func (s *scheduler) run(ctx context.Context) {
@@ -107,73 +111,83 @@ func (s *scheduler) run(ctx context.Context) {
 	case <-ctx.Done():
 	case <-s.store.Synced():
 	}
-	var demandSentAt time.Time
-	var caughtUp chan struct{}
-	for ctx.Err() == nil {
-		// Each build runs on the view that came with the latest changes, so none is missed.
-		view, changed := s.feed.Take()
-		b, effect := s.next(changed)
-		if b != nil && (effect == state.Outdated || !s.stillHolds(b, view)) {
-			s.execute(b, view)
-		}
-		if b == nil || time.Since(demandSentAt) > demandEvery {
-			s.sendDemand()
-			demandSentAt = time.Now()
-		}
-		if b != nil {
-			continue
-		}
-		if caughtUp != nil {
-			close(caughtUp)
-			caughtUp = nil
-		}
-		select {
-		case <-ctx.Done():
-		case <-s.wake:
-		case <-s.feed.Changed():
-		case caughtUp = <-s.idle:
+	var workers sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) {
+		for _, w := range []*worker{{queue: &s.quick, changed: s.feed.Changed()}, {queue: &s.slow}} {
+			w.scheduler = s
+			w.reader = state.View{}.Reader()
+			workers.Go(func() { w.run(ctx) })
 		}
 	}
+	workers.Wait()
 }
 
-// catchUp returns once the changes so far have been built, except by builds that are resting, or when ctx ends.
+// catchUp returns once the changes so far have been built, except by proxies and by builds that are resting, or when
+// ctx ends.
 func (s *scheduler) catchUp(ctx context.Context) {
 	caughtUp := make(chan struct{})
-	select {
-	case <-ctx.Done():
-	case s.idle <- caughtUp:
-	}
+	// A worker that has taken the changes already must not answer for later ones.
+	s.exchanging.Lock()
+	s.mu.Lock()
+	s.catchingUp = append(s.catchingUp, caughtUp)
+	s.mu.Unlock()
+	s.exchanging.Unlock()
+	s.quick.wake.Notify()
 	select {
 	case <-ctx.Done():
 	case <-caughtUp:
 	}
 }
 
-// next marks the readers of the changed keys. It returns a build that is due and why, or nil.
-func (s *scheduler) next(changed []state.Key) (*build, state.Effect) {
+// next takes in the Store's changes, tells it the demand, and returns a job of a queue if there is one.
+func (s *scheduler) next(queue *buildQueue) (j job, found bool) {
+	s.exchanging.Lock()
+	defer s.exchanging.Unlock()
+	view, changed := s.feed.Take()
+
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, key := range changed {
-		s.markReaders(key, key)
-		if list, ok := key.List(); ok {
-			s.markReaders(list, key)
-		}
-	}
-	for b := s.queue.pop(); b != nil; b = s.queue.pop() {
-		effect := b.effect
+	s.markReaders(changed)
+	b := queue.pop()
+	if b != nil {
+		j = job{build: b, effect: b.effect, view: view}
 		b.effect = state.Unaffected
-		if len(b.watchers) > 0 {
-			return b, effect
-		}
+		b.isRunning = true
+		s.running = append(s.running, b)
 	}
-	return nil, state.Unaffected
+	s.releaseCaughtUp()
+	var demand map[state.Key]int
+	if b == nil || time.Since(s.demandSentAt) > demandEvery {
+		demand = s.readers.takeDemand()
+	}
+	s.mu.Unlock()
+
+	if demand != nil {
+		s.store.Want(demand)
+		s.demandSentAt = time.Now()
+	}
+	return j, b != nil
 }
 
-// markReaders tells the builds that watch a key of a change.
-func (s *scheduler) markReaders(watched, changed state.Key) {
-	for b := range s.readers.readersOf(watched) {
-		if b.effect != state.Outdated {
-			s.markDirty(b, b.detail.Effect(changed))
+func (s *scheduler) releaseCaughtUp() {
+	if !s.quick.isIdle() {
+		return
+	}
+	for _, caughtUp := range s.catchingUp {
+		close(caughtUp)
+	}
+	s.catchingUp = nil
+}
+
+// markReaders tells the builds that read some keys of their change.
+func (s *scheduler) markReaders(changed []state.Key) {
+	for _, b := range s.running {
+		b.missed = append(b.missed, changed...)
+	}
+	for _, key := range changed {
+		for b := range s.readers.readersOf(key) {
+			if !b.isRunning && b.effect != state.Outdated {
+				s.markDirty(b, b.detail.Effect(key))
+			}
 		}
 	}
 }
@@ -200,82 +214,34 @@ func (s *scheduler) markDirty(b *build, effect state.Effect) {
 }
 
 func (s *scheduler) enqueue(b *build) {
-	s.queue.push(b)
-	s.wake.Notify()
+	if b.key.kind == proxyBuild {
+		s.slow.push(b)
+	} else {
+		s.quick.push(b)
+	}
 }
 
-// stillHolds reports whether the changes to a build that may be outdated have left it as it is.
-func (s *scheduler) stillHolds(b *build, view state.View) (unchanged bool) {
-	// After a panic the build runs, and reports it.
-	defer func() { _ = recover() }()
-	keys, detail, unchanged := b.detail.Recheck(view)
-	if !unchanged {
-		return false
-	}
-	s.built.WithLabelValues(string(recheck)).Inc()
+// finish takes the outcome of a job, and queues the build again if what it has read has changed meanwhile.
+func (s *scheduler) finish(queue *buildQueue, b *build, result outcome) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(b.watchers) > 0 {
-		s.readers.setReads(b, keys)
-		b.detail = detail
-	}
-	return true
-}
-
-// execute computes a build's value, and notifies its watchers if that is new.
-func (s *scheduler) execute(b *build, view state.View) {
-	started := time.Now()
-	reader := view.Reader()
-	last := b.value.Load()
-	value, problems := s.computeSafely(b, reader, last)
-	reads, detail := reader.Reads()
-	s.built.WithLabelValues(string(b.key.kind)).Inc()
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	queue.running--
+	s.running = slices.DeleteFunc(s.running, func(other *build) bool { return other == b })
+	missed := b.missed
+	b.missed = nil
+	b.isRunning = false
 	if len(b.watchers) == 0 {
 		return
 	}
-	s.readers.setReads(b, reads)
-	b.detail = detail
-	if reader.Waiting() {
-		// There is no value for a recheck to confirm.
-		b.detail = nil
-		// "Not loaded" must not be sent as "empty". The missing key is among the reads, so its arrival comes back here.
-		return
+	s.readers.setReads(b, result.keys)
+	b.detail = result.detail
+	if result.hasValue {
+		s.problems.replace(&b.problemOwner, result.problems)
+		b.publish(result.value, result.took)
 	}
-	s.problems.replace(&b.problemOwner, problems)
-	if value == last {
-		return
-	}
-	if last != nil {
-		rest := restPerBuild*time.Since(started) + restPerWatcher*time.Duration(len(b.watchers))
-		b.restUntil = time.Now().Add(min(rest, maxRest))
-		b.changedAt.Store(b.dirtyAt.UnixNano())
-	}
-	b.value.Store(value)
-	for notify := range b.watchers {
-		(*notify)()
-	}
-}
-
-// computeSafely turns a panic into a Problem, so that a bug which one registration triggers costs no other.
-func (s *scheduler) computeSafely(b *build, reader *state.Reader, last any) (value any, problems []mesh.Problem) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			s.log.Error("a build panicked", "for", b.label, "panic", cause, "stack", string(debug.Stack()))
-			value = last
-			if b.afterPanic != nil {
-				value = b.afterPanic(last)
-			}
-			problems = []mesh.Problem{invalidResource(fmt.Errorf("building %q failed: %v", b.label, cause))}
+	for _, key := range missed {
+		if s.readers.concerns(key, b) {
+			s.markDirty(b, b.detail.Effect(key))
 		}
-	}()
-	return b.compute(reader, last)
-}
-
-func (s *scheduler) sendDemand() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.readers.flushDemand(s.store)
+	}
 }

@@ -11,7 +11,7 @@ import (
 type Watch[T any] struct {
 	scheduler *scheduler
 	build     *build
-	notify    func()
+	watcher   watcher
 }
 
 // computeFunc makes a value from Consul's state. It returns last itself, or nil, to keep that.
@@ -29,14 +29,14 @@ type buildSpec[T any] struct {
 
 // watch follows a value. All watches with one key share the build of the first.
 func watch[T any](s *scheduler, spec buildSpec[T], notify func()) *Watch[T] {
-	w := &Watch[T]{scheduler: s, notify: notify}
-	w.build = s.subscribe(spec.key, &w.notify, func() *build {
+	w := &Watch[T]{scheduler: s, watcher: watcher{notify: notify}}
+	w.build = s.subscribe(spec.key, &w.watcher, func() *build {
 		return &build{
 			problemOwner: problemOwner{label: spec.label},
 			key:          spec.key,
 			compute:      spec.compute.untyped,
 			afterPanic:   spec.afterPanic,
-			watchers:     map[*func()]struct{}{},
+			reads:        &reading{},
 		}
 	})
 	return w
@@ -67,6 +67,6 @@ func (w *Watch[T]) Problems() []mesh.Problem { return w.scheduler.problems.of(&w
 // Close ends the Watch. It does nothing on a nil or closed one.
 func (w *Watch[T]) Close() {
 	if w != nil {
-		w.scheduler.unsubscribe(w.build, &w.notify)
+		w.scheduler.unsubscribe(w.build, &w.watcher)
 	}
 }

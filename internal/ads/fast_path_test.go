@@ -22,7 +22,8 @@ func (w *world) awaitSettled() {
 func TestASettledStream(t *testing.T) {
 	onBoth(t, "gets a change, and nothing for a name that it has dropped", func(t *testing.T, w *world) {
 		s := w.open()
-		s.fetch(load.Endpoint, apiCluster, dbCluster)
+		s.fetch(load.Endpoint, apiCluster)
+		s.fetch(load.Endpoint, dbCluster)
 		w.awaitSettled()
 		w.scale("api", 2)
 		if got := countEndpoints(s.expect(load.Endpoint, apiCluster).Resources[0]); got != 2 {
@@ -37,7 +38,8 @@ func TestASettledStream(t *testing.T) {
 	})
 	onBoth(t, "gets a change that came before its ACK", func(_ *testing.T, w *world) {
 		s := w.open()
-		s.fetch(load.Endpoint, apiCluster, dbCluster)
+		s.fetch(load.Endpoint, apiCluster)
+		s.fetch(load.Endpoint, dbCluster)
 		w.awaitSettled()
 		w.scale("api", 2)
 		s.expect(load.Endpoint, apiCluster)

@@ -49,6 +49,24 @@ type Reader struct {
 	derivations []derivation
 }
 
+// Open turns a Reader that has read nothing to a View.
+func (r *Reader) Open(v View) { r.txn = v.txn }
+
+// Reset makes the Reader one that has read nothing, and lets go of its View. It keeps the room of its tables, so the
+// keys that it has returned are no longer valid.
+func (r *Reader) Reset() {
+	// Clearing takes time in proportion to the room.
+	const mostKept = 1024
+	if len(r.read) > mostKept {
+		*r = *View{}.Reader()
+		return
+	}
+	clear(r.read)
+	clear(r.rows)
+	clear(r.entries)
+	*r = Reader{read: r.read[:0], rows: r.rows, entries: r.entries}
+}
+
 // Waiting reports whether something that was read is not loaded yet. A result built on it must not be sent.
 func (r *Reader) Waiting() bool { return len(r.missing) > 0 }
 
