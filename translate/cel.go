@@ -16,6 +16,11 @@ func (c *celTree) text(value string) *expr.Expr {
 	return c.node(&expr.Expr{ExprKind: &expr.Expr_ConstExpr{ConstExpr: constant}})
 }
 
+func (c *celTree) truth(value bool) *expr.Expr {
+	constant := &expr.Constant{ConstantKind: &expr.Constant_BoolValue{BoolValue: value}}
+	return c.node(&expr.Expr{ExprKind: &expr.Expr_ConstExpr{ConstExpr: constant}})
+}
+
 // path is variable.field.field.
 func (c *celTree) path(variable string, fields ...string) *expr.Expr {
 	e := c.node(&expr.Expr{ExprKind: &expr.Expr_IdentExpr{IdentExpr: &expr.Expr_Ident{Name: variable}}})

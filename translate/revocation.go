@@ -92,7 +92,26 @@ func revocationMetadata(access mesh.Access) *corev3.Metadata {
 		"domain":        structpb.NewStringValue(anyDatacenterPrefix(access)),
 		"peers":         structpb.NewStructValue(&structpb.Struct{Fields: peers}),
 	}
-	return &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{revocationKey: {Fields: fields}}}
+	namespaces := map[string]*structpb.Struct{revocationKey: {Fields: fields}}
+	addShortcuts(namespaces, access)
+	return &corev3.Metadata{FilterMetadata: namespaces}
+}
+
+// addShortcuts adds what callerIsPlainlyAllowed reads. Under default deny, the local ID of each allowed caller is a
+// namespace of its own. Under default allow with no exception, "open" is what every ID of this mesh starts with.
+func addShortcuts(namespaces map[string]*structpb.Struct, access mesh.Access) {
+	const startsNoID = "-"
+	open := startsNoID
+	exceptions := access.Exceptions()
+	switch {
+	case !access.Others.AllowsConnection():
+		for _, name := range exceptions {
+			namespaces[localIDPrefix(access)+asInID(name)] = &structpb.Struct{}
+		}
+	case len(exceptions) == 0:
+		open = anyDatacenterPrefix(access)
+	}
+	namespaces[revocationKey].Fields["open"] = structpb.NewStringValue(open)
 }
 
 // callerIsRevoked confirms a denial. Each mention of the metadata reads it anew, so when the default flips in between,
@@ -100,7 +119,23 @@ func revocationMetadata(access mesh.Access) *corev3.Metadata {
 // look. The opposite error lets one chunk through on a connection that was silent since its deny.
 func callerIsRevoked() *expr.Expr {
 	var tree celTree
-	return tree.call("_&&_", callerIsDenied(&tree), callerIsDenied(&tree))
+	denied := tree.call("_&&_", callerIsDenied(&tree), callerIsDenied(&tree))
+	return tree.call("_?_:_", callerIsPlainlyAllowed(&tree), tree.truth(false), denied)
+}
+
+func callerID(tree *celTree) *expr.Expr { return tree.path("connection", "uri_san_peer_certificate") }
+
+// hostMetadata is the namespaces of the endpoint's metadata, or a path into them.
+func hostMetadata(tree *celTree, path ...string) *expr.Expr {
+	return tree.path("xds", append([]string{"upstream_host_metadata", "filter_metadata"}, path...)...)
+}
+
+// callerIsPlainlyAllowed settles nearly all chunks with one or two mentions of the metadata, each of which costs Envoy
+// about a microsecond.
+func callerIsPlainlyAllowed(tree *celTree) *expr.Expr {
+	return tree.call("_||_",
+		tree.call("@in", callerID(tree), hostMetadata(tree)),
+		tree.method(callerID(tree), "startsWith", hostMetadata(tree, revocationKey, "open")))
 }
 
 // callerIsDenied is this CEL expression, where id is the caller's URI SAN and m is the endpoint's metadata:
@@ -111,10 +146,8 @@ func callerIsRevoked() *expr.Expr {
 //
 // Only callers from other datacenters and from peers pay for a regular expression.
 func callerIsDenied(tree *celTree) *expr.Expr {
-	id := func() *expr.Expr { return tree.path("connection", "uri_san_peer_certificate") }
-	m := func(field string) *expr.Expr {
-		return tree.path("xds", "upstream_host_metadata", "filter_metadata", revocationKey, field)
-	}
+	id := func() *expr.Expr { return callerID(tree) }
+	m := func(field string) *expr.Expr { return hostMetadata(tree, revocationKey, field) }
 	localID := tree.call("_?_:_",
 		tree.method(id(), "startsWith", m("local")),
 		id(),
