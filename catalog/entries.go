@@ -32,28 +32,10 @@ func (m *Mirror) entryLoops() []watchLoop {
 	return []watchLoop{m.newIntentionFollower(api.ServiceIntentions).follow, m.followAllNamespaces, followOthers}
 }
 
-// readEntries lists a kind raw, so that the entries keep the fields that the api module lacks.
-func (m *Mirror) readEntries(kind string, options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
-	var raw []map[string]any
-	meta, err := m.client.Raw().Query("/v1/config/"+kind, &raw, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	entries := make([]api.ConfigEntry, len(raw))
-	for i := range raw {
-		if entries[i], err = state.DecodeEntry(raw[i]); err != nil {
-			return nil, nil, err
-		}
-	}
-	return entries, meta, nil
-}
-
 // listEntries fails if ACLs hide an entry that the Store holds.
-func (m *Mirror) listEntries(kind string, options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
-	list := func(options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
-		return m.readEntries(kind, options)
-	}
-	return readWhole(m, options, list, func(answer []api.ConfigEntry) (questions []question) {
+func (m *Mirror) listEntries(lister *entryLister, options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
+	kind := lister.kind
+	return readWhole(m, options, lister.list, func(answer []api.ConfigEntry) (questions []question) {
 		for _, entry := range missingEntries(m.store.View().Reader().Entries(kind), answer) {
 			questions = append(questions, m.aboutEntry(kind, entry.GetName()))
 		}
@@ -80,7 +62,9 @@ func (m *Mirror) watchTogether(ctx context.Context, kinds []state.EntryKind, loa
 	var running sync.WaitGroup
 	defer running.Wait()
 	changed := await.NewSignal()
+	listers := map[string]*entryLister{}
 	for _, kind := range kinds {
+		listers[kind.Name] = m.newEntryLister(kind.Name)
 		if m.versions.has(kind) {
 			running.Go(func() { m.signalChanges(ctx, kind.Name, changed) })
 		}
@@ -91,7 +75,7 @@ func (m *Mirror) watchTogether(ctx context.Context, kinds []state.EntryKind, loa
 			return
 		case <-changed:
 		}
-		if entries, exportsHidden, ok := m.readTogether(ctx, kinds); ok {
+		if entries, exportsHidden, ok := m.readTogether(ctx, kinds, listers); ok {
 			// In between, exports that exist must not seem absent.
 			if exportsHidden {
 				m.store.SetExportsHidden(true)
@@ -105,7 +89,7 @@ func (m *Mirror) watchTogether(ctx context.Context, kinds []state.EntryKind, loa
 
 // signalChanges signals whenever the entries of a kind change, and after each consistent read.
 func (m *Mirror) signalChanges(ctx context.Context, kind string, changed await.Signal) {
-	var entries []api.ConfigEntry
+	var entries []struct{ ModifyIndex uint64 }
 	var index uint64
 	var lastIndexes []uint64
 	var hidden, wasHidden bool
@@ -113,7 +97,8 @@ func (m *Mirror) signalChanges(ctx context.Context, kind string, changed await.S
 		if options.RequireConsistent {
 			lastIndexes = nil
 		}
-		entries, meta, err = m.client.ConfigEntries().List(kind, options)
+		entries = nil
+		meta, err = m.client.Raw().Query("/v1/config/"+kind, &entries, options)
 		if isUnknownKind(err) {
 			// Nothing tells of the upgrade of the agent or the leader, so it is asked again in a while.
 			await.Sleep(options.Context(), options.WaitTime)
@@ -129,7 +114,7 @@ func (m *Mirror) signalChanges(ctx context.Context, kind string, changed await.S
 		// All kinds share one index, which moves on a timeout too, so only the entries tell of a change.
 		indexes := make([]uint64, 0, len(entries))
 		for _, entry := range entries {
-			indexes = append(indexes, entry.GetModifyIndex())
+			indexes = append(indexes, entry.ModifyIndex)
 		}
 		if lastIndexes == nil || !slices.Equal(lastIndexes, indexes) || hidden != wasHidden {
 			changed.Notify()
@@ -142,7 +127,7 @@ func (m *Mirror) signalChanges(ctx context.Context, kind string, changed await.S
 // readTogether reads the kinds at one index. Under constant writes it settles for the last try, since each of those
 // writes causes another read. It returns false when ctx ends.
 func (m *Mirror) readTogether(
-	ctx context.Context, kinds []state.EntryKind,
+	ctx context.Context, kinds []state.EntryKind, listers map[string]*entryLister,
 ) (entries entriesByKind, exportsHidden, ok bool) {
 	entries = entriesByKind{}
 	for range readTries {
@@ -154,7 +139,7 @@ func (m *Mirror) readTogether(
 			}
 			unknown := false
 			fetch := func(options *api.QueryOptions) (meta *api.QueryMeta, err error) {
-				entries[kind.Name], meta, err = m.listEntries(kind.Name, options)
+				entries[kind.Name], meta, err = m.listEntries(listers[kind.Name], options)
 				unknown = isUnknownKind(err)
 				if unknown {
 					// What a newer leader has given stays, while an older one leads.

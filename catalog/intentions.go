@@ -24,6 +24,7 @@ type intentionFollower struct {
 	mirror *Mirror
 	// kind is api.ServiceIntentions, or state.IntentionsToAllNamespaces.
 	kind   string
+	lister *entryLister
 	rights failure
 
 	// entries and filtered are the last answer, with what ACLs hide filled in from the Store.
@@ -38,7 +39,12 @@ type intentionFollower struct {
 }
 
 func (m *Mirror) newIntentionFollower(kind string) *intentionFollower {
-	return &intentionFollower{mirror: m, kind: kind, rights: failure{outage: m.outage, queryName: kind}}
+	return &intentionFollower{
+		mirror: m,
+		kind:   kind,
+		lister: m.newEntryLister(api.ServiceIntentions),
+		rights: failure{outage: m.outage, queryName: kind},
+	}
 }
 
 // follow keeps the intentions current until ctx ends.
@@ -100,10 +106,10 @@ func (f *intentionFollower) fetch(options *api.QueryOptions) (*api.QueryMeta, er
 
 func (f *intentionFollower) list(options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
 	if f.kind == api.ServiceIntentions {
-		return f.mirror.readEntries(api.ServiceIntentions, options)
+		return f.lister.list(options)
 	}
 	options.Namespace = allNamespaces
-	entries, meta, err := f.mirror.readEntries(api.ServiceIntentions, options)
+	entries, meta, err := f.lister.list(options)
 	entries = slices.DeleteFunc(entries, func(e api.ConfigEntry) bool { return e.GetNamespace() != allNamespaces })
 	if len(entries) > 0 {
 		// There is only one such entry, so whatever is hidden belongs to other namespaces.

@@ -86,7 +86,7 @@ func (f *peeringFollower) holdsUpSync(ctx context.Context, err error) bool {
 		return false
 	}
 	m := f.mirror
-	exports, meta, err := m.readEntries(api.ExportedServices, withContext(ctx))
+	exports, meta, err := m.newEntryLister(api.ExportedServices).list(withContext(ctx))
 	if err != nil || len(exports) > 0 || meta.ResultsFilteredByACLs {
 		return true
 	}
