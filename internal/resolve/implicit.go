@@ -133,7 +133,9 @@ func implicitServices(c *client, question implicitQuestion) (callable []implicit
 	if len(importedServices(c.consul)) > 0 {
 		key.imports = fmt.Sprintf("%#v", question.wanted)
 	}
-	catalog := state.Once(c.consul.state, key, func() *implicitCatalog { return newImplicitCatalog(c.consul, question) })
+	catalog := state.Shared(c.consul.state, key, func(r *state.Reader) *implicitCatalog {
+		return newImplicitCatalog(newConsul(r), question)
+	})
 	stays, others := narrow(c.consul, question.narrowing)
 	for _, i := range c.mayBeAllowed(catalog) {
 		name := catalog.folded[i]

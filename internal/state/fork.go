@@ -40,6 +40,7 @@ func (v View) With(changes Changes) (View, []Key) {
 		putValue(txn, Key{topic: topicRights, scope: scope}, rights)
 	}
 	keys := keysOf(txn.Changes())
+	remove(txn, tableHistory, historyID)
 	txn.Commit()
 	return viewOf(db), keys
 }

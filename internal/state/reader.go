@@ -47,6 +47,8 @@ type Reader struct {
 	// deriving is set for the Reader inside a Derive, and derivations holds the others' calls of it.
 	deriving    bool
 	derivations []derivation
+	// borrowed holds what the answers of Shared have read.
+	borrowed []*keySet
 }
 
 // Open turns a Reader that has read nothing to a View.

@@ -30,7 +30,7 @@ func Derive[T any](r *Reader, compute func(*Reader) T) (answer T) {
 	defer func() {
 		r.missing = append(r.missing, inner.missing...)
 		r.derivations = append(r.derivations, derivation{
-			read:  newKeySet(inner.read),
+			read:  inner.keySet(),
 			holds: func(r *Reader) bool { return reflect.DeepEqual(compute(r), answer) },
 		})
 	}()
@@ -99,7 +99,7 @@ func (r *Reads) Recheck(view View) (keys []Key, reads *Reads, unchanged bool) {
 		if !d.holds(reader) || reader.Waiting() {
 			return nil, nil, false
 		}
-		d.read = newKeySet(reader.read)
+		d.read = reader.keySet()
 		reads.derivations = append(reads.derivations, d)
 	}
 	return reads.keys(), reads, true
@@ -116,6 +116,18 @@ type keySet struct {
 	watched []Key
 	// hashes is sorted, and has every key.
 	hashes []uint64
+	// borrowed holds more keys, which other sets have too. Watched has those of theirs.
+	borrowed []*keySet
+}
+
+// keySet returns all that a deriving Reader has read.
+func (r *Reader) keySet() keySet {
+	set := newKeySet(r.read)
+	set.borrowed = r.borrowed
+	for _, other := range r.borrowed {
+		set.watched = append(set.watched, other.watched...)
+	}
+	return set
 }
 
 func newKeySet(keys []Key) keySet {
@@ -145,7 +157,9 @@ func newKeySet(keys []Key) keySet {
 // covers reports whether a key was read, by itself or with its whole list.
 func (s keySet) covers(key Key) bool {
 	list, isListed := key.List()
-	return s.has(key) || isListed && s.has(list)
+	return s.has(key) ||
+		isListed && s.has(list) ||
+		slices.ContainsFunc(s.borrowed, func(other *keySet) bool { return other.covers(key) })
 }
 
 func (s keySet) has(key Key) bool {

@@ -117,6 +117,7 @@ func (s *Store) write(change func(*memdb.Txn)) {
 	if len(keys) == 0 {
 		return
 	}
+	recordHistory(txn, keys)
 	// The commit and its keys become visible together, so that a view never runs ahead of its changes.
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -13,6 +13,7 @@ const (
 	tableEntries       = "entries"
 	tableMentions      = "mentions"
 	tableValues        = "values"
+	tableHistory       = "history"
 
 	byID          = "id"
 	byIDPrefix    = byID + "_prefix"
@@ -40,6 +41,7 @@ func schema() *memdb.DBSchema {
 		tableEntries:       {field(byKind, "Kind")},
 		tableMentions:      {field(byEntry, "EntryID")},
 		tableValues:        nil,
+		tableHistory:       nil,
 	}
 	db := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
 	for name, indexes := range tables {
