@@ -58,30 +58,54 @@ func (d description) agentJudges() bool { return d.accessor != "" }
 func (d description) aclsOff() bool { return d.scope == unrestrictedScope }
 
 func (c *consul) describe(ctx context.Context, secret string) (description, error) {
+	described, _, err := c.describeWithRights(ctx, secret)
+	return described, err
+}
+
+// describeWithRights also returns those of the token's rights that follow from the token alone.
+func (c *consul) describeWithRights(ctx context.Context, secret string) (description, []writeRight, error) {
 	const consistent = false
-	described, err := c.readToken(ctx, secret, consistent)
+	token, err := c.readToken(ctx, secret, consistent)
+	if err == nil {
+		return descriptionOf(token), evidentRights(token), nil
+	}
 	if !acl.IsOff(err) {
-		return described, err
+		return description{}, nil, err
 	}
 	// An agent can have ACLs off while its servers enforce them.
 	enforced, err := c.serversEnforceACLs(ctx)
 	if err != nil || !enforced {
-		return description{}, err
+		return description{}, nil, err
 	}
-	return description{scope: digest(secret)}, nil
+	return description{scope: digest(secret)}, nil, nil
 }
 
 // readToken needs an agent with ACLs on. A consistent read waits until the server has all of its state.
-func (c *consul) readToken(ctx context.Context, secret string, consistent bool) (described description, err error) {
-	err = ask(ctx, c.slots, secret, func(options *api.QueryOptions) error {
+func (c *consul) readToken(ctx context.Context, secret string, consistent bool) (token *api.ACLToken, err error) {
+	err = ask(ctx, c.slots, secret, func(options *api.QueryOptions) (err error) {
 		options.RequireConsistent = consistent
-		token, _, err := c.client.ACL().TokenReadSelf(options)
-		if err == nil {
-			described = description{accessor: token.AccessorID, scope: scopeOf(token)}
-		}
+		token, _, err = c.client.ACL().TokenReadSelf(options)
 		return err
 	})
-	return described, err
+	return token, err
+}
+
+func descriptionOf(token *api.ACLToken) description {
+	return description{accessor: token.AccessorID, scope: scopeOf(token)}
+}
+
+// evidentRights returns the rights of a token's service identities, unless some policy could deny them. That may also
+// be a default one of its namespace.
+func evidentRights(token *api.ACLToken) (rights []writeRight) {
+	if len(token.Policies)+len(token.Roles)+len(token.TemplatedPolicies) > 0 || token.Namespace != "" {
+		return nil
+	}
+	for _, identity := range token.ServiceIdentities {
+		if len(identity.Datacenters) == 0 {
+			rights = append(rights, writeRight{service: identity.ServiceName})
+		}
+	}
+	return rights
 }
 
 // scopeOf returns a digest of all that decides which services a token may read.

@@ -206,7 +206,7 @@ func (a *Authority) listWith(
 		return nil, err
 	}
 	// A token that was given other policies no longer speaks for its old scope.
-	if err := a.checkUnchanged(ctx, t); err != nil {
+	if _, err := a.checkUnchanged(ctx, t); err != nil {
 		return nil, err
 	}
 	return readable, nil

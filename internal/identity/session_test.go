@@ -125,6 +125,36 @@ func TestRechecking(t *testing.T) {
 			w.Errorf("web ended with %v and db with %v", web.ended(), db.ended())
 		}
 	})
+	run(t, "a service identity takes one question, and losing it ends the session", func(w *world) {
+		token := consultest.Token{Accessor: "id", Identity: "web", Reads: everything, Writes: []string{"web"}}
+		w.consul.SetToken("web", token)
+		web := w.open("web")
+		w.actAs(web, "web")
+		const authorize = "/v1/internal/acl/authorize"
+		before := len(w.consul.Calls(authorize))
+		w.pass(3 * DefaultRecheck)
+		if asked := len(w.consul.Calls(authorize)) - before; asked > 0 || web.ended() != nil {
+			w.Errorf("its rights were asked for %d times, and it ended with %v", asked, web.ended())
+		}
+		token.Identity, token.Writes = "db", []string{"db"}
+		w.consul.SetToken("web", token)
+		w.pass(DefaultRecheck)
+		if !IsDenied(web.ended()) {
+			w.Errorf("it ended with %v", web.ended())
+		}
+	})
+	run(t, "a policy beside a service identity can take its right away", func(w *world) {
+		token := consultest.Token{Accessor: "id", Policy: "p", Identity: "web", Reads: everything, Writes: []string{"web"}}
+		w.consul.SetToken("web", token)
+		web := w.open("web")
+		w.actAs(web, "web")
+		token.Writes = nil
+		w.consul.SetToken("web", token)
+		w.pass(DefaultRecheck)
+		if !IsDenied(web.ended()) {
+			w.Errorf("it ended with %v", web.ended())
+		}
+	})
 	run(t, "other policies ask for a new session, which has another scope", func(w *world) {
 		w.grant("web")
 		old := w.open("web")

@@ -140,13 +140,14 @@ func (a *Authority) checkWrite(ctx context.Context, t *token, right writeRight) 
 	return nil
 }
 
-// checkUnchanged asks Consul once, and returns ErrRightsChanged if it describes the token differently now.
-func (a *Authority) checkUnchanged(ctx context.Context, t *token) error {
-	described, err := a.consul.describe(ctx, t.secret)
+// checkUnchanged asks Consul once, and returns ErrRightsChanged if it describes the token differently now. Otherwise it
+// returns the rights that need no question of their own.
+func (a *Authority) checkUnchanged(ctx context.Context, t *token) (evident []writeRight, err error) {
+	described, evident, err := a.consul.describeWithRights(ctx, t.secret)
 	if err == nil && described != t.description {
-		return ErrRightsChanged
+		return nil, ErrRightsChanged
 	}
-	return err
+	return evident, err
 }
 
 // keepChecking ends the sessions of a token when it is deleted or narrowed. While Consul is away they go on.
@@ -155,14 +156,16 @@ func (a *Authority) keepChecking(ctx context.Context, t *token) {
 	// A random start spreads the tokens that arrived together.
 	wait := every/2 + rand.N(every/2+1)
 	for await.Sleep(ctx, alignToBatch(wait, every)) {
-		err := a.checkUnchanged(ctx, t)
+		evident, err := a.checkUnchanged(ctx, t)
 		if err != nil {
 			a.enforce(ctx, t, writeRight{}, err)
 			wait = min(every, slowRetry)
 			continue
 		}
 		for right := range a.rightsOf(t) {
-			a.enforce(ctx, t, right, a.checkWrite(ctx, t, right))
+			if !slices.Contains(evident, right) {
+				a.enforce(ctx, t, right, a.checkWrite(ctx, t, right))
+			}
 		}
 		wait = every
 	}
@@ -195,13 +198,13 @@ func (a *Authority) confirmed(ctx context.Context, t *token, err error) error {
 		return err
 	}
 	const consistent = true
-	described, readErr := a.consul.readToken(ctx, t.secret, consistent)
+	read, readErr := a.consul.readToken(ctx, t.secret, consistent)
 	switch {
 	case acl.IsOff(readErr):
 		return err
 	case readErr != nil:
 		return readErr
-	case described != t.description:
+	case descriptionOf(read) != t.description:
 		return ErrRightsChanged
 	}
 	return nil
