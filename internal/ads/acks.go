@@ -31,22 +31,12 @@ type rejection struct {
 	reason    string
 }
 
-// holdSent records that the response with a nonce gives the client these resources.
-func (s *subscription) holdSent(resources []*resource.Resource, nonce string) {
-	if s.withSubstitute != nil {
-		maps.DeleteFunc(s.withSubstitute, func(name, _ string) bool { return s.held[name] == nil })
-	}
+// holdSent records that a response gives the client these resources.
+func (s *subscription) holdSent(resources []*resource.Resource) {
 	for _, r := range resources {
 		s.hold(r)
 		s.settle(r.Name)
-		if !r.HasSubstitute {
-			delete(s.withSubstitute, r.Name)
-			continue
-		}
-		if s.withSubstitute == nil {
-			s.withSubstitute = map[string]string{}
-		}
-		s.withSubstitute[r.Name] = nonce
+		delete(s.withSubstitute, r.Name)
 	}
 }
 
@@ -56,9 +46,24 @@ func (s *subscription) sent(r response) {
 	s.wildcardUnanswered = false
 	if len(s.inFlight) == maxInFlight {
 		// The first stays, since it says how long the client has been silent.
+		s.noteSubstitutes(s.inFlight[1])
 		s.inFlight = slices.Delete(s.inFlight, 1, 2)
 	}
 	s.inFlight = append(s.inFlight, r)
+}
+
+// noteSubstitutes keeps what a NACK needs of a response that inFlight has no room for.
+func (s *subscription) noteSubstitutes(dropped response) {
+	maps.DeleteFunc(s.withSubstitute, func(name, _ string) bool { return s.held[name] == nil })
+	for _, r := range dropped.changed {
+		if !r.HasSubstitute || !s.holds(r) {
+			continue
+		}
+		if s.withSubstitute == nil {
+			s.withSubstitute = map[string]string{}
+		}
+		s.withSubstitute[r.Name] = dropped.nonce
+	}
 }
 
 // awaitsAnswer reports whether the client has yet to answer the last response.

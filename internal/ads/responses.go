@@ -108,7 +108,7 @@ func (b *responseBuilder) finish(subs *subscriptions, r response) {
 	r.nonce = strconv.FormatUint(rand.Uint64(), 32)
 	b.unreadNonce = r.nonce
 	r.queuedAt = b.now
-	sub.holdSent(r.resources, r.nonce)
+	sub.holdSent(r.resources)
 
 	r.changed = r.resources
 	if r.complete {

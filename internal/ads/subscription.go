@@ -68,7 +68,7 @@ type subscription struct {
 	// pausedUntil is when the pause after the client's last ACK ends.
 	pausedUntil time.Time
 	// withSubstitute maps the name of each held resource that has a substitute to the nonce of the last response that
-	// changed it.
+	// changed it, if inFlight has had no room for that.
 	withSubstitute map[string]string
 }
 

@@ -2,8 +2,6 @@ package resource
 
 import (
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protopath"
-	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
 )
@@ -13,22 +11,47 @@ func Validate(message proto.Message) error {
 	if err := validateOne(message); err != nil {
 		return err
 	}
-	return protorange.Range(message.ProtoReflect(), func(path protopath.Values) error {
-		last := path.Index(-1)
-		inner, isMessage := last.Value.Interface().(protoreflect.Message)
-		if !isMessage {
-			return nil
+	return validatePacked(message.ProtoReflect())
+}
+
+// validatePacked validates what each Any in a message holds. Package protorange would marshal each again, and take three
+// times as long.
+func validatePacked(message protoreflect.Message) (err error) {
+	if packed, ok := message.Interface().(*anypb.Any); ok {
+		return validateAny(packed)
+	}
+	visit := func(value protoreflect.Value) bool {
+		err = validatePacked(value.Message())
+		return err == nil
+	}
+	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.IsMap() && field.MapValue().Message() != nil:
+			value.Map().Range(func(_ protoreflect.MapKey, item protoreflect.Value) bool { return visit(item) })
+		case field.IsMap() || field.Message() == nil:
+		case field.IsList():
+			for i := 0; i < value.List().Len() && err == nil; i++ {
+				visit(value.List().Get(i))
+			}
+		default:
+			visit(value)
 		}
-		if last.Step.Kind() == protopath.AnyExpandStep {
-			return validateOne(inner.Interface())
-		}
-		// An Any with no type is what a message that could not be marshalled leaves behind.
-		if packed, ok := inner.Interface().(*anypb.Any); ok && packed.GetTypeUrl() == "" {
-			_, err := packed.UnmarshalNew()
-			return err
-		}
-		return nil
+		return err == nil
 	})
+	return err
+}
+
+// validateAny leaves what it cannot open to Envoy, unless it has no type. That is what a message that could not be
+// marshalled leaves behind.
+func validateAny(packed *anypb.Any) error {
+	inner, err := packed.UnmarshalNew()
+	switch {
+	case err == nil:
+		return Validate(inner)
+	case packed.GetTypeUrl() == "":
+		return err
+	}
+	return nil
 }
 
 func validateOne(message proto.Message) error {
