@@ -51,6 +51,8 @@ func newServeCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// This also takes in what libraries log.
 			slog.SetDefault(f.log.logger(cmd.ErrOrStderr()))
+			limitMemory(cmd.Context(), slog.Default())
+			paceCollector(cmd.Context())
 			return serve(cmd.Context(), &f, slog.Default())
 		},
 	}
