@@ -9,22 +9,22 @@ import (
 	h "github.com/xds/xds/e2e/harness"
 )
 
-// contender is one column of the comparison. Times are in milliseconds, and memory in megabytes.
-type contender struct {
-	name string
-	// firstConfig is the time until the last proxy has its first configuration, and firstCPU what that cost.
-	firstConfig float64
-	firstCPU    float64
-	// lastProxy is the time until the last proxy has an endpoint change, and changeCPU what that cost.
-	lastProxy float64
-	changeCPU float64
-	memory    float64
-	// pushCPU is the server's own, in microseconds.
-	pushCPU   float64
-	intention edit
-	// central is a change to proxy-defaults.
-	central edit
-}
+// The columns of the comparisons.
+const (
+	xdsColumn    = "xds"
+	consulColumn = "Consul"
+	bareColumn   = "Bare gRPC"
+)
+
+// The rows that several tables have.
+const (
+	changeTimeRow = "An endpoint change at the last proxy, ms"
+	changeCPURow  = "CPU for that change, ms"
+	memoryRow     = "Added memory, MB"
+	firstTimeRow  = "The first configuration at the last proxy, ms"
+	firstCPURow   = "CPU for the first configuration, ms"
+	pushRow       = "The server's CPU for one push, µs"
+)
 
 // edit is the cost of a config entry's change.
 type edit struct {
@@ -35,78 +35,88 @@ type edit struct {
 }
 
 func compare(out *results) {
+	figures := out.table("%d sidecars of 20 upstreams", *proxies)
+	figures.charted = []string{changeTimeRow, changeCPURow, memoryRow, firstTimeRow}
 	onHTTP1 := standard(ours)
 	onHTTP1.http1 = true
-	xds := measureWithEdits("xds", standard(ours))
-	xdsHTTP1 := measureWithEdits("xds on HTTP/1.1", onHTTP1)
-	builtIn := measureWithEdits("Consul", standard(consul))
-	cache := measureServer("Stock cache", standard(stock))
-	bare := measureServer("Bare gRPC", standard(floor))
-	out.contenders = []contender{xds, xdsHTTP1, builtIn, cache, bare}
+	measureStandard(figures, xdsColumn, standard(ours), measureEdits)
+	measureStandard(figures, bareColumn, standard(floor))
+	measureStandard(figures, consulColumn, standard(consul), measureEdits)
+	measureStandard(figures, "Stock cache", standard(stock))
+	measureStandard(figures, "xds on HTTP/1.1", onHTTP1, measureEdits)
+	figures.addRatios(consulColumn, xdsColumn)
+	figures.addRatios(xdsColumn, bareColumn)
+}
 
+// largeNodes has each proxy repeat its node in every request, as Envoy does with Consul's bootstrap.
+func largeNodes(out *results) {
+	figures := out.table("%d sidecars that repeat their node", *proxies)
 	repeating := func(server string) setup {
 		s := standard(server)
 		s.Client.LargeNode = true
 		return s
 	}
-	xdsLargeNode := measureServer("xds, node repeated", repeating(ours))
-	bareLargeNode := measureServer("Bare gRPC, node repeated", repeating(floor))
-
-	less := func(work string, target, theirs, we float64) {
-		out.add(work, fmt.Sprintf("%g× less", target), theirs/we >= target, "%.1f×", theirs/we)
-	}
-	overFloor := func(work string, we, bare contender) {
-		out.add(work, "At most 1.6× bare gRPC", we.pushCPU <= 1.6*bare.pushCPU,
-			"%.2f×: %.0f µs against %.0f", we.pushCPU/bare.pushCPU, we.pushCPU, bare.pushCPU)
-	}
-	onlyConcerned := func(entry string, e edit) {
-		out.add("Work for "+entry, "Only the proxies concerned", e.builds <= e.sent,
-			"%d built, %d sent something", e.builds, e.sent)
-	}
-	less("An endpoint change against Consul: time to the last proxy", 20, builtIn.lastProxy, xds.lastProxy)
-	less("The same: CPU", 40, builtIn.changeCPU, xds.changeCPU)
-	less("The same: added memory", 12, builtIn.memory, xds.memory)
-	less("An endpoint change against the stock cache: CPU", 8, cache.changeCPU, xds.changeCPU)
-	overFloor("The server's CPU for a push", xds, bare)
-	overFloor("The same, with the node in every ACK", xdsLargeNode, bareLargeNode)
-	less("The first configuration against Consul: time to the last proxy", 5, builtIn.firstConfig, xds.firstConfig)
-	less("An intention change against Consul: CPU", 5, builtIn.intention.cpu, xds.intention.cpu)
-	less("A proxy-defaults change against Consul: CPU", 5, builtIn.central.cpu, xds.central.cpu)
-	onlyConcerned("the intention", xds.intention)
-	onlyConcerned("proxy-defaults", xds.central)
+	measureStandard(figures, xdsColumn, repeating(ours))
+	measureStandard(figures, bareColumn, repeating(floor))
+	figures.addRatios(xdsColumn, bareColumn)
 }
 
-// measureServer measures the first configuration and endpoint changes.
-func measureServer(name string, s setup) contender {
-	return measureContender(name, s, func(*rig, *contender) {})
+// addFunc takes a figure of one column.
+type addFunc func(row string, value float64)
+
+func (t *table) column(name string) addFunc {
+	return func(row string, value float64) { t.add(row, name, value) }
 }
 
-// measureWithEdits also measures changes to config entries.
-func measureWithEdits(name string, s setup) contender {
-	return measureContender(name, s, func(r *rig, c *contender) {
-		c.intention = r.edit(func(n int) { r.consul.Intend(r.mesh.Caller(0), fmt.Sprintf("caller-%d deny", n)) })
-		c.central = r.edit(func(n int) {
-			r.consul.Write(`{Kind: proxy-defaults, Name: global, Config: {local_connect_timeout_ms: %d}}`, 1000+n)
-		})
-	})
+// printing also shows each figure at once, for a run that takes long.
+func (add addFunc) printing() addFunc {
+	return func(row string, value float64) {
+		fmt.Printf("  %s: %s\n", row, number(value))
+		add(row, value)
+	}
 }
 
-// measureContender calls then after the endpoint changes, while the proxies are still connected.
-func measureContender(name string, s setup, then func(*rig, *contender)) contender {
-	c := contender{name: name}
-	run(name, func(t h.T) {
+// measureStandard measures the first configuration and endpoint changes, and then more while the proxies are still
+// connected.
+func measureStandard(figures *table, column string, s setup, more ...func(*rig, addFunc)) {
+	if !isChosen(column) {
+		return
+	}
+	add := figures.column(column)
+	run(column, func(t h.T) {
 		r := newRig(t, s).startServer()
-		c.firstCPU = r.connect().total()
+		first := r.connect()
 		report, used := r.makeChanges()
-		c.firstConfig = report.FirstConfig.Last
-		c.lastProxy = report.MedianChange.Last
-		c.memory = r.addedMemory()
-		c.changeCPU = used.total() / float64(s.Changes)
-		c.pushCPU = 1000 * used.server / float64(s.Changes*s.Proxies)
-		then(r, &c)
+		add(changeTimeRow, report.MedianChange.Last)
+		add(changeCPURow, used.total()/float64(s.Changes))
+		if s.server != consul {
+			add(pushRow, 1000*used.server/float64(s.Changes*s.Proxies))
+		}
+		add(memoryRow, r.addedMemory())
+		add(firstTimeRow, report.FirstConfig.Last)
+		add(firstCPURow, first.total())
+		for _, measure := range more {
+			measure(r, add)
+		}
 	})
-	fmt.Printf("  %+v\n", c)
-	return c
+}
+
+// measureEdits measures changes to config entries.
+func measureEdits(r *rig, add addFunc) {
+	intention := r.edit(func(n int) { r.consul.Intend(r.mesh.Caller(0), fmt.Sprintf("caller-%d deny", n)) })
+	add("CPU for an intention change, ms", intention.cpu)
+	central := r.edit(r.changeProxyDefaults)
+	add("CPU for a proxy-defaults change, ms", central.cpu)
+	for _, e := range []edit{intention, central} {
+		if e.builds > e.sent {
+			r.t.Fatalf("an edit had %d proxies built, but concerned only %d", e.builds, e.sent)
+		}
+	}
+}
+
+// changeProxyDefaults makes an edit that concerns every proxy. It differs for each n.
+func (r *rig) changeProxyDefaults(n int) {
+	r.consul.Write(`{Kind: proxy-defaults, Name: global, Config: {local_connect_timeout_ms: %d}}`, 1000+n)
 }
 
 // edit returns the median of five writes.

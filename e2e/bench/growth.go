@@ -39,15 +39,13 @@ func growth(out *results) {
 		proxy := r.connectTransparent()
 		// The first waves take pools and tables to their working size.
 		r.comeAndGo(proxy, "warm", 2*waveSize)
-		before := r.liveHeap(0)
+		add := out.table("Live heap, MB").column(xdsColumn)
+		add(fmt.Sprintf("After %d services have come and gone", 2*waveSize), r.liveHeap(0)/1e6)
 		gone := 0
 		for _, total := range []int{2 * *proxies, 20 * *proxies} {
 			r.comeAndGo(proxy, fmt.Sprint("to", total), total-gone)
 			gone = total
-			after := r.liveHeap(gone)
-			out.add(fmt.Sprintf("%d services have come and gone: live heap", total), "Under 1 MB more",
-				after-before < 1e6,
-				"%.2f MB, from %.2f; %.0f bytes a service", after/1e6, before/1e6, (after-before)/float64(total))
+			add(fmt.Sprintf("After %d more", total), r.liveHeap(gone)/1e6)
 		}
 	})
 }
@@ -57,7 +55,7 @@ func (r *rig) connectTransparent() *load.Proxy {
 	r.consul.Intend("*", growthCaller+" allow")
 	r.consul.Catalog(`{Node: %s, Address: 127.0.0.1, Service: {Kind: connect-proxy, Service: caller-proxy, Port: 21000,
 		Proxy: {DestinationServiceName: %s, Mode: transparent}}}`, growthNode, growthCaller)
-	config := r.mesh.Client
+	config := r.setup.Client
 	config.Token = r.consul.NewToken(h.ReadPolicy + ` service_prefix "caller" { policy = "write" }`).SecretID
 	config.Node = &corev3.Node{Id: "caller-proxy", Cluster: growthCaller}
 	proxy, err := load.Connect(context.Background(), config)

@@ -18,13 +18,36 @@ import (
 )
 
 var (
-	only     = flag.String("only", "", "parts to run, separated by commas; the docs are written only for a whole run")
+	only     = flag.String("only", "", "parts to run, separated by commas")
+	servers  = flag.String("servers", "", "columns to measure in the comparisons, separated by commas; by default all")
+	runs     = flag.Int("runs", 3, "how often each part runs")
+	write    = flag.Bool("write", false, "write the docs even with -only")
 	bin      = flag.String("bin", "bin", "folder that holds xds and baseline")
 	docs     = flag.String("docs", "docs", "folder that holds performance.md")
 	profiles = flag.String("profiles", "", "folder for CPU and heap profiles of xds")
 	proxies  = flag.Int("proxies", 1000, "size of the standard workload")
 	pace     = flag.Float64("pace", 1, "factor for the length of the timed parts")
 )
+
+// part is a piece of the benchmark. Each run of it adds one value to each figure of its tables.
+type part struct {
+	name string
+	run  func(*results)
+}
+
+var parts = []part{
+	{"compare", compare},
+	{"realistic", realistic},
+	{"envoy", envoyCost},
+	{"nodes", largeNodes},
+	{"streams", manyStreams},
+	{"services", manyServices},
+	{"churn", churn},
+	{"restart", restart},
+	{"idle", idle},
+	{"real", realEnvoys},
+	{"growth", growth},
+}
 
 // seconds returns the length of a timed part, at the chosen pace.
 func seconds(n float64) time.Duration { return time.Duration(n * *pace * float64(time.Second)) }
@@ -35,27 +58,49 @@ func main() {
 	// The simulated proxies share the cores with every contender, so they spend memory to save CPU.
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(4 << 30)
-	names := []string{"compare", "streams", "services", "churn", "restart", "idle", "real", "growth"}
-	parts := []func(*results){compare, manyStreams, manyServices, churn, restart, idle, realEnvoys, growth}
-	chosen := names
-	if *only != "" {
-		chosen = strings.Split(strings.ToLower(strings.ReplaceAll(*only, " ", "")), ",")
+	if *runs < 1 {
+		log.Fatal("-runs must be at least 1")
 	}
-	var out results
-	for _, name := range chosen {
-		if !slices.Contains(names, name) {
+	for _, p := range chosenParts() {
+		var out results
+		for range *runs {
+			p.run(&out)
+		}
+		fmt.Print("\n", out.markdown(withRange), "\n")
+		if *write || *only == "" && *servers == "" {
+			if err := out.write(*docs, p.name); err != nil {
+				log.Fatal(err)
+			}
+		}
+	}
+}
+
+func chosenParts() (chosen []part) {
+	if *only == "" {
+		return parts
+	}
+	var names []string
+	for _, p := range parts {
+		names = append(names, p.name)
+	}
+	for _, name := range listOf(*only) {
+		i := slices.Index(names, name)
+		if i < 0 {
 			log.Fatalf("there is no part %q; choose among %s", name, strings.Join(names, ", "))
 		}
+		chosen = append(chosen, parts[i])
 	}
-	for _, name := range chosen {
-		parts[slices.Index(names, name)](&out)
-	}
-	fmt.Print("\n", out.markdown())
-	if *only == "" {
-		if err := out.write(*docs); err != nil {
-			log.Fatal(err)
-		}
-	}
+	return chosen
+}
+
+// listOf splits a flag at its commas, and ignores spaces and letter case.
+func listOf(text string) []string {
+	return strings.Split(strings.ToLower(strings.ReplaceAll(text, " ", "")), ",")
+}
+
+// isChosen reports whether -servers lets a column be measured.
+func isChosen(column string) bool {
+	return *servers == "" || slices.Contains(listOf(*servers), listOf(column)[0])
 }
 
 // run gives one measurement processes of its own, and ends the benchmark if it fails.

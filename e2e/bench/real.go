@@ -39,11 +39,11 @@ func realEnvoys(out *results) {
 			lasts = append(lasts, slices.Max(times))
 		}
 		simulated := r.fleet.Report().MedianChange
-		work := fmt.Sprintf("%d real Envoys among the simulated ones", len(envoys))
-		withinRange := simulated.First <= median(medians) && median(medians) <= simulated.Last
-		out.add(work, "The median is within the simulated range", withinRange,
-			"Median %.0f ms and last %.0f; simulated %.0f and %.0f",
-			median(medians), median(lasts), simulated.Median, simulated.Last)
+		figures := out.table("An endpoint change, with %d real Envoys among the simulated ones", len(envoys))
+		figures.add("At the median proxy, ms", "Real", median(medians))
+		figures.add("At the median proxy, ms", "Simulated", simulated.Median)
+		figures.add("At the last proxy, ms", "Real", median(lasts))
+		figures.add("At the last proxy, ms", "Simulated", simulated.Last)
 	})
 }
 
@@ -60,5 +60,3 @@ func (r *rig) startEnvoy(n int) *h.Envoy {
 	envoy.AwaitReady()
 	return envoy
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -3,73 +3,166 @@
 package main
 
 import (
-	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/prometheus/procfs"
 )
 
-// results collects what the parts have measured.
-type results struct {
-	contenders []contender
-	// targets holds the rows of a Markdown table.
-	targets []string
+// results collects what the runs of one part have measured.
+type results struct{ tables []*table }
+
+// table holds a value from each run for each of its figures. Rows and columns stand in the order of their first values.
+type table struct {
+	title   string
+	rows    []string
+	columns []string
+	values  map[cell][]float64
+	// charted names the rows that the chart shows.
+	charted []string
 }
 
-// add records whether some work met its target, with the figures.
-func (r *results) add(work, target string, met bool, format string, args ...any) {
-	verdict := "**No**"
-	if met {
-		verdict = "Yes"
-	}
-	result := fmt.Sprintf(format, args...)
-	r.targets = append(r.targets, fmt.Sprintf("| %s | %s | %s | %s |\n", work, target, result, verdict))
-}
+type cell struct{ row, column string }
 
-// figure is a row of the comparison.
-type figure struct {
-	name    string
-	of      func(contender) float64
-	charted bool
-}
+// dividedBy stands between the names of two columns in that of their ratio.
+const dividedBy = " ÷ "
 
-var figures = []figure{
-	{"An endpoint change at the last proxy, ms", func(c contender) float64 { return c.lastProxy }, true},
-	{"CPU for that change, ms", func(c contender) float64 { return c.changeCPU }, true},
-	{"Added memory, MB", func(c contender) float64 { return c.memory }, true},
-	{"The first configuration at the last proxy, ms", func(c contender) float64 { return c.firstConfig }, true},
-	{"CPU for the first configuration, ms", func(c contender) float64 { return c.firstCPU }, false},
-	{"CPU for an intention change, ms", func(c contender) float64 { return c.intention.cpu }, false},
-	{"CPU for a proxy-defaults change, ms", func(c contender) float64 { return c.central.cpu }, false},
-}
-
-func (r *results) markdown() string {
-	var page strings.Builder
-	fmt.Fprintf(&page, "Measured on %d cores (%s) with %s.\n\n", runtime.NumCPU(), processor(), runtime.Version())
-	if len(r.contenders) > 0 {
-		fmt.Fprintf(&page, "| %d sidecars of 20 upstreams |", *proxies)
-		for _, c := range r.contenders {
-			fmt.Fprintf(&page, " %s |", c.name)
+// table returns the table with a title, which is new at the first call.
+func (r *results) table(format string, args ...any) *table {
+	title := fmt.Sprintf(format, args...)
+	for _, t := range r.tables {
+		if t.title == title {
+			return t
 		}
-		fmt.Fprintf(&page, "\n|---|%s\n", strings.Repeat("--:|", len(r.contenders)))
-		for _, f := range figures {
-			fmt.Fprintf(&page, "| %s |", f.name)
-			for _, c := range r.contenders {
-				value := f.of(c)
-				if value > 0 {
-					fmt.Fprintf(&page, " %.0f", value)
-				}
-				page.WriteString(" |")
+	}
+	t := &table{title: title, values: map[cell][]float64{}}
+	r.tables = append(r.tables, t)
+	return t
+}
+
+func (t *table) add(row, column string, value float64) {
+	if !slices.Contains(t.rows, row) {
+		t.rows = append(t.rows, row)
+	}
+	if !slices.Contains(t.columns, column) {
+		t.columns = append(t.columns, column)
+	}
+	at := cell{row, column}
+	t.values[at] = append(t.values[at], value)
+}
+
+// addRatios divides one column by another in some rows, or in all, for the run that has just added to them.
+func (t *table) addRatios(dividend, divisor string, rows ...string) {
+	if rows == nil {
+		rows = t.rows
+	}
+	for _, row := range rows {
+		above, below := t.values[cell{row, dividend}], t.values[cell{row, divisor}]
+		if len(above) > 0 && len(below) > 0 && below[len(below)-1] > 0 {
+			t.add(row, dividend+dividedBy+divisor, above[len(above)-1]/below[len(below)-1])
+		}
+	}
+}
+
+func (t *table) median(row, column string) float64 { return median(t.values[cell{row, column}]) }
+
+func median(values []float64) float64 { return quantile(values, 0.5) }
+
+// quantile returns the smallest value that a share of the values do not exceed.
+func quantile(values []float64, share float64) float64 {
+	if len(values) == 0 {
+		return 0
+	}
+	return slices.Sorted(slices.Values(values))[max(int(math.Ceil(share*float64(len(values))))-1, 0)]
+}
+
+// number has three significant digits, or all that stand before the point.
+func number(value float64) string {
+	decimals := 0
+	switch size := math.Abs(value); {
+	case value == math.Trunc(value):
+	case size < 10:
+		decimals = 2
+	case size < 100:
+		decimals = 1
+	}
+	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+// These write the values of one figure.
+func onlyMedian(values []float64) string { return number(median(values)) }
+
+func withRange(values []float64) string {
+	if len(values) == 1 {
+		return onlyMedian(values)
+	}
+	return fmt.Sprintf("%s (%s to %s)", onlyMedian(values), number(slices.Min(values)), number(slices.Max(values)))
+}
+
+func (r *results) markdown(format func([]float64) string) string {
+	var tables []string
+	for _, t := range r.tables {
+		tables = append(tables, t.markdown(format))
+	}
+	return strings.Join(tables, "\n")
+}
+
+func (t *table) markdown(format func([]float64) string) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "| %s | %s |\n", t.title, strings.Join(t.columns, " | "))
+	fmt.Fprintf(&text, "|---|%s\n", strings.Repeat("--:|", len(t.columns)))
+	for _, row := range t.rows {
+		fmt.Fprintf(&text, "| %s |", row)
+		for _, column := range t.columns {
+			if values := t.values[cell{row, column}]; len(values) > 0 {
+				text.WriteString(" " + format(values))
 			}
-			page.WriteString("\n")
+			text.WriteString(" |")
 		}
-		page.WriteString("\n")
+		text.WriteString("\n")
 	}
-	return page.String() + "| Work | Target | Result | Met |\n|---|---|---|---|\n" + strings.Join(r.targets, "")
+	return text.String()
+}
+
+// write puts the tables of a part, and its chart if it has one, into the docs.
+func (r *results) write(folder, part string) error {
+	page := filepath.Join(folder, "performance.md")
+	machine := fmt.Sprintf("Each figure is the median of %d runs on %d cores (%s) with %s.\n",
+		*runs, runtime.NumCPU(), processor(), runtime.Version())
+	if err := replaceSection(page, "machine", machine); err != nil {
+		return err
+	}
+	for _, t := range r.tables {
+		if len(t.charted) == 0 {
+			continue
+		}
+		if err := os.WriteFile(filepath.Join(folder, "performance.svg"), []byte(t.chart()), 0o644); err != nil {
+			return err
+		}
+	}
+	return replaceSection(page, part, r.markdown(onlyMedian))
+}
+
+// replaceSection writes a text between two comments of a page.
+func replaceSection(path, name, text string) error {
+	begin := "<!-- make bench: " + name + " -->\n"
+	const end = "<!-- end -->\n"
+	page, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	before, rest, _ := strings.Cut(string(page), begin)
+	_, after, found := strings.Cut(rest, end)
+	if !found {
+		return fmt.Errorf("%s lacks the comments that mark the section %q", path, name)
+	}
+	return os.WriteFile(path, []byte(before+begin+text+end+after), 0o644)
 }
 
 func processor() string {
@@ -82,66 +175,4 @@ func processor() string {
 		return runtime.GOARCH
 	}
 	return cores[0].ModelName
-}
-
-func (r *results) write(folder string) error {
-	const begin = "<!-- make bench writes from here -->\n"
-	const end = "<!-- to here -->\n"
-	path := filepath.Join(folder, "performance.md")
-	page, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	before, rest, _ := strings.Cut(string(page), begin)
-	_, after, found := strings.Cut(rest, end)
-	if !found {
-		return fmt.Errorf("%s lacks the comments that mark the results", path)
-	}
-	return errors.Join(
-		os.WriteFile(path, []byte(before+begin+r.markdown()+end+after), 0o644),
-		os.WriteFile(filepath.Join(folder, "performance.svg"), []byte(r.chart()), 0o644),
-	)
-}
-
-// chart draws a panel of bars for each figure, on linear scales that start at zero.
-func (r *results) chart() string {
-	// The widths of a panel, of its labels and of its longest bar, and the height of a row.
-	const (
-		panel = 440
-		label = 120
-		bar   = 250
-		row   = 22
-	)
-	height := 44 + row*len(r.contenders)
-	var svg strings.Builder
-	n := 0
-	for _, f := range figures {
-		if !f.charted {
-			continue
-		}
-		fmt.Fprintf(&svg, `<g transform="translate(%d %d)"><text y="16" font-weight="bold">%s</text>`+"\n",
-			16+n%2*panel, 12+n/2*height, f.name)
-		longest := 0.0
-		for _, c := range r.contenders {
-			longest = max(longest, f.of(c))
-		}
-		for i, c := range r.contenders {
-			y := 28 + i*row
-			width := bar * f.of(c) / longest
-			colour := "#9aa4b1"
-			if strings.HasPrefix(c.name, ours) {
-				colour = "#1f6feb"
-			}
-			fmt.Fprintf(&svg, `<text y="%d">%s</text>`, y+13, c.name)
-			fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%.1f" height="16" fill="%s"/>`, label, y, width, colour)
-			fmt.Fprintf(&svg, `<text x="%.1f" y="%d">%.0f</text>`+"\n", label+width+6, y+13, f.of(c))
-		}
-		svg.WriteString("</g>\n")
-		n++
-	}
-	const document = `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" ` +
-		`font-family="sans-serif" font-size="13" fill="#1f2328">` + "\n" +
-		`<rect width="100%%" height="100%%" fill="#fff"/>` + "\n" +
-		"%s</svg>\n"
-	return fmt.Sprintf(document, 2*panel+16, (n+1)/2*height+12, &svg)
 }

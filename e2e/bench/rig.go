@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/experimental/credentials"
 
 	h "github.com/xds/xds/e2e/harness"
 	"github.com/xds/xds/internal/loadtest"
@@ -37,8 +37,6 @@ type setup struct {
 	http1 bool
 	// secure turns on ACLs, a token for each proxy, and TLS on the xDS port.
 	secure bool
-	// env holds more variables for xds.
-	env []string
 }
 
 // standard is the workload that the parts vary.
@@ -68,31 +66,48 @@ type rig struct {
 	// baseline is the stock or floor server.
 	baseline    *h.Process
 	certificate h.Certificate
-	https       string
+	// https and consulTLS are Consul's secure ports for HTTP and for its own xDS.
+	https     string
+	consulTLS string
+	// restingCores is the most that the server and Consul use while nothing happens.
+	restingCores float64
 	// consulBefore is Consul's memory with the mesh registered and nothing connected.
 	consulBefore float64
 }
 
+// newRig returns a rig whose Consul has the standard mesh.
 func newRig(t h.T, s setup) *rig {
-	r := &rig{t: t, setup: s, certificate: h.NewCertificate(t, "bench.test")}
-	cert, key := r.certificate.Files(t)
-	port := h.FreePort(t)
-	r.https = "https://" + h.Local(port)
-	r.consul = h.StartConsul(t, h.ConsulOptions{ACL: s.secure, Config: map[string]any{
-		"connect": map[string]any{"enabled": true, "ca_config": map[string]any{"csr_max_per_second": 0}},
-		"xds":     map[string]any{"update_max_per_second": 1_000_000},
-		"ports":   map[string]int{"https": port},
-		"tls":     map[string]any{"https": map[string]any{"cert_file": cert, "key_file": key}},
-	}})
+	r := newEmptyRig(t, s)
 	s.Consul = r.consul.Client
 	s.Tokens = s.secure
 	var err error
 	r.mesh, err = loadtest.NewMesh(context.Background(), s.Options)
 	h.Check(t, err)
 	h.Check(t, r.mesh.Register(context.Background()))
-	r.settle()
-	r.consulBefore = memoryOf(t, r.consul.Process)
+	r.noteRegistered()
 	return r
+}
+
+func newEmptyRig(t h.T, s setup) *rig {
+	r := &rig{t: t, setup: s, certificate: h.NewCertificate(t, "bench.test"), restingCores: 0.05}
+	cert, key := r.certificate.Files(t)
+	files := map[string]any{"cert_file": cert, "key_file": key}
+	ports := map[string]int{"https": h.FreePort(t), "grpc_tls": h.FreePort(t)}
+	r.https = "https://" + h.Local(ports["https"])
+	r.consulTLS = h.Local(ports["grpc_tls"])
+	r.consul = h.StartConsul(t, h.ConsulOptions{ACL: s.secure, Config: map[string]any{
+		"connect": map[string]any{"enabled": true, "ca_config": map[string]any{"csr_max_per_second": 0}},
+		"xds":     map[string]any{"update_max_per_second": 1_000_000},
+		"ports":   ports,
+		"tls":     map[string]any{"https": files, "grpc": files},
+	}})
+	return r
+}
+
+// noteRegistered takes Consul's memory, once a mesh is in it.
+func (r *rig) noteRegistered() {
+	r.settle()
+	r.consulBefore = memoryOf(r.t, r.consul.Process)
 }
 
 func (r *rig) startServer() *rig {
@@ -101,25 +116,31 @@ func (r *rig) startServer() *rig {
 	if r.setup.http1 {
 		address = r.consul.HTTP
 	}
-	client := &r.mesh.Client
+	client := &r.setup.Client
+	if r.setup.secure {
+		config := &tls.Config{RootCAs: r.certificate.Pool, ServerName: "bench.test", MaxVersion: tls.VersionTLS12}
+		// Consul 1.14 names no protocol in its handshake.
+		client.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLSWithALPNDisabled(config))}
+	}
 	switch r.setup.server {
 	case consul:
 		client.Address = r.consul.GRPC
+		if r.setup.secure {
+			client.Address = r.consulTLS
+		}
 	case ours:
 		args := []string{
 			"--consul-addr", address,
 			"--consul-ca-file", cert,
 			"--consul-tls-server-name", "bench.test",
+			"--max-stream-rate", "1000000",
 			"--pprof",
 		}
 		if r.setup.secure {
 			client.Address = h.Local(h.FreePort(r.t))
-			config := &tls.Config{RootCAs: r.certificate.Pool, ServerName: "bench.test", MaxVersion: tls.VersionTLS12}
-			client.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(config))}
 			args = append(args, "--listen", "tls://"+client.Address, "--tls-cert", cert, "--tls-key", key)
 		}
 		r.xds = h.NewXDS(r.t, filepath.Join(*bin, "xds"), r.consul, args...)
-		r.xds.Env = r.setup.env
 		r.xds.Start()
 		if !r.setup.secure {
 			client.Address = r.xds.GRPC
@@ -139,6 +160,7 @@ func (r *rig) startServer() *rig {
 // connect returns what the first configuration cost.
 func (r *rig) connect() usage {
 	return r.measure("connect", func() {
+		r.mesh.Client = r.setup.Client
 		r.fleet = r.mesh.Connect(context.Background())
 		r.t.Cleanup(r.fleet.Close)
 		h.Check(r.t, r.fleet.AwaitConfig())
@@ -172,15 +194,15 @@ func (r *rig) usageSince(before usage) usage {
 
 // measure counts the CPU of some work, and of all that follows from it.
 func (r *rig) measure(name string, work func()) usage {
-	if *profiles != "" && r.xds != nil {
+	if *profiles != "" && r.xds != nil && name != "edit" {
 		h.Check(r.t, os.MkdirAll(*profiles, 0o750))
 		defer r.profile(name+".heap", "heap")
-		switch name {
-		case "connect":
-			go r.profile(name+".cpu", "profile?seconds=2")
-		case "changes":
-			go r.profile(name+".cpu", "profile?seconds=4")
+		// The standard workload connects within this time, and any other lasts longer.
+		length := 1 + r.setup.Proxies/1000
+		if name != "connect" || r.mesh == nil {
+			length = 8
 		}
+		go r.profile(name+".cpu", fmt.Sprint("profile?seconds=", length))
 	}
 	before := r.usageSince(usage{})
 	work()
@@ -188,14 +210,17 @@ func (r *rig) measure(name string, work func()) usage {
 	return r.usageSince(before)
 }
 
-// settle waits for a quiet time that is longer than Consul's coalescing delay.
-func (r *rig) settle() {
+// isResting watches the server and Consul for longer than Consul's coalescing delay.
+func (r *rig) isResting() bool {
 	const quiet = 400 * time.Millisecond
-	const mostCPU = 20
-	for deadline := time.Now().Add(h.Patience); time.Now().Before(deadline); {
-		before := r.usageSince(usage{})
-		time.Sleep(quiet)
-		if r.usageSince(before).total() < mostCPU {
+	before := r.usageSince(usage{})
+	time.Sleep(quiet)
+	return cores(r.usageSince(before).total(), quiet) < r.restingCores
+}
+
+func (r *rig) settle() {
+	for deadline := time.Now().Add(fleetPatience); time.Now().Before(deadline); {
+		if r.isResting() {
 			return
 		}
 	}
@@ -204,7 +229,10 @@ func (r *rig) settle() {
 
 // addedMemory is all of the server's, and what Consul has gained since the mesh was registered.
 func (r *rig) addedMemory() float64 {
-	return memoryOf(r.t, r.server()) + max(memoryOf(r.t, r.consul.Process)-r.consulBefore, 0)
+	own := memoryOf(r.t, r.server())
+	gained := max(memoryOf(r.t, r.consul.Process)-r.consulBefore, 0)
+	fmt.Printf("  the server holds %.0f MB, and Consul has gained %.0f\n", own, gained)
+	return own + gained
 }
 
 func (r *rig) profile(name, path string) {

@@ -4,29 +4,35 @@ package main
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
 	h "github.com/xds/xds/e2e/harness"
+	"github.com/xds/xds/internal/loadtest"
 )
 
 func manyStreams(out *results) {
 	large := standard(ours)
 	large.Proxies *= 10
-	one := measureServer("xds", standard(ours))
-	ten := measureServer("xds, ten times the proxies", large)
-	work := fmt.Sprintf("%d streams: ", large.Proxies)
-	out.add(work+"added memory", "At most 1.5 GB, and 12× that of a tenth", ten.memory <= min(1500, 12*one.memory),
-		"%.0f MB, %.1f×", ten.memory, ten.memory/one.memory)
-	out.add(work+"first configuration", "At most 12×", ten.firstConfig <= 12*one.firstConfig,
-		"%.1f s, %.1f×", ten.firstConfig/1000, ten.firstConfig/one.firstConfig)
-	out.add(work+"a change at the last proxy", "At most 12×", ten.lastProxy <= 12*one.lastProxy,
-		"%.0f ms, %.1f×", ten.lastProxy, ten.lastProxy/one.lastProxy)
-	large.env = []string{"GOMEMLIMIT=1300MiB"}
-	limited := measureServer("xds, ten times the proxies under a limit", large)
-	out.add(work+"added memory with `"+large.env[0]+"`", "At most 1.5 GB", limited.memory <= 1500,
-		"%.0f MB; first configuration in %.1f s, a change in %.0f ms",
-		limited.memory, limited.firstConfig/1000, limited.lastProxy)
+	one, ten := fmt.Sprint(*proxies), fmt.Sprint(large.Proxies)
+	figures := out.table("Sidecars on one xds")
+	measureStandard(figures, one, standard(ours))
+	measureStandard(figures, ten, large)
+	figures.addRatios(ten, one)
+}
+
+// load adds how many cores xds and Consul have used since some time.
+func (add addFunc) load(used usage, since time.Time) {
+	add("Cores in use by xds", cores(used.server, time.Since(since)))
+	add("Cores in use by Consul", cores(used.consul, time.Since(since)))
+}
+
+// lag adds when changes reached their last proxies.
+func (add addFunc) lag(report loadtest.Report) {
+	add("A change at its last proxy, median, ms", report.MedianChange.Last)
+	add("The same, 99th percentile", report.P99Change.Last)
+	add("The same, worst", report.WorstChange.Last)
 }
 
 func manyServices(out *results) {
@@ -41,13 +47,10 @@ func manyServices(out *results) {
 		r.connect()
 		started := time.Now()
 		report, used := r.makeChanges()
-		work := fmt.Sprintf("%d services on HTTP/1.1: ", s.Services)
-		refused := r.xds.Metric(`xds_consul_requests_total{code="429"}`)
-		out.add(work+"answers with 429", "None", refused == 0, "%.0f", refused)
-		out.add(work+"a change at its last proxy", "99th percentile within 500 ms", report.P99Change.Last <= 500,
-			"%.0f ms; median %.0f, worst %.0f; %.2f cores in xds and %.2f in Consul",
-			report.P99Change.Last, report.MedianChange.Last, report.WorstChange.Last,
-			cores(used.server, time.Since(started)), cores(used.consul, time.Since(started)))
+		add := out.table("%d services on HTTP/1.1", s.Services).column(xdsColumn)
+		add.load(used, started)
+		add.lag(report)
+		add("Answers with 429", r.xds.Metric(`xds_consul_requests_total{code="429"}`))
 	})
 }
 
@@ -70,17 +73,14 @@ func churn(out *results) {
 		})
 		started := time.Now()
 		report, used := r.makeChanges()
-		rate := float64(s.Changes) / time.Since(started).Seconds()
+		add := out.table("200 changes a second for %.0f s", length.Seconds()).column(xdsColumn)
+		add("Changes made in a second", float64(s.Changes)/time.Since(started).Seconds())
+		add.load(used, started)
+		add.lag(report)
 		late := memoryOf(t, r.server())
 		sampling.Wait()
-		work := fmt.Sprintf("200 changes a second for %.0f s: ", length.Seconds())
-		out.add(work+"the proxy furthest behind", "At most 1 s", report.WorstChange.Last <= 1000 && rate > 0.95*s.Rate,
-			"%.0f ms; median %.0f and 99th percentile %.0f, at %.0f changes a second; "+
-				"%.2f cores in xds and %.2f in Consul",
-			report.WorstChange.Last, report.MedianChange.Last, report.P99Change.Last, rate,
-			cores(used.server, time.Since(started)), cores(used.consul, time.Since(started)))
-		out.add(work+"memory of xds", "Flat, within 10%", late <= 1.1*early,
-			"%.0f MB after a third, %.0f MB at the end", early, late)
+		add("Memory of xds after a third of the time, MB", early)
+		add("The same at the end", late)
 	})
 }
 
@@ -104,9 +104,9 @@ func restart(out *results) {
 		for i, now := range r.fleet.Received() {
 			resent += now - before[i] - 1
 		}
-		work := fmt.Sprintf("%d proxies with TLS and a token each, after a restart of xds", s.Proxies)
-		out.add(work, "Current within 10 s, nothing resent", report.WorstChange.Last <= 10_000 && resent == 0,
-			"%.1f s, %d resources resent", report.WorstChange.Last/1000, resent)
+		add := out.table("A restart under %d proxies with TLS and a token each", s.Proxies).column(xdsColumn)
+		add("Until the last proxy is current, s", report.WorstChange.Last/1000)
+		add("Resources sent again", float64(resent))
 	})
 }
 
@@ -114,11 +114,14 @@ func idle(out *results) {
 	for _, secure := range []bool{false, true} {
 		s := standard(ours)
 		s.secure = secure
-		work := "Idle"
+		column := "Without ACLs"
 		if secure {
-			work = "Idle with ACLs, TLS and a token each"
+			column = "With ACLs and a token each"
 		}
-		run(work, func(t h.T) {
+		if !isChosen(column) {
+			continue
+		}
+		run("idle "+strings.ToLower(column), func(t h.T) {
 			r := newRig(t, s)
 			share := func(length time.Duration) usage {
 				before := r.usageSince(usage{})
@@ -131,8 +134,9 @@ func idle(out *results) {
 			// This skips the time before the first recheck of the tokens, and then covers one whole round of them.
 			time.Sleep(seconds(25))
 			with := share(seconds(60))
-			out.add(work, "Under 2% of a core in each", max(with.server, with.consul-alone.consul) < 2,
-				"%.1f%% in xds, %.1f%% added in Consul", with.server, with.consul-alone.consul)
+			add := out.table("%d idle proxies, %% of a core", s.Proxies).column(column)
+			add("In xds", with.server)
+			add("Added in Consul", with.consul-alone.consul)
 		})
 	}
 }

@@ -19,6 +19,8 @@ type envoy struct {
 	awaitedEndpoints map[string]bool
 	// unackedClusters holds the nonces of the cluster responses that are not ACKed yet.
 	unackedClusters []string
+	// onDemand names the clusters that its app has yet to call.
+	onDemand []string
 }
 
 type subscription struct {
@@ -224,6 +226,20 @@ func (e *envoy) advance() (requests []Request) {
 		requests = append(requests, e.initialRequest(Listener))
 	}
 	e.Ready = e.subscriptions[Listener].answered && !e.lacks(Listener)
+	if e.Ready {
+		requests = append(requests, e.callOnDemand()...)
+	}
+	return requests
+}
+
+// callOnDemand returns a request for each cluster that the app calls and the wildcard has not brought.
+func (e *envoy) callOnDemand() (requests []Request) {
+	for _, name := range e.onDemand {
+		if _, held := e.Resources[Cluster][name]; !held {
+			requests = append(requests, Request{Type: Cluster, Names: []string{name}})
+		}
+	}
+	e.onDemand = nil
 	return requests
 }
 

@@ -36,6 +36,7 @@ type State struct {
 // Connect starts a Proxy that runs until ctx ends, its stream fails or Close is called.
 func Connect(ctx context.Context, config Config) (*Proxy, error) {
 	p := &Proxy{config: config, envoy: newEnvoy(config.Delta), changed: make(chan struct{})}
+	p.envoy.onDemand = config.OnDemand
 	if err := p.Reconnect(ctx, config.Address); err != nil {
 		return nil, err
 	}

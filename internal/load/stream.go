@@ -40,6 +40,8 @@ type Config struct {
 	LargeNode bool
 	// Only makes a Stream use the service for Endpoint or for Secret, instead of ADS.
 	Only Type
+	// OnDemand names clusters that the app of a delta Proxy calls as soon as that is ready. It asks for those it lacks.
+	OnDemand []string
 	// Decoder, if set, is shared with other clients.
 	Decoder *Decoder
 	// Observe, if set, is called by a Proxy after it has taken in each response. It must not call the Proxy.
