@@ -10,7 +10,7 @@ COPY translate translate
 COPY internal internal
 COPY e2e/demo/app app
 COPY e2e/demo/grpcapp grpcapp
-RUN CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /out/ ./cmd/xds ./app ./grpcapp
+RUN CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -ldflags='-s -w' -o /out/ ./cmd/xds ./app ./grpcapp
 
 FROM scratch AS demo-app
 COPY --from=build /out/app /out/grpcapp /

@@ -14,6 +14,8 @@ RUFF := $(CACHE)/ruff-0.17.8/bin/ruff
 # gRPC's C core, which only the tests need.
 GRPCIO := $(CACHE)/grpcio-1.86.1-$(shell python3 -c 'import sys; print(sys.implementation.cache_tag)')/grpc
 WITH_PROGRAMS := PATH="$$PATH:$(dir $(CONSUL)):$(dir $(ENVOY))" PYTHONPATH="$(dir $(GRPCIO))"
+# gRPC's tracing pages use text/template, which makes the linker keep every method: 9 MB of the server's memory.
+TAGS := -tags grpcnotrace
 # Prints a dot for every 20 packages, and passes on anything that is not a package's name.
 PROGRESS := 2>&1 | awk ' \
 	/^go: downloading|^[^ ]+$$/ { if (++n % 20 == 0) { printf "."; fflush() }; next } \
@@ -24,7 +26,7 @@ PROGRESS := 2>&1 | awk ' \
 
 build:
 	@echo "Building xds"
-	@go build -v -o bin/xds ./cmd/xds $(PROGRESS)
+	@go build $(TAGS) -v -o bin/xds ./cmd/xds $(PROGRESS)
 
 demo: programs build
 	@go build -o bin/ ./e2e/demo ./e2e/demo/app ./e2e/demo/grpcapp
@@ -63,7 +65,7 @@ soak: programs
 
 # make bench ONLY=churn,idle runs some parts, and leaves the docs alone.
 bench: programs build
-	@go build -o bin/ ./e2e/bench ./e2e/bench/baseline
+	@go build $(TAGS) -o bin/ ./e2e/bench ./e2e/bench/baseline
 	@$(WITH_PROGRAMS) bin/bench -only '$(ONLY)' $(ARGS)
 
 lint: $(LINT) $(RUFF) tools/web/node_modules

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/cespare/xxhash/v2"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -10,6 +11,8 @@ import (
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
 	expr "google.golang.org/genproto/googleapis/api/expr/v1alpha1"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/xds/xds/internal/mesh"
@@ -23,12 +26,18 @@ const revocationKey = "xds"
 
 // revocationFilter closes a connection to the cluster once its caller is denied.
 func (t translator) revocationFilter(intentions mesh.Intentions) *listenerv3.Filter {
+	config := &listenerv3.Filter_TypedConfig{TypedConfig: proto.CloneOf(revocationConfig())}
+	return &listenerv3.Filter{Name: t.revocationName(intentions), ConfigType: config}
+}
+
+// revocationConfig is the same in every chain.
+var revocationConfig = sync.OnceValue(func() *anypb.Any {
 	revoked := &rbacv3.Policy{
 		Permissions: []*rbacv3.Permission{{Rule: &rbacv3.Permission_Any{Any: true}}},
 		Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
 		Condition:   callerIsRevoked(),
 	}
-	return networkFilter(t.revocationName(intentions), &networkrbacv3.RBAC{
+	return pack(&networkrbacv3.RBAC{
 		// It counts each chunk. With two labels in the prefix, those counts stay out of the metric of admissions.
 		StatPrefix:      "xds.revocation",
 		EnforcementType: networkrbacv3.RBAC_CONTINUOUS,
@@ -37,7 +46,7 @@ func (t translator) revocationFilter(intentions mesh.Intentions) *listenerv3.Fil
 			Policies: map[string]*rbacv3.Policy{"revoked": revoked},
 		},
 	})
-}
+})
 
 // revocationName names the filter after a hash of the cluster. When a cluster is edited, open connections keep its old
 // endpoints, whose metadata no later deny would reach. The new name changes the chain, so Envoy drains them.

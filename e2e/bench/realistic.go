@@ -17,7 +17,7 @@ import (
 	"github.com/xds/xds/internal/load"
 )
 
-var consulHolds = flag.Int("consul-holds", 5000, "most proxies of the realistic mesh that connect to Consul's own xDS")
+var consulHolds = flag.Int("consul-holds", 3000, "most proxies of the realistic mesh that connect to Consul's own xDS")
 
 // deployLanes is how many instances a rolling deploy replaces at a time. Each lane replaces one in a second at most.
 const deployLanes = 5

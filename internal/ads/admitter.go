@@ -61,7 +61,12 @@ func (ad *admitter) admitOrResume(ctx context.Context) (*admission, error) {
 	}
 	attempt, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	go cancelIfResumable(attempt, cancel, ad.consul, ad.recent, ad.client)
+	stop := ad.consul.onceAway(func() {
+		if ad.recent.get(*ad.client) != nil {
+			cancel(errConsulAway)
+		}
+	})
+	defer stop()
 	a, err := ad.admit(attempt)
 	if !errors.Is(err, errConsulAway) {
 		return a, err
@@ -71,13 +76,6 @@ func (ad *admitter) admitOrResume(ctx context.Context) (*admission, error) {
 		return resumed, nil
 	}
 	return ad.admit(ctx)
-}
-
-// cancelIfResumable waits until Consul is away, and then cancels ctx if the client has a recent admission.
-func cancelIfResumable(ctx context.Context, cancel func(error), m *consulMonitor, recent *recentAdmissions, c *client) {
-	if m.awaitAway(ctx) == nil && recent.get(*c) != nil {
-		cancel(errConsulAway)
-	}
 }
 
 // resume makes an admission from a recent one of the client, without asking Consul.

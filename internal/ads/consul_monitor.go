@@ -18,13 +18,20 @@ type consulState struct {
 	stale bool
 	// contact is when Consul last confirmed the intentions. It is kept current only while away is set.
 	contact time.Time
-	// replaced is closed when another state takes its place.
-	replaced chan struct{}
+	// life ends, by a call of end, when another state takes its place.
+	life context.Context
+	end  context.CancelFunc
+}
+
+func newConsulState(away, stale bool, contact time.Time) *consulState {
+	s := &consulState{away: away, stale: stale, contact: contact}
+	s.life, s.end = context.WithCancel(context.Background())
+	return s
 }
 
 func newConsulMonitor() *consulMonitor {
 	m := &consulMonitor{}
-	m.state.Store(&consulState{replaced: make(chan struct{})})
+	m.state.Store(newConsulState(false, false, time.Time{}))
 	return m
 }
 
@@ -32,8 +39,8 @@ func newConsulMonitor() *consulMonitor {
 func (m *consulMonitor) set(away, stale bool, contact time.Time) (turnedStale bool) {
 	last := m.state.Load()
 	if away != last.away || stale != last.stale || away && !contact.Equal(last.contact) {
-		m.state.Store(&consulState{away: away, stale: stale, contact: contact, replaced: make(chan struct{})})
-		close(last.replaced)
+		m.state.Store(newConsulState(away, stale, contact))
+		last.end()
 	}
 	return stale && !last.stale
 }
@@ -51,9 +58,15 @@ func (m *consulMonitor) awaitFresh(ctx context.Context) error {
 	return m.await(ctx, func(s *consulState) bool { return !s.stale })
 }
 
-// awaitAway returns once Consul is away.
-func (m *consulMonitor) awaitAway(ctx context.Context) error {
-	return m.await(ctx, func(s *consulState) bool { return s.away })
+// onceAway calls f once Consul is away, unless stop is called first.
+func (m *consulMonitor) onceAway(f func()) (stop func() bool) {
+	state := m.state.Load()
+	if state.away {
+		f()
+		return func() bool { return false }
+	}
+	// Only Consul's absence ends a state in which it is there.
+	return context.AfterFunc(state.life, f)
 }
 
 // awaitBack returns once Consul is not away, or confirms the intentions while some other query keeps failing.
@@ -71,7 +84,7 @@ func (m *consulMonitor) await(ctx context.Context, condition func(*consulState) 
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-state.replaced:
+		case <-state.life.Done():
 		}
 	}
 }

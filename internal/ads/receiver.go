@@ -7,23 +7,23 @@ import (
 
 // awaitFirstRequest returns a stream's first request, the only one whose node is read. It calls fail, which must end
 // ctx, if that request cannot be read.
-func awaitFirstRequest(ctx context.Context, w *wire, fail func(error)) (request, error) {
-	arrived := make(chan request, 1)
+func awaitFirstRequest(ctx context.Context, w *wire, fail func(error)) (*request, error) {
+	arrived := make(chan *request, 1)
 	go func() {
 		r, err := w.receive(withNode)
 		if err != nil {
 			fail(newReceiveError(err))
 			return
 		}
-		arrived <- r
+		arrived <- &r
 	}()
 	select {
 	case r := <-arrived:
 		return r, checkNode(r.node)
 	case <-ctx.Done():
-		return request{}, context.Cause(ctx)
+		return nil, context.Cause(ctx)
 	case <-time.After(firstRequestTimeout):
-		return request{}, exhausted("a stream must send its first request within %s", firstRequestTimeout)
+		return nil, exhausted("a stream must send its first request within %s", firstRequestTimeout)
 	}
 }
 

@@ -137,7 +137,7 @@ func (s *Server) handle(grpcStream grpc.ServerStream, v variant) error {
 	if err != nil {
 		return st.conclude(err)
 	}
-	st.begin(ctx, &first)
+	st.begin(ctx, first)
 	defer st.record.ended()
-	return st.conclude(st.run(ctx, &first))
+	return st.conclude(st.run(ctx, first))
 }

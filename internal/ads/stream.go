@@ -94,9 +94,8 @@ func (st *stream) run(ctx context.Context, first *request) error {
 	}
 	a, err := st.admit(ctx, holdsNothing)
 	admitted := err == nil
-	served := admitted && !a.isRelayed()
 	switch {
-	case served:
+	case admitted && !a.isRelayed():
 		if mayRelay {
 			st.startReceiver(first)
 		}
@@ -105,47 +104,45 @@ func (st *stream) run(ctx context.Context, first *request) error {
 	case admitted:
 		err = st.relay(ctx, a, first.deltaMessage)
 	}
+	st.release(a, err, admitted, holdsNothing)
+	return err
+}
 
+// release closes an admission, or keeps it for a client that was served and may come back.
+func (st *stream) release(a *admission, endedWith error, admitted, heldNothing bool) {
 	switch {
-	case isTokenRefusal(codeOf(err)):
-		st.server.staleProxies.refused(st.client, admitted, !holdsNothing, err)
+	case isTokenRefusal(codeOf(endedWith)):
+		st.server.staleProxies.refused(st.client, admitted, !heldNothing, endedWith)
 		a.close()
-	case served:
+	case admitted && !a.isRelayed():
 		st.server.recentAdmissions.keep(st.client, a, st.protocol.sentVersions())
 	default:
 		a.close()
 	}
-	return err
 }
 
 // admit finds out who the client is. It returns an admission to close even with an error.
 func (st *stream) admit(ctx context.Context, holdsNothing bool) (a *admission, err error) {
-	// Asking Consul takes a deep stack, which the handler's goroutine would keep for as long as the stream lasts.
-	var asking sync.WaitGroup
-	asking.Go(func() {
-		ad := admitter{
-			store:        st.server.store,
-			cache:        st.server.cache,
-			authority:    st.server.authority,
-			consul:       st.server.consul,
-			recent:       &st.server.recentAdmissions,
-			client:       &st.client,
-			isAggregated: st.wire.variant.isAggregated(),
-			holdsNothing: holdsNothing,
-			record:       &st.record,
-			log:          st.log,
-			end:          st.end,
-			leafChanged:  st.pending.leafChanged,
-			sendRoots:    st.sendRoots,
-			wake:         st.sender.wokeEarly,
-		}
-		if st.protocol.mayRelay {
-			ad.fallback = st.server.options.Fallback
-		}
-		a, err = ad.admitOrResume(ctx)
-	})
-	asking.Wait()
-	return a, err
+	ad := &admitter{
+		store:        st.server.store,
+		cache:        st.server.cache,
+		authority:    st.server.authority,
+		consul:       st.server.consul,
+		recent:       &st.server.recentAdmissions,
+		client:       &st.client,
+		isAggregated: st.wire.variant.isAggregated(),
+		holdsNothing: holdsNothing,
+		record:       &st.record,
+		log:          st.log,
+		end:          st.end,
+		leafChanged:  st.pending.leafChanged,
+		sendRoots:    st.sendRoots,
+		wake:         st.sender.wokeEarly,
+	}
+	if st.protocol.mayRelay {
+		ad.fallback = st.server.options.Fallback
+	}
+	return ad.admitOrResume(ctx)
 }
 
 // startReceiver hands the client's requests to the protocol, from the first on. It drops that one's node, which is
@@ -156,12 +153,23 @@ func (st *stream) startReceiver(first *request) {
 	go func() { st.fail(receiveRequests(&st.wire, &st.protocol, *first)) }()
 }
 
-// serve sends an admitted client its configuration until the stream must end.
+// serve sends an admitted client its configuration until the stream must end. It waits with little on its stack, so
+// that Go takes back what asking Consul has added to that.
 func (st *stream) serve(ctx context.Context, a *admission, isHeld bool) error {
-	st.accepted()
-	st.log.Debug("serving a stream", "identity", a.node.Identity().Name)
 	roots := st.joinRootGate(a)
 	defer roots.leave()
+	defer st.protocol.detach()
+	st.startServing(ctx, a, roots, isHeld)
+	if isHeld && st.server.consul.awaitBack(ctx) == nil {
+		st.record.serving()
+		st.protocol.release()
+	}
+	return a.watch(ctx, &st.client, st.record.stillRelayed)
+}
+
+func (st *stream) startServing(ctx context.Context, a *admission, roots *rootHolder, isHeld bool) {
+	st.accepted()
+	st.log.Debug("serving a stream", "identity", a.node.Identity().Name)
 	src := newSource(st.server.cache, &st.pending, st.client.id, a, roots)
 	src.agents = agentAsker{
 		connections: &st.server.toAgents,
@@ -172,18 +180,12 @@ func (st *stream) serve(ctx context.Context, a *admission, isHeld bool) error {
 		notify:      st.pending.replan,
 	}
 	st.protocol.attach(src, st.server.recentAdmissions.lastSent(st.client), isHeld)
-	defer st.protocol.detach()
 	if isHeld {
 		st.record.waiting(NotSynced, notInSync)
 	} else {
 		st.record.serving()
 	}
 	st.sender.start(ctx)
-	if isHeld && st.server.consul.awaitBack(ctx) == nil {
-		st.record.serving()
-		st.protocol.release()
-	}
-	return a.watch(ctx, &st.client, st.record.stillRelayed)
 }
 
 // relay passes the stream on to Consul's own xDS, until either side ends it or the reason for relaying it passes.

@@ -2,8 +2,8 @@
 // it may read and, where it may write a service, that service's leaf certificate, kept fresh.
 //
 // Each stream has a Session. Sessions with one secret share a token, tokens with equal rights share a scope, and the
-// Leases of one token on one certificate share a leaf. Each token, scope and leaf has a goroutine that keeps it current
-// until its last user has gone.
+// Leases of one token on one certificate share a leaf. Each token, scope and leaf is kept current until its last user
+// has gone.
 package identity
 
 import (
@@ -62,7 +62,7 @@ type Authority struct {
 	firstLeafSlots *semaphore.Weighted
 	renewalSlots   *semaphore.Weighted
 
-	// running counts the goroutines of tokens, scopes and leaves.
+	// running counts the chores of tokens and leaves, and the goroutines of scopes.
 	running   sync.WaitGroup
 	operators operatorVerdicts
 
@@ -146,7 +146,7 @@ func (a *Authority) wakeLeaves() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, l := range a.leaves {
-		l.rootChanged.Notify()
+		l.upkeep.hurry()
 	}
 }
 

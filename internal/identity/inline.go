@@ -11,7 +11,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/acl"
-	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -25,28 +24,23 @@ var (
 	ErrInvalidCertificate = errors.New("the inline-certificate does not hold a certificate with its key")
 )
 
-// keepInline follows an inline-certificate entry until ctx ends. While Consul is away, the last one stays.
-func (a *Authority) keepInline(ctx context.Context, key leafKey, l *leaf) {
-	for {
-		found, err := a.consul.inlineCertificate(ctx, key, false)
-		if isVerdict(err) {
-			// A server that is replaying its log may not know the entry or the token's policy yet.
-			found, err = a.consul.inlineCertificate(ctx, key, true)
-		}
-		switch current := l.current.Load(); {
-		case isVerdict(err):
-			// A stream that joins now must not get a key that its token has lost.
-			l.current.Store(nil)
-			a.recordOutcome(l, err)
-		case err == nil && (current == nil || *current != found):
-			a.install(l, &found, time.Time{})
-			a.recordOutcome(l, nil)
-		case l.outcome.Load() == nil:
-			a.recordOutcome(l, err)
-		}
-		if !await.Sleep(ctx, inlinePollEvery) {
-			return
-		}
+// readInline reads an inline-certificate entry once. While Consul is away, the last one stays.
+func (a *Authority) readInline(ctx context.Context, key leafKey, l *leaf) {
+	found, err := a.consul.inlineCertificate(ctx, key, false)
+	if isVerdict(err) {
+		// A server that is replaying its log may not know the entry or the token's policy yet.
+		found, err = a.consul.inlineCertificate(ctx, key, true)
+	}
+	switch current := l.current.Load(); {
+	case isVerdict(err):
+		// A stream that joins now must not get a key that its token has lost.
+		l.current.Store(nil)
+		a.recordOutcome(l, err)
+	case err == nil && (current == nil || *current != found):
+		a.install(l, &found, time.Time{})
+		a.recordOutcome(l, nil)
+	case l.outcome.Load() == nil:
+		a.recordOutcome(l, err)
 	}
 }
 

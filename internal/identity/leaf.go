@@ -9,7 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xds/xds/internal/await"
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -38,12 +39,10 @@ type leaf struct {
 	current atomic.Pointer[mesh.Leaf]
 	// outcome points to the error of the last attempt, which may be nil. It is nil itself before the first.
 	outcome atomic.Pointer[error]
-	// rootChanged receives when the CA has another active root.
-	rootChanged await.Signal
 	// tried is closed after the first attempt that Consul did not refuse.
 	tried chan struct{}
-	// stop ends the goroutine that keeps the leaf.
-	stop context.CancelFunc
+	// upkeep keeps it current.
+	upkeep *chore
 
 	// These are guarded by Authority.mu.
 	expires time.Time
@@ -52,48 +51,86 @@ type leaf struct {
 
 func newLeaf() *leaf {
 	return &leaf{
-		rootChanged: await.NewSignal(),
-		tried:       make(chan struct{}),
-		leases:      map[*Lease]struct{}{},
+		tried:  make(chan struct{}),
+		leases: map[*Lease]struct{}{},
 	}
 }
 
-// keepLeaf obtains a leaf and renews it until ctx ends. It polls, since a blocking query for each leaf would exhaust
-// the agent's connection limit.
-func (a *Authority) keepLeaf(ctx context.Context, key leafKey, l *leaf) {
+// leafKeeper obtains a leaf and renews it. It polls, since a blocking query for each leaf would exhaust the agent's
+// connection limit.
+type leafKeeper struct {
+	authority *Authority
+	key       leafKey
+	leaf      *leaf
+	markTried func()
+	retry     backoff.BackOff
+
+	// dueAt is the time of the next attempt, and succeeded is set if the last one did.
+	dueAt     time.Time
+	succeeded bool
+	// standIn is set while the current leaf lacks the hosts of its key.
+	standIn bool
+}
+
+func (a *Authority) newLeafKeeper(key leafKey, l *leaf) *leafKeeper {
 	markTried := sync.OnceFunc(func() { close(l.tried) })
-	retry := newBackOff()
-	var inUse leafInUse
-	for live := true; live; {
-		var err error
-		inUse, err = a.refreshLeaf(ctx, key, l, inUse)
-		refused := a.enforce(ctx, key.token, key.right, err)
-		if !refused {
-			markTried()
-		}
-		isNewOutcome := a.recordOutcome(l, err)
-		failed := err != nil && !refused && ctx.Err() == nil
-		if isNewOutcome && failed && key.isFromAgent() {
-			a.log.Warn("Consul gave no leaf certificate; retrying", "service", key.right.service, "error", err)
-		}
-		switch {
-		case err == nil:
-			retry.Reset()
-			live = a.awaitRenewal(ctx, l, inUse.chain)
-		case refused || inUse.chain != nil:
-			live = await.Sleep(ctx, min(a.options.RecheckEvery, slowRetry))
-		default:
-			live = await.Sleep(ctx, retry.NextBackOff())
-		}
-	}
+	return &leafKeeper{authority: a, key: key, leaf: l, markTried: markTried, retry: newBackOff()}
 }
 
-// leafInUse is what keepLeaf knows of the current leaf.
+// step is that of the leaf's chore, which is hurried when the CA has another active root.
+func (k *leafKeeper) step(ctx context.Context) time.Duration {
+	switch {
+	case !time.Now().Before(k.dueAt):
+		k.dueAt = k.attempt(ctx)
+	case k.succeeded:
+		k.dueAt = k.renewalTime()
+	}
+	return time.Until(k.dueAt)
+}
+
+// attempt asks for a leaf once, and returns when to ask again.
+func (k *leafKeeper) attempt(ctx context.Context) time.Time {
+	a := k.authority
+	err := k.refresh(ctx)
+	refused := a.enforce(ctx, k.key.token, k.key.right, err)
+	if !refused {
+		k.markTried()
+	}
+	isNewOutcome := a.recordOutcome(k.leaf, err)
+	failed := err != nil && !refused && ctx.Err() == nil
+	if isNewOutcome && failed && k.key.isFromAgent() {
+		a.log.Warn("Consul gave no leaf certificate; retrying", "service", k.key.right.service, "error", err)
+	}
+	k.succeeded = err == nil
+	switch {
+	case k.succeeded:
+		k.retry.Reset()
+		return k.renewalTime()
+	case refused || k.leaf.current.Load() != nil:
+		return time.Now().Add(min(a.options.RecheckEvery, slowRetry))
+	}
+	return time.Now().Add(k.retry.NextBackOff())
+}
+
+func (k *leafKeeper) renewalTime() time.Time {
+	now := time.Now()
+	return now.Add(renewalDelay(k.inUse().chain, k.authority.catalog.ActiveRoot(), now))
+}
+
+// leafInUse is what a leafKeeper knows of the current leaf.
 type leafInUse struct {
 	// chain is nil until there is a leaf.
-	chain []*x509.Certificate
-	// standIn is set for a leaf that lacks the hosts of its key.
+	chain   []*x509.Certificate
 	standIn bool
+}
+
+// inUse parses the leaf each time, since the result is several times as large as the text.
+func (k *leafKeeper) inUse() leafInUse {
+	current := k.leaf.current.Load()
+	if current == nil {
+		return leafInUse{}
+	}
+	return leafInUse{chain: mesh.ParseCertificates(current.CertPEM), standIn: k.standIn}
 }
 
 // takesStandIn reports whether a new leaf without the hosts is better than this one.
@@ -101,23 +138,25 @@ func (u leafInUse) takesStandIn() bool {
 	return u.chain == nil || u.standIn || isAboutToExpire(u.chain[0], time.Now())
 }
 
-// refreshLeaf makes one attempt at a new leaf. It takes the one in use, and returns the one in use afterwards.
-func (a *Authority) refreshLeaf(ctx context.Context, key leafKey, l *leaf, inUse leafInUse) (leafInUse, error) {
-	issued, err := a.fetchLeaf(ctx, key, inUse)
+// refresh makes one attempt at a new leaf.
+func (k *leafKeeper) refresh(ctx context.Context) error {
+	a := k.authority
+	issued, err := a.fetchLeaf(ctx, k.key, k.inUse())
 	if err != nil && issued.CertPEM == "" {
-		return inUse, err
+		return err
 	}
-	current := l.current.Load()
+	current := k.leaf.current.Load()
 	if current != nil && *current == issued {
-		return inUse, err
+		return err
 	}
 	chain := mesh.ParseCertificates(issued.CertPEM)
 	if len(chain) == 0 {
-		return inUse, cmp.Or(err, errors.New("its answer holds no certificate"))
+		return cmp.Or(err, errors.New("its answer holds no certificate"))
 	}
 	a.issued.Inc()
-	a.install(l, &issued, chain[0].NotAfter)
-	return leafInUse{chain: chain, standIn: err != nil}, err
+	a.install(k.leaf, &issued, chain[0].NotAfter)
+	k.standIn = err != nil
+	return err
 }
 
 // fetchLeaf asks Consul for a leaf. It can return both a leaf and an error: a stand-in without the hosts, when only the
@@ -180,18 +219,4 @@ func sameOutcome(a, b error) bool {
 		IsDenied(a) == IsDenied(b) &&
 		errors.Is(a, ErrNoCertificate) == errors.Is(b, ErrNoCertificate) &&
 		errors.Is(a, ErrInvalidCertificate) == errors.Is(b, ErrInvalidCertificate)
-}
-
-// awaitRenewal returns when it is time to ask for the leaf again, or false when ctx ends.
-func (a *Authority) awaitRenewal(ctx context.Context, l *leaf, chain []*x509.Certificate) bool {
-	for {
-		wait := renewalDelay(chain, a.catalog.ActiveRoot(), time.Now())
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(wait):
-			return true
-		case <-l.rootChanged:
-		}
-	}
 }

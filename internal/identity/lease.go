@@ -94,11 +94,14 @@ func (s *Session) leaseLocked(key leafKey, required bool, notify func()) *Lease 
 	l := a.leaves[key]
 	if l == nil {
 		l = newLeaf()
-		keep := a.keepLeaf
+		step := a.newLeafKeeper(key, l).step
 		if key.inline != "" {
-			keep = a.keepInline
+			step = func(ctx context.Context) time.Duration {
+				a.readInline(ctx, key, l)
+				return inlinePollEvery
+			}
 		}
-		l.stop = a.start(func(ctx context.Context) { keep(ctx, key, l) })
+		l.upkeep = a.repeat(0, step)
 		a.leaves[key] = l
 	}
 	lease := &Lease{
@@ -117,7 +120,7 @@ func (a *Authority) releaseLocked(lease *Lease) {
 	l := lease.leaf
 	delete(l.leases, lease)
 	if len(l.leases) == 0 {
-		l.stop()
+		l.upkeep.stop()
 		delete(a.leaves, lease.key)
 	}
 }

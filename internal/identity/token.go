@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/xds/xds/internal/acl"
-	"github.com/xds/xds/internal/await"
 )
 
 // freshFor is how long an answer about a token is reused, so that the streams that open together with it share one.
@@ -20,8 +19,7 @@ const freshFor = 2 * time.Second
 type token struct {
 	secret string
 	description
-	// stop ends the goroutine that checks the token again.
-	stop context.CancelFunc
+	rechecks *chore
 
 	// These are guarded by Authority.mu.
 	sessions map[*Session]struct{}
@@ -72,7 +70,7 @@ func (a *Authority) joinToken(s *Session, secret string, described description, 
 			sessions:    map[*Session]struct{}{},
 			writableAt:  map[writeRight]time.Time{},
 		}
-		t.stop = a.start(func(ctx context.Context) { a.keepChecking(ctx, t) })
+		t.rechecks = a.startRechecks(t)
 		a.tokens[secret] = t
 	}
 	if justChecked {
@@ -90,7 +88,7 @@ func (a *Authority) leaveTokenLocked(s *Session) {
 	if len(t.sessions) > 0 {
 		return
 	}
-	t.stop()
+	t.rechecks.stop()
 	a.leaveScopeLocked(t)
 	if a.isLiveLocked(t) {
 		delete(a.tokens, t.secret)
@@ -150,25 +148,29 @@ func (a *Authority) checkUnchanged(ctx context.Context, t *token) (evident []wri
 	return evident, err
 }
 
-// keepChecking ends the sessions of a token when it is deleted or narrowed. While Consul is away they go on.
-func (a *Authority) keepChecking(ctx context.Context, t *token) {
+func (a *Authority) startRechecks(t *token) *chore {
 	every := a.options.RecheckEvery
 	// A random start spreads the tokens that arrived together.
-	wait := every/2 + rand.N(every/2+1)
-	for await.Sleep(ctx, alignToBatch(wait, every)) {
-		evident, err := a.checkUnchanged(ctx, t)
-		if err != nil {
-			a.enforce(ctx, t, writeRight{}, err)
-			wait = min(every, slowRetry)
-			continue
-		}
-		for right := range a.rightsOf(t) {
-			if !slices.Contains(evident, right) {
-				a.enforce(ctx, t, right, a.checkWrite(ctx, t, right))
-			}
-		}
-		wait = every
+	first := every/2 + rand.N(every/2+1)
+	return a.repeat(alignToBatch(first, every), func(ctx context.Context) time.Duration {
+		return alignToBatch(a.recheck(ctx, t), every)
+	})
+}
+
+// recheck ends the sessions of a token if it has been deleted or narrowed. While Consul is away they go on. It returns
+// when to check again.
+func (a *Authority) recheck(ctx context.Context, t *token) time.Duration {
+	evident, err := a.checkUnchanged(ctx, t)
+	if err != nil {
+		a.enforce(ctx, t, writeRight{}, err)
+		return min(a.options.RecheckEvery, slowRetry)
 	}
+	for right := range a.rightsOf(t) {
+		if !slices.Contains(evident, right) {
+			a.enforce(ctx, t, right, a.checkWrite(ctx, t, right))
+		}
+	}
+	return a.options.RecheckEvery
 }
 
 // alignToBatch shortens a wait a little, so that tokens are checked in batches. Waking up costs more than a check.

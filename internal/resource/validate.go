@@ -1,6 +1,9 @@
 package resource
 
 import (
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -44,15 +47,29 @@ func validatePacked(message protoreflect.Message) (err error) {
 // validateAny leaves what it cannot open to Envoy, unless it has no type. That is what a message that could not be
 // marshalled leaves behind.
 func validateAny(packed *anypb.Any) error {
-	inner, err := packed.UnmarshalNew()
-	switch {
-	case err == nil:
-		return Validate(inner)
-	case packed.GetTypeUrl() == "":
-		return err
+	key := packedKey{typeURL: xxhash.Sum64String(packed.GetTypeUrl()), value: xxhash.Sum64(packed.GetValue())}
+	slot := &recentlyValid[key.value%uint64(len(recentlyValid))]
+	if known := slot.Load(); known != nil && *known == key {
+		return nil
 	}
-	return nil
+	inner, err := packed.UnmarshalNew()
+	if err != nil && packed.GetTypeUrl() != "" {
+		return nil
+	}
+	if err == nil {
+		err = Validate(inner)
+	}
+	if err == nil {
+		slot.Store(&key)
+	}
+	return err
 }
+
+// packedKey has the hashes of an Any's fields.
+type packedKey struct{ typeURL, value uint64 }
+
+// recentlyValid spares the work for the filters and TLS settings that are equal in thousands of listeners.
+var recentlyValid [1024]atomic.Pointer[packedKey]
 
 func validateOne(message proto.Message) error {
 	if m, ok := message.(interface{ Validate() error }); ok {
