@@ -3,6 +3,8 @@ package snapshot
 import (
 	"cmp"
 	"fmt"
+	"reflect"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -20,6 +22,7 @@ type partTable struct {
 	parts       interned[nodes.Part]
 	assignments interned[nodes.Assignment]
 	inbounds    interned[nodes.Inbound]
+	upstreams   interned[nodes.Upstreams]
 	// marshalled is nil in a Draft, whose resources are neither validated nor counted.
 	marshalled prometheus.Counter
 }
@@ -51,11 +54,32 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 		}))
 	}
 	t.addParts(s, proxy, node)
+	t.shareUpstreams(s)
 	return s
 }
 
+// shareUpstreams gives a snapshot the maps of any other that has the same clusters and endpoints, as the instances of a
+// service have.
+func (t *partTable) shareUpstreams(s *nodes.Snapshot) {
+	own := nodes.Upstreams{Clusters: s.Resources[resource.Cluster], Assignments: s.Assignments}
+	// Equal ones are shared already, and an address is not used again while Upstreams hold it.
+	addresses := make([]uintptr, 0, len(own.Clusters)+len(own.Assignments))
+	for _, cluster := range own.Clusters {
+		addresses = append(addresses, reflect.ValueOf(cluster).Pointer())
+	}
+	for _, assignment := range own.Assignments {
+		addresses = append(addresses, reflect.ValueOf(assignment).Pointer())
+	}
+	slices.Sort(addresses)
+	s.Upstreams = t.upstreams.get(addresses, func() *nodes.Upstreams { return &own })
+	s.Resources[resource.Cluster] = s.Upstreams.Clusters
+	s.Assignments = s.Upstreams.Assignments
+}
+
 func (t *partTable) addParts(s *nodes.Snapshot, proxy mesh.Proxy, node nodes.Key) {
-	for _, part := range translate.Parts(proxy, node.Profile) {
+	parts := translate.Parts(proxy, node.Profile)
+	s.Parts = make([]*nodes.Part, 0, len(parts))
+	for _, part := range parts {
 		addResources(s, t.choose(s, part, node.Rejected))
 	}
 }

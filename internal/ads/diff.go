@@ -51,6 +51,7 @@ func diff(t resource.Type, sub *subscription, src *source) (c changes) {
 
 // markAllDirty marks every name that the client wants or holds.
 func markAllDirty(t resource.Type, sub *subscription, src *source) {
+	sub.dirty.reserve(max(len(sub.names), len(sub.held)))
 	for name := range sub.names {
 		sub.dirty.add(name)
 	}

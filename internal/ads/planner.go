@@ -88,7 +88,7 @@ func (p *planner) plan(subs *subscriptions, src *source, now time.Time) ([]respo
 	}
 
 	for t := range subs {
-		subs[t].shrink()
+		subs[t].shrink(src.current.Resources[t])
 	}
 	return out.built, p.retryAt
 }

@@ -14,3 +14,10 @@ func (s *set) add(name string) {
 	}
 	(*s)[name] = struct{}{}
 }
+
+// reserve makes room for some names in a set that has none yet, which saves growing it step by step.
+func (s *set) reserve(names int) {
+	if *s == nil && names > 0 {
+		*s = make(set, names)
+	}
+}

@@ -285,6 +285,9 @@ func (s *source) inWildcard(t resource.Type, name string) bool {
 
 // markWildcard marks the names that a wildcard subscription covers as dirty.
 func (s *source) markWildcard(t resource.Type, dirty *set) {
+	if s.current != nil {
+		dirty.reserve(len(s.current.Resources[t]))
+	}
 	for id := range s.access.IDs() {
 		if id.Type == t {
 			dirty.add(id.Name)

@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -36,6 +37,8 @@ type subscription struct {
 	// held is what the client was last sent, even if it rejected it: sending that again would only loop.
 	// What it holds from an earlier stream has no Body.
 	held map[string]*resource.Resource
+	// sharesHeld is set while held is a snapshot's own map, which must be copied before a change.
+	sharesHeld bool
 	// digest combines the hashes of held.
 	digest uint64
 	// cameWith is the digest of what the client had from an earlier stream.
@@ -90,6 +93,9 @@ func (s *subscription) applyDelta(r request) (changed bool) {
 	for _, name := range r.unsubscribe {
 		s.unsubscribeDelta(name)
 	}
+	s.names.reserve(len(r.names))
+	s.dirty.reserve(len(r.names))
+	s.asked.reserve(len(r.names))
 	for _, name := range r.names {
 		if name == wildcardName {
 			s.setWildcard(true)
@@ -209,10 +215,11 @@ func (s *subscription) drop(name string) {
 
 // hold records that the client has a resource.
 func (s *subscription) hold(r *resource.Resource) {
-	if s.held == nil {
-		s.held = map[string]*resource.Resource{}
-	}
 	old := s.held[r.Name]
+	if old == r {
+		return
+	}
+	s.ownHeld()
 	if old != nil {
 		s.digest ^= old.Hash
 	}
@@ -227,8 +234,20 @@ func (s *subscription) hold(r *resource.Resource) {
 // forget records that the client no longer has a resource.
 func (s *subscription) forget(name string) {
 	if r, ok := s.held[name]; ok {
+		s.ownHeld()
 		s.digest ^= r.Hash
 		delete(s.held, name)
+	}
+}
+
+// ownHeld makes held a map that may be changed.
+func (s *subscription) ownHeld() {
+	if s.sharesHeld {
+		s.held = maps.Clone(s.held)
+		s.sharesHeld = false
+	}
+	if s.held == nil {
+		s.held = map[string]*resource.Resource{}
 	}
 }
 
@@ -265,8 +284,13 @@ func (s *subscription) hasUnsent() bool {
 	return s.active && (s.wildcardUnanswered || s.allDirty || len(s.dirty)+len(s.asked)+len(s.resend) > 0)
 }
 
-// shrink lets go of the sets that are empty, since a map keeps the size that it once had.
-func (s *subscription) shrink() {
+// shrink lets go of the sets that are empty, since a map keeps the size that it once had. A client that holds just what
+// its snapshot has needs no map of its own for that either.
+func (s *subscription) shrink(ofSnapshot map[string]*resource.Resource) {
+	if !s.sharesHeld && maps.Equal(s.held, ofSnapshot) {
+		s.held = ofSnapshot
+		s.sharesHeld = true
+	}
 	for _, names := range []*set{&s.dirty, &s.asked, &s.resend, &s.suspects} {
 		if len(*names) == 0 {
 			*names = nil
