@@ -19,7 +19,9 @@ type entryLister struct {
 	last map[[sha256.Size]byte]api.ConfigEntry
 }
 
-func (m *Mirror) newEntryLister(kind string) *entryLister { return &entryLister{client: m.client, kind: kind} }
+func (m *Mirror) newEntryLister(kind string) *entryLister {
+	return &entryLister{client: m.client, kind: kind}
+}
 
 // list asks for raw JSON, so that the entries keep the fields that the api module lacks. They must not be changed.
 func (l *entryLister) list(options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {

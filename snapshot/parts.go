@@ -3,8 +3,6 @@ package snapshot
 import (
 	"cmp"
 	"fmt"
-	"reflect"
-	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -13,6 +11,7 @@ import (
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resource"
+	"github.com/xds/xds/internal/state"
 	"github.com/xds/xds/translate"
 )
 
@@ -22,7 +21,8 @@ type partTable struct {
 	parts       interned[nodes.Part]
 	assignments interned[nodes.Assignment]
 	inbounds    interned[nodes.Inbound]
-	upstreams   interned[nodes.Upstreams]
+	upstreams   interned[state.Memo[*nodes.Snapshot]]
+	maps        interned[sharedMaps]
 	// marshalled is nil in a Draft, whose resources are neither validated nor counted.
 	marshalled prometheus.Counter
 }
@@ -54,26 +54,7 @@ func (t *partTable) assemble(proxy mesh.Proxy, node nodes.Key) *nodes.Snapshot {
 		}))
 	}
 	t.addParts(s, proxy, node)
-	t.shareUpstreams(s)
 	return s
-}
-
-// shareUpstreams gives a snapshot the maps of any other that has the same clusters and endpoints, as the instances of a
-// service have.
-func (t *partTable) shareUpstreams(s *nodes.Snapshot) {
-	own := nodes.Upstreams{Clusters: s.Resources[resource.Cluster], Assignments: s.Assignments}
-	// Equal ones are shared already, and an address is not used again while Upstreams hold it.
-	addresses := make([]uintptr, 0, len(own.Clusters)+len(own.Assignments))
-	for _, cluster := range own.Clusters {
-		addresses = append(addresses, reflect.ValueOf(cluster).Pointer())
-	}
-	for _, assignment := range own.Assignments {
-		addresses = append(addresses, reflect.ValueOf(assignment).Pointer())
-	}
-	slices.Sort(addresses)
-	s.Upstreams = t.upstreams.get(addresses, func() *nodes.Upstreams { return &own })
-	s.Resources[resource.Cluster] = s.Upstreams.Clusters
-	s.Assignments = s.Upstreams.Assignments
 }
 
 func (t *partTable) addParts(s *nodes.Snapshot, proxy mesh.Proxy, node nodes.Key) {

@@ -146,6 +146,13 @@ func (k Key) Resolve(r *state.Reader) (mesh.Proxy, *state.Registration, bool) {
 // ResolveWithoutAccess is Resolve without the Problems of the intentions that the client enforces, which it does not
 // read.
 func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registration, bool) {
+	return k.ResolveBy(r, resolve.Registered)
+}
+
+// ResolveBy is ResolveWithoutAccess with another function in place of resolve.Registered.
+func (k Key) ResolveBy(
+	r *state.Reader, registered func(*state.Reader, *state.Registration, resolve.Asker) mesh.Proxy,
+) (mesh.Proxy, *state.Registration, bool) {
 	if k.Profile == mesh.Proxyless {
 		return resolve.GRPC(r, *k.own, k.Listeners, k.Asked, k.Scope), nil, true
 	}
@@ -171,7 +178,7 @@ func (k Key) ResolveWithoutAccess(r *state.Reader) (mesh.Proxy, *state.Registrat
 		ServesNewer:         k.ServesNewer,
 		AgentPaths:          k.AgentPaths,
 	}
-	proxy := resolve.Registered(r, registration, asker)
+	proxy := registered(r, registration, asker)
 	if current == nil {
 		subject := mesh.AboutProxy.Named(k.proxy.ID)
 		proxy.Problems.Report(mesh.RegistrationGone, subject.Worded("%s on node %q", subject, k.proxy.ConsulNode),

@@ -27,8 +27,8 @@ type Snapshot struct {
 	Problems mesh.Problems
 	// Parts are where the Resources come from. The cache forgets a Part that no Snapshot holds.
 	Parts []*Part
-	// Upstreams is where two of the maps above come from. It is held for the same reason.
-	Upstreams *Upstreams
+	// Shared holds what else the cache would forget, and can use for other Snapshots.
+	Shared []any
 	// Registration is the last one seen, which a deregistered proxy keeps.
 	Registration *state.Registration
 	// Replaced is set when the proxy's ID now belongs to another service or kind. The Snapshot is then empty, and
@@ -42,12 +42,6 @@ type Part struct {
 	Problems  []mesh.Problem
 	// Invalid is set when one of its resources failed validation, and is missing.
 	Invalid bool
-}
-
-// Upstreams has the maps that Snapshots with the same clusters share.
-type Upstreams struct {
-	Clusters    map[string]*resource.Resource
-	Assignments map[string]*Assignment
 }
 
 // Assignment names the endpoints of a cluster. Snapshots share equal ones, so pointers can be compared.

@@ -67,6 +67,7 @@ Entries: [{Kind: service-intentions, Name: web, Sources: [{Name: api, Action: de
 		w := parseWorld(t, input)
 		w.Proxy.Proxy.Config, w.Proxy.Proxy.Upstreams = config, []api.Upstream{{DestinationName: "api", LocalBindPort: 9001, Config: config}}
 		proxy := w.resolve()
+		w.checkHalves(t)
 		w.translated(t, proxy)
 		access := w.show(proxy).Inbounds[0].Access
 		access.Handshake = nil // it only refuses the same callers earlier

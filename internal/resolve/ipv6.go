@@ -13,8 +13,8 @@ func (p *registered) onIPv6Node() bool {
 	return p.consul.cluster.IPv6Defaults && ok && ip.Is6()
 }
 
-// loopback is where a proxy and its app find each other by default.
-func (p *registered) loopback() netip.Addr {
+// nodeLoopback returns the loopback address of the family that a proxy's node has.
+func (p *registered) nodeLoopback() netip.Addr {
 	if p.onIPv6Node() {
 		return netip.IPv6Loopback()
 	}

@@ -34,6 +34,8 @@ type registered struct {
 	expose       api.ExposeConfig
 	gatewayMode  api.MeshGatewayMode
 	accessLog    *mesh.AccessLog
+	// loopback is where the proxy and its app find each other by default.
+	loopback netip.Addr
 	// extensions is filled in by loadExtensions.
 	extensions extensions
 }
@@ -67,6 +69,7 @@ func newRegistered(c *client, registration *state.Registration, asker Asker) (*r
 		expose:      mergeExpose(global.Expose, service.Expose, spec.Expose),
 		gatewayMode: cmp.Or(spec.MeshGateway.Mode, service.MeshGateway.Mode, global.MeshGateway.Mode),
 	}
+	p.loopback = p.nodeLoopback()
 	config := newSettings(&problems)
 	own := withoutCopiedLimit(spec.Config, global.Config)
 	config.addRegistered(c.consul, mesh.AboutProxy.Described("the registration's proxy config"), own)
@@ -157,7 +160,7 @@ func (p *registered) app() *state.Registration {
 
 // localAddress returns a port of the app beside a sidecar. It is the zero Address if that is unusable or not yet known.
 func (p *registered) localAddress(port int, problems *mesh.Problems) mesh.Address {
-	app := hostPort{host: cmp.Or(p.spec.LocalServiceAddress, p.loopback().String()), port: port}
+	app := hostPort{host: cmp.Or(p.spec.LocalServiceAddress, p.loopback.String()), port: port}
 	addresses, _ := app.lookUp(p.consul.state, aboutApp(), problems)
 	if len(addresses) == 0 {
 		return mesh.Address{}

@@ -69,11 +69,21 @@ type Asker struct {
 
 // Registered resolves a sidecar or a gateway of a kind that is Served.
 func Registered(r *state.Reader, registration *state.Registration, asker Asker) mesh.Proxy {
+	p, out := begin(r, registration, asker)
+	return finish(p, out, asker)
+}
+
+// begin returns a proxy's settings, and what it has without any feature.
+func begin(r *state.Reader, registration *state.Registration, asker Asker) (*registered, additions) {
 	c, out := newClient(r, Identity(registration), asker.Scope, asker.Profile)
 	c.token.refused = asker.Refused
 	p, problems := newRegistered(c, registration, asker)
 	out.Problems.Add(problems...)
+	return p, out
+}
 
+// finish adds all features to what begin has returned.
+func finish(p *registered, out additions, asker Asker) mesh.Proxy {
 	added, loaded := addFeatures(p, newReservations())
 	if texts := envoyTexts(p, added); asker.WantsAliases || len(texts) > 0 {
 		reserved := newReservations()
@@ -83,11 +93,14 @@ func Registered(r *state.Reader, registration *state.Registration, asker Asker) 
 	}
 	loaded.patchOutbound(&added)
 	out.add(added)
-	if p.mayRelay {
-		out.Problems.Add(unresolvedGatewayProblems(c, out.Assignments)...)
-	}
+	return p.proxyWith(out)
+}
 
-	proxy := out.proxyOf(c)
+func (p *registered) proxyWith(out additions) mesh.Proxy {
+	if p.mayRelay {
+		out.Problems.Add(unresolvedGatewayProblems(p.client, out.Assignments)...)
+	}
+	proxy := out.proxyOf(p.client)
 	proxy.FetchTimeout = p.config.fetchTimeout
 	return proxy
 }

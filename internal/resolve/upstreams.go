@@ -29,7 +29,7 @@ func addExplicitUpstreams(p *registered, reserved *reservations, out *additions)
 		case isForeign(u):
 			out.Problems.Add(unsupported(subject, "upstreams in namespaces and partitions, or with named ports"))
 		case hasBind(u):
-			address, err := upstreamAddress(u, p.loopback().String())
+			address, err := upstreamAddress(u, p.loopback.String())
 			if err != nil {
 				out.Problems.Report(mesh.InvalidBindAddress, subject,
 					err.Error(),

@@ -151,7 +151,9 @@ func (w *world) reader() *state.Reader {
 	return store.View().Reader()
 }
 
-func (w *world) resolve() mesh.Proxy {
+func (w *world) resolve() mesh.Proxy { return w.resolveBy(Registered) }
+
+func (w *world) resolveBy(registered func(*state.Reader, *state.Registration, Asker) mesh.Proxy) mesh.Proxy {
 	scope := ""
 	if w.Rights != nil {
 		scope = "token"
@@ -162,7 +164,7 @@ func (w *world) resolve() mesh.Proxy {
 	if w.Metadata != nil {
 		return Own(w.reader(), ParseOwnEnvoy(w.Metadata["xds"]), w.Asked, scope, w.profile)
 	}
-	return Registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: cmp.Or(w.NodeAddress, testNode().Address), NodeMeta: w.NodeMeta, Service: w.Proxy}, Asker{
+	return registered(w.reader(), &state.Registration{Node: testNode().Node, NodeAddress: cmp.Or(w.NodeAddress, testNode().Address), NodeMeta: w.NodeMeta, Service: w.Proxy}, Asker{
 		Profile: w.profile, Scope: scope, Refused: w.Refused, WantsAliases: w.WantsAliases, MayRelay: w.MayRelay,
 		EnvoyVersion: w.EnvoyVersion, ServesNewer: w.ServesNewer, MissingCertificates: w.MissingCertificates,
 	})
