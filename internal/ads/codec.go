@@ -19,6 +19,9 @@ type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(grpcproto.Name)} }
 
+// decoder is a target that decodes a message itself. It must not keep the bytes.
+type decoder interface{ decode(data []byte) error }
+
 // withoutField asks the codec to decode a message except for one top-level field.
 type withoutField struct {
 	message proto.Message
@@ -76,7 +79,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	defer joinBuffers.Put(joined)
 	*joined = slices.Grow((*joined)[:0], data.Len())[:data.Len()]
 	data.CopyTo(*joined)
-	if target, ok := v.(*withoutField); ok {
+	if target, ok := v.(decoder); ok {
 		return target.decode(*joined)
 	}
 	return c.CodecV2.Unmarshal(mem.BufferSlice{mem.SliceBuffer(*joined)}, v)

@@ -10,7 +10,7 @@ import (
 func awaitFirstRequest(ctx context.Context, w *wire, fail func(error)) (*request, error) {
 	arrived := make(chan *request, 1)
 	go func() {
-		r, err := w.receive(withNode)
+		r, err := w.receiveFirst()
 		if err != nil {
 			fail(newReceiveError(err))
 			return
@@ -28,14 +28,14 @@ func awaitFirstRequest(ctx context.Context, w *wire, fail func(error)) (*request
 }
 
 // receiveRequests applies a request and all that follow it, and returns why it cannot go on.
-func receiveRequests(w *wire, p *protocol, r request) error {
+func receiveRequests(w *wire, p *protocol, next *laterRequest) error {
 	for {
-		err := p.apply(r)
+		err := p.apply(next.request)
 		if err != nil {
 			return err
 		}
-		r, err = w.receive(withoutNode)
-		if err != nil {
+		next.request = request{}
+		if err := w.RecvMsg(next); err != nil {
 			return newReceiveError(err)
 		}
 	}

@@ -145,12 +145,11 @@ func (st *stream) admit(ctx context.Context, holdsNothing bool) (a *admission, e
 	return ad.admitOrResume(ctx)
 }
 
-// startReceiver hands the client's requests to the protocol, from the first on. It drops that one's node, which is
-// large.
+// startReceiver hands the client's requests to the protocol, from the first on. It empties that one, which is large.
 func (st *stream) startReceiver(first *request) {
-	first.node = nil
-	first.deltaMessage = nil
-	go func() { st.fail(receiveRequests(&st.wire, &st.protocol, *first)) }()
+	next := &laterRequest{variant: st.wire.variant, request: *first}
+	*first = request{}
+	go func() { st.fail(receiveRequests(&st.wire, &st.protocol, next)) }()
 }
 
 // serve sends an admitted client its configuration until the stream must end. It waits with little on its stack, so

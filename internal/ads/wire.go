@@ -3,13 +3,13 @@ package ads
 import (
 	"cmp"
 	"strconv"
+	"sync"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/xds/xds/internal/mesh"
@@ -36,7 +36,7 @@ func (v variant) carries(typeURL string) bool {
 type request struct {
 	// node is set in a stream's first request only.
 	node *corev3.Node
-	// deltaMessage is a delta request as it arrived, for a relay.
+	// deltaMessage is a first delta request as it arrived, for a relay.
 	deltaMessage *discoveryv3.DeltaDiscoveryRequest
 	typeURL      string
 	// nonce is that of the response which the request answers.
@@ -80,54 +80,73 @@ type wire struct {
 	withoutADS *mesh.ServerAccess
 }
 
-// nodeMode says whether to decode the node of a request.
-type nodeMode bool
-
-const (
-	withNode    nodeMode = true
-	withoutNode nodeMode = false
-)
-
 // The numbers of the node field in the two variants' requests.
 const (
 	deltaNodeField           protowire.Number = 1
 	stateOfTheWorldNodeField protowire.Number = 2
 )
 
-func (w *wire) receive(mode nodeMode) (request, error) {
+// receiveFirst returns a stream's first request, the only one whose node is read.
+func (w *wire) receiveFirst() (request, error) {
 	if w.variant.delta {
 		m := &discoveryv3.DeltaDiscoveryRequest{}
-		err := w.read(m, deltaNodeField, mode)
-		return request{
-			node:            m.GetNode(),
-			deltaMessage:    m,
-			typeURL:         cmp.Or(m.GetTypeUrl(), w.variant.onlyType),
-			nonce:           m.GetResponseNonce(),
-			rejected:        m.GetErrorDetail() != nil,
-			reason:          m.GetErrorDetail().GetMessage(),
-			names:           m.GetResourceNamesSubscribe(),
-			unsubscribe:     m.GetResourceNamesUnsubscribe(),
-			initialVersions: m.GetInitialResourceVersions(),
-		}, err
+		err := w.RecvMsg(m)
+		r := w.variant.deltaRequest(m)
+		r.deltaMessage = m
+		return r, err
 	}
 	m := &discoveryv3.DiscoveryRequest{}
-	err := w.read(m, stateOfTheWorldNodeField, mode)
+	err := w.RecvMsg(m)
+	return w.variant.stateOfTheWorldRequest(m), err
+}
+
+// laterRequest is what the codec decodes any other request into. A stream uses one for them all.
+type laterRequest struct {
+	variant variant
+	request request
+}
+
+// deltaMessages holds those that are decoded into, since they would be a quarter of a push's garbage.
+var deltaMessages = sync.Pool{New: func() any { return &discoveryv3.DeltaDiscoveryRequest{} }}
+
+func (l *laterRequest) decode(data []byte) error {
+	if !l.variant.delta {
+		m := &discoveryv3.DiscoveryRequest{}
+		err := (&withoutField{m, stateOfTheWorldNodeField}).decode(data)
+		l.request = l.variant.stateOfTheWorldRequest(m)
+		return err
+	}
+	m := deltaMessages.Get().(*discoveryv3.DeltaDiscoveryRequest)
+	err := (&withoutField{m, deltaNodeField}).decode(data)
+	l.request = l.variant.deltaRequest(m)
+	m.Reset()
+	deltaMessages.Put(m)
+	return err
+}
+
+func (v variant) deltaRequest(m *discoveryv3.DeltaDiscoveryRequest) request {
+	return request{
+		node:            m.GetNode(),
+		typeURL:         cmp.Or(m.GetTypeUrl(), v.onlyType),
+		nonce:           m.GetResponseNonce(),
+		rejected:        m.GetErrorDetail() != nil,
+		reason:          m.GetErrorDetail().GetMessage(),
+		names:           m.GetResourceNamesSubscribe(),
+		unsubscribe:     m.GetResourceNamesUnsubscribe(),
+		initialVersions: m.GetInitialResourceVersions(),
+	}
+}
+
+func (v variant) stateOfTheWorldRequest(m *discoveryv3.DiscoveryRequest) request {
 	return request{
 		node:     m.GetNode(),
-		typeURL:  cmp.Or(m.GetTypeUrl(), w.variant.onlyType),
+		typeURL:  cmp.Or(m.GetTypeUrl(), v.onlyType),
 		nonce:    m.GetResponseNonce(),
 		rejected: m.GetErrorDetail() != nil,
 		reason:   m.GetErrorDetail().GetMessage(),
 		names:    m.GetResourceNames(),
 		version:  m.GetVersionInfo(),
-	}, err
-}
-
-func (w *wire) read(message proto.Message, nodeField protowire.Number, mode nodeMode) error {
-	if mode == withNode {
-		return w.RecvMsg(message)
 	}
-	return w.RecvMsg(&withoutField{message, nodeField})
 }
 
 // sendable returns resources as this client must get them. Its token goes into no resource that is kept or shared.
