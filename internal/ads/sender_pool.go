@@ -7,7 +7,7 @@ import (
 
 // turnsPerYield is how many turns a worker gives before it lets other work go first. So one change never puts all
 // connections into Go's run queue, where each step of mirroring the next change would wait behind them.
-const turnsPerYield = 16
+const turnsPerYield = 8
 
 // senderPool gives senders their turns, on a few goroutines. Waking a goroutine for each stream would cost more than
 // a push does, and its stack more than the stream's state.

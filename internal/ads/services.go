@@ -28,8 +28,8 @@ func (s *Server) GRPC(extra ...grpc.ServerOption) *grpc.Server {
 		grpc.ConnectionTimeout(firstRequestTimeout),
 		grpc.StaticStreamWindowSize(flowWindow),
 		grpc.StaticConnWindowSize(flowWindow),
-		// A push holds this buffer for every stream at once, and mostly needs far less than the default of 32 KB.
-		grpc.WriteBufferSize(4 << 10),
+		// A connection holds this buffer while it writes. It takes a sidecar's clusters in one go, at half the default size.
+		grpc.WriteBufferSize(16 << 10),
 		grpc.WaitForHandlers(true),
 		// By default gRPC finds a dead peer after two hours, and drops one that pings as often as Envoy's examples do.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 20 * time.Second}),

@@ -46,7 +46,8 @@ func main() {
 	pair := mesh.Leaf{CertPEM: leaf.CertPEM, KeyPEM: mesh.Secret(leaf.PrivateKeyPEM)}
 	s.leaf = must(resource.New(translate.Leaf(mesh.LeafSecret, pair)))
 
-	// Both get the settings of xds that save CPU and memory in gRPC itself.
+	// Both get the settings of xds that save CPU and memory in gRPC itself. The write buffer is smaller, since these
+	// hold one for every stream at once.
 	options := []grpc.ServerOption{
 		grpc.StaticStreamWindowSize(1 << 20),
 		grpc.StaticConnWindowSize(1 << 20),
