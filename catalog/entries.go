@@ -33,7 +33,9 @@ func (m *Mirror) entryLoops() []watchLoop {
 }
 
 // listEntries fails if ACLs hide an entry that the Store holds.
-func (m *Mirror) listEntries(lister *entryLister, options *api.QueryOptions) ([]api.ConfigEntry, *api.QueryMeta, error) {
+func (m *Mirror) listEntries(
+	lister *entryLister, options *api.QueryOptions,
+) ([]api.ConfigEntry, *api.QueryMeta, error) {
 	kind := lister.kind
 	return readWhole(m, options, lister.list, func(answer []api.ConfigEntry) (questions []question) {
 		for _, entry := range missingEntries(m.store.View().Reader().Entries(kind), answer) {

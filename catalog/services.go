@@ -26,6 +26,10 @@ const (
 	// listPausePerName paces the query of the service list by its size, since every registration wakes it with the
 	// whole list.
 	listPausePerName = 20 * time.Microsecond
+	// idleListPausePerName adds to that while all names have a watch and the list has not changed. Such a list only
+	// costs Consul's leader time, as at each step of a deploy.
+	idleListPausePerName = 250 * time.Microsecond
+	maxIdleListPause     = time.Second
 )
 
 // serviceSet follows the list of local service names, and decides which of them get a watch: a blocking query of their
@@ -103,14 +107,27 @@ func (s *serviceSet) run(ctx context.Context, loaded func()) {
 	}
 	first := true
 	s.mirror.watch(ctx, "services", s.sweepOnChange(fetch), func() {
-		loading := s.applyList(ctx, list)
+		loading, changed := s.applyList(ctx, list)
 		if first {
 			first = false
 			loading.Wait()
 			loaded()
 		}
 		await.Sleep(ctx, time.Duration(len(list))*listPausePerName)
+		if !changed {
+			s.pauseIdleList(ctx, len(list))
+		}
 	})
+}
+
+// pauseIdleList waits, but only until a proxy connects whose service may be new.
+func (s *serviceSet) pauseIdleList(ctx context.Context, names int) {
+	select {
+	case <-ctx.Done():
+	case <-s.outOfWatches:
+	case <-s.mirror.store.UnknownProxyWanted():
+	case <-time.After(min(time.Duration(names)*idleListPausePerName, maxIdleListPause)):
+	}
 }
 
 // dropped returns the questions about the names that a new list lacks.
@@ -128,22 +145,27 @@ func (s *serviceSet) dropped(list map[string][]string) (questions []question) {
 	return questions
 }
 
-// applyList takes in the tags of every name, and starts to follow the new names. The result waits for their first
-// fetches.
-func (s *serviceSet) applyList(ctx context.Context, list map[string][]string) *sync.WaitGroup {
+// applyList takes in the tags of every name, and starts to follow the new names. It returns what waits for their
+// first fetches, and whether any name has come or gone.
+func (s *serviceSet) applyList(ctx context.Context, list map[string][]string) (_ *sync.WaitGroup, changed bool) {
 	tagsByName := foldNames(list)
 	s.mu.Lock()
+	stillListed := 0
 	for name, svc := range s.services {
 		tags, listed := tagsByName[name]
 		missedChange := !svc.watched && !slices.Equal(tags, svc.tags)
 		if listed != svc.listed || missedChange {
 			svc.refetch()
 		}
+		changed = changed || listed != svc.listed
+		if listed {
+			stillListed++
+		}
 		svc.listed = listed
 		svc.tags = tags
 	}
 	s.mu.Unlock()
-	return s.followNew(ctx, tagsByName)
+	return s.followNew(ctx, tagsByName), changed || stillListed < len(tagsByName)
 }
 
 // followNew starts to follow those of some names that are new. The result waits for their first fetches.

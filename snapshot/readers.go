@@ -40,7 +40,7 @@ func newReaderIndex() readerIndex {
 	}
 }
 
-// concernedBy yields the readers of a key, and those of its List. Either may be nil.
+// concernedBy returns the readers of a key, and those of its List. Either may be nil.
 func (x *readerIndex) concernedBy(key state.Key) [2]*keyReaders {
 	readers := [2]*keyReaders{x.byKey[key]}
 	if list, ok := key.List(); ok {

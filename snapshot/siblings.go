@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/nodes"
 	"github.com/xds/xds/internal/resolve"
 	"github.com/xds/xds/internal/resource"
@@ -13,35 +14,51 @@ import (
 
 // This file has what the instances of one service share, beyond their parts.
 
-// sharedUpstreams is the half of a sidecar that is built once for all of them. The zero value adds nothing.
-type sharedUpstreams struct {
-	memo *state.Memo[*nodes.Snapshot]
-	// built is nil if they do not stand alone.
-	built *nodes.Snapshot
+// halves builds one sidecar, with the upstreams that are built once for all of them.
+type halves struct {
+	parts *partTable
+	node  nodes.Key
+
+	// These are set by resolve, if it leaves the upstreams out.
+	memo      *state.Memo[*nodes.Snapshot]
+	upstreams *nodes.Snapshot
 }
 
-func (t *partTable) upstreamsOf(r *state.Reader, upstreams *resolve.Upstreams, node nodes.Key) sharedUpstreams {
-	memo := t.upstreams.get(upstreams, func() *state.Memo[*nodes.Snapshot] { return &state.Memo[*nodes.Snapshot]{} })
-	built := memo.Get(r, func(r *state.Reader) *nodes.Snapshot {
-		half, standsAlone := upstreams.Resolve(r)
+// resolve stands in for resolve.Registered.
+func (h *halves) resolve(r *state.Reader, registration *state.Registration, asker resolve.Asker) mesh.Proxy {
+	// What stands in for a rejected resource differs between instances.
+	if len(h.node.Rejected) > 0 {
+		return resolve.Registered(r, registration, asker)
+	}
+	own, rest := resolve.InHalves(r, registration, asker)
+	if rest == nil {
+		return own
+	}
+	h.memo = h.parts.upstreams.get(rest, func() *state.Memo[*nodes.Snapshot] { return &state.Memo[*nodes.Snapshot]{} })
+	h.upstreams = h.memo.Get(r, func(r *state.Reader) *nodes.Snapshot {
+		half, standsAlone := rest.Resolve(r)
 		if !standsAlone {
 			return nil
 		}
-		all := t.assemble(half, node)
-		return &nodes.Snapshot{Parts: all.Parts, Assignments: all.Assignments, Problems: all.Problems}
+		built := h.parts.assemble(half, h.node)
+		return &nodes.Snapshot{Parts: built.Parts, Assignments: built.Assignments, Problems: built.Problems}
 	})
-	return sharedUpstreams{memo: memo, built: built}
+	if h.upstreams == nil {
+		return resolve.Registered(r, registration, asker)
+	}
+	return own
 }
 
-func (u sharedUpstreams) addTo(s *nodes.Snapshot) {
-	if u.built == nil {
+// addUpstreams adds to a snapshot what resolve has left out.
+func (h *halves) addUpstreams(s *nodes.Snapshot) {
+	if h.upstreams == nil {
 		return
 	}
-	s.Shared = append(s.Shared, u.memo)
-	s.Parts = slices.Concat(s.Parts, u.built.Parts)
-	s.Problems.Add(u.built.Problems...)
-	maps.Copy(s.Assignments, u.built.Assignments)
-	for _, part := range u.built.Parts {
+	s.Shared = append(s.Shared, h.memo)
+	s.Parts = slices.Concat(s.Parts, h.upstreams.Parts)
+	s.Problems.Add(h.upstreams.Problems...)
+	maps.Copy(s.Assignments, h.upstreams.Assignments)
+	for _, part := range h.upstreams.Parts {
 		addResources(s, part)
 	}
 }

@@ -58,27 +58,13 @@ func nodeKey(kind buildKind, node nodes.Key) buildKey {
 }
 
 func (c *Cache) buildSnapshot(r *state.Reader, node nodes.Key) *nodes.Snapshot {
-	var shared sharedUpstreams
-	inHalves := func(r *state.Reader, registration *state.Registration, asker resolve.Asker) mesh.Proxy {
-		// What stands in for a rejected resource differs between instances.
-		if len(node.Rejected) > 0 {
-			return resolve.Registered(r, registration, asker)
-		}
-		own, upstreams := resolve.InHalves(r, registration, asker)
-		if upstreams == nil {
-			return own
-		}
-		if shared = c.parts.upstreamsOf(r, upstreams, node); shared.built == nil {
-			return resolve.Registered(r, registration, asker)
-		}
-		return own
-	}
-	proxy, registration, ok := node.ResolveBy(r, inHalves)
+	halves := halves{parts: c.parts, node: node}
+	proxy, registration, ok := node.ResolveBy(r, halves.resolve)
 	if !ok {
 		return &nodes.Snapshot{Replaced: true}
 	}
 	s := c.parts.assemble(proxy, node)
-	shared.addTo(s)
+	halves.addUpstreams(s)
 	c.parts.shareMaps(s)
 	s.Registration = registration
 	return s

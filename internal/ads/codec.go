@@ -12,9 +12,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// codec is gRPC's protobuf codec, but passes on what is encoded already, and can step over the node in a request.
-// Envoy repeats its node, some 60 KB of
-// extension names, in every ACK, and decoding that costs thirty times the rest.
+// codec is gRPC's protobuf codec, but passes on what is encoded already, and can step over the node in a request. Envoy
+// repeats its node, some 60 KB of extension names, in every ACK, and decoding that costs thirty times the rest.
 type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(grpcproto.Name)} }

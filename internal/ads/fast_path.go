@@ -27,8 +27,8 @@ func (p *protocol) hasSettled() bool {
 	return true
 }
 
-// pushEndpoints returns the response, if any, for endpoints that have changed on a settled stream. It reports false, and
-// does nothing, if one of them is more than a new version of what the client was sent.
+// pushEndpoints returns the response, if any, for endpoints that have changed on a settled stream. It reports false,
+// and sends nothing, if one of them is more than a new version of what the client was sent.
 func (p *protocol) pushEndpoints(changed []*endpointsWatch, now time.Time) (_ []response, done bool) {
 	sub := &p.subs[resource.Endpoint]
 	out := &p.planner.responses
@@ -39,6 +39,8 @@ func (p *protocol) pushEndpoints(changed []*endpointsWatch, now time.Time) (_ []
 			return nil, false
 		}
 		if r.Version == held.Version {
+			// It may be complete where the one that was sent was not known to be.
+			sub.hold(r)
 			continue
 		}
 		push.resources = append(push.resources, r)

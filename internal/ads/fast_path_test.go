@@ -2,6 +2,7 @@ package ads
 
 import (
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -35,6 +36,20 @@ func TestASettledStream(t *testing.T) {
 		w.scale("api", 3)
 		w.scale("db", 3)
 		s.expect(load.Endpoint, dbCluster)
+	})
+	onBoth(t, "notes that the endpoints which it holds have turned out complete", func(t *testing.T, w *world) {
+		w.open().fetch(load.Endpoint, apiCluster)
+		w.awaitSettled()
+		st := w.theStream()
+		st.mu.Lock()
+		defer st.mu.Unlock()
+		sub, watch := &st.protocol.subs[resource.Endpoint], st.protocol.source.endpoints[apiCluster]
+		complete := watch.Get()
+		sub.hold(&resource.Resource{Name: apiCluster, Version: complete.Version, Body: complete.Body, Partial: true})
+		responses, done := st.protocol.pushEndpoints([]*endpointsWatch{watch}, time.Now())
+		if !done || len(responses) > 0 || !sub.mayHoldComplete(apiCluster) {
+			t.Errorf("got %d responses, and it holds %+v", len(responses), sub.held[apiCluster])
+		}
 	})
 	onBoth(t, "gets a change that came before its ACK", func(_ *testing.T, w *world) {
 		s := w.open()

@@ -24,8 +24,8 @@ type pendingChanges struct {
 
 // changeFlags says what has changed besides endpoints.
 type changeFlags struct {
-	// other is set when anything has.
-	other bool
+	// needsPlan is set for any change that the fast path cannot take.
+	needsPlan bool
 	// leaves is set when a leaf certificate, or the outcome of asking for one, has changed.
 	leaves bool
 	// access is set when intentions have.
@@ -37,7 +37,7 @@ type changeFlags struct {
 // replan is for any change that has no method of its own, such as a new snapshot or a request.
 func (p *pendingChanges) replan() {
 	p.mu.Lock()
-	p.flags.other = true
+	p.flags.needsPlan = true
 	p.mu.Unlock()
 	p.sender.wake(inOrder)
 }
@@ -46,7 +46,7 @@ func (p *pendingChanges) endpointsChanged(w *endpointsWatch) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if w.assignment.Revoke != nil {
-		p.flags.other = true
+		p.flags.needsPlan = true
 		p.flags.urgentEndpoints = true
 		p.wakeUrgently()
 	} else if len(p.endpoints) == 0 {
@@ -61,7 +61,7 @@ func (p *pendingChanges) endpointsChanged(w *endpointsWatch) {
 
 func (p *pendingChanges) leafChanged() {
 	p.mu.Lock()
-	p.flags.other = true
+	p.flags.needsPlan = true
 	p.flags.leaves = true
 	p.mu.Unlock()
 	p.sender.wake(inOrder)
@@ -69,7 +69,7 @@ func (p *pendingChanges) leafChanged() {
 
 func (p *pendingChanges) accessChanged() {
 	p.mu.Lock()
-	p.flags.other = true
+	p.flags.needsPlan = true
 	p.flags.access = true
 	p.mu.Unlock()
 	p.wakeUrgently()

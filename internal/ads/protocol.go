@@ -123,8 +123,9 @@ func (p *protocol) apply(r request) error {
 	}
 	p.namesChanged = p.namesChanged || changed
 	// Most requests are ACKs that nothing waits for.
+	planWaits := len(sub.suspects) > 0 || p.planner.isWaiting() || p.endpointsWait && !p.isSettled
 	switch {
-	case changed || r.rejected || len(sub.suspects) > 0 || p.planner.isWaiting() || p.endpointsWait && !p.isSettled:
+	case changed || r.rejected || planWaits:
 		p.pending.replan()
 	case p.endpointsWait && t == resource.Endpoint:
 		p.pending.wakeAt(cmp.Or(sub.busyUntil(), time.Now()))
@@ -239,7 +240,7 @@ func (p *protocol) due() (out outgoing) {
 
 	var done bool
 	var retryAt time.Time
-	if p.isSettled && !changed.other {
+	if p.isSettled && !changed.needsPlan {
 		out.responses, done = p.pushEndpoints(endpoints, now)
 	}
 	if !done {

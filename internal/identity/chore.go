@@ -56,10 +56,15 @@ func (c *chore) run() {
 func (c *chore) begin() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.isHurried = c.isRunning
-	if c.isRunning || c.ctx.Err() != nil {
+	switch {
+	case c.ctx.Err() != nil:
+		return false
+	case c.isRunning:
+		// The timer was reset by hurry just as it fired.
+		c.isHurried = true
 		return false
 	}
+	c.isHurried = false
 	c.isRunning = true
 	return true
 }

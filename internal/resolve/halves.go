@@ -51,6 +51,8 @@ func hasPlainUpstreams(p *registered) bool {
 		len(extensionsOf(p.consul, p.Service.Kind, p.identity, p.spec.EnvoyExtensions)) == 0
 }
 
+// upstreamHalf clears what differs between instances, since any difference ends the sharing. So the code of upstreams
+// must take what it needs of the Registration from fields of registered.
 func upstreamHalf(p *registered) *Upstreams {
 	u := &Upstreams{sidecar: *p}
 	common := &u.sidecar
@@ -69,8 +71,8 @@ func upstreamHalf(p *registered) *Upstreams {
 	return u
 }
 
-// Resolve returns the half that InHalves has left out. It reports false if the sidecar must be resolved whole after all,
-// since an override may name any of its resources.
+// Resolve returns the half that InHalves has left out. It reports false if the sidecar must be resolved whole after
+// all, since an override may name any of its resources.
 func (u *Upstreams) Resolve(r *state.Reader) (_ mesh.Proxy, standsAlone bool) {
 	p := new(u.sidecar)
 	p.client = new(*p.client)

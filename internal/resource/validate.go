@@ -17,8 +17,8 @@ func Validate(message proto.Message) error {
 	return validatePacked(message.ProtoReflect())
 }
 
-// validatePacked validates what each Any in a message holds. Package protorange would marshal each again, and take three
-// times as long.
+// validatePacked validates what each Any in a message holds. Package protorange would marshal each again, and take
+// far longer.
 func validatePacked(message protoreflect.Message) (err error) {
 	if packed, ok := message.Interface().(*anypb.Any); ok {
 		return validateAny(packed)

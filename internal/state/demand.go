@@ -32,6 +32,7 @@ func (s *Store) Want(deltas map[Key]int) {
 		case key.topic == topicProxyID && newlyWanted && len(s.View().Reader().Proxies(key.name)) == 0:
 			// The proxy may be registered under a name that has no watch.
 			s.RequestSweep()
+			s.unknownProxyWanted.Notify()
 		}
 	}
 }
@@ -99,6 +100,9 @@ func (s *Store) WantedInstances() map[string]int { return s.wantedNames(topicIns
 
 // WantedProxyIDs returns the number of watchers of each proxy ID.
 func (s *Store) WantedProxyIDs() map[string]int { return s.wantedNames(topicProxyID) }
+
+// UnknownProxyWanted receives when something has begun to watch a proxy ID that the Store lacks. It has one receiver.
+func (s *Store) UnknownProxyWanted() <-chan struct{} { return s.unknownProxyWanted }
 
 // RequestSweep asks the mirror to look for changes to the service names that have no watch.
 func (s *Store) RequestSweep() { s.sweepRequested.Notify() }

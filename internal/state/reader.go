@@ -47,7 +47,7 @@ type Reader struct {
 	// deriving is set for the Reader inside a Derive, and derivations holds the others' calls of it.
 	deriving    bool
 	derivations []derivation
-	// borrowed holds what the answers of Shared have read.
+	// borrowed holds what the answers of Memos have read, for a deriving Reader.
 	borrowed []*keySet
 }
 

@@ -59,7 +59,7 @@ type Reads struct {
 // Reads returns the keys to watch, and how to judge their changes. A change concerns the watchers of its key, and those
 // of that key's List.
 func (r *Reader) Reads() ([]Key, *Reads) {
-	if len(r.read) <= manyNames && len(r.derivations) == 0 {
+	if len(r.derivations) == 0 && len(longLists(r.read)) == 0 {
 		return r.read, nil
 	}
 	reads := &Reads{direct: newKeySet(r.read), derivations: r.derivations}
@@ -130,27 +130,33 @@ func (r *Reader) keySet() keySet {
 	return set
 }
 
-func newKeySet(keys []Key) keySet {
-	set := keySet{hashes: make([]uint64, len(keys))}
+// longLists returns the lists of which there are over manyNames among some keys.
+func longLists(keys []Key) (lists []Key) {
+	if len(keys) <= manyNames {
+		return nil
+	}
 	counts := map[Key]int{}
-	for i, key := range keys {
-		set.hashes[i] = maphash.Comparable(keySeed, key)
+	for _, key := range keys {
 		if list, ok := key.List(); ok {
 			counts[list]++
+			if counts[list] == manyNames+1 {
+				lists = append(lists, list)
+			}
+		}
+	}
+	return lists
+}
+
+func newKeySet(keys []Key) keySet {
+	lists := longLists(keys)
+	set := keySet{watched: slices.Clip(lists), hashes: make([]uint64, len(keys))}
+	for i, key := range keys {
+		set.hashes[i] = maphash.Comparable(keySeed, key)
+		if list, ok := key.List(); !ok || !slices.Contains(lists, list) {
+			set.watched = append(set.watched, key)
 		}
 	}
 	slices.Sort(set.hashes)
-	watchedLists := map[Key]bool{}
-	for _, key := range keys {
-		list, _ := key.List()
-		switch {
-		case counts[list] <= manyNames:
-			set.watched = append(set.watched, key)
-		case !watchedLists[list]:
-			watchedLists[list] = true
-			set.watched = append(set.watched, list)
-		}
-	}
 	return set
 }
 

@@ -20,9 +20,10 @@ type Store struct {
 	synced     chan struct{}
 	markSynced func()
 
-	namesChanged   await.Signal
-	lookupsChanged await.Signal
-	sweepRequested await.Signal
+	namesChanged       await.Signal
+	lookupsChanged     await.Signal
+	sweepRequested     await.Signal
+	unknownProxyWanted await.Signal
 
 	names       localNames
 	remoteNames remoteNames
@@ -40,13 +41,14 @@ func NewStore() *Store {
 	must(err)
 	synced := make(chan struct{})
 	return &Store{
-		db:             db,
-		synced:         synced,
-		markSynced:     sync.OnceFunc(func() { close(synced) }),
-		namesChanged:   await.NewSignal(),
-		lookupsChanged: await.NewSignal(),
-		sweepRequested: await.NewSignal(),
-		demand:         map[Key]int{},
+		db:                 db,
+		synced:             synced,
+		markSynced:         sync.OnceFunc(func() { close(synced) }),
+		namesChanged:       await.NewSignal(),
+		lookupsChanged:     await.NewSignal(),
+		sweepRequested:     await.NewSignal(),
+		unknownProxyWanted: await.NewSignal(),
+		demand:             map[Key]int{},
 	}
 }
 
