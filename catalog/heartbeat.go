@@ -20,7 +20,7 @@ const (
 func (m *Mirror) heartbeat(ctx context.Context) {
 	link := failure{outage: m.outage, queryName: "leader", global: true}
 	answeredAt := time.Now()
-	for await.Sleep(ctx, heartbeatEvery) {
+	for await.Tick(ctx, heartbeatEvery) {
 		err := m.pingLeader(ctx)
 		switch {
 		case err == nil:

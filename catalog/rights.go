@@ -165,7 +165,7 @@ func rightLostOf(what, policy string) error {
 // the agent has no connections left for its other clients. For the second it needs a connection of its own.
 func (m *Mirror) probe(ctx context.Context) {
 	rights := failure{outage: m.outage, queryName: "servers"}
-	for await.Sleep(ctx, probeEvery) {
+	for await.Tick(ctx, probeEvery) {
 		client := m.unpooledClient
 		if m.transport.http2.Load() {
 			client = m.client

@@ -59,7 +59,7 @@ type build struct {
 // A build that keeps changing rests for a multiple of its own time plus the time to push it, up to maxRest.
 const (
 	restPerBuild   = 4
-	restPerWatcher = 150 * time.Microsecond
+	restPerWatcher = 50 * time.Microsecond
 	maxRest        = 250 * time.Millisecond
 )
 

@@ -133,8 +133,8 @@ func (t *table) markdown(format func([]float64) string) string {
 // write puts the tables of a part, and its chart if it has one, into the docs.
 func (r *results) write(folder, part string) error {
 	page := filepath.Join(folder, "performance.md")
-	machine := fmt.Sprintf("Each figure is the median of %d runs on %d cores (%s) with %s.\n",
-		*runs, runtime.NumCPU(), processor(), runtime.Version())
+	machine := fmt.Sprintf("Measured on %d cores (%s) with %s. Runs of which each figure is the median: %d.\n",
+		runtime.NumCPU(), processor(), runtime.Version(), *runs)
 	if err := replaceSection(page, "machine", machine); err != nil {
 		return err
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/xds/xds/internal/await"
 )
 
 const (
@@ -27,12 +29,7 @@ func (s *Server) Run(ctx context.Context) {
 	defer s.recentAdmissions.close()
 	wait := checkEveryWhileAway
 	var roots string
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
+	for await.Tick(ctx, wait) {
 		away := s.checkConsul(ctx)
 		roots = s.wakeOnNewRoots(roots)
 		s.staleProxies.expire()

@@ -37,3 +37,10 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	var never Signal
 	return never.Wait(ctx, d)
 }
+
+// Tick is Sleep until the clock shows the next multiple of a period. So the server's polls wake it together, and waking
+// up is most of what it spends while idle.
+func Tick(ctx context.Context, period time.Duration) bool {
+	now := time.Now()
+	return Sleep(ctx, now.Truncate(period).Add(period).Sub(now))
+}

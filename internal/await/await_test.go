@@ -43,3 +43,19 @@ func TestSleepEndsWithItsContext(t *testing.T) {
 		}
 	})
 }
+
+func TestTicksOfRelatedPeriodsFallTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		time.Sleep(300 * time.Millisecond)
+		for _, step := range []struct{ period, at time.Duration }{
+			{500 * time.Millisecond, 500 * time.Millisecond},
+			{time.Second, time.Second},
+			{time.Second, 2 * time.Second},
+		} {
+			if live := Tick(t.Context(), step.period); !live || time.Since(start) != step.at {
+				t.Errorf("Tick(%v) returned %t at %v, want true at %v", step.period, live, time.Since(start), step.at)
+			}
+		}
+	})
+}

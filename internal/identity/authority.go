@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/mesh"
 )
 
@@ -107,26 +108,30 @@ func New(config *api.Config, catalog Catalog, options Options) (*Authority, erro
 
 // Run passes the catalog's changes on to scopes and leaves until ctx ends.
 func (a *Authority) Run(ctx context.Context) {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() { a.followRoot(ctx) })
 	var lastNames map[string][]string
-	var lastRoot string
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-a.catalog.NamesChanged():
-			names := a.catalog.Names()
-			if !maps.EqualFunc(names, lastNames, slices.Equal) {
-				lastNames = names
-				a.wakeScopes()
-			}
-		case <-tick.C:
-			root := a.catalog.ActiveRoot()
-			if root != lastRoot {
-				lastRoot = root
-				a.wakeLeaves()
-			}
+		}
+		names := a.catalog.Names()
+		if !maps.EqualFunc(names, lastNames, slices.Equal) {
+			lastNames = names
+			a.wakeScopes()
+		}
+	}
+}
+
+func (a *Authority) followRoot(ctx context.Context) {
+	var last string
+	for await.Tick(ctx, time.Second) {
+		if root := a.catalog.ActiveRoot(); root != last {
+			last = root
+			a.wakeLeaves()
 		}
 	}
 }
