@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/xds/xds/internal/loadtest"
 )
 
 // results collects what the runs of one part have measured.
@@ -74,12 +76,9 @@ func (t *table) median(row, column string) float64 { return median(t.values[cell
 
 func median(values []float64) float64 { return quantile(values, 0.5) }
 
-// quantile returns the smallest value that a share of the values do not exceed.
+// quantile leaves the values in the order of their runs, which ratios go by.
 func quantile(values []float64, share float64) float64 {
-	if len(values) == 0 {
-		return 0
-	}
-	return slices.Sorted(slices.Values(values))[max(int(math.Ceil(share*float64(len(values))))-1, 0)]
+	return loadtest.Quantile(slices.Clone(values), share)
 }
 
 // number has three significant digits, or all that stand before the point.

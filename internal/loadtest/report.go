@@ -30,8 +30,8 @@ type Spread struct {
 	Last   float64 `json:"last"`
 }
 
-// quantile returns the smallest value that a share of the values do not exceed.
-func quantile[T time.Duration | float64](values []T, share float64) T {
+// Quantile returns the smallest value that a share of the values do not exceed. It sorts them.
+func Quantile[T time.Duration | float64](values []T, share float64) T {
 	if len(values) == 0 {
 		return 0
 	}
@@ -44,9 +44,9 @@ func spread(events []*arrivals, amongEvents float64) Spread {
 	at := func(amongProxies float64) float64 {
 		times := make([]float64, len(events))
 		for i, event := range events {
-			times[i] = float64(quantile(event.times, amongProxies).Microseconds()) / 1000
+			times[i] = float64(Quantile(event.times, amongProxies).Microseconds()) / 1000
 		}
-		return quantile(times, amongEvents)
+		return Quantile(times, amongEvents)
 	}
 	return Spread{
 		First:  at(0),

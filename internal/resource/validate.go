@@ -53,16 +53,17 @@ func validateAny(packed *anypb.Any) error {
 		return nil
 	}
 	inner, err := packed.UnmarshalNew()
-	if err != nil && packed.GetTypeUrl() != "" {
+	switch {
+	case packed.GetTypeUrl() == "":
+		return err
+	case err != nil:
 		return nil
 	}
-	if err == nil {
-		err = Validate(inner)
+	if err := Validate(inner); err != nil {
+		return err
 	}
-	if err == nil {
-		slot.Store(&key)
-	}
-	return err
+	slot.Store(&key)
+	return nil
 }
 
 // packedKey has the hashes of an Any's fields.
