@@ -54,13 +54,13 @@ func (s *subscription) sent(r response) {
 
 // noteSubstitutes keeps what a NACK needs of a response that inFlight has no room for.
 func (s *subscription) noteSubstitutes(dropped response) {
-	maps.DeleteFunc(s.withSubstitute, func(name, _ string) bool { return s.held[name] == nil })
+	maps.DeleteFunc(s.withSubstitute, func(name string, _ nonce) bool { return s.held[name] == nil })
 	for _, r := range dropped.changed {
 		if !r.HasSubstitute || !s.holds(r) {
 			continue
 		}
 		if s.withSubstitute == nil {
-			s.withSubstitute = map[string]string{}
+			s.withSubstitute = map[string]nonce{}
 		}
 		s.withSubstitute[r.Name] = dropped.nonce
 	}
@@ -131,8 +131,8 @@ func (s *subscription) takeInFlight(r request) (sent response, known bool) {
 		return sent, false
 	}
 	// Of a response that inFlight had no room for, what has a substitute is still known.
-	for name, nonce := range s.withSubstitute {
-		if held := s.held[name]; held != nil && nonce == r.nonce {
+	for name, changedBy := range s.withSubstitute {
+		if held := s.held[name]; held != nil && changedBy == r.nonce {
 			sent.resources = append(sent.resources, held)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/xds/xds/internal/load"
 	"github.com/xds/xds/internal/resource"
 )
 
@@ -20,7 +19,7 @@ func (discarding) SendMsg(any) error { return nil }
 // TestAPushAllocatesTheSameHoweverMuchTheProxyHolds counts our part of a push and its ACK, without gRPC's. It
 // must not run beside other tests, whose allocations would count.
 func TestAPushAllocatesTheSameHoweverMuchTheProxyHolds(t *testing.T) {
-	const most = 5
+	const most = 2
 	for _, upstreams := range []int{2, 50} {
 		w := newWorld(t, true)
 		var names []string
@@ -45,6 +44,8 @@ func TestAPushAllocatesTheSameHoweverMuchTheProxyHolds(t *testing.T) {
 		out := &wire{ServerStream: discarding{}, variant: machine.variant}
 		name := clusterOf(names[0])
 		older := &resource.Resource{Name: name, Version: "older", Body: &anypb.Any{}}
+		next := &laterRequest{variant: machine.variant}
+		var ack []byte
 		// The mean is rounded down, so among this many pushes the few allocations of the idle server vanish.
 		allocations := testing.AllocsPerRun(10_000, func() {
 			machine.subs[resource.Endpoint].hold(older)
@@ -55,7 +56,11 @@ func TestAPushAllocatesTheSameHoweverMuchTheProxyHolds(t *testing.T) {
 				t.Fatalf("got %+v, want one response from the fast path", due)
 			}
 			check(t, out.send(responses[0]))
-			check(t, machine.apply(request{typeURL: string(load.Endpoint), nonce: responses[0].nonce}))
+			var digits [16]byte
+			ack = resource.AppendField(ack[:0], deltaTypeField, resource.Endpoint.URL())
+			ack = resource.AppendField(ack, deltaNonceField, responses[0].nonce.appendTo(digits[:0]))
+			check(t, next.decode(ack))
+			check(t, machine.apply(next.request))
 		})
 		t.Log(allocations)
 		if allocations > most {

@@ -2,7 +2,6 @@ package ads
 
 import (
 	"slices"
-	"strconv"
 	"sync"
 
 	"google.golang.org/grpc/encoding"
@@ -32,45 +31,10 @@ type withoutField struct {
 var joinBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
-	if encoded, ok := v.(mem.BufferSlice); ok {
-		return encoded, nil
+	if encoded, ok := v.(*encodedDelta); ok {
+		return encoded.parts, nil
 	}
 	return c.CodecV2.Marshal(v)
-}
-
-// The numbers of a DeltaDiscoveryResponse's fields, besides the resources.
-const (
-	versionField protowire.Number = 1
-	typeField    protowire.Number = 4
-	nonceField   protowire.Number = 5
-	removedField protowire.Number = 6
-)
-
-// encodeDelta returns a DeltaDiscoveryResponse that shares the bytes of its resources with all other streams.
-func encodeDelta(r response) mem.BufferSlice {
-	encoded := make(mem.BufferSlice, 0, len(r.resources)+1)
-	for _, resource := range r.resources {
-		encoded = append(encoded, &resource.Delta)
-	}
-	// The rest usually fits in one allocation.
-	var rest struct {
-		mem.SliceBuffer
-		room [128]byte
-	}
-	b := rest.room[:0]
-	for _, name := range r.removed {
-		b = appendText(b, removedField, name)
-	}
-	var digits [16]byte
-	b = appendText(b, versionField, string(strconv.AppendUint(digits[:0], r.version, 16)))
-	b = appendText(b, typeField, r.typ.URL())
-	// The nonce is last, so that a client cannot answer before it has read the rest.
-	rest.SliceBuffer = appendText(b, nonceField, r.nonce)
-	return append(encoded, &rest.SliceBuffer)
-}
-
-func appendText(b []byte, field protowire.Number, text string) []byte {
-	return protowire.AppendString(protowire.AppendTag(b, field, protowire.BytesType), text)
 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {

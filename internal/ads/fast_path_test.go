@@ -16,7 +16,7 @@ func (w *world) awaitSettled() {
 	w.until("the stream to settle", func() bool {
 		st.mu.Lock()
 		defer st.mu.Unlock()
-		return st.protocol.isSettled && st.protocol.planner.responses.unreadNonce == ""
+		return st.protocol.isSettled && st.protocol.planner.responses.unreadNonce == 0
 	})
 }
 

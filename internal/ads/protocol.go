@@ -231,7 +231,7 @@ func (p *protocol) due() (out outgoing) {
 		return out
 	}
 	now := time.Now()
-	hadReadAll := p.planner.responses.unreadNonce == ""
+	hadReadAll := p.planner.responses.unreadNonce == 0
 	busyUntil := p.subs[resource.Endpoint].busyUntil()
 	// This much room costs no allocation.
 	var room [32]*endpointsWatch

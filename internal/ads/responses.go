@@ -3,9 +3,7 @@ package ads
 import (
 	"cmp"
 	"maps"
-	"math/rand/v2"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/xds/xds/internal/resource"
@@ -18,7 +16,7 @@ type responseBuilder struct {
 	// opened is when the stream's first request arrived.
 	opened time.Time
 	// unreadNonce is that of the last response of any type, until the client has answered it.
-	unreadNonce string
+	unreadNonce nonce
 
 	// now is the time of the current plan, and built holds its responses in order.
 	now   time.Time
@@ -104,8 +102,7 @@ func (b *responseBuilder) build(subs *subscriptions, src *source, r response, co
 // finish gives a response its nonce and version, and records that it was sent.
 func (b *responseBuilder) finish(subs *subscriptions, r response) {
 	sub := &subs[r.typ]
-	// Nobody can guess it, so an answer proves that the client has read this far.
-	r.nonce = strconv.FormatUint(rand.Uint64(), 32)
+	r.nonce = newNonce()
 	b.unreadNonce = r.nonce
 	r.queuedAt = b.now
 	sub.holdSent(r.resources)
@@ -122,9 +119,9 @@ func (b *responseBuilder) finish(subs *subscriptions, r response) {
 }
 
 // noteAnswer takes the nonce of a request.
-func (b *responseBuilder) noteAnswer(nonce string) {
-	if nonce == b.unreadNonce {
-		b.unreadNonce = ""
+func (b *responseBuilder) noteAnswer(answered nonce) {
+	if answered == b.unreadNonce {
+		b.unreadNonce = 0
 	}
 }
 

@@ -64,7 +64,7 @@ type subscription struct {
 	// What the client has answered; see acks.go.
 
 	// nonce is that of the last response.
-	nonce string
+	nonce nonce
 	// inFlight holds the responses that the client has yet to answer, oldest first.
 	inFlight   []response
 	rejections []rejection
@@ -72,7 +72,7 @@ type subscription struct {
 	pausedUntil time.Time
 	// withSubstitute maps the name of each held resource that has a substitute to the nonce of the last response that
 	// changed it, if inFlight has had no room for that.
-	withSubstitute map[string]string
+	withSubstitute map[string]nonce
 }
 
 // applyDelta takes the changes in any request, whatever its nonce. It reports whether the names changed.
@@ -129,7 +129,7 @@ func (s *subscription) applyStateOfTheWorld(r request, keepWildcard bool) (chang
 	// A request with an old nonce crossed our last response. The client will list its names again when it answers
 	// that, so new names can wait. Dropped names are taken at once: the client has forgotten those resources, and if
 	// its next request lists one again, we must send it again.
-	mayAdd := s.nonce == "" || r.nonce == s.nonce
+	mayAdd := s.nonce == 0 || r.nonce == s.nonce
 	if !s.active {
 		s.active = true
 		s.resumed = r.version != ""

@@ -3,7 +3,6 @@ package ads
 import (
 	"cmp"
 	"strconv"
-	"sync"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -40,7 +39,7 @@ type request struct {
 	deltaMessage *discoveryv3.DeltaDiscoveryRequest
 	typeURL      string
 	// nonce is that of the response which the request answers.
-	nonce string
+	nonce nonce
 	// rejected tells a NACK from an ACK. Versions cannot: a client repeats the last one that it accepted.
 	rejected bool
 	reason   string
@@ -59,7 +58,7 @@ func (r request) holdsNothing() bool { return len(r.initialVersions) == 0 && r.v
 // response is a discovery response of either variant.
 type response struct {
 	typ   resource.Type
-	nonce string
+	nonce nonce
 	// version is the digest of all that the client then holds of the type.
 	version   uint64
 	resources []*resource.Resource
@@ -80,11 +79,8 @@ type wire struct {
 	withoutADS *mesh.ServerAccess
 }
 
-// The numbers of the node field in the two variants' requests.
-const (
-	deltaNodeField           protowire.Number = 1
-	stateOfTheWorldNodeField protowire.Number = 2
-)
+// stateOfTheWorldNodeField is the number of the node in a DiscoveryRequest.
+const stateOfTheWorldNodeField protowire.Number = 2
 
 // receiveFirst returns a stream's first request, the only one whose node is read.
 func (w *wire) receiveFirst() (request, error) {
@@ -106,9 +102,6 @@ type laterRequest struct {
 	request request
 }
 
-// deltaMessages holds those that are decoded into, since they would be a quarter of a push's garbage.
-var deltaMessages = sync.Pool{New: func() any { return &discoveryv3.DeltaDiscoveryRequest{} }}
-
 func (l *laterRequest) decode(data []byte) error {
 	if !l.variant.delta {
 		m := &discoveryv3.DiscoveryRequest{}
@@ -116,11 +109,13 @@ func (l *laterRequest) decode(data []byte) error {
 		l.request = l.variant.stateOfTheWorldRequest(m)
 		return err
 	}
-	m := deltaMessages.Get().(*discoveryv3.DeltaDiscoveryRequest)
+	if ack, isBare := decodeBareACK(data); isBare {
+		l.request = ack
+		return nil
+	}
+	m := &discoveryv3.DeltaDiscoveryRequest{}
 	err := (&withoutField{m, deltaNodeField}).decode(data)
 	l.request = l.variant.deltaRequest(m)
-	m.Reset()
-	deltaMessages.Put(m)
 	return err
 }
 
@@ -128,7 +123,7 @@ func (v variant) deltaRequest(m *discoveryv3.DeltaDiscoveryRequest) request {
 	return request{
 		node:            m.GetNode(),
 		typeURL:         cmp.Or(m.GetTypeUrl(), v.onlyType),
-		nonce:           m.GetResponseNonce(),
+		nonce:           parseNonce(m.GetResponseNonce()),
 		rejected:        m.GetErrorDetail() != nil,
 		reason:          m.GetErrorDetail().GetMessage(),
 		names:           m.GetResourceNamesSubscribe(),
@@ -141,7 +136,7 @@ func (v variant) stateOfTheWorldRequest(m *discoveryv3.DiscoveryRequest) request
 	return request{
 		node:     m.GetNode(),
 		typeURL:  cmp.Or(m.GetTypeUrl(), v.onlyType),
-		nonce:    m.GetResponseNonce(),
+		nonce:    parseNonce(m.GetResponseNonce()),
 		rejected: m.GetErrorDetail() != nil,
 		reason:   m.GetErrorDetail().GetMessage(),
 		names:    m.GetResourceNames(),
@@ -174,7 +169,7 @@ func (w *wire) send(r response) (err error) {
 	}
 	m := &discoveryv3.DiscoveryResponse{
 		TypeUrl:     r.typ.URL(),
-		Nonce:       r.nonce,
+		Nonce:       string(r.nonce.appendTo(nil)),
 		VersionInfo: strconv.FormatUint(r.version, 16),
 		Resources:   make([]*anypb.Any, len(r.resources)),
 	}

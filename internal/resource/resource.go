@@ -118,17 +118,20 @@ func (r *Resource) setBody(body *anypb.Any) {
 		typeField      = 1
 		valueField     = 2
 	)
-	packed := appendField(nil, typeField, []byte(body.GetTypeUrl()))
-	packed = appendField(packed, valueField, body.GetValue())
-	wrapped := appendField(nil, nameField, []byte(r.Name))
-	wrapped = appendField(wrapped, versionField, []byte(r.Version))
-	wrapped = appendField(wrapped, bodyField, packed)
-	r.Delta = appendField(nil, resourcesField, wrapped)
+	packed := AppendField(nil, typeField, body.GetTypeUrl())
+	packed = AppendField(packed, valueField, body.GetValue())
+	wrapped := AppendField(nil, nameField, r.Name)
+	wrapped = AppendField(wrapped, versionField, r.Version)
+	wrapped = AppendField(wrapped, bodyField, packed)
+	r.Delta = AppendField(nil, resourcesField, wrapped)
 	r.Body = &anypb.Any{TypeUrl: body.GetTypeUrl(), Value: r.Delta[len(r.Delta)-len(body.GetValue()):]}
 }
 
-func appendField(b []byte, field protowire.Number, value []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendTag(b, field, protowire.BytesType), value)
+// AppendField appends a protobuf field that holds text, bytes or a message.
+func AppendField[T string | []byte](b []byte, field protowire.Number, value T) []byte {
+	b = protowire.AppendTag(b, field, protowire.BytesType)
+	b = protowire.AppendVarint(b, uint64(len(value)))
+	return append(b, value...)
 }
 
 // describe returns a Resource with what the fields of a message say about it.

@@ -41,9 +41,9 @@ func (t Type) String() string {
 }
 
 // TypeOf returns the Type with a URL.
-func TypeOf(url string) (Type, bool) {
+func TypeOf[T string | []byte](url T) (Type, bool) {
 	for t := range Type(NumTypes) {
-		if t.URL() == url {
+		if t.URL() == string(url) {
 			return t, true
 		}
 	}
