@@ -17,6 +17,8 @@ func tunePool(pool *http.Transport, settings *Settings) {
 	pool.MaxConnsPerHost = settings.Connections()
 	pool.MaxIdleConnsPerHost = otherConnections / 2
 	pool.IdleConnTimeout = idleTimeout
+	// The agent is near, and compressing would hold up each answer.
+	pool.DisableCompression = true
 	// On HTTP/2 a request that times out leaves its dead connection in use.
 	pool.HTTP2 = &http.HTTP2Config{SendPingTimeout: lostAfter, PingTimeout: lostAfter}
 
