@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"net/http/httptrace"
 	"reflect"
 	"slices"
 	"time"
@@ -74,6 +75,10 @@ func (f *intentionFollower) fetch(options *api.QueryOptions) (*api.QueryMeta, er
 	if f.filtered && options.WaitIndex != 0 {
 		await.Sleep(ctx, hiddenPollEvery)
 		options = withContext(ctx)
+	}
+	if options.WaitIndex != 0 {
+		announce := &httptrace.ClientTrace{GotFirstResponseByte: f.mirror.store.ExpectIntentions}
+		options = options.WithContext(httptrace.WithClientTrace(ctx, announce))
 	}
 	entries, meta, err := f.list(options)
 	if err == nil && meta.ResultsFilteredByACLs && options.WaitIndex != 0 {

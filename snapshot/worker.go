@@ -61,6 +61,7 @@ func (w *worker) run(ctx context.Context) {
 		if j.build.key.kind == proxyBuild {
 			// With these on all cores, a deny would otherwise wait for the end of a time slice at each of its steps.
 			runtime.Gosched()
+			s.store.YieldToIntentions()
 		}
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/state"
@@ -53,4 +56,35 @@ func TestAChangeDuringAFirstBuildIsNotMissed(t *testing.T) {
 			t.Errorf("got %q after %d builds, want the change after 2", got, builds.Load())
 		}
 	})
+}
+
+func TestProxiesWaitWhileIntentionsArrive(t *testing.T) {
+	for name, end := range map[string]func(*state.Store){
+		"until they are in": func(store *state.Store) { store.SetIntentions(api.ServiceIntentions, nil, false) },
+		"but not for ever":  func(*state.Store) { time.Sleep(time.Second) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				store, c := startAccessCache(t)
+				store.ExpectIntentions()
+				var built atomic.Int64
+				compute := func(*state.Reader, *int) (*int, []mesh.Problem) { return new(int(built.Add(1))), nil }
+				// Each worker may finish one build.
+				proxies := int64(runtime.GOMAXPROCS(0) + 1)
+				for i := range proxies {
+					watch(c.scheduler, buildSpec[int]{key: buildKey{proxyBuild, fmt.Sprint(i)}, compute: compute}, func() {})
+				}
+				lookup := c.WatchProxies("web", func() {})
+				synctest.Wait()
+				if built.Load() == proxies || lookup.Get() == nil {
+					t.Errorf("meanwhile %d of %d proxies were built, and the lookup has %v", built.Load(), proxies, lookup.Get())
+				}
+				end(store)
+				synctest.Wait()
+				if built.Load() != proxies {
+					t.Errorf("then %d of %d proxies were built", built.Load(), proxies)
+				}
+			})
+		})
+	}
 }

@@ -5,6 +5,7 @@ package state
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-memdb"
@@ -28,6 +29,8 @@ type Store struct {
 	names       localNames
 	remoteNames remoteNames
 	departed    departedServices
+	// arrival is nil while no intentions are expected.
+	arrival atomic.Pointer[arrival]
 
 	mu    sync.Mutex
 	feeds []*Feed
@@ -83,6 +86,7 @@ func (s *Store) SetEntries(kinds map[string][]api.ConfigEntry) {
 // SetIntentions replaces all intentions of a kind, which is api.ServiceIntentions or IntentionsToAllNamespaces. It
 // records in the same commit whether ACLs hid some, in which case none can be relied on.
 func (s *Store) SetIntentions(kind string, entries []api.ConfigEntry, filtered bool) {
+	defer s.replaceArrival(nil)
 	s.write(func(txn *memdb.Txn) {
 		putEntries(txn, kind, entries)
 		putValue(txn, Key{topic: topicIntentionsFiltered, scope: kind}, filtered)
