@@ -17,9 +17,13 @@ func realEnvoys(out *results) {
 	s := standard(ours)
 	run("real Envoys", func(t h.T) {
 		r := newRig(t, s).startServer()
-		envoys := make([]*h.Envoy, max(s.Proxies/50, 2))
-		for i := range envoys {
-			envoys[i] = r.startEnvoy(i)
+		// A change goes to proxies in the order in which they subscribed, so the real ones connect in between.
+		var envoys []*h.Envoy
+		simulatedPerEnvoy := min(50, s.Proxies/2)
+		r.mesh.BeforeProxy = func(n int) {
+			if n%simulatedPerEnvoy == simulatedPerEnvoy/2 {
+				envoys = append(envoys, r.startEnvoy(len(envoys)))
+			}
 		}
 		r.connect()
 		var medians, lasts []float64

@@ -73,6 +73,9 @@ func (m *Mesh) Connect(ctx context.Context) *Fleet {
 	}
 	f.firstConfig.startedAt.Store(new(time.Now()))
 	for n := range m.Proxies {
+		if m.BeforeProxy != nil {
+			m.BeforeProxy(n)
+		}
 		f.running.Go(func() {
 			err := f.simulate(n)
 			f.fail(fmt.Errorf("proxy %s: %w", m.proxyID(n), err))

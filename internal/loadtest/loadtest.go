@@ -37,6 +37,8 @@ type Options struct {
 	// Timeout is how long the proxies may take to get their first configuration, or a change.
 	Timeout  time.Duration
 	Progress func(format string, args ...any)
+	// BeforeProxy, if set, is called before each proxy starts, and holds up the rest.
+	BeforeProxy func(n int)
 }
 
 func (o Options) check() error {
