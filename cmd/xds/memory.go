@@ -15,10 +15,10 @@ import (
 
 const (
 	// gcPercent is below Go's 100, since the heap is mostly streams that last for days, and a push leaves little garbage.
-	gcPercent = 45
+	gcPercent = 35
 	// leastGarbage is how much a small heap may grow between collections. Without it, the first thousand proxies to
 	// connect would spend a third of their time in the collector.
-	leastGarbage = 24 << 20
+	leastGarbage = 18 << 20
 )
 
 // limitMemory makes Go collect sooner as the process nears the limit of its cgroup, unless GOMEMLIMIT is set.
