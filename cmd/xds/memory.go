@@ -15,7 +15,9 @@ import (
 
 const (
 	// gcPercent is below Go's 100, since the heap is mostly streams that last for days, and a push leaves little garbage.
-	gcPercent = 35
+	gcPercent = 45
+	// baseHeap earns no room for garbage. So a small heap, which is cheap to collect, grows by less than gcPercent.
+	baseHeap = 12 << 20
 	// leastGarbage is how much a small heap may grow between collections. Without it, the first thousand proxies to
 	// connect would spend a third of their time in the collector.
 	leastGarbage = 18 << 20
@@ -46,5 +48,7 @@ func paceCollector(ctx context.Context) {
 
 func gcPercentFor(liveBytes uint64) int {
 	// The live heap is not known before the first collection.
-	return int(max(gcPercent, 100*leastGarbage/max(liveBytes, leastGarbage/4)))
+	live := max(int64(liveBytes), leastGarbage/4)
+	garbage := max(leastGarbage, (live-baseHeap)*gcPercent/100)
+	return int(100 * garbage / live)
 }

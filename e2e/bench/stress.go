@@ -13,13 +13,16 @@ import (
 )
 
 func manyStreams(out *results) {
-	large := standard(ours)
-	large.Proxies *= 10
-	one, ten := fmt.Sprint(*proxies), fmt.Sprint(large.Proxies)
-	figures := out.table("Sidecars on one xds")
-	measureStandard(figures, one, standard(ours))
-	measureStandard(figures, ten, large)
-	figures.addRatios(ten, one)
+	scale := func(figures *table, server string) {
+		large := standard(server)
+		large.Proxies *= 10
+		one, ten := fmt.Sprint(*proxies), fmt.Sprint(large.Proxies)
+		measureStandard(figures, one, standard(server))
+		measureStandard(figures, ten, large)
+		figures.addRatios(ten, one)
+	}
+	scale(out.table("Sidecars on one xds"), ours)
+	scale(out.table("Sidecars on bare gRPC"), floor)
 }
 
 // load adds how many cores xds and Consul have used since some time.
