@@ -37,8 +37,9 @@ quick:
 	go test $$(go list ./... | grep -Ev '/e2e(/edits)?$$') $(ARGS)
 
 # One test: make test PKG=./e2e ARGS='-run TestIngress -v'
+# Go's test cache would not see a change to the binary that e2e builds.
 test: programs $(GRPCIO)
-	$(WITH_PROGRAMS) go test -race -timeout 45m $(or $(PKG),./...) $(ARGS)
+	$(WITH_PROGRAMS) go test -race -count 1 -timeout 45m $(or $(PKG),./...) $(ARGS)
 
 # The last release, and the packages whose API it promised.
 RELEASED := dc9b81e
@@ -53,9 +54,9 @@ test-all: programs $(GRPCIO)
 	E2E_MIXED=1 $(MAKE) test
 	$(WITH_PROGRAMS) go test ./e2e -run Wildcard -large
 	$(WITH_PROGRAMS) go test ./e2e -run 'OracleResources|APlanEquals|AnUpgrade' -oracle.seeds 40 -plan.seeds 12 -released $(RELEASED)
-	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-count 1 -skip "$(ON_ANY_ENVOY)"'
+	$(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e ARGS='-skip "$(ON_ANY_ENVOY)"'
 	E2E_MIXED=1 E2E_CLASSIC=1 $(MAKE) test ENVOY_VERSION=1.36.4 PKG=./e2e \
-		ARGS='-count 1 -skip "$(ON_ANY_ENVOY)|Soak"'
+		ARGS='-skip "$(ON_ANY_ENVOY)|Soak"'
 
 # make soak SOAK=1h SEED=7. It has no race detector, which would distort the memory figures.
 SOAK ?= 2m
