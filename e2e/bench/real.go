@@ -19,7 +19,7 @@ func realEnvoys(out *results) {
 		r := newRig(t, s).startServer()
 		// A change goes to proxies in the order in which they subscribed, so the real ones connect in between.
 		var envoys []*h.Envoy
-		simulatedPerEnvoy := min(50, s.Proxies/2)
+		simulatedPerEnvoy := min(50, (s.Proxies+1)/2)
 		r.mesh.BeforeProxy = func(n int) {
 			if n%simulatedPerEnvoy == simulatedPerEnvoy/2 {
 				envoys = append(envoys, r.startEnvoy(len(envoys)))
