@@ -63,6 +63,7 @@ func newRealisticRun(t h.T, server string, services, instances, connected int) *
 	r.denies = newDenyProbe(r.mesh, r.connected)
 	h.Check(t, r.mesh.register())
 	r.noteRegistered()
+	r.takeRaftSnapshot()
 	r.startServer()
 
 	roots, _, err := r.consul.Client.Agent().ConnectCARoots(nil)

@@ -110,6 +110,16 @@ func (r *rig) noteRegistered() {
 	r.consulBefore = memoryOf(r.t, r.consul.Process)
 }
 
+// takeRaftSnapshot has Consul take the snapshot that a large mesh's registration calls for. Left to itself, it
+// takes it up to a minute later, in the middle of whatever is measured then.
+func (r *rig) takeRaftSnapshot() {
+	snapshot, _, err := r.consul.Client.Snapshot().Save(nil)
+	h.Check(r.t, err)
+	defer snapshot.Close()
+	_, err = io.Copy(io.Discard, snapshot)
+	h.Check(r.t, err)
+}
+
 func (r *rig) startServer() *rig {
 	cert, key := r.certificate.Files(r.t)
 	address := r.https
