@@ -96,7 +96,11 @@ func (r *realisticRun) measureAll(add addFunc) {
 	add("CPU for each instance that is replaced, ms", used.total()/float64(len(times)))
 	add(memoryRow, r.addedMemory())
 	r.measureDenies(add)
-	add("Changes that some proxy never got", float64(r.fleet.lostSoFar()))
+	lost := r.fleet.lostSoFar()
+	if lost > 0 && r.setup.server == ours {
+		r.t.Fatalf("%d changes did not reach all of their proxies", lost)
+	}
+	add("Changes that some proxy never got", float64(lost))
 }
 
 // connectAll returns how many milliseconds it took until all proxies were configured.

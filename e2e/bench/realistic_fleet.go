@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -234,6 +235,8 @@ func (f *realisticFleet) giveUpIfStalled(a *arrival) {
 	defer f.mu.Unlock()
 	if len(a.lacking) > 0 && time.Since(a.started)-a.took > lostAfter {
 		f.lost++
+		// One that no proxy got must not pass for the fastest.
+		a.took = cmp.Or(a.took, time.Since(a.started))
 		clear(a.lacking)
 		f.closeComplete()
 	}
