@@ -138,9 +138,7 @@ func (r envoyRun) measureStart(figures *table) {
 			s := h.Service{Name: fmt.Sprint("starting-", strings.ToLower(column), n), App: &h.App{Port: 8080}, Upstreams: ports}
 			id := r.mesh.RegisterService(s, h.FreePort(r.t))
 			envoy := r.mesh.Proxy(id, h.EnvoyOptions{Server: server, Token: r.mesh.ServiceToken(s.Name)})
-			started := time.Now()
-			envoy.AwaitReady()
-			times[column] = append(times[column], milliseconds(time.Since(started)))
+			times[column] = append(times[column], timeUntilReady(envoy))
 			memory[column] = append(memory[column], memoryOf(r.t, envoy.Process))
 			envoy.Kill()
 		}
@@ -149,4 +147,14 @@ func (r envoyRun) measureStart(figures *table) {
 		figures.add("A sidecar of 20 upstreams: from its start until it is ready, ms", column, median(times[column]))
 		figures.add("Its memory, MB", column, median(memory[column]))
 	}
+}
+
+// timeUntilReady returns milliseconds. It asks more often than AwaitReady does.
+func timeUntilReady(envoy *h.Envoy) float64 {
+	defer envoy.AwaitReady()
+	started := time.Now()
+	for envoy.Get("/ready").Is(200) != nil && time.Since(started) < h.Patience {
+		time.Sleep(5 * time.Millisecond)
+	}
+	return milliseconds(time.Since(started))
 }

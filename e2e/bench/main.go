@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log"
@@ -20,7 +21,7 @@ import (
 var (
 	only     = flag.String("only", "", "parts to run, separated by commas")
 	servers  = flag.String("servers", "", "columns to measure in the comparisons, separated by commas; by default all")
-	runs     = flag.Int("runs", 3, "how often each part runs")
+	runs     = flag.Int("runs", 0, "how often each part runs; by default 3, or more where its figures vary much")
 	write    = flag.Bool("write", false, "write the docs even with -only")
 	bin      = flag.String("bin", "bin", "folder that holds xds and baseline")
 	docs     = flag.String("docs", "docs", "folder that holds performance.md")
@@ -33,20 +34,21 @@ var (
 type part struct {
 	name string
 	run  func(*results)
+	runs int
 }
 
 var parts = []part{
-	{"compare", compare},
-	{"realistic", realistic},
-	{"envoy", envoyCost},
-	{"nodes", largeNodes},
-	{"streams", manyStreams},
-	{"services", manyServices},
-	{"churn", churn},
-	{"restart", restart},
-	{"idle", idle},
-	{"real", realEnvoys},
-	{"growth", growth},
+	{"compare", compare, 3},
+	{"realistic", realistic, 3},
+	{"envoy", envoyCost, 5},
+	{"nodes", largeNodes, 3},
+	{"streams", manyStreams, 7},
+	{"services", manyServices, 3},
+	{"churn", churn, 3},
+	{"restart", restart, 3},
+	{"idle", idle, 3},
+	{"real", realEnvoys, 3},
+	{"growth", growth, 3},
 }
 
 // seconds returns the length of a timed part, at the chosen pace.
@@ -58,17 +60,18 @@ func main() {
 	// The simulated proxies share the cores with every contender, so they spend memory to save CPU.
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(4 << 30)
-	if *runs < 1 {
-		log.Fatal("-runs must be at least 1")
+	if *runs < 0 {
+		log.Fatal("-runs cannot be negative")
 	}
 	for _, p := range chosenParts() {
 		var out results
-		for range *runs {
+		p.runs = cmp.Or(*runs, p.runs)
+		for range p.runs {
 			p.run(&out)
 		}
 		fmt.Print("\n", out.markdown(withRange), "\n")
 		if *write || *only == "" && *servers == "" {
-			if err := out.write(*docs, p.name); err != nil {
+			if err := out.write(*docs, p); err != nil {
 				log.Fatal(err)
 			}
 		}

@@ -130,10 +130,9 @@ func (t *table) markdown(format func([]float64) string) string {
 }
 
 // write puts the tables of a part, and its chart if it has one, into the docs.
-func (r *results) write(folder, part string) error {
+func (r *results) write(folder string, p part) error {
 	page := filepath.Join(folder, "performance.md")
-	machine := fmt.Sprintf("Measured on %d cores (%s) with %s. Runs of which each figure is the median: %d.\n",
-		runtime.NumCPU(), processor(), runtime.Version(), *runs)
+	machine := fmt.Sprintf("Measured on %d cores (%s) with %s.\n", runtime.NumCPU(), processor(), runtime.Version())
 	if err := replaceSection(page, "machine", machine); err != nil {
 		return err
 	}
@@ -145,7 +144,7 @@ func (r *results) write(folder, part string) error {
 			return err
 		}
 	}
-	return replaceSection(page, part, r.markdown(onlyMedian))
+	return replaceSection(page, p.name, fmt.Sprintf("%s\nMedians of %d runs.\n", r.markdown(onlyMedian), p.runs))
 }
 
 // replaceSection writes a text between two comments of a page.
