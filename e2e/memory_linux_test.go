@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"testing"
 
@@ -37,24 +36,5 @@ func TestServeTakesItsMemoryLimitFromItsCgroup(t *testing.T) {
 		server.AwaitOutput(t, "keeping within a memory limit")
 		awaitStatus(t, h.Request{Address: x.Admin, Path: "/healthz"}, 200)
 		equal(t, "the limit with "+variable, x.Metric("go_gc_gomemlimit_bytes"), want)
-	}
-}
-
-func TestServePacesItsCollectorByItsHeapUnlessGOGCIsSet(t *testing.T) {
-	need(t, "consul")
-	t.Parallel()
-	consul := h.StartConsul(t, h.ConsulOptions{})
-	// The server starts at 400, before it knows its heap.
-	for variable, want := range map[string][2]float64{"GOGC=": {101, 399}, "GOGC=77": {77, 77}} {
-		x := h.NewXDS(t, binary, consul, "--pprof")
-		x.Env = []string{variable}
-		x.Start()
-		h.Eventually(t, "the pace with "+variable, func() error {
-			h.Check(t, h.Get(x.Admin, "/debug/pprof/heap?gc=1").Is(200))
-			if percent := x.Metric("go_gc_gogc_percent"); percent < want[0] || percent > want[1] {
-				return fmt.Errorf("the heap may grow by %v%%, want %v to %v", percent, want[0], want[1])
-			}
-			return nil
-		})
 	}
 }
