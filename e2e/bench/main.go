@@ -38,7 +38,7 @@ type part struct {
 }
 
 var parts = []part{
-	{"compare", compare, 3},
+	{"compare", compare, 7},
 	{"realistic", realistic, 3},
 	{"envoy", envoyCost, 5},
 	{"nodes", largeNodes, 3},
