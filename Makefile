@@ -14,7 +14,7 @@ RUFF := $(CACHE)/ruff-0.17.8/bin/ruff
 # gRPC's C core, which only the tests need.
 GRPCIO := $(CACHE)/grpcio-1.86.1-$(shell python3 -c 'import sys; print(sys.implementation.cache_tag)')/grpc
 WITH_PROGRAMS := PATH="$$PATH:$(dir $(CONSUL)):$(dir $(ENVOY))" PYTHONPATH="$(dir $(GRPCIO))"
-# gRPC's tracing pages use text/template, which makes the linker keep every method, and the server hold them in memory.
+# gRPC's tracing pages use text/template, which makes the linker keep every method. That costs the server memory.
 TAGS := -tags grpcnotrace
 # Prints a dot for every 20 packages, and passes on anything that is not a package's name.
 PROGRESS := 2>&1 | awk ' \

@@ -16,6 +16,16 @@ func TestHowFarTheHeapMayGrow(t *testing.T) {
 	}
 }
 
+func TestGOGCWinsOverOurPace(t *testing.T) {
+	t.Setenv("GOGC", "777")
+	defer debug.SetGCPercent(debug.SetGCPercent(777))
+	paceCollector(t.Context())
+	if got := currentGCPercent(); got != 777 {
+		t.Errorf("the heap may grow by %d%%, want 777%%", got)
+	}
+}
+
+// This comes last, since the pace of its last collection may be set after it has ended.
 func TestThePaceFollowsAGrowingHeap(t *testing.T) {
 	t.Setenv("GOGC", "")
 	defer debug.SetGCPercent(debug.SetGCPercent(100))
@@ -28,15 +38,6 @@ func TestThePaceFollowsAGrowingHeap(t *testing.T) {
 		if time.Now().After(deadline) {
 			t.Fatalf("a heap of 1 GiB may grow by %d%%, want 44%%", currentGCPercent())
 		}
-	}
-}
-
-func TestGOGCWinsOverOurPace(t *testing.T) {
-	t.Setenv("GOGC", "777")
-	defer debug.SetGCPercent(debug.SetGCPercent(777))
-	paceCollector(t.Context())
-	if got := currentGCPercent(); got != 777 {
-		t.Errorf("the heap may grow by %d%%, want 777%%", got)
 	}
 }
 
