@@ -18,6 +18,8 @@ const xdsPortFreshFor = time.Minute
 // grpcPorts are an agent's. One that is not positive is closed.
 type grpcPorts struct{ Plaintext, TLS int }
 
+var usualGRPCPorts = grpcPorts{Plaintext: 8502, TLS: 8503}
+
 // xdsAddress returns where the polled agent serves its own xDS, as HOST:PORT or https://HOST:PORT, or "" if nowhere.
 // The host is the one that already gets our token.
 func (p *agentPoller) xdsAddress(ctx context.Context) string {
@@ -29,17 +31,21 @@ func (p *agentPoller) xdsAddress(ctx context.Context) string {
 	if p.client == p.mirror.client {
 		host = agentHost(config.Address)
 	}
-	ports := p.grpcPorts(ctx)
-	mayBePlain := config.Scheme != "https" || net.ParseIP(host).IsLoopback()
-	p.xds = ""
+	p.xds = p.grpcPorts(ctx).address(config.Scheme, host)
 	p.xdsFoundAt = time.Now()
-	switch {
-	case ports.TLS > 0 && (config.Scheme == "https" || ports.Plaintext <= 0):
-		p.xds = "https://" + net.JoinHostPort(host, strconv.Itoa(ports.TLS))
-	case ports.Plaintext > 0 && mayBePlain:
-		p.xds = net.JoinHostPort(host, strconv.Itoa(ports.Plaintext))
-	}
 	return p.xds
+}
+
+// address chooses the port that is as safe as the scheme of the agent's HTTP API, or returns "".
+func (ports grpcPorts) address(scheme, host string) string {
+	mayBePlain := scheme != "https" || net.ParseIP(host).IsLoopback()
+	switch {
+	case ports.TLS > 0 && (scheme == "https" || ports.Plaintext <= 0):
+		return "https://" + net.JoinHostPort(host, strconv.Itoa(ports.TLS))
+	case ports.Plaintext > 0 && mayBePlain:
+		return net.JoinHostPort(host, strconv.Itoa(ports.Plaintext))
+	}
+	return ""
 }
 
 // agentHost returns the host in the address of our own agent, which may lack a port or be the path of a socket.
@@ -65,5 +71,5 @@ func (p *agentPoller) grpcPorts(ctx context.Context) grpcPorts {
 			return grpcPorts{Plaintext: plain, TLS: secure}
 		}
 	}
-	return grpcPorts{Plaintext: 8502, TLS: 8503}
+	return usualGRPCPorts
 }

@@ -2,6 +2,8 @@ package catalog
 
 import (
 	"context"
+	"net"
+	"strconv"
 )
 
 // Check tries once what Run would keep trying. It returns why Consul cannot be mirrored and what to do, or nothing.
@@ -21,16 +23,34 @@ type Agent struct {
 	ConnectionLimit int
 	// NewestEnvoy is the latest version that this Consul claims to support.
 	NewestEnvoy string
+	// HTTPS is the URL of its API, and XDS the address of its gRPC port. They are empty if those are off.
+	HTTPS string
+	XDS   string
 }
 
-// Agent asks the agent about itself, which needs agent:read. With an error, only HTTP2 is set.
+// Agent asks the agent about itself, which needs agent:read. With an error, only HTTP2 is known, and XDS has the usual
+// port.
 func (m *Mirror) Agent(ctx context.Context) (Agent, error) {
 	var self struct {
-		DebugConfig struct{ HTTPMaxConnsPerClient int }
-		XDS         struct{ SupportedProxies struct{ Envoy []string } }
+		DebugConfig struct{ HTTPMaxConnsPerClient, HTTPSPort int }
+		XDS         struct {
+			SupportedProxies struct{ Envoy []string }
+			Ports            grpcPorts
+		}
 	}
 	_, err := m.client.Raw().Query("/v1/agent/self", &self, withContext(ctx))
-	agent := Agent{HTTP2: m.transport.http2.Load(), ConnectionLimit: self.DebugConfig.HTTPMaxConnsPerClient}
+	if err != nil {
+		self.XDS.Ports = usualGRPCPorts
+	}
+	host := agentHost(m.config.Address)
+	agent := Agent{
+		HTTP2:           m.transport.http2.Load(),
+		ConnectionLimit: self.DebugConfig.HTTPMaxConnsPerClient,
+		XDS:             self.XDS.Ports.address(m.config.Scheme, host),
+	}
+	if port := self.DebugConfig.HTTPSPort; port > 0 {
+		agent.HTTPS = "https://" + net.JoinHostPort(host, strconv.Itoa(port))
+	}
 	versions := self.XDS.SupportedProxies.Envoy
 	if len(versions) > 0 {
 		agent.NewestEnvoy = versions[0]

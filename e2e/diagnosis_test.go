@@ -22,8 +22,12 @@ type outcome struct {
 
 func command(t *testing.T, args ...string) outcome {
 	t.Helper()
+	return outcomeOf(t, h.Command(binary, args...))
+}
+
+func outcomeOf(t *testing.T, cmd *exec.Cmd) outcome {
+	t.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd := h.Command(binary, args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
 		h.Check(t, err)

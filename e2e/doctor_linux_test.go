@@ -47,7 +47,8 @@ func TestDoctorNamesWhatIsWrongInANetworkNamespace(t *testing.T) {
 	h.Check(t, toAPI.Do().From("api"))
 	rules := func() string { return p.Run(t, h.Command("iptables", "-t", "nat", "-S")) }
 	before := rules()
-	h.Check(t, doctor(sidecar.PID()).is(0, `is the proxy "web-sidecar-proxy"`, "only the sidecar has the exempt UID 101", "go to the port 15001"))
+	h.Check(t, doctor(sidecar.PID()).is(0, `is the proxy "web-sidecar-proxy"`, "only the sidecar has the exempt UID 101", "go to the port 15001",
+		"is in order", "Next: xds status web-sidecar-proxy"))
 	equal(t, "the rules afterwards", rules(), before)
 	h.Check(t, ask(t, m, "explain", "web", "api").is(0, "dial "+strings.TrimSuffix(toAPI.Address, ":80")+", its virtual IP"))
 
@@ -60,6 +61,11 @@ func TestDoctorNamesWhatIsWrongInANetworkNamespace(t *testing.T) {
 		"iptables -t nat -I CONSUL_PROXY_OUTPUT -m owner --uid-owner 102 -j RETURN")
 	h.Check(t, doctor(nginx.PID()).is(1, "the rules exempt the UIDs [102]", "-proxy-uid 101"))
 	shell(t, p.Host, "iptables -t nat -F OUTPUT")
-	h.Check(t, doctor(nginx.PID()).is(1, "no rule redirects the app's connections"))
+	h.Check(t, doctor(nginx.PID()).is(1, "no rule redirects the app's connections", "run consul connect redirect-traffic", "breaks calls"))
+	const ofNomad = "_nomad-task-5f0c1a2e-0000-0000-0000-000000000000-group-web"
+	web.ID = ofNomad
+	m.RegisterService(web, sidecar.Port+1)
+	h.Check(t, command(t, "doctor", "--consul-addr", m.HTTP, "--pid", strconv.Itoa(nginx.PID()), "--proxy-id", ofNomad+"-sidecar-proxy").
+		is(1, "a proxy block with transparent_proxy"))
 	h.Check(t, doctor(1<<22).is(2, "there is no process"))
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	h "github.com/xds/xds/e2e/harness"
@@ -62,6 +63,30 @@ func TestDoctorKnowsWhatTheFallbackTakes(t *testing.T) {
 	for address, cause := range map[string]string{h.Local(h.FreePort(t)): "connection refused", m.XDS.GRPC: "leads to an xds", m.HTTP: "does not answer"} {
 		h.Check(t, doctor("--fallback", address).is(1, "broken fallback", cause, "future-gateway"))
 	}
+}
+
+func TestEachCommandThatTheDoctorAdvisesLeadsOn(t *testing.T) {
+	m := startPlain(t)
+	m.Catalog(unservedGateway)
+	m.RegisterService(h.Service{Name: "it's"}, h.FreePort(t))
+	follow := func(last outcome) outcome {
+		lines := strings.Split(strings.TrimSpace(last.stdout), "\n")
+		next, found := strings.CutPrefix(lines[len(lines)-1], "Next: xds ")
+		equal(t, "the last line is a command", found, true)
+		return outcomeOf(t, h.Command("sh", "-c", `"$0" `+next, binary))
+	}
+	alone := command(t, "doctor", "--consul-addr", m.HTTP, "--timeout", "50s", "--serve-newer")
+	h.Check(t, alone.is(1, "cannot serve every proxy in full", "--fallback "+m.GRPC+" --serve-newer --timeout 50s"))
+	h.Check(t, follow(alone).is(0, "xds can serve this mesh."))
+
+	wrongPort := command(t, "doctor", "--consul-addr", m.HTTP, "--fallback", m.HTTP, "--only", "it's,w*", "--admin", m.XDS.Admin)
+	h.Check(t, wrongPort.is(1, "cannot work with these settings"))
+	corrected := follow(wrongPort)
+	h.Check(t, corrected.is(0, `no proxy's service matches "w*" fix`, "Next: xds status --admin "+m.XDS.Admin))
+	h.Check(t, follow(corrected).is(0, "border"))
+
+	withToken := command(t, "doctor", "--consul-addr", m.HTTP, "--consul-token", "s3cret", "--fallback", m.GRPC)
+	h.Check(t, withToken.is(0, "Next: xds serve --check --consul-addr "+m.HTTP+" --consul-token TOKEN --fallback"))
 }
 
 func TestReadyKnowsTheAdminPortFromAnother(t *testing.T) {

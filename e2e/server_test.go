@@ -90,6 +90,7 @@ func TestAWrongSettingGivesOneLineWithCauseAndFix(t *testing.T) {
 		"--consul-grpc-addr has the port 99999":           {"--consul-addr", m.HTTP, "--consul-grpc-addr", "127.0.0.1:99999"},
 		"--dns-server has the port 99999":                 {"--consul-addr", m.HTTP, "--dns-server", "127.0.0.1:99999"},
 		"99999: invalid port; give --admin":               {"--consul-addr", m.HTTP, "--admin", "127.0.0.1:99999"},
+		"are the same port":                               {"--listen", "127.0.0.1:1", "--metrics-addr", ":1"},
 		"--listen has no address":                         {"--consul-addr", m.HTTP, "--listen", "tls://"},
 		"is in use; stop what listens there":              {"--consul-addr", m.HTTP, "--listen", m.XDS.GRPC},
 	}

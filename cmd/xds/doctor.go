@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 	"time"
@@ -63,7 +64,7 @@ func (f *doctorFlags) register(flags *pflag.FlagSet) {
 }
 
 func (f *doctorFlags) run(cmd *cobra.Command) error {
-	report, err := f.examine(cmd.Context(), cmd.Flags().Changed("pid"))
+	report, err := f.examine(cmd.Context(), cmd.Flags())
 	if err != nil {
 		return err
 	}
@@ -73,28 +74,34 @@ func (f *doctorFlags) run(cmd *cobra.Command) error {
 	} else {
 		p.steps(report.Steps)
 		p.findings(report.Problems)
+		p.blank()
+		p.line(report.Result, "%s", report.Verdict)
+		p.line(uncoloured, "Next: %s", report.Next)
 	}
 	_, err = p.WriteTo(cmd.OutOrStdout())
 	return cmp.Or(err, exitFor(report.Result))
 }
 
 // examine checks the process of --pid, or else the mesh.
-func (f *doctorFlags) examine(ctx context.Context, hasPID bool) (diagnose.Report, error) {
+func (f *doctorFlags) examine(ctx context.Context, flags *pflag.FlagSet) (diagnose.Report, error) {
+	hasPID := flags.Changed("pid")
 	if f.proxyID != "" && !hasPID {
 		return diagnose.Report{}, errors.New("--proxy-id needs --pid")
 	}
-	config, settings, err := f.mirror.settings()
+	files := &reloader{log: slog.New(slog.DiscardHandler)}
+	consul, err := f.mirror.access(files)
 	if err != nil {
 		return diagnose.Report{}, err
 	}
-	fallback, err := f.fallback.fallback(config.TLSConfig, f.insecure)
+	fallback, err := f.fallback.fallback(files, consul.config.TLSConfig, f.insecure)
 	if err != nil {
 		return diagnose.Report{}, err
 	}
-	doctor, err := diagnose.NewDoctor(config, settings)
+	doctor, err := diagnose.NewDoctor(consul.config, consul.settings)
 	if err != nil {
 		return diagnose.Report{}, err
 	}
+	doctor.Typed = typedFlags(flags)
 	ctx, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
 	if strings.TrimSpace(f.admin.admin) != "" {
@@ -108,9 +115,38 @@ func (f *doctorFlags) examine(ctx context.Context, hasPID bool) (diagnose.Report
 	return doctor.Report(), err
 }
 
+// typedFlags returns those of the command line. The next command finds the variables by itself.
+func typedFlags(flags *pflag.FlagSet) diagnose.TypedFlags {
+	typed := diagnose.TypedFlags{Server: diagnose.Flags{}, Admin: diagnose.Flags{}, Doctor: diagnose.Flags{}}
+	server := newServeCommand().Flags()
+	flags.Visit(func(flag *pflag.Flag) {
+		value := flag.Value.String()
+		if list, isList := flag.Value.(pflag.SliceValue); isList {
+			value = strings.Join(list.GetSlice(), ",")
+		}
+		switch {
+		case isFromVariable(flag), value == "", flag.NoOptDefVal != "" && value != flag.NoOptDefVal:
+			return
+		case flag.NoOptDefVal != "":
+			value = ""
+		case flag.Name == "consul-token":
+			value = "TOKEN"
+		}
+		switch {
+		case strings.HasPrefix(flag.Name, "admin"):
+			typed.Admin[flag.Name] = value
+		case server.Lookup(flag.Name) != nil:
+			typed.Server[flag.Name] = value
+		default:
+			typed.Doctor[flag.Name] = value
+		}
+	})
+	return typed
+}
+
 // checkServer asks a running server whether it is ready.
 func checkServer(ctx context.Context, port adminPortFlags) diagnose.Step {
-	step := diagnose.Step{Name: "server", Result: diagnose.Broken}
+	step := diagnose.Step{Name: diagnose.StepServer, Result: diagnose.Broken}
 	answer, err := port.ask(ctx, fleet.Question{Path: "/readyz"})
 	switch {
 	case err != nil:

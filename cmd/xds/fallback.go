@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -13,8 +12,6 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/xds/xds/internal/ads"
-	"github.com/xds/xds/internal/identity"
-	"github.com/xds/xds/internal/resolve"
 )
 
 // fallbackFlags lead to Consul's own xDS server, and say which proxies are relayed to it.
@@ -22,6 +19,7 @@ type fallbackFlags struct {
 	address      string
 	caFile       string
 	only         []string
+	onlyFile     string
 	serveClassic bool
 	serveNewer   bool
 }
@@ -34,6 +32,7 @@ func (f *fallbackFlags) register(flags *pflag.FlagSet) {
 		"CA of that port's certificate (default: the one for Consul's HTTPS)")
 	flags.StringSliceVar(&f.only, "only", nil,
 		"serve only the services that match, such as 'web*', and relay the rest; may repeat")
+	flags.StringVar(&f.onlyFile, "only-file", "", "file that holds the list of --only; read again when it changes")
 	flags.BoolVar(&f.serveClassic, "serve-classic", false,
 		"serve Envoy 1.24 to 1.33 also with --fallback, which otherwise relays them")
 	flags.BoolVar(&f.serveNewer, "serve-newer", false,
@@ -42,28 +41,27 @@ func (f *fallbackFlags) register(flags *pflag.FlagSet) {
 }
 
 // fallback returns the relay's settings, or nil if there is no --fallback.
-func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads.Fallback, error) {
+func (f *fallbackFlags) fallback(files *reloader, settings api.TLSConfig, allowPlain bool) (*ads.Fallback, error) {
 	text := strings.TrimSpace(f.address)
-	only := trimmed(f.only)
+	only, err := f.canary(files)
 	switch {
-	case f.only != nil && len(only) == 0:
-		return nil, errors.New("--only is empty; " +
-			"leave it out to serve every service, or write --only nothing to relay them all")
-	case text == "" && (len(only) > 0 || f.caFile != ""):
-		return nil, errors.New("--only and --fallback-ca-file need --fallback, the address of Consul's own gRPC port")
+	case err != nil:
+		return nil, err
+	case text == "" && (only != nil || f.caFile != ""):
+		return nil, errors.New("--only, --only-file and --fallback-ca-file need --fallback, " +
+			"the address of Consul's own gRPC port")
 	case text == "":
 		return nil, nil
 	}
-	if err := cmp.Or(checkPort("--fallback", text), checkPEMFiles(f.caFile)); err != nil {
+	if err := checkPort("--fallback", text); err != nil {
 		return nil, err
 	}
 	fallback := &ads.Fallback{
+		Address:      text,
 		Credentials:  insecure.NewCredentials(),
+		Only:         only,
 		ServeClassic: f.serveClassic,
 		ServeNewer:   f.serveNewer,
-	}
-	if len(only) > 0 {
-		fallback.Only = func(service string) bool { return matchesAny(only, service) }
 	}
 	if path, ok := socketPath(text); ok {
 		fallback.Target = "unix:" + path
@@ -78,11 +76,12 @@ func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads
 	case err != nil || strings.Contains(address, "/"):
 		return nil, fmt.Errorf("--fallback %q is not HOST:PORT, https://HOST:PORT or unix://PATH", text)
 	case secure:
-		consulTLS.CAFile = cmp.Or(f.caFile, consulTLS.CAFile)
-		fallback.Credentials, err = identity.ConsulCredentials(consulTLS)
+		settings.CAFile = cmp.Or(f.caFile, settings.CAFile)
+		current, err := followConsulTLS(files, "--fallback", settings)
 		if err != nil {
-			return nil, fmt.Errorf("cannot use the TLS files for --fallback: %w", err)
+			return nil, err
 		}
+		fallback.Credentials = current.credentials()
 	case f.caFile != "":
 		return nil, fmt.Errorf("--fallback-ca-file needs TLS; write --fallback https://%s", address)
 	case !local && !allowPlain:
@@ -90,11 +89,4 @@ func (f *fallbackFlags) fallback(consulTLS api.TLSConfig, allowPlain bool) (*ads
 			"use https://, or pass --insecure", text)
 	}
 	return fallback, nil
-}
-
-// matchesAny reports whether a service matches one of the patterns, in any letter case.
-func matchesAny(patterns []string, service string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		return resolve.MatchGlob(strings.ToLower(pattern), strings.ToLower(service))
-	})
 }

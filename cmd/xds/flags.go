@@ -14,11 +14,18 @@ func envName(flag string) string {
 	return "XDS_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
+func hasVariable(flag *pflag.Flag) bool { return flag.Name != "help" && flag.Name != "version" }
+
+// fromVariable is the annotation of a flag that applyEnvironment has set.
+const fromVariable = "from-variable"
+
+func isFromVariable(flag *pflag.Flag) bool { return flag.Annotations[fromVariable] != nil }
+
 // applyEnvironment sets the flags that the command line left alone from their XDS_* variables.
 func applyEnvironment(flags *pflag.FlagSet, lookUp func(string) (string, bool)) error {
 	var failures []error
 	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Changed || flag.Name == "help" || flag.Name == "version" {
+		if flag.Changed || !hasVariable(flag) {
 			return
 		}
 		text, _ := lookUp(envName(flag.Name))
@@ -32,6 +39,7 @@ func applyEnvironment(flags *pflag.FlagSet, lookUp func(string) (string, bool)) 
 		if err := flags.Set(flag.Name, text); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", envName(flag.Name), err))
 		}
+		_ = flags.SetAnnotation(flag.Name, fromVariable, []string{}) // the flag exists
 	})
 	return errors.Join(failures...)
 }

@@ -42,15 +42,34 @@ func (f *mirrorFlags) register(flags *pflag.FlagSet) {
 		"IP or IP:PORT of the DNS server for instances' hostnames (default: the system's)")
 }
 
-// settings returns what the flags decide of a Mirror's setup.
-func (f *mirrorFlags) settings() (*api.Config, catalog.Settings, error) {
-	settings := catalog.Settings{Wait: f.wait, Watches: f.watches}
-	config, err := f.consul.config()
-	if err != nil {
-		return nil, settings, err
+// consulAccess is what the flags decide of a Mirror's setup. It follows the files with the token and the certificates.
+type consulAccess struct {
+	config   *api.Config
+	settings catalog.Settings
+	tls      consulTLS
+}
+
+func (f *mirrorFlags) access(files *reloader) (a consulAccess, err error) {
+	if a.config, err = f.consul.config(); err != nil {
+		return a, err
 	}
+	if a.settings, err = f.settings(); err != nil {
+		return a, err
+	}
+	if a.tls, err = followConsulTLS(files, "Consul", a.config.TLSConfig); err != nil {
+		return a, err
+	}
+	a.tls.secure(a.config.Transport)
+	if file := f.consul.tokenFile; file != "" {
+		a.settings.Token, err = follow(files, "token for Consul", func() (string, error) { return readToken("", file) })
+	}
+	return a, err
+}
+
+func (f *mirrorFlags) settings() (settings catalog.Settings, err error) {
+	settings = catalog.Settings{Wait: f.wait, Watches: f.watches}
 	if f.wait < time.Second || f.watches < 1 {
-		return nil, settings, errors.New("--consul-wait must be at least 1s, and --consul-watches at least 1")
+		return settings, errors.New("--consul-wait must be at least 1s, and --consul-watches at least 1")
 	}
 	if f.defaultIntention != "" {
 		settings.DefaultAllow = new(f.defaultIntention == "allow")
@@ -58,19 +77,19 @@ func (f *mirrorFlags) settings() (*api.Config, catalog.Settings, error) {
 	for _, text := range trimmed(f.agentRanges) {
 		prefix, err := parseRange(text)
 		if err != nil {
-			return nil, settings, fmt.Errorf("--agent-cidr %q is not a range such as 10.0.0.0/8", text)
+			return settings, fmt.Errorf("--agent-cidr %q is not a range such as 10.0.0.0/8", text)
 		}
 		settings.AgentRanges = append(settings.AgentRanges, prefix)
 	}
 	for _, text := range trimmed(f.virtualRanges) {
 		prefix, err := netip.ParsePrefix(text)
 		if err != nil || prefix.Bits() == 0 || prefix.Addr().Is4In6() {
-			return nil, settings, fmt.Errorf("--virtual-ip-range %q is not a range such as 198.18.0.0/16", text)
+			return settings, fmt.Errorf("--virtual-ip-range %q is not a range such as 198.18.0.0/16", text)
 		}
 		settings.VirtualRanges = append(settings.VirtualRanges, prefix)
 	}
 	settings.Resolver, err = newResolver(strings.TrimSpace(f.dnsServer))
-	return config, settings, err
+	return settings, err
 }
 
 // parseRange reads a CIDR range, or a single IP as a range of one.

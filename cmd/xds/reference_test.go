@@ -73,8 +73,9 @@ func problemReference(t *testing.T) string {
 func gather(t *testing.T) []*dto.MetricFamily {
 	var f serveFlags
 	f.register(pflag.NewFlagSet("", pflag.ContinueOnError))
-	s, err := newStages(&f, false, slog.New(slog.DiscardHandler))
+	s, err := newServer(&f, slog.New(slog.DiscardHandler))
 	check(t, err)
+	check(t, s.wireStages())
 	families, err := s.metrics.Gather()
 	check(t, err)
 	return families

@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -28,7 +27,7 @@ func (f *replicaFlags) register(flags *pflag.FlagSet) {
 }
 
 // fleet returns nil if there are no replicas.
-func (f *replicaFlags) fleet(log *slog.Logger) (*fleet.Fleet, error) {
+func (f *replicaFlags) fleet(files *reloader) (*fleet.Fleet, error) {
 	replicas := trimmed(f.replicas)
 	f.ca, f.name = strings.TrimSpace(f.ca), strings.TrimSpace(f.name)
 	switch {
@@ -39,7 +38,7 @@ func (f *replicaFlags) fleet(log *slog.Logger) (*fleet.Fleet, error) {
 	case (f.ca == "") != (f.name == ""):
 		return nil, errors.New("--replica-ca and --replica-name go together, since a CA signs for other servers too")
 	}
-	config, err := f.tlsConfig(log)
+	config, err := f.tlsConfig(files)
 	if err != nil {
 		return nil, err
 	}
@@ -51,12 +50,12 @@ func (f *replicaFlags) fleet(log *slog.Logger) (*fleet.Fleet, error) {
 }
 
 // tlsConfig returns nil if there is no CA. The config stays the same one until the CA changes.
-func (f *replicaFlags) tlsConfig(log *slog.Logger) (func() *tls.Config, error) {
+func (f *replicaFlags) tlsConfig(files *reloader) (func() *tls.Config, error) {
 	if f.ca == "" {
 		return nil, nil
 	}
 	config := &tls.Config{}
-	return reloading(log, "CA of the replicas", func() (*tls.Config, error) {
+	return follow(files, "CA of the replicas", func() (*tls.Config, error) {
 		authorities, err := readAuthorities("--replica-ca", f.ca)
 		if err == nil && !authorities.Equal(config.RootCAs) {
 			config = &tls.Config{RootCAs: authorities, ServerName: f.name}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"time"
 
@@ -20,6 +21,7 @@ const (
 )
 
 type serveFlags struct {
+	check          bool
 	listen         []string
 	admin          string
 	metrics        []string
@@ -44,30 +46,51 @@ func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Watch Consul and serve xDS to Envoys",
+		Long: "Watch Consul and serve xDS to Envoys.\n\n" +
+			"SIGHUP reads the files again: certificates, keys, the token and --only-file. " +
+			"The server also notices by itself when they change.",
 		Example: `  xds serve
+  xds serve --check
   CONSUL_HTTP_TOKEN_FILE=token xds serve --listen 127.0.0.1:18000 --listen unix:///run/xds.sock
   xds serve --fallback 127.0.0.1:8502 --only 'web*'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// This also takes in what libraries log.
-			slog.SetDefault(f.log.logger(cmd.ErrOrStderr()))
-			limitMemory(cmd.Context(), slog.Default())
-			paceCollector(cmd.Context())
-			return serve(cmd.Context(), &f, slog.Default())
+			if f.check {
+				return checkSetup(cmd, &f)
+			}
+			return f.run(cmd)
 		},
 	}
 	f.register(cmd.Flags())
 	return cmd
 }
 
+func (f *serveFlags) run(cmd *cobra.Command) error {
+	hangups := catchHangups()
+	log := f.log.logger(cmd.ErrOrStderr())
+	// This takes in what libraries log.
+	slog.SetDefault(log)
+	for _, step := range unreadVariables(cmd, os.Environ()) {
+		log.Warn("ignoring a variable", "cause", step.Text, "fix", step.Fix)
+	}
+	limitMemory(cmd.Context(), log)
+	paceCollector(cmd.Context())
+	s, err := newServer(f, log)
+	if err != nil {
+		return err
+	}
+	return s.serve(cmd.Context(), hangups)
+}
+
 func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	flags.StringSliceVar(&f.listen, "listen", []string{defaultListen},
+	flags.BoolVar(&f.check, "check", false, "check the flags, variables, files and the way to Consul, and exit")
+	flags.StringSliceVar(&f.listen, listenFlag, []string{defaultListen},
 		"address for xDS: HOST:PORT, tls://HOST:PORT or unix://PATH; may repeat")
 	// A later --admin replaces an earlier one, as it always has, so this is no slice.
-	flags.StringVar(&f.admin, "admin", defaultAdmin,
+	flags.StringVar(&f.admin, adminFlag, defaultAdmin,
 		"addresses for the web page, diagnosis, health and metrics, as in --listen and with commas between; empty for none")
-	flags.StringSliceVar(&f.metrics, "metrics-addr", nil, "address for health and metrics alone, as in --listen")
+	flags.StringSliceVar(&f.metrics, metricsFlag, nil, "address for health and metrics alone, as in --listen")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/ on the admin port")
 	f.tls.register(flags)
 	flags.BoolVar(&f.insecure, "insecure", false, "allow xDS beyond loopback without TLS, or without default-deny ACLs")
@@ -94,8 +117,8 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	f.log.register(flags)
 }
 
-// check refuses values that are out of range. It also puts the signing address into its clean form.
-func (f *serveFlags) check() (err error) {
+// validate refuses values that are out of range. It also puts the signing address into its clean form.
+func (f *serveFlags) validate() (err error) {
 	if f.recheck < time.Second {
 		return errors.New("--token-recheck must be at least 1s")
 	}

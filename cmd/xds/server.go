@@ -3,9 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -13,68 +13,71 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/xds/xds/internal/ads"
+	"github.com/xds/xds/internal/fleet"
 )
 
-// server is xds serve, with its ports open.
+// server is xds serve.
 type server struct {
 	stages
-	flags    *serveFlags
-	log      *slog.Logger
-	xdsPorts []port
-	// adminPorts and metricsPorts may be empty.
-	adminPorts   []port
-	metricsPorts []port
+	flags *serveFlags
+	log   *slog.Logger
+	files *reloader
+	ports ports
 	// xdsTLS and httpTLS are nil unless one of their ports is secure.
-	xdsTLS  *tls.Config
-	httpTLS *tls.Config
+	xdsTLS  serverTLS
+	httpTLS serverTLS
+	consul  consulAccess
+	// These may be nil.
+	fallback *ads.Fallback
+	replicas *fleet.Fleet
+}
+
+// newServer reads all flags and files. It opens no port, and connects to nothing.
+func newServer(f *serveFlags, log *slog.Logger) (s *server, err error) {
+	s = &server{flags: f, log: log, files: &reloader{log: log}}
+	if s.ports, err = f.ports(); err != nil {
+		return nil, err
+	}
+	if s.xdsTLS, s.httpTLS, err = f.tls.configsFor(s.ports, s.files); err != nil {
+		return nil, err
+	}
+	if s.consul, err = f.mirror.access(s.files); err != nil {
+		return nil, err
+	}
+	s.consul.settings.RequireACLs = !f.insecure && slices.ContainsFunc(s.ports.of(listenFlag), (*port).remote)
+	if err := f.validate(); err != nil {
+		return nil, err
+	}
+	if s.fallback, err = f.fallback.fallback(s.files, s.consul.config.TLSConfig, f.insecure); err != nil {
+		return nil, err
+	}
+	s.replicas, err = f.replicas.fleet(s.files)
+	return s, err
 }
 
 // serve opens the ports, and runs the server until ctx ends or a part of it fails.
-func serve(ctx context.Context, f *serveFlags, log *slog.Logger) error {
-	s := &server{flags: f, log: log}
-	defer func() {
-		for _, p := range slices.Concat(s.xdsPorts, s.adminPorts, s.metricsPorts) {
-			p.Close()
+func (s *server) serve(ctx context.Context, hangups <-chan os.Signal) error {
+	defer s.ports.close()
+	for _, p := range s.ports {
+		if err := p.open(ctx); err != nil {
+			return err
 		}
-	}()
-	err := s.open(ctx)
-	if err != nil {
-		return err
 	}
-	s.xdsTLS, s.httpTLS, err = f.tls.configsFor(s.xdsPorts, slices.Concat(s.adminPorts, s.metricsPorts), log)
-	if err != nil {
-		return err
-	}
-	requireACLs := !f.insecure && slices.ContainsFunc(s.xdsPorts, port.remote)
-	s.stages, err = newStages(f, requireACLs, log)
-	if err != nil {
+	if err := s.wireStages(); err != nil {
 		return err
 	}
 	var adminAddresses []string
-	for _, p := range s.adminPorts {
-		adminAddresses = append(adminAddresses, p.Addr().String())
+	for _, p := range s.ports.of(adminFlag) {
+		adminAddresses = append(adminAddresses, p.listener.Addr().String())
 	}
-	log.Info("listening",
+	s.log.Info("listening",
 		"version", currentVersion(),
-		"xds", strings.Join(trimmed(f.listen), ","),
+		"xds", strings.Join(trimmed(s.flags.listen), ","),
 		"admin", cmp.Or(strings.Join(adminAddresses, ","), "off"))
-	return s.run(ctx)
+	return s.run(ctx, hangups)
 }
 
-func (s *server) open(ctx context.Context) (err error) {
-	s.xdsPorts, err = openPorts(ctx, trimmed(s.flags.listen), s.flags.insecure)
-	if err != nil {
-		return err
-	}
-	s.adminPorts, err = openHTTPPorts(ctx, "admin", strings.Split(s.flags.admin, ","))
-	if err != nil {
-		return err
-	}
-	s.metricsPorts, err = openHTTPPorts(ctx, "metrics-addr", s.flags.metrics)
-	return err
-}
-
-func (s *server) run(ctx context.Context) error {
+func (s *server) run(ctx context.Context, hangups <-chan os.Signal) error {
 	// The stages outlive ctx, so that streams stay current while they drain.
 	working, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stop(nil)
@@ -88,14 +91,14 @@ func (s *server) run(ctx context.Context) error {
 	var tlsServer *grpc.Server
 	if s.xdsTLS != nil {
 		// TLS has a read buffer of its own.
-		tlsServer = s.ads.GRPC(grpc.Creds(ads.Credentials(s.xdsTLS, s.log)), grpc.ReadBufferSize(0))
+		tlsServer = s.ads.GRPC(grpc.Creds(ads.Credentials(s.xdsTLS.forListener(), s.log)), grpc.ReadBufferSize(0))
 	}
-	for _, p := range s.xdsPorts {
+	for _, p := range s.ports.of(listenFlag) {
 		grpcServer := plainServer
 		if p.secure {
 			grpcServer = tlsServer
 		}
-		running.Go(func() { stop(grpcServer.Serve(p.Listener)) })
+		running.Go(func() { stop(grpcServer.Serve(p.listener)) })
 	}
 
 	running.Go(func() { stop(s.mirror.Run(working)) })
@@ -103,6 +106,7 @@ func (s *server) run(ctx context.Context) error {
 	running.Go(func() { s.cache.Run(working) })
 	running.Go(func() { s.authority.Run(working) })
 	running.Go(func() { s.ads.Run(working) })
+	running.Go(func() { s.files.onHangup(working, hangups) })
 
 	var err error
 	select {

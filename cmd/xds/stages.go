@@ -25,39 +25,20 @@ type stages struct {
 	metrics   *prometheus.Registry
 }
 
-// newStages wires the stages together. It starts none of them.
-func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err error) {
-	config, settings, err := f.mirror.settings()
-	if err != nil {
-		return s, err
-	}
-	if err := f.check(); err != nil {
-		return s, err
-	}
-	fallback, err := f.fallback.fallback(config.TLSConfig, f.insecure)
-	if err != nil {
-		return s, err
-	}
-	tokenFile := f.mirror.consul.tokenFile
-	if tokenFile != "" {
-		load := func() (string, error) { return readToken("", tokenFile) }
-		settings.Token, err = reloading(log, "token for Consul", load)
-		if err != nil {
-			return s, err
-		}
-	}
+// wireStages makes the stages, and starts none of them.
+func (s *server) wireStages() (err error) {
+	f, log, config, settings := s.flags, s.log, s.consul.config, s.consul.settings
 	s.metrics = prometheus.NewRegistry()
 	s.metrics.MustRegister(collectors.NewGoCollector())
 	s.metrics.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	settings.Metrics = s.metrics
-	settings.RequireACLs = requireACLs
 	settings.HealthGrace = f.healthGrace
 
 	store := state.NewStore()
 	options := catalog.Options{Logger: log, Settings: &settings}
 	s.mirror, err = catalog.NewMirror(config, (*catalog.Store)(store), options)
 	if err != nil {
-		return s, err
+		return err
 	}
 	s.cache = snapshot.New((*catalog.Store)(store), snapshot.Options{Logger: log, Metrics: s.metrics})
 	s.authority, err = identity.New(config, store, identity.Options{
@@ -67,24 +48,19 @@ func newStages(f *serveFlags, requireACLs bool, log *slog.Logger) (s stages, err
 		Metrics:        s.metrics,
 	})
 	if err != nil {
-		return s, err
-	}
-	agentCredentials, err := identity.ConsulCredentials(config.TLSConfig)
-	if err != nil {
-		return s, err
+		return err
 	}
 	s.ads = ads.NewServer(store, s.cache, s.authority, ads.Options{
 		StaleAfter:       f.staleAfter,
 		RootWait:         f.rootWait,
 		Limits:           f.limits,
-		Fallback:         fallback,
-		AgentCredentials: agentCredentials,
+		Fallback:         s.fallback,
+		AgentCredentials: s.consul.tls.credentials(),
 		Logger:           log,
 		Metrics:          s.metrics,
 	})
-	s.inspector = &diagnose.Inspector{Store: store, Cache: s.cache, Server: s.ads}
-	s.inspector.Fleet, err = f.replicas.fleet(log)
-	return s, err
+	s.inspector = &diagnose.Inspector{Store: store, Cache: s.cache, Server: s.ads, Fleet: s.replicas}
+	return nil
 }
 
 // warnOfMissingRights logs, after the first sync, what our own token cannot read.

@@ -5,9 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
-	"slices"
 
 	"github.com/spf13/pflag"
 )
@@ -38,10 +36,16 @@ func (f *tlsFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.admin.key, "admin-key", "", "key of that certificate")
 }
 
-// configsFor returns configs that follow the files as they change. Each is nil if none of its ports is secure.
-func (f *tlsFlags) configsFor(xdsPorts, httpPorts []port, log *slog.Logger) (forXDS, forHTTP *tls.Config, err error) {
-	isSecure := func(p port) bool { return p.secure }
-	xdsNeeds, httpNeeds := slices.ContainsFunc(xdsPorts, isSecure), slices.ContainsFunc(httpPorts, isSecure)
+// serverTLS gives the config of a port, from what its files hold now.
+type serverTLS func() *tls.Config
+
+func (current serverTLS) forListener() *tls.Config {
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return current(), nil }}
+}
+
+// configsFor returns nil for a kind of which no port is secure.
+func (f *tlsFlags) configsFor(all ports, files *reloader) (forXDS, forHTTP serverTLS, err error) {
+	xdsNeeds, httpNeeds := all.of(listenFlag).anySecure(), all.of(adminFlag, metricsFlag).anySecure()
 	admin, unused := f.admin, f.xds
 	if admin.cert+admin.key == "" && httpNeeds {
 		admin = tlsFiles{flag: f.xds.flag, cert: f.xds.cert, key: f.xds.key}
@@ -53,25 +57,19 @@ func (f *tlsFlags) configsFor(xdsPorts, httpPorts []port, log *slog.Logger) (for
 	case !httpNeeds && admin.cert+admin.key != "":
 		return nil, nil, errors.New("no port uses --admin-cert and --admin-key; write one as --admin tls://HOST:PORT")
 	case xdsNeeds:
-		forXDS, err = f.xds.config(log)
+		forXDS, err = f.xds.config(files)
 	}
 	if httpNeeds && err == nil {
-		forHTTP, err = admin.config(log)
+		forHTTP, err = admin.config(files)
 	}
 	return forXDS, forHTTP, err
 }
 
-func (f tlsFiles) config(log *slog.Logger) (*tls.Config, error) {
+func (f tlsFiles) config(files *reloader) (serverTLS, error) {
 	if f.cert == "" || f.key == "" {
 		return nil, fmt.Errorf("a tls:// listener needs %s-cert and %[1]s-key", f.flag)
 	}
-	current, err := reloading(log, "TLS files", f.load)
-	if err != nil {
-		return nil, err
-	}
-	return &tls.Config{
-		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return current(), nil },
-	}, nil
+	return follow(files, "TLS files", f.load)
 }
 
 func (f tlsFiles) load() (*tls.Config, error) {
@@ -105,19 +103,4 @@ func readAuthorities(flag, path string) (*x509.CertPool, error) {
 		return nil, fmt.Errorf("%s %s holds no certificate in PEM", flag, path)
 	}
 	return authorities, nil
-}
-
-// maxPEMBytes holds a system's whole bundle of CAs many times over.
-const maxPEMBytes = 16 << 20
-
-// checkPEMFiles refuses the files that a library would read until memory runs out. Other faults are left to it.
-func checkPEMFiles(paths ...string) error {
-	for _, path := range paths {
-		info, err := os.Stat(path)
-		if err == nil && (info.Mode()&os.ModeDevice != 0 || info.Size() > maxPEMBytes) {
-			return fmt.Errorf("%s is a device or holds over %d MiB; name a file with a certificate or key in PEM",
-				path, maxPEMBytes>>20)
-		}
-	}
-	return nil
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
@@ -16,12 +15,11 @@ import (
 func readToken(token, file string) (string, error) {
 	file = strings.TrimSpace(file)
 	if file != "" {
-		content, err := readTokenFile(file)
+		content, err := readText(file, 64*identity.MaxSecretBytes)
 		if err != nil {
 			return "", fmt.Errorf("cannot read the token file: %w", err)
 		}
-		// Editors add a newline or a byte order mark.
-		token = strings.TrimPrefix(string(content), "\uFEFF")
+		token = content
 	}
 	token = strings.TrimSpace(token)
 	if token == "" && file != "" {
@@ -44,14 +42,4 @@ func readTokenOrConsuls(token, file string) (string, error) {
 		return readToken(os.Getenv(api.HTTPTokenEnvName), os.Getenv(api.HTTPTokenFileEnvName))
 	}
 	return readToken(token, file)
-}
-
-// readTokenFile stops well past the longest token, since a file such as /dev/zero has no end.
-func readTokenFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, 64*identity.MaxSecretBytes))
 }

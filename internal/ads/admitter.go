@@ -275,7 +275,7 @@ func (ad *admitter) chooseRelay(ctx context.Context, a *admission) (reason strin
 		reason = ad.fallback.Reason(a.proxy, nil)
 	}
 	if reason == "" && ad.fallback.relaysClassic(ad.client) {
-		reason = fmt.Sprintf("Envoy %s is older than 1.%d, and --serve-classic is off", ad.client.version, firstCurrentEnvoy)
+		reason = fmt.Sprintf("Envoy %s is older than 1.%d, and --serve-classic is off", ad.client.version, FirstCurrentEnvoy)
 	}
 	if reason != "" {
 		return reason, nil

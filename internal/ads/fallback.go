@@ -16,11 +16,12 @@ import (
 
 // Fallback is Consul's own xDS server, for the proxies that xds cannot serve in full.
 type Fallback struct {
-	// Target is the server's address, in gRPC's form.
+	// Address is the server's as it was given, and Target that in gRPC's form.
+	Address     string
 	Target      string
 	Credentials credentials.TransportCredentials
-	// Only, if set, says which services to serve. The rest are relayed.
-	Only func(service string) bool
+	// Only, if set, gives the services to serve. It returns the same Canary for as long as that has not changed.
+	Only func() *Canary
 	// ServeClassic serves the Envoys of mesh.ClassicEnvoy too.
 	ServeClassic bool
 	// ServeNewer serves the proxies that use what only a newer Consul has.
@@ -39,8 +40,8 @@ func (f *Fallback) Reason(p nodes.Proxy, problems []mesh.Problem) string {
 	switch {
 	case !p.Served:
 		return unservedKind(p)
-	case f.Only != nil && !f.Only(p.Identity.Name):
-		return "its service does not match --only"
+	case f.Only != nil && !f.Only().Includes(p.Identity.Name):
+		return notInCanary
 	}
 	for _, problem := range problems {
 		if problem.NeedsConsul {

@@ -40,6 +40,8 @@ func (s *Server) Run(ctx context.Context) {
 			wait = checkEvery
 			s.recentAdmissions.expire()
 			s.rootGate.expire()
+			// Nothing could be relayed while Consul is away.
+			s.followCanary()
 		}
 	}
 }

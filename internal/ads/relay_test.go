@@ -2,6 +2,7 @@ package ads
 
 import (
 	"net"
+	"strings"
 	"sync"
 	"testing"
 
@@ -55,11 +56,12 @@ func relayingAllBut(t *testing.T, served string) func(*settings) {
 		server.Stop()
 		running.Wait()
 	})
+	canary := &Canary{Patterns: []string{served}, Match: strings.EqualFold}
 	return func(s *settings) {
 		s.fallback = &Fallback{
 			Target:      "passthrough:///" + listener.Addr().String(),
 			Credentials: insecure.NewCredentials(),
-			Only:        func(service string) bool { return service == served },
+			Only:        func() *Canary { return canary },
 		}
 	}
 }

@@ -25,6 +25,8 @@ type stream struct {
 	end     context.CancelCauseFunc
 	pending pendingChanges
 	sender  sender
+	// judgedBy is the last Canary that the stream was found to agree with. Only Server.Run uses it.
+	judgedBy *Canary
 
 	// mu guards the fields below. The record and the protocol share it, so that a Status shows both at one moment.
 	mu sync.Mutex

@@ -11,8 +11,8 @@ import (
 const (
 	// OldestEnvoy is the first that takes our configuration.
 	OldestEnvoy = 24
-	// firstCurrentEnvoy is the first that has all of mesh.CurrentEnvoy. The last to come was CEL's re.extract.
-	firstCurrentEnvoy = 34
+	// FirstCurrentEnvoy is the first that has all of mesh.CurrentEnvoy. The last to come was CEL's re.extract.
+	FirstCurrentEnvoy = 34
 )
 
 // version is Envoy's major, minor and patch number. It is zero for any other client.
@@ -32,7 +32,7 @@ func (v version) isBefore(minor uint32) bool {
 func (v version) tooOld() bool { return v.isBefore(OldestEnvoy) }
 
 func (v version) profile() mesh.Profile {
-	if v.isBefore(firstCurrentEnvoy) {
+	if v.isBefore(FirstCurrentEnvoy) {
 		return mesh.ClassicEnvoy
 	}
 	return mesh.CurrentEnvoy

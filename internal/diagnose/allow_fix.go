@@ -60,10 +60,10 @@ func olderAPICommand(from, to mesh.ServiceID, existing *api.SourceIntention) str
 	if existing != nil {
 		words = append(words, "-replace")
 		for _, key := range slices.Sorted(maps.Keys(existing.LegacyMeta)) {
-			words = append(words, "-meta", shellQuote(key+"="+existing.LegacyMeta[key]))
+			words = append(words, "-meta", ShellQuote(key+"="+existing.LegacyMeta[key]))
 		}
 	}
-	return strings.Join(append(words, "--", shellQuote(from.Name), shellQuote(to.Name)), " ")
+	return strings.Join(append(words, "--", ShellQuote(from.Name), ShellQuote(to.Name)), " ")
 }
 
 // upsertCommand edits one source of a config entry, which no command of Consul does. It keeps that one's description.
@@ -75,5 +75,5 @@ func upsertCommand(from, to mesh.ServiceID, existing *api.SourceIntention) strin
 	body, _ := json.Marshal(fields) // they are strings
 	const curl = `curl -X PUT -H "X-Consul-Token: $CONSUL_HTTP_TOKEN" ${CONSUL_CACERT:+--cacert "$CONSUL_CACERT"} -d %s ` +
 		`"${CONSUL_HTTP_ADDR:-127.0.0.1:8500}/v1/connect/intentions/exact?source=%s&destination=%s"`
-	return fmt.Sprintf(curl, shellQuote(string(body)), url.QueryEscape(from.Name), url.QueryEscape(to.Name))
+	return fmt.Sprintf(curl, ShellQuote(string(body)), url.QueryEscape(from.Name), url.QueryEscape(to.Name))
 }

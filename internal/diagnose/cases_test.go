@@ -161,7 +161,8 @@ func (w *world) answer(question string) (string, error) {
 		doctor := newDoctor(w.t, w.consul)
 		doctor.CheckMesh(w.ctx, startFallback(w.t, w.given))
 		report := doctor.Report()
-		return renderSteps(report.Steps) + w.renderProblems(report.Problems) + renderResult(report.Result), nil
+		ending := report.Verdict + "\nNext: " + report.Next + "\n"
+		return renderSteps(report.Steps) + w.renderProblems(report.Problems) + renderResult(report.Result) + ending, nil
 	}
 	return "", fmt.Errorf("%q is no question", question)
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/xds/xds/internal/ads"
 	"github.com/xds/xds/internal/identity/consultest"
+	"github.com/xds/xds/internal/resolve"
 )
 
 const (
@@ -158,10 +159,11 @@ func startFallback(t testing.TB, g *given) *ads.Fallback {
 	if !g.Consul.NoXDS {
 		discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, silentXDS{})
 	}
+	canary := &ads.Canary{Patterns: g.Fallback, Match: resolve.MatchGlob}
 	return &ads.Fallback{
 		Target:      serveGRPC(t, server),
 		Credentials: insecure.NewCredentials(),
-		Only:        func(service string) bool { return slices.Contains(g.Fallback, service) },
+		Only:        func() *ads.Canary { return canary },
 	}
 }
 

@@ -136,7 +136,8 @@ func TestDoctorReportsTheStepsOfItsCaller(t *testing.T) {
 	doctor := newDoctor(t, startConsul(t, &given{}))
 	doctor.Add(diagnose.Step{Name: "flags", Result: diagnose.Broken, Text: "one is wrong", Fix: "correct it"})
 	const want = `{"result":"broken",` +
-		`"steps":[{"name":"flags","result":"broken","text":"one is wrong","fix":"correct it"}],"problems":[]}`
+		`"steps":[{"name":"flags","result":"broken","text":"one is wrong","fix":"correct it"}],"problems":[],` +
+		`"verdict":"xds cannot work with these settings. Apply each fix above, and check again.","next":"xds doctor"}`
 	if got := asJSON(t, doctor.Report()); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

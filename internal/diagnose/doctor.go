@@ -14,6 +14,9 @@ import (
 
 // The names of a Report's steps.
 const (
+	// StepServer is the one that the caller adds about a running server.
+	StepServer = "server"
+
 	stepConsul      = "consul"
 	stepToken       = "token"
 	stepConnections = "connections"
@@ -27,18 +30,24 @@ const (
 	stepPorts    = "ports"
 )
 
-const timeoutFix = "try again, with a longer --timeout"
+const timeoutFix = "try again; xds doctor can wait longer, with --timeout"
 
 // Report is what a Doctor found.
 type Report struct {
 	Result   Result         `json:"result"`
 	Steps    Steps          `json:"steps"`
 	Problems []mesh.Finding `json:"problems"`
+	// Verdict sums it up in a sentence or two, and Next is the command to run then.
+	Verdict string `json:"verdict"`
+	Next    string `json:"next"`
 }
 
 // Doctor looks at Consul as a server with the same settings would, through a mirror of its own. CheckMesh and
 // CheckProcess add to its Report.
 type Doctor struct {
+	// Typed may stay zero.
+	Typed TypedFlags
+
 	config *api.Config
 	// settings are the server's, not those of the Doctor's own mirror.
 	settings catalog.Settings
@@ -47,6 +56,11 @@ type Doctor struct {
 
 	steps    Steps
 	problems []mesh.Finding
+	// advised holds the flags with which another run would get further.
+	advised Flags
+	// ofProcess is set by CheckProcess, and proxyID if that found a sidecar.
+	ofProcess bool
+	proxyID   string
 }
 
 // NewDoctor connects to nothing yet.
@@ -74,6 +88,11 @@ func (d *Doctor) Report() Report {
 	report := Report{Result: d.steps.Result(), Steps: d.steps, Problems: d.problems}
 	if len(d.problems) > 0 {
 		report.Result = Broken
+	}
+	if d.ofProcess {
+		report.Verdict, report.Next = d.processVerdict(report.Result, d.proxyID)
+	} else {
+		report.Verdict, report.Next = d.meshVerdict(report)
 	}
 	return report
 }

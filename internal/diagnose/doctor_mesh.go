@@ -19,29 +19,57 @@ import (
 	"github.com/xds/xds/snapshot"
 )
 
+const agentReadFix = `to check it, use a token with agent_prefix "" { policy = "read" }`
+
 // CheckMesh checks whether xds could serve a mesh, before its proxies are moved. The fallback may be nil.
 func (d *Doctor) CheckMesh(ctx context.Context, fallback *ads.Fallback) {
 	d.withMirror(ctx, Broken, func(ctx context.Context) {
 		r := d.store.View().Reader()
-		d.steps.add(d.describeConsul(r.Cluster()))
-		d.steps.add(d.checkToken(ctx, r))
-		agent, agentErr := d.mirror.Agent(ctx)
-		d.steps.add(d.checkConnections(agent, agentErr, len(r.Services())))
-		if usesNomad(r) {
-			d.steps.add(checkNomadImage(agent))
-		}
+		agent := d.checkConsul(ctx, r, fallback)
 		d.checkBorder(ctx, r)
 		registered := r.AllProxies()
 		served := registered
 		if fallback != nil {
 			var step Step
-			served, step = d.checkFallback(ctx, fallback, registered)
+			served, step = d.checkFallback(ctx, fallback, agent, registered)
 			d.steps.add(step)
+			d.steps.add(checkCanary(r, fallback)...)
 		}
 		someRelayed := len(served) < len(registered)
 		d.checkProxies(ctx, served, someRelayed)
 		d.problems = withExportFindings(d.problems, r, resolve.NewMesh(r).Exports())
+		needsConsul := slices.ContainsFunc(d.problems, func(f mesh.Finding) bool { return f.NeedsConsul })
+		if fallback == nil && needsConsul && agent.XDS != "" {
+			d.advised = Flags{"fallback": agent.XDS}
+		}
 	})
+}
+
+// CheckAccess checks a server's ways to Consul, and none of the proxies. The fallback may be nil.
+func (d *Doctor) CheckAccess(ctx context.Context, fallback *ads.Fallback, listensWithTLS bool) {
+	d.withMirror(ctx, Broken, func(ctx context.Context) {
+		r := d.store.View().Reader()
+		agent := d.checkConsul(ctx, r, fallback)
+		if usesNomad(r) {
+			d.steps.add(checkNomadTLS(agent, listensWithTLS)...)
+		}
+		if fallback != nil {
+			d.steps.add(d.reachFallback(ctx, fallback, agent))
+			d.steps.add(checkCanary(r, fallback)...)
+		}
+	})
+}
+
+// checkConsul returns what it has learnt of the agent.
+func (d *Doctor) checkConsul(ctx context.Context, r *state.Reader, fallback *ads.Fallback) catalog.Agent {
+	d.steps.add(d.describeConsul(r.Cluster()))
+	d.steps.add(d.checkToken(ctx, r))
+	agent, agentErr := d.mirror.Agent(ctx)
+	d.steps.add(d.checkConnections(agent, agentErr, len(r.Services())))
+	if usesNomad(r) {
+		d.steps.add(checkNomadImage(agent, fallback))
+	}
+	return agent
 }
 
 func (d *Doctor) describeConsul(cluster state.ConsulCluster) Step {
@@ -93,85 +121,24 @@ func (d *Doctor) checkConnections(agent catalog.Agent, agentErr error, services 
 		return okStep(stepConnections, "Consul speaks HTTP/2, so few connections carry a watch for every service")
 	case agentErr != nil:
 		const text = "the agent did not show its limit; xds needs up to %d connections, and the default allows 200"
-		return warningStep(stepConnections, text, needed).
-			withFix(`to check it, use a token with agent_prefix "" { policy = "read" }`)
+		return warningStep(stepConnections, text, needed).withFix(agentReadFix)
 	case agent.ConnectionLimit > 0 && agent.ConnectionLimit < needed:
 		const text = "the agent allows %d connections from one address, and xds needs up to %d"
-		const fix = "set limits.http_max_conns_per_client to at least %d, lower --consul-watches, or use HTTPS"
-		return brokenStep(stepConnections, text, agent.ConnectionLimit, needed).withFix(fmt.Sprintf(fix, needed))
+		const fix = "set limits.http_max_conns_per_client to at least %d, lower --consul-watches, or %s"
+		return brokenStep(stepConnections, text, agent.ConnectionLimit, needed).
+			withFix(fmt.Sprintf(fix, needed, httpsFix(agent)))
 	case services > d.settings.Watches:
 		const text = "%d of the %d service names get a watch; changes to the rest arrive later, by a sweep"
-		return warningStep(stepConnections, text, d.settings.Watches, services).withFix("give xds Consul's HTTPS port")
+		return warningStep(stepConnections, text, d.settings.Watches, services).withFix(httpsFix(agent))
 	}
 	return okStep(stepConnections, "the agent allows the %d that xds may need", needed)
 }
 
-func usesNomad(r *state.Reader) bool {
-	if r.Service("nomad-client").Registered {
-		return true
+func httpsFix(agent catalog.Agent) string {
+	if agent.HTTPS == "" {
+		return "turn on the agent's ports.https, and give that to xds"
 	}
-	return slices.ContainsFunc(r.AllProxies(), func(proxy *state.Registration) bool {
-		return isFromNomad(proxy.Service)
-	})
-}
-
-// checkNomadImage judges Nomad's default image, which is the newest Envoy that the Consul agent lists.
-func checkNomadImage(agent catalog.Agent) Step {
-	fix := fmt.Sprintf(`set meta "connect.sidecar_image" and "connect.gateway_image" on the Nomad clients `+
-		`to Envoy 1.%d or later, or use --fallback`, ads.OldestEnvoy)
-	var minor int
-	_, err := fmt.Sscanf(agent.NewestEnvoy, "1.%d", &minor)
-	switch {
-	case err != nil:
-		const text = "the agent did not show which Envoy is Nomad's default image; xds needs 1.%d"
-		return warningStep(stepNomad, text, ads.OldestEnvoy).withFix(fix)
-	case minor < ads.OldestEnvoy:
-		const text = "with this Consul, Nomad's default image is Envoy %s, and xds needs 1.%d"
-		return warningStep(stepNomad, text, agent.NewestEnvoy, ads.OldestEnvoy).withFix(fix)
-	}
-	return okStep(stepNomad, "Nomad's default image is Envoy %s", agent.NewestEnvoy)
-}
-
-// checkFallback tries Consul's own xDS, and returns the proxies that would not be relayed to it.
-func (d *Doctor) checkFallback(
-	ctx context.Context, fallback *ads.Fallback, proxies []*state.Registration,
-) ([]*state.Registration, Step) {
-	if err := fallback.Check(ctx); err != nil {
-		return proxies, brokenStep(stepFallback, "Consul's xDS does not answer there: %v", err).
-			withFix("give --fallback the agent's ports.grpc, or https:// and its ports.grpc_tls")
-	}
-	var served []*state.Registration
-	var relayed []string
-	err := d.store.Read(ctx, func(r *state.Reader) { served, relayed = splitByFallback(r, fallback, proxies) })
-	if err != nil {
-		step := unknownStep(stepFallback, "Consul did not give all that the proxies need: %v", err)
-		return proxies, step.withFix(timeoutFix)
-	}
-	step := okStep(stepFallback, "Consul's xDS answers, and would be relayed %d proxies", len(relayed))
-	if len(relayed) > 0 {
-		step.Text += ": " + summarize(relayed)
-	}
-	return served, step
-}
-
-// splitByFallback returns the proxies that xds would serve, and the ID and reason of each that it would relay.
-func splitByFallback(
-	r *state.Reader, fallback *ads.Fallback, proxies []*state.Registration,
-) (served []*state.Registration, relayed []string) {
-	for _, registration := range proxies {
-		proxy := nodes.ProxyOf(registration)
-		key := proxy.Key()
-		key.MayRelay = true
-		key.ServesNewer = fallback.ServeNewer
-		config, _, _ := key.Resolve(r)
-		reason := fallback.Reason(proxy, config.Problems)
-		if reason == "" {
-			served = append(served, registration)
-		} else {
-			relayed = append(relayed, fmt.Sprintf("%q, because %s", proxy.ID, reason))
-		}
-	}
-	return served, relayed
+	return "use the agent's HTTPS port: --consul-addr " + agent.HTTPS
 }
 
 // checkProxies records the Problems of the proxies that xds would serve.
@@ -238,7 +205,9 @@ func (d *Doctor) buildProxies(ctx context.Context, proxies []*state.Registration
 }
 
 func kindNotServed(kind string) mesh.Problem {
-	return mesh.NewProblem(mesh.KindNotServed, mesh.AboutProxy.Described("proxies of the kind "+kind),
+	problem := mesh.NewProblem(mesh.KindNotServed, mesh.AboutProxy.Described("proxies of the kind "+kind),
 		"xds does not serve them",
 		"relay them to Consul with --fallback")
+	problem.NeedsConsul = true
+	return problem
 }

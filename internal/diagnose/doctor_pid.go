@@ -12,9 +12,31 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
+// namespaceFixes differ by who set the namespace up.
+type namespaceFixes struct {
+	noRedirect string
+	// wrongUID is a format for the sidecar's UID.
+	wrongUID string
+	noApp    string
+}
+
+var (
+	fixesByHand = namespaceFixes{
+		noRedirect: "run consul connect redirect-traffic in the namespace",
+		wrongUID:   "write the rules with -proxy-uid %d",
+		noApp:      "start the app there, or correct local_service_port",
+	}
+	fixesInNomad = namespaceFixes{
+		noRedirect: "give the job's sidecar_service a proxy block with transparent_proxy {}",
+		wrongUID:   `write transparent_proxy { uid = "%d" } in the job`,
+		noApp:      "start the app there, or give the job's service the app's port as a number",
+	}
+)
+
 // CheckProcess looks at the network namespace of a process. ProxyID, if set, stands in for the one in Envoy's
 // bootstrap.
 func (d *Doctor) CheckProcess(ctx context.Context, pid int, proxyID string) error {
+	d.ofProcess = true
 	ns, err := netns.Inspect(ctx, pid)
 	if err != nil {
 		return err
@@ -29,15 +51,20 @@ func (d *Doctor) CheckProcess(ctx context.Context, pid int, proxyID string) erro
 		sidecars[i].NodeID = cmp.Or(proxyID, sidecars[i].NodeID)
 		d.steps.add(okStep(stepSidecar, "%s is the proxy %q", sidecars[i], sidecars[i].NodeID))
 	}
+	d.proxyID = sidecars[0].NodeID
+	fixes := fixesByHand
+	if allocationOf(d.proxyID, nil) != nil {
+		fixes = fixesInNomad
+	}
 	var configs []mesh.Proxy
 	d.withMirror(ctx, Unknown, func(ctx context.Context) { configs = d.resolveSidecars(ctx, ns, sidecars) })
-	d.steps.add(checkRedirect(ns, configs))
+	d.steps.add(checkRedirect(ns, configs, fixes))
 	d.steps.add(checkDNSRedirect(ns)...)
 	if ns.Redirect.Port != 0 {
-		d.steps.add(checkUIDs(ns, sidecars[0], configs))
+		d.steps.add(checkUIDs(ns, sidecars[0], configs, fixes))
 	}
 	for _, config := range configs {
-		d.steps.add(checkPorts(ns, config)...)
+		d.steps.add(checkPorts(ns, config, fixes)...)
 	}
 	return nil
 }
@@ -114,7 +141,7 @@ func resolveSidecar(r *state.Reader, ns netns.Namespace, id string) (config mesh
 }
 
 // checkRedirect judges whether the redirect rules and the proxy's mode agree.
-func checkRedirect(ns netns.Namespace, configs []mesh.Proxy) Step {
+func checkRedirect(ns netns.Namespace, configs []mesh.Proxy, fixes namespaceFixes) Step {
 	port := ns.Redirect.Port
 	outbound, isTransparent := firstTransparentListener(configs)
 	switch {
@@ -124,8 +151,7 @@ func checkRedirect(ns netns.Namespace, configs []mesh.Proxy) Step {
 	case port == 0 && isTransparent:
 		const text = "the proxy is in transparent mode, but no rule redirects the app's connections, " +
 			"so calls to virtual IPs hang"
-		fix := "run consul connect redirect-traffic in the namespace, " +
-			"or give the Nomad job a transparent_proxy block"
+		fix := fixes.noRedirect
 		if ns.NFTablesErr != nil {
 			fix += "; from Consul 2.1 the rules are in nftables, which could not be read: install nft"
 		}
@@ -170,12 +196,11 @@ func firstTransparentListener(configs []mesh.Proxy) (mesh.Listener, bool) {
 }
 
 // checkUIDs judges whether the rules exempt the sidecar's connections, and no app's.
-func checkUIDs(ns netns.Namespace, sidecar netns.Process, configs []mesh.Proxy) Step {
+func checkUIDs(ns netns.Namespace, sidecar netns.Process, configs []mesh.Proxy, fixes namespaceFixes) Step {
 	if !slices.Contains(ns.Redirect.ExemptUIDs, sidecar.UID) {
 		const text = "the rules exempt the UIDs %v, but %s runs as %d, so its own connections are redirected back to it"
-		const fix = `write the rules with -proxy-uid %d, or in Nomad with transparent_proxy { uid = "%[1]d" }`
 		return brokenStep(stepUID, text, ns.Redirect.ExemptUIDs, sidecar, sidecar.UID).
-			withFix(fmt.Sprintf(fix, sidecar.UID))
+			withFix(fmt.Sprintf(fixes.wrongUID, sidecar.UID))
 	}
 	apps := appsSharingUID(ns, sidecar)
 	if len(apps) == 0 {
@@ -213,13 +238,11 @@ func hasEgressPort(config mesh.Proxy) bool {
 }
 
 // checkPorts judges whether the app and the proxy's inbound listeners are where the configuration says.
-func checkPorts(ns netns.Namespace, config mesh.Proxy) Steps {
+func checkPorts(ns netns.Namespace, config mesh.Proxy, fixes namespaceFixes) Steps {
 	var steps Steps
 	app := appAddress(config)
 	if !app.IsZero() {
-		const fix = "start the app there, or correct local_service_port; " +
-			"in Nomad give the service the app's port as a number"
-		steps.add(checkPort(ns, "the app", app, fix))
+		steps.add(checkPort(ns, "the app", app, fixes.noApp))
 	}
 	for _, cluster := range config.Clusters {
 		if cluster.Static != nil {

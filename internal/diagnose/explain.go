@@ -153,7 +153,7 @@ func explainMissingProxy(view meshView, source string, to mesh.ServiceID) (Steps
 	switch {
 	case len(service.Providers) > 0:
 		step := unknownStep(stepSource, "%q is Connect-native: it makes its own calls, through no proxy", service.Name)
-		fix := fmt.Sprintf("consul intention check %s %s", shellQuote(service.Name), shellQuote(to.Name))
+		fix := fmt.Sprintf("consul intention check %s %s", ShellQuote(service.Name), ShellQuote(to.Name))
 		if to.Peer != "" {
 			fix = "look at the intentions in the peer's cluster"
 		}

@@ -27,12 +27,12 @@ func (c proxyCall) explainArrival() (Steps, error) {
 	source := unknownStep(stepSource, text, describeService(c.caller))
 	if c.caller.Peer != "" {
 		fix := fmt.Sprintf("in that cluster, run xds explain %s %s, with its name for this one as PEER",
-			shellQuote(c.caller.Name), shellQuote(resolve.DNSName(mesh.ServiceID{Peer: "PEER", Name: to.Name})))
+			ShellQuote(c.caller.Name), ShellQuote(resolve.DNSName(mesh.ServiceID{Peer: "PEER", Name: to.Name})))
 		return c.explainExport(Steps{source.withFix(fix)}), nil
 	}
 	there := mesh.ServiceID{Datacenter: c.view.state.Cluster().Datacenter, Name: to.Name}
 	fix := fmt.Sprintf("in that datacenter, run xds explain %s %s",
-		shellQuote(c.caller.Name), shellQuote(resolve.DNSName(there)))
+		ShellQuote(c.caller.Name), ShellQuote(resolve.DNSName(there)))
 	return c.explainEntrance(Steps{source.withFix(fix)}), nil
 }
 

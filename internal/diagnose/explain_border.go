@@ -123,7 +123,7 @@ func (c proxyCall) beyondPeering(service mesh.ServiceID) Step {
 	caller := resolve.DNSName(mesh.ServiceID{Peer: ourName, Name: c.caller.Name})
 	const text = "this side cannot see the intentions, sidecars or health of %s"
 	return unknownStep(stepCallee, text, describeService(service)).
-		withFix(fmt.Sprintf("in that cluster, run xds explain %s %s", shellQuote(caller), shellQuote(service.Name)))
+		withFix(fmt.Sprintf("in that cluster, run xds explain %s %s", ShellQuote(caller), ShellQuote(service.Name)))
 }
 
 func (c proxyCall) checkDatacenterLeg(call clusterCall, l leg) ([]*api.ServiceEntry, Steps) {

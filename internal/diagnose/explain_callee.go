@@ -45,7 +45,7 @@ func (c proxyCall) explainMissingCallee(call meshCall) Step {
 	caller := resolve.DNSName(mesh.ServiceID{Datacenter: c.view.state.Cluster().Datacenter, Name: c.caller.Name})
 	const text = "this side cannot see the proxies of %q, which are in the datacenter %q"
 	return unknownStep(stepCallee, text, name, instance.Node.Datacenter).
-		withFix(fmt.Sprintf("in that datacenter, run xds explain %s %s", shellQuote(caller), shellQuote(name)))
+		withFix(fmt.Sprintf("in that datacenter, run xds explain %s %s", ShellQuote(caller), ShellQuote(name)))
 }
 
 func (c proxyCall) checkCallee(call meshCall, callee resolvedProxy) Steps {

@@ -52,7 +52,7 @@ func (c proxyCall) checkInstances(call clusterCall, active activeTarget, steps S
 	}
 	if clusterNamed(config, call.cluster).Override.JSON != "" {
 		step := unknownStep(stepInstances, "envoy_cluster_json replaces the cluster, and may lead elsewhere")
-		steps.add(step.withFix("xds config " + shellQuote(c.source.Name)))
+		steps.add(step.withFix("xds config " + ShellQuote(c.source.Name)))
 	}
 	steps.add(c.checkLocality(active.target)...)
 	if !active.target.Mesh {

@@ -107,7 +107,7 @@ func (c proxyCall) checkAccess(call meshCall, policy accessPolicy) Step {
 	intention := c.view.resolved.Deciding(c.caller, call.service)
 	subject := c.describeIntention(call.service)
 	editFix := "edit the Permissions in: consul config read -kind service-intentions -name " +
-		shellQuote(intention.Destination)
+		ShellQuote(intention.Destination)
 	number := 0
 	for _, rule := range verdict.Rules {
 		if !rule.Guard {

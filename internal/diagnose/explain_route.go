@@ -83,7 +83,7 @@ func (c proxyCall) brokenRoute(upstream upstreamCall) (Step, bool) {
 		return step.withFix("send what takes " + describeRoute(wanted)), true
 	case len(route.Splits) == 0:
 		step := brokenStep(stepRoute, "%s takes %s, which leads nowhere", upstream.request, describeRoute(route))
-		return step.withFix("correct the router or splitter of " + shellQuote(upstream.Service.Name)), true
+		return step.withFix("correct the router or splitter of " + ShellQuote(upstream.Service.Name)), true
 	}
 	return Step{}, false
 }

@@ -63,9 +63,9 @@ func admissionFix(proxy Proxy) string {
 		if proxy.Service == "" {
 			return restart + " with a token that Consul knows, and that may write its service"
 		}
-		return restart + " with a token from: consul acl token create -service-identity " + shellQuote(proxy.Service)
+		return restart + " with a token from: consul acl token create -service-identity " + ShellQuote(proxy.Service)
 	case ads.NotRegistered, ads.InvalidNode:
-		return "register a proxy with the ID " + shellQuote(proxy.ID) + ", or correct node.id in its bootstrap"
+		return "register a proxy with the ID " + ShellQuote(proxy.ID) + ", or correct node.id in its bootstrap"
 	default:
 		return proxy.statusCommand()
 	}

@@ -95,7 +95,7 @@ func (p Proxy) isIdentified() bool { return p.Kind != "" }
 // isUnadmitted reports whether the proxy has a stream on which it is sent nothing.
 func (p Proxy) isUnadmitted() bool { return p.State == ads.Waiting || p.State == ads.Refused }
 
-func (p Proxy) statusCommand() string { return "xds status " + shellQuote(p.Name) }
+func (p Proxy) statusCommand() string { return "xds status " + ShellQuote(p.Name) }
 
 // resolvedProxy is a Proxy with the configuration that xds gives it.
 type resolvedProxy struct {

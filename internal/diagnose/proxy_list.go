@@ -151,9 +151,9 @@ func (p Proxy) hasPrefix(prefix string) bool {
 func distinctArguments(proxies []Proxy) []string {
 	var all []string
 	for _, proxy := range proxies {
-		arguments := shellQuote(proxy.Name)
+		arguments := ShellQuote(proxy.Name)
 		if proxy.Node != "" {
-			arguments += " --node " + shellQuote(proxy.Node)
+			arguments += " --node " + ShellQuote(proxy.Node)
 		}
 		all = append(all, arguments)
 	}

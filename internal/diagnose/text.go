@@ -24,10 +24,10 @@ func didYouMean(name string, known []string) string {
 	return fmt.Sprintf("%s%q?", suggestionStart, nearest)
 }
 
-var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:/@-]*$`)
+var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_/][A-Za-z0-9_.:/@-]*$`)
 
-// shellQuote quotes a name if it needs that to stay one argument of a command that people paste.
-func shellQuote(name string) string {
+// ShellQuote quotes a name if it needs that to stay one argument of a command that people paste.
+func ShellQuote(name string) string {
 	if shellSafe.MatchString(name) {
 		return name
 	}

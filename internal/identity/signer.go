@@ -6,6 +6,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -133,14 +134,19 @@ func (s *serverSigner) addresses(ctx context.Context) (addresses []string, err e
 	return addresses, nil
 }
 
-// ConsulCredentials are for Consul's gRPC port with TLS. Consul 1.14 negotiates no ALPN there, which gRPC's usual
-// credentials insist on. They verify certificates all the same.
+// ConsulCredentials reads the files of TLSCredentials.
 func ConsulCredentials(settings api.TLSConfig) (credentials.TransportCredentials, error) {
 	config, err := api.SetupTLSConfig(&settings)
 	if err != nil {
 		return nil, err
 	}
-	return experimental.NewTLSWithALPNDisabled(config), nil
+	return TLSCredentials(config), nil
+}
+
+// TLSCredentials are for Consul's gRPC port with TLS. Consul 1.14 negotiates no ALPN there, which gRPC's usual
+// credentials insist on. They verify certificates all the same.
+func TLSCredentials(config *tls.Config) credentials.TransportCredentials {
+	return experimental.NewTLSWithALPNDisabled(config)
 }
 
 // sign sends a request to one server, and returns the certificate in PEM.
