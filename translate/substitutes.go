@@ -159,6 +159,7 @@ func lackingPatches(part Part) Part {
 // certificateFilesPart has Envoy try the files again until they are there. It ignores a secret that equals the last
 // one, even if it rejected that, so every other try spells the path differently. The last substitute has no resource.
 func (t translator) certificateFilesPart(files mesh.CertificateFiles) Part {
+	files.CertFile, files.KeyFile = withFolder(files.CertFile), withFolder(files.KeyFile)
 	part := newPart(t, files, translator.certificateFiles)
 	part.Subject = aboutResource("certificate", files.Secret)
 	part.Substitute = func() Part {
@@ -170,6 +171,14 @@ func (t translator) certificateFilesPart(files mesh.CertificateFiles) Part {
 		return inTurn([]Part{newPart(t, respelled, translator.certificateFiles), none})
 	}
 	return part
+}
+
+// withFolder spells out the current folder. Envoy watches the folder of a secret's file, and rejects a bare name.
+func withFolder(file string) string {
+	if dir, _ := path.Split(file); dir == "" {
+		return "./" + file
+	}
+	return file
 }
 
 func hasPatches(l mesh.Listener) bool { return len(l.Patches) > 0 }
