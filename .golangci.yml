@@ -216,6 +216,7 @@ linters:
           files: ["${base-path}/e2e/**", "!${base-path}/e2e/bench/**", "!${base-path}/e2e/edits/**"]
           allow:
             - github.com/xds/xds/e2e/harness
+            - github.com/xds/xds/e2e/manual
             - github.com/xds/xds/e2e/oracle
             - github.com/xds/xds/internal/load
           deny:

@@ -45,7 +45,7 @@ test: programs $(GRPCIO)
 RELEASED := dc9b81e
 RELEASED_PACKAGES := catalog snapshot
 
-ON_ANY_ENVOY := Compose|Install|ThePage|OracleResources|APlanEquals|HundredReplicas|GRPCApp|TestCerts
+ON_ANY_ENVOY := Compose|Install|TheManual|ThePage|OracleResources|APlanEquals|HundredReplicas|GRPCApp|TestCerts
 
 # Every test, and then e2e again on the oldest Envoy that can be downloaded, in both shapes. There the tests of packaging
 # and of gRPC's libraries would only repeat themselves. The large catalogs go without the race detector, which makes them take too long.
@@ -77,7 +77,7 @@ lint: $(LINT) $(RUFF) tools/web/node_modules
 	tools/web/node_modules/.bin/eslint --config tools/web/eslint.config.js internal/admin/page
 	tools/web/node_modules/.bin/tsc --project tools/web
 	$(RUFF) check --no-cache --line-length 120 e2e/testdata
-	shellcheck .ci/run tools/compat tools/dist e2e/testdata/stand-in
+	shellcheck .ci/run tools/compat tools/dist e2e/testdata/stand-in e2e/testdata/boot deploy/systemd/postinstall
 
 compat: $(APIDIFF)
 	@tools/compat $(APIDIFF) $(RELEASED) $(RELEASED_PACKAGES)

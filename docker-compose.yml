@@ -1,4 +1,4 @@
-# The demo's mesh: docker compose up. docs/install.md says what to try. It has no ACLs or TLS, so keep it on one machine.
+# The demo's mesh: docker compose up. docs/demo.md says what to try. It has no ACLs or TLS, so keep it on one machine.
 name: xds-demo
 
 x-build: &build

@@ -21,7 +21,7 @@ func nginxWithWorkers(t *testing.T, p pod, upstream string) *h.Process {
 }
 
 func TestDoctorNamesWhatIsWrongInANetworkNamespace(t *testing.T) {
-	if !isolated(t, "nginx") {
+	if !isolated(t, "nginx", "pgrep") {
 		return
 	}
 	m := startOnNode(t, false)
@@ -55,6 +55,7 @@ func TestDoctorNamesWhatIsWrongInANetworkNamespace(t *testing.T) {
 	nginx := nginxWithWorkers(t, p, toAPI.Address)
 	awaitStatus(t, h.Request{Host: p.Host, Address: "127.0.0.1:8081"}, 504)
 	h.Check(t, doctor(nginx.PID()).is(1, `the exempt UID 101 is also that of "nginx"`, "another UID", "xds_egress_port", "connect it to xds directly"))
+	newTerminal(t, local, "CONSUL_HTTP_ADDR="+m.HTTP).follow("troubleshooting.md#a-virtual-ip-hangs")
 	h.Check(t, command(t, "doctor", "--consul-addr", h.Local(h.FreePort(t)), "--pid", strconv.Itoa(nginx.PID())).is(1, "unknown consul", `"nginx"`))
 
 	shell(t, p.Host, "iptables -t nat -D CONSUL_PROXY_OUTPUT -m owner --uid-owner 101 -j RETURN",

@@ -20,10 +20,10 @@ import (
 	h "github.com/xds/xds/e2e/harness"
 )
 
-// writeDocumented stores an entry of docs/gateways.md with Consul's own command, with pairs of text replaced.
-func writeDocumented(t *testing.T, m *h.Mesh, file string, edits ...string) {
+// writeDocumented stores an entry of the manual with Consul's own command, with pairs of text replaced.
+func writeDocumented(t *testing.T, m *h.Mesh, page, file string, edits ...string) {
 	t.Helper()
-	entry := h.WriteFile(t, file, strings.NewReplacer(edits...).Replace(documented(t, "gateways.md", file)))
+	entry := h.WriteFile(t, file, strings.NewReplacer(edits...).Replace(documented(t, page, file)))
 	local.Run(t, h.Command("consul", "config", "write", "-http-addr", m.HTTP, "-token", m.Token, entry))
 }
 
@@ -43,7 +43,7 @@ func TestIngressCertificatesFromConsulCarryItsHosts(t *testing.T) {
 	tcpPort, tcp := port(t)
 	httpsPort, https := port(t)
 	write := func(edits ...string) {
-		writeDocumented(t, m, "ingress.hcl", append(edits, "5432", strconv.Itoa(tcpPort), "8443", strconv.Itoa(httpsPort))...)
+		writeDocumented(t, m, "ingress.md", "ingress.hcl", append(edits, "5432", strconv.Itoa(tcpPort), "8443", strconv.Itoa(httpsPort))...)
 	}
 	write()
 	m.Ingress("edge", "")

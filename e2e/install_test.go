@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	h "github.com/xds/xds/e2e/harness"
@@ -42,11 +43,41 @@ func TestInstallWithGoFromAGitURL(t *testing.T) {
 	servesAnEnvoy(t, program)
 }
 
+// makePackages runs the manual's command once, for this platform alone.
+var makePackages sync.Once
+
+// packages returns the folder that holds them.
+func packages(t *testing.T) string {
+	dist := filepath.Join(filepath.Dir(binary), "dist")
+	// A test that runs again in a namespace finds them made.
+	if os.Getenv(binaryVariable) == "" {
+		makePackages.Do(func() {
+			inCheckout(t, "DIST="+dist, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH).follow("install.md#from-a-package")
+		})
+	}
+	return dist
+}
+
+func inCheckout(t *testing.T, variables ...string) *terminal {
+	term := newTerminal(t, local, variables...)
+	checkout, err := filepath.Abs("..")
+	h.Check(t, err)
+	term.dir = checkout
+	return term
+}
+
+func TestInstallWithGoFromAClone(t *testing.T) {
+	need(t)
+	t.Parallel()
+	installed := t.TempDir()
+	inCheckout(t, "GOBIN="+installed, "CGO_ENABLED=0", "GOFLAGS=-trimpath").follow("install.md#with-go")
+	servesAnEnvoy(t, filepath.Join(installed, "xds"))
+}
+
 func TestInstallFromTheArchivesAndPackages(t *testing.T) {
 	need(t, "make", "dpkg-deb", "rpm2archive", "sha256sum", "systemd-analyze")
 	t.Parallel()
-	dist := t.TempDir()
-	runIn(t, "..", nil, "make", "dist", "DIST="+dist, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
+	dist := packages(t)
 	equal(t, "files with a checksum", strings.Count(runIn(t, dist, nil, "sha256sum", "-c", "SHA256SUMS"), ": OK"), 3)
 	for format, unpack := range map[string]string{
 		"tar.gz": `mkdir -p usr/bin && tar -xf "$0"/*.tar.gz --strip-components 1 -C usr/bin`,

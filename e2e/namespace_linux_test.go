@@ -37,14 +37,21 @@ func isolated(t testing.TB, programs ...string) bool {
 	if os.Geteuid() != 0 {
 		lacking(t, "root, to make network namespaces")
 	}
-	selection := []string{"-test.run", "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"}
 	if test, ok := t.(*testing.T); ok {
 		test.Parallel()
-	} else {
+	}
+	return runIsolated(t)
+}
+
+// runIsolated is the outer half of isolated, and so returns false.
+func runIsolated(t testing.TB, variables ...string) bool {
+	t.Helper()
+	selection := []string{"-test.run", "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"}
+	if _, benchmark := t.(*testing.B); benchmark {
 		selection = []string{"-test.run", "^$", "-test.bench", "^" + t.Name() + "$", "-test.benchtime", "1x"}
 	}
 	cmd := h.Command("unshare", append([]string{"-n", "-m", "-p", "-f", "--mount-proc", "--kill-child", os.Args[0], "-test.v"}, selection...)...)
-	cmd.Env = append(cmd.Env, insideVariable+"=1", binaryVariable+"="+binary)
+	cmd.Env = append(append(cmd.Env, variables...), insideVariable+"=1", binaryVariable+"="+binary)
 	output, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(output), t.Name()) {
 		t.Fatalf("in its namespace: %v\n%s", err, output)

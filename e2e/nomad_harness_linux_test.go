@@ -86,13 +86,16 @@ func inNomadsNamespace(t *testing.T) bool {
 
 // newNomad starts Consul, but not yet Nomad. Its xds is the one that the system job runs.
 func newNomad(t *testing.T, acl bool, words ...string) *nomad {
-	app := build(t, "./demo/app")
 	// CNI keeps its state in /var/lib. A fresh /sys shows our interfaces, and hides the machine's cgroups.
 	shell(t, local, "mount -t tmpfs none /var/lib", "mount -t sysfs none /sys")
 	consul := h.StartConsul(t, h.ConsulOptions{IP: nodeIP, ACL: acl})
-	return &nomad{t: t, Mesh: &h.Mesh{Consul: consul, XDS: &h.XDS{Admin: "127.0.0.1:18001"}}, words: strings.NewReplacer(append(words,
-		"NODE_IP", nodeIP, "CNI_PATH", cniPath(t), "CONSUL_HTTP\"", consul.HTTP+"\"", "CONSUL_TOKEN", consul.Token, "APP_PATH", app, "sidecar_task {\n", sidecarTask,
-	)...)}
+	return &nomad{t: t, Mesh: &h.Mesh{Consul: consul, XDS: &h.XDS{Admin: "127.0.0.1:18001"}}, words: nomadWords(t, consul.HTTP, consul.Token, words...)}
+}
+
+// nomadWords fills in the jobs and the agent's config, with more pairs of words.
+func nomadWords(t *testing.T, consul, token string, words ...string) *strings.Replacer {
+	return strings.NewReplacer(append(words, "NODE_IP", nodeIP, "CNI_PATH", cniPath(t), `CONSUL_HTTP"`, consul+`"`, "CONSUL_TOKEN", token,
+		"APP_PATH", build(t, "./demo/app"), "sidecar_task {\n", sidecarTask)...)
 }
 
 // start runs the agent, or restarts it, with more lines in its consul block. Tasks outlive it.
@@ -147,8 +150,7 @@ func (n *nomad) runXDS(settings ...string) {
 		return h.Command("nomad", append([]string{"var", "put", "-address", "http://" + nodeIP + ":4646", "nomad/jobs/xds"}, settings...)...).Run()
 	})
 	if n.Token != "" {
-		script := documented(n.t, "fleet.md", "certificates.sh") + documented(n.t, "fleet.md", "add-to-nomad.sh")
-		runIn(n.t, n.t.TempDir(), []string{"NOMAD_ADDR=http://" + nodeIP + ":4646"}, "sh", "-ec", script)
+		newTerminal(n.t, local, "NOMAD_ADDR=http://"+nodeIP+":4646").follow("fleet.md#1-make-a-certificate", "fleet.md#with-the-nomad-job")
 	}
 	n.command("job", "run", "-detach", "-var", "driver=raw_exec", "-var", "binary="+binary, "../deploy/nomad/xds.nomad.hcl")
 	n.awaitPassing("xds", 1)

@@ -3,7 +3,6 @@ package e2e
 import (
 	"crypto/tls"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,19 +17,6 @@ func onBothVariants(t *testing.T, test func(t *testing.T, variant string)) {
 	for _, variant := range []string{"delta", "sotw"} {
 		t.Run(variant, func(t *testing.T) { test(t, variant) })
 	}
-}
-
-// documented returns the block of a doc page that starts with a comment holding its file name.
-func documented(t *testing.T, page, file string) string {
-	t.Helper()
-	text, err := os.ReadFile("../docs/" + page)
-	h.Check(t, err)
-	_, rest, found := strings.Cut(string(text), "\n# "+file+"\n")
-	if !found {
-		t.Fatalf("%s has no %s", page, file)
-	}
-	block, _, _ := strings.Cut(rest, "```")
-	return block
 }
 
 // ownEnvoy runs a config of docs/own-envoy.md on free ports, with pairs of text replaced, and returns its listener.

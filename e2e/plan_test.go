@@ -32,8 +32,7 @@ func TestThePlanOfTheDocsComesTrue(t *testing.T) {
 
 	text := documented(t, "plan.md", "api-splitter.hcl")
 	file := h.WriteFile(t, "api-splitter.hcl", text)
-	_, printed, _ := strings.Cut(readFile(t, "../docs/plan.md"), "$ xds plan api-splitter.hcl\n")
-	printed, _, _ = strings.Cut(printed, "```")
+	printed := strings.TrimPrefix(blocksOf(t, "plan.md#planning-a-change")[1].Text, "$ xds plan api-splitter.hcl\n")
 	inFolder := func(args ...string) string {
 		return runIn(t, filepath.Dir(file), []string{"XDS_ADMIN=" + m.XDS.Admin, "XDS_TOKEN=" + m.Token}, "sh",
 			append([]string{"-c", `"$0" plan "$@" < api-splitter.hcl; echo "exit $?"`, binary}, args...)...)

@@ -22,7 +22,7 @@ func TestTransparentProxiesReachLinkedServicesAndDestinations(t *testing.T) {
 		shell(t, local, "ip addr add 10.77.0.100/32 dev lo")
 		h.ServeTCP("by-ip", local.Listen(t, "10.77.0.100:5432"))
 		m.Register(`{Name: db, Address: 127.0.0.1, Port: %d}`, h.TCPApp(t, "db").Port)
-		writeDocumented(t, m, "destination.hcl", "www.example.com", "localhost")
+		writeDocumented(t, m, "terminating.md", "destination.hcl", "www.example.com", "localhost")
 		m.Write(`{Kind: service-defaults, Name: secure, Destination: {Addresses: [localhost], Port: 443}}`)
 		m.Write(`{Kind: service-defaults, Name: by-ip, Destination: {Addresses: [10.77.0.100], Port: 5432}}`)
 		m.Write(`{Kind: terminating-gateway, Name: egress, Services: [{Name: db}, {Name: site}, {Name: secure}, {Name: by-ip}]}`)

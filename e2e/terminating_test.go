@@ -43,7 +43,7 @@ func TestATerminatingGatewayActsForItsServices(t *testing.T) {
 		"/etc/certs/ca.pem", h.WriteFile(t, "ca.pem", server.CertPEM), "/etc/certs/client.pem", h.WriteFile(t, "cert.pem", client.CertPEM),
 		"/etc/certs/client-key.pem", h.WriteFile(t, "key.pem", client.KeyPEM),
 	}
-	writeDocumented(t, m, "terminating.hcl", files...)
+	writeDocumented(t, m, "terminating.md", "terminating.hcl", files...)
 	m.Intend("*", "* allow")
 	egress := terminating(t, m, "egress", h.EnvoyOptions{Token: m.NewToken(`service_prefix "" { policy = "write" }`).SecretID})
 	upstreams := map[string]int{"legacy": h.FreePort(t), "billing": h.FreePort(t)}
@@ -69,7 +69,7 @@ func TestATerminatingGatewayActsForItsServices(t *testing.T) {
 	h.Check(t, m.Client.Agent().EnableServiceMaintenance("by-name", "test"))
 	awaitApps(t, legacy, "by-ip")
 
-	writeDocumented(t, m, "terminating.hcl", append(files, "billing.example.com", "other.example.com")...)
+	writeDocumented(t, m, "terminating.md", "terminating.hcl", append(files, "billing.example.com", "other.example.com")...)
 	awaitStatus(t, h.Request{Address: h.Local(upstreams["billing"])}, 503)
 	egress.AwaitStat(`billing.*ssl\.fail_verify_san$`, 1)
 }

@@ -1,7 +1,7 @@
 # An Envoy on each Nomad client that routes by the services' xds-route tags. docs/load-balancer.md has the steps.
 #
 # In the Nomad variable nomad/jobs/gateway, each item XDS_* sets a flag of xds bootstrap. The items cert and key turn on
-# HTTPS, and can be renewed with no restart:
+# HTTPS, and can be renewed with no restart. The item consul_ca is for an xds that has TLS:
 #   nomad var put nomad/jobs/gateway XDS_TOKEN=... cert=@cert.pem key=@key.pem
 
 variable "binary" {
@@ -86,6 +86,8 @@ job "gateway" {
           XDS_GATEWAY=0.0.0.0:{{ env "NOMAD_PORT_http" }},tls://0.0.0.0:{{ env "NOMAD_PORT_https" }}
           XDS_GATEWAY_CERT={{ env "NOMAD_SECRETS_DIR" }}/tls/cert.pem
           XDS_GATEWAY_KEY={{ env "NOMAD_SECRETS_DIR" }}/tls/key.pem
+          {{ else if eq . "consul_ca" }}
+          XDS_CA_FILE={{ env "NOMAD_SECRETS_DIR" }}/tls/consul_ca.pem
           {{ end }}{{ end }}
           {{ range .Tuples }}
           {{ if regexMatch "^XDS_" .K }}{{ .K }}={{ .V | toJSON }}{{ end }}
@@ -96,7 +98,7 @@ job "gateway" {
 
       # Nomad moves a new file into place, and Envoy then reads both again.
       dynamic "template" {
-        for_each = ["cert", "key"]
+        for_each = ["cert", "key", "consul_ca"]
         content {
           destination = "secrets/tls/${template.value}.pem"
           change_mode = "noop"

@@ -1,10 +1,10 @@
 # One xds on each Nomad client, beside its Consul agent. docs/nomad.md has the steps.
 #
-# Every item of the Nomad variable nomad/jobs/xds becomes an environment variable, and any flag can be set that way:
-#   nomad var put nomad/jobs/xds CONSUL_HTTP_TOKEN=... XDS_FALLBACK=127.0.0.1:8502
+# The settings are the items of the Nomad variable nomad/jobs/xds:
+#   nomad var put nomad/jobs/xds XDS_FALLBACK=127.0.0.1:8502 consul_token=@xds.token
 #
-# With the items cert, key and ca, the servers find each other as the Consul service xds-admin, and each answers for
-# all. The certificate needs the name xds.internal, or that in XDS_REPLICA_NAME.
+# The items that are listed in "files" below become files, and can change with no restart. Every other item becomes an
+# environment variable, and any flag can be set that way.
 
 variable "binary" {
   default = "/usr/bin/xds"
@@ -12,6 +12,26 @@ variable "binary" {
 
 variable "driver" {
   default = "exec"
+}
+
+locals {
+  # Each item, and the variable that gets the path of its file.
+  files = {
+    consul_token = "CONSUL_HTTP_TOKEN_FILE"
+    consul_ca    = "CONSUL_CACERT"
+    consul_cert  = "CONSUL_CLIENT_CERT"
+    consul_key   = "CONSUL_CLIENT_KEY"
+    tls_cert     = "XDS_TLS_CERT"
+    tls_key      = "XDS_TLS_KEY"
+    only         = "XDS_ONLY_FILE"
+    admin_cert   = "XDS_ADMIN_CERT"
+    admin_key    = "XDS_ADMIN_KEY"
+    admin_ca     = "XDS_REPLICA_CA"
+  }
+
+  # Reading a variable that does not exist would block, so it is looked for first.
+  with_items = "{{ range nomadVarList \"nomad/jobs/xds\" }}{{ if eq .Path \"nomad/jobs/xds\" }}{{ with nomadVar .Path }}"
+  end_items  = "{{ end }}{{ end }}{{ end }}"
 }
 
 job "xds" {
@@ -80,36 +100,40 @@ job "xds" {
 
       # The server reads these again when they change.
       dynamic "template" {
-        for_each = ["cert", "key", "ca"]
+        for_each = local.files
         content {
-          destination = "secrets/${template.value}.pem"
+          destination = "secrets/${template.key}"
           change_mode = "noop"
           data        = <<-EOT
-            {{ range nomadVarList "nomad/jobs/xds" }}{{ with nomadVar .Path -}}
-            {{ range .Tuples }}{{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}
-            {{- end }}{{ end }}
+            ${local.with_items}{{ range .Tuples }}{{ if eq .K "${template.key}" }}{{ .V }}{{ end }}{{ end }}${local.end_items}
           EOT
         }
       }
 
+      # A later line wins, so the items come last.
       template {
         destination = "secrets/env"
         env         = true
         splay       = "30s"
         data        = <<-EOT
           XDS_METRICS_ADDR={{ env "NOMAD_ADDR_metrics" }}
-          {{ range nomadVarList "nomad/jobs/xds" }}{{ with nomadVar .Path }}
-          {{ range .Keys }}{{ if eq . "cert" }}
+          ${local.with_items}
+          {{ range .Keys }}
+          {{ if eq . "tls_cert" }}
+          XDS_LISTEN=tls://127.0.0.1:18000
+          {{ else if eq . "admin_cert" }}
           XDS_ADMIN=127.0.0.1:18001,tls://{{ env "NOMAD_ADDR_replicas" }}
-          XDS_ADMIN_CERT={{ env "NOMAD_SECRETS_DIR" }}/cert.pem
-          XDS_ADMIN_KEY={{ env "NOMAD_SECRETS_DIR" }}/key.pem
           XDS_REPLICAS=consul:xds-admin
-          XDS_REPLICA_CA={{ env "NOMAD_SECRETS_DIR" }}/ca.pem
           XDS_REPLICA_NAME=xds.internal
-          {{ end }}{{ end }}
-          {{ range .Tuples }}{{ if not (.K | regexMatch "^(cert|key|ca)$") }}
-          {{ .K }}={{ .V | toJSON }}
-          {{ end }}{{ end }}{{ end }}{{ end }}
+          {{ end }}
+          {{ end }}
+          {{ range .Tuples }}
+          %{~ for item, variable in local.files ~}
+          {{ if eq .K "${item}" }}${variable}={{ env "NOMAD_SECRETS_DIR" }}/${item}{{ end }}
+          %{~ endfor ~}
+          {{ if not (.K | regexMatch "^(${join("|", keys(local.files))})$") }}{{ .K }}={{ .V | toJSON }}{{ end }}
+          {{ end }}
+          ${local.end_items}
         EOT
       }
 

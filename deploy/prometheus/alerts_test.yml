@@ -10,7 +10,9 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: critical, job: "xds"}
-            exp_annotations: {summary: "xds does not answer. Its proxies get no changes, and new ones do not start."}
+            exp_annotations:
+              summary: "xds does not answer. Its proxies get no changes, and new ones do not start."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdsdown
   - interval: 1m
     input_series:
       - {series: 'xds_consul_contact_age_seconds', values: 11x30 60+60x30}
@@ -20,7 +22,9 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "xds has no contact with Consul's leader, so no deny lands. Run xds doctor."}
+            exp_annotations:
+              summary: "xds has no contact with Consul's leader, so no deny lands. Run xds doctor."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdslostconsul
   - interval: 1m
     input_series:
       - {series: 'xds_consul_rights_lost', values: 0x30 1x30}
@@ -30,7 +34,9 @@ tests:
         eval_time: 31m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "The token of xds has lost rights, so changes that it cannot read do not land. Run xds status."}
+            exp_annotations:
+              summary: "The token of xds has lost rights, so changes that it cannot read do not land. Run xds status."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdsrightslost
   - interval: 1m
     input_series:
       - {series: 'xds_leaf_soonest_expiry_timestamp_seconds', values: 0x15 200000x15 9000x30}
@@ -40,7 +46,9 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "A proxy's certificate expires within 4 hours and has not been renewed. See the log of xds."}
+            exp_annotations:
+              summary: "A proxy's certificate expires within 4 hours and has not been renewed. See the log of xds."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdscertificateexpiring
   - interval: 1m
     input_series:
       - {series: 'xds_problems{code="unenforceable"}', values: 0x30 1x30}
@@ -50,7 +58,9 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: critical, code: "unenforceable"}
-            exp_annotations: {summary: "An access rule cannot be enforced, so its callers are denied. Run xds status."}
+            exp_annotations:
+              summary: "An access rule cannot be enforced, so its callers are denied. Run xds status."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdsdenyingcallers
   - interval: 1m
     input_series:
       - {series: 'xds_problems{code="conflict"}', values: 0x30 1x30}
@@ -60,7 +70,9 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: warning, code: "conflict"}
-            exp_annotations: {summary: "Some configuration is not honoured. Run xds status."}
+            exp_annotations:
+              summary: "Some configuration is not honoured. Run xds status."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdsproblems
   - interval: 1m
     input_series:
       - {series: 'xds_rejections_total', values: 0x30 1+1x30}
@@ -70,7 +82,9 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "A proxy rejected an update. Run xds status."}
+            exp_annotations:
+              summary: "A proxy rejected an update. Run xds status."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdsupdatesrejected
   - interval: 1m
     input_series:
       - {series: 'xds_streams_refused_total', values: 0x26 1x4 2+1x30}
@@ -80,7 +94,9 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "A proxy keeps being refused. Run xds status."}
+            exp_annotations:
+              summary: "A proxy keeps being refused. Run xds status."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdsstreamsrefused
   - interval: 1m
     input_series:
       - {series: 'xds_streams{state="waiting"}', values: 0x27 1x32}
@@ -90,7 +106,9 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: warning, state: "waiting"}
-            exp_annotations: {summary: "A proxy is waiting for its registration, token or certificate. Run xds status."}
+            exp_annotations:
+              summary: "A proxy is waiting for its registration, token or certificate. Run xds status."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdsstreamswaiting
   - interval: 1m
     input_series:
       - {series: 'xds_consul_requests_total{code="429"}', values: 0x30 60+60x30}
@@ -101,7 +119,9 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: warning, code: "429"}
-            exp_annotations: {summary: "Requests to Consul keep failing. Run xds doctor."}
+            exp_annotations:
+              summary: "Requests to Consul keep failing. Run xds doctor."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdsconsulerrors
   - interval: 1m
     input_series:
       - {series: 'xds_change_to_ack_seconds_bucket{le="2.5"}', values: 0+10x30 300x30}
@@ -113,4 +133,6 @@ tests:
         eval_time: 55m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "Changes take seconds to reach proxies. Add CPU or a replica."}
+            exp_annotations:
+              summary: "Changes take seconds to reach proxies. Add CPU or a replica."
+              runbook_url: https://github.com/xds/xds/blob/main/docs/runbook.md#xdschangesslow

@@ -10,8 +10,9 @@ import (
 type Difference struct {
 	// Subject is short, and unique in the list.
 	Subject string
-	What    string
-	Why     string
+	// What has one fact in each item.
+	What []string
+	Why  string
 
 	// undo takes it out of the resources of both servers.
 	undo []func(configs)
@@ -31,124 +32,198 @@ const (
 
 // Differences lists them all, in the order in which they are undone.
 //
-//nolint:lll // each text is a cell of one table
+//nolint:lll // the texts are those of the docs
 func Differences() []Difference {
 	return []Difference{{
 		Subject: "Delivery",
-		What:    "Certificates come by SDS and routes by RDS, which have stats of their own, and name the certificate in `envoy_tls_certificate`. A service's name is looked for only in a certificate's URI",
-		Why:     "A renewal or a new route cuts no connection",
-		undo:    []func(configs){inlineSecretsAndRoutes},
-		added:   `^envoy_(sds|http_.*rds)_|^envoy_http_\w+_peer_\w+_(config_reload|init_fetch|update_|version)|_ssl_context_update_by_sds|_secrets_not_ready`,
+		What: []string{
+			"Certificates come by SDS, and routes by RDS. Both have stats of their own.",
+			"The label `envoy_tls_certificate` names the certificate.",
+			"A service's name is looked for only in a certificate's URI.",
+		},
+		Why:   "A renewal or a new route cuts no connection",
+		undo:  []func(configs){inlineSecretsAndRoutes},
+		added: `^envoy_(sds|http_.*rds)_|^envoy_http_\w+_peer_\w+_(config_reload|init_fetch|update_|version)|_ssl_context_update_by_sds|_secrets_not_ready`,
 	}, {
 		Subject: "Filter chains",
-		What:    "A matcher chooses the chain, and only ports that need it wait for the client's first bytes",
-		Why:     "A new service cuts no connection, and a server may speak first",
-		undo:    []func(configs){keyChainsByMatch},
+		What: []string{
+			"A matcher chooses the chain.",
+			"A port waits for the client's first bytes only if it needs them.",
+		},
+		Why:  "A new service cuts no connection, and a server may speak first",
+		undo: []func(configs){keyChainsByMatch},
 	}, {
 		Subject: "Intentions",
-		What:    "The rules come by RDS or ECDS. `local_app` is an EDS cluster with a second endpoint that is always unhealthy, so alert on its `membership_healthy`, not on a ratio",
-		Why:     "[A deny ends that caller's connections](security.md#what-a-deny-does), and no others",
-		undo:    []func(configs){markIntentions},
-		added:   `^envoy_(extension_config_discovery|xds_revocation)_|envoy_cluster_name="local_app"`,
+		What: []string{
+			"The rules come by RDS or ECDS.",
+			"`local_app` is an EDS cluster with a second endpoint, which is always unhealthy. **So alert on its `membership_healthy`, and not on a ratio.**",
+		},
+		Why:   "[A deny ends that caller's connections](security.md#what-a-deny-does), and no others",
+		undo:  []func(configs){markIntentions},
+		added: `^envoy_(extension_config_discovery|xds_revocation)_|envoy_cluster_name="local_app"`,
 	}, {
 		Subject: Permissions,
-		What:    "A caller that is limited by path is denied [ambiguous spellings](#path-spellings). `Invert` also matches a missing header",
-		Why:     "Either could slip past a deny",
+		What: []string{
+			"A caller that is limited by path is denied [ambiguous spellings](#path-spellings).",
+			"`Invert` also matches a missing header.",
+		},
+		Why: "Either could slip past a deny",
 	}, {
 		Subject: MoreRequests,
-		What:    "HTTP/1.0, WebSockets and an offer to upgrade to TLS are served. A terminating gateway offers ALPN",
-		Why:     "Consul answers 426 or 403",
-		undo:    []func(configs){dropLeniency},
+		What: []string{
+			"HTTP/1.0, WebSockets and an offer to upgrade to TLS are served.",
+			"A terminating gateway offers ALPN.",
+		},
+		Why:  "Consul answers such requests with 426 or 403",
+		undo: []func(configs){dropLeniency},
 	}, {
 		Subject: "Many services",
-		What:    "Beyond 16 services by transparent mode or `*`, a cluster and its stats appear at its first use, which needs the server",
-		Why:     "Each cluster delays Envoy's start by 0.1 s",
-		undo:    []func(configs){dropOnDemand},
-		added:   `_on_demand_cluster_|^envoy_cluster_manager_odcds`,
+		What: []string{
+			"If transparent mode or `*` covers more than 16 services, each cluster and its stats appear at its first use.",
+			"That first use needs `xds`.",
+		},
+		Why:   "Each cluster delays Envoy's start by 0.1 s",
+		undo:  []func(configs){dropOnDemand},
+		added: `_on_demand_cluster_|^envoy_cluster_manager_odcds`,
 	}, {
 		Subject: "Table names",
-		What:    "A terminating gateway's route tables start with `xds:guarded:`. The plain chain of an ingress listener with per-service certificates has `PORT_plain`",
+		What: []string{
+			"A terminating gateway's route tables start with `xds:guarded:`.",
+			"On an ingress listener with a certificate for each service, the plain chain has the table `PORT_plain`.",
+		},
 		Why:     "Open connections keep working during a move",
 		undo:    []func(configs){matchTableNames},
 		lacking: `^envoy_http_.*rds_.*consul_source_service="terminating"`,
 	}, {
 		Subject: Ingress,
-		What:    "The peer is appended to `X-Forwarded-For`, and a host matches on any port. TLS asks for no client certificate, and keeps the listener's versions for every service",
-		Why:     "Apps see the client, also behind a balancer",
-		undo:    []func(configs){dropIngressAdditions},
+		What: []string{
+			"The address that connected is appended to `X-Forwarded-For`.",
+			"A host matches on any port.",
+			"TLS asks for no client certificate.",
+			"The listener's TLS versions hold for every service.",
+		},
+		Why:  "Apps see the client, also behind a balancer",
+		undo: []func(configs){dropIngressAdditions},
 	}, {
 		Subject: "Terminating",
-		What:    "Hostnames are resolved by `xds` where it can. An unknown SNI leads nowhere",
-		Why:     "All instances get calls, and none passes without mTLS",
-		undo:    []func(configs){matchTerminating},
+		What: []string{
+			"`xds` resolves hostnames where it can.",
+			"An unknown SNI leads nowhere.",
+		},
+		Why:  "All instances get calls, and none passes without mTLS",
+		undo: []func(configs){matchTerminating},
 	}, {
 		Subject: "A gateway's `*`",
-		What:    "A terminating gateway gets no calls for a service that has sidecars. An ingress leaves out Destinations, and opens its port before any service fits",
-		Why:     "With Consul such calls and checks fail",
-		undo:    []func(configs){narrowWildcards},
+		What: []string{
+			"A terminating gateway gets no calls for a service that has sidecars.",
+			"An ingress gateway leaves out Destinations.",
+			"An ingress gateway opens its port before any service fits.",
+		},
+		Why:  "With Consul such calls and checks fail",
+		undo: []func(configs){narrowWildcards},
 	}, {
 		Subject: "Mesh gateway",
-		What:    "An SNI leads only to a service, an import or a server, and those of servers match in any DNS domain. Also passed: a service with only sidecars, and subsets and exports behind a terminating gateway. An HTTP export offers ALPN, and passes on no DNS name of its caller",
-		Why:     "No SNI reaches a cluster with the gateway's certificate. With Consul such calls fail",
-		undo:    []func(configs){matchMeshGateway, dropExtraPassages, dropTerminatedExports},
+		What: []string{
+			"An SNI leads only to a service, an import or a server.",
+			"The SNI of a server matches in any DNS domain.",
+			"Calls pass to a service that has only sidecars.",
+			"Calls pass to subsets and exports behind a terminating gateway.",
+			"An HTTP export offers ALPN.",
+			"An HTTP export passes on no DNS name of its caller.",
+		},
+		Why:  "No SNI reaches a cluster with the gateway's certificate. With Consul such calls fail",
+		undo: []func(configs){matchMeshGateway, dropExtraPassages, dropTerminatedExports},
 	}, {
 		Subject: "Peers",
-		What:    "A peer's roots vouch for its own trust domain alone, and a certificate for one caller. `X-Forwarded-Client-Cert` is dropped after the intentions. A peer's gateways are all ejected only where a failover follows",
-		Why:     "A peer's deny holds, and five failed calls do not cost half a minute",
-		undo:    []func(configs){matchPeerTrust, dropSecondCallerRoutes, sanitizeInListener, dropFullEjection},
+		What: []string{
+			"A peer's roots vouch for its own trust domain alone.",
+			"A certificate vouches for one caller.",
+			"`X-Forwarded-Client-Cert` is dropped after the intentions have read it.",
+			"All of a peer's gateways are ejected only if a failover follows.",
+		},
+		Why:  "A peer's deny holds, and five failed calls do not cost half a minute",
+		undo: []func(configs){matchPeerTrust, dropSecondCallerRoutes, sanitizeInListener, dropFullEjection},
 	}, {
 		Subject: "Balancing",
-		What:    "A critical instance is never called, and failover starts when none is healthy. A sidecar without weights has those of its service. A split of 2.1% is not cut to 2.09%",
-		Why:     "Consul documents it so",
-		undo:    []func(configs){dropHealthPolicies, dropAppWeights, truncateSplits},
+		What: []string{
+			"A critical instance is never called.",
+			"A failover starts when no instance is healthy.",
+			"A sidecar without weights has those of its service.",
+			"A split of 2.1% is not cut to 2.09%.",
+		},
+		Why:  "Consul documents it so",
+		undo: []func(configs){dropHealthPolicies, dropAppWeights, truncateSplits},
 	}, {
 		Subject: "Prepared queries",
-		What:    "The instance must have the certificate of the query's service",
-		Why:     "Consul accepts any service",
-		undo:    []func(configs){dropQueryIdentity},
+		What: []string{
+			"The instance must have the certificate of the query's service.",
+		},
+		Why:  "Consul accepts any service",
+		undo: []func(configs){dropQueryIdentity},
 	}, {
 		Subject: "`PrefixRewrite`",
-		What:    "`/v1` rewritten to `/` turns `/v1/x` into `/x`, not `//x`",
-		Why:     "Rules on paths would refuse that",
-		undo:    []func(configs){dropSlashVariants},
+		What: []string{
+			"Rewriting `/v1` to `/` turns `/v1/x` into `/x`, and not into `//x`.",
+		},
+		Why:  "Rules on paths would refuse that",
+		undo: []func(configs){dropSlashVariants},
 	}, {
 		Subject: "Shared targets",
-		What:    "Of two upstreams with different settings for one target, the later has a cluster that starts with `2~`",
-		Why:     "Consul gives both the settings of either",
-		undo:    []func(configs){mergeNumberedClusters},
+		What: []string{
+			"Two upstreams may have different settings for one target. The later one then has a cluster whose name starts with `2~`.",
+		},
+		Why:  "Consul gives both upstreams the settings of one",
+		undo: []func(configs){mergeNumberedClusters},
 	}, {
 		Subject: "Ignored settings",
-		What:    "A callee waits as long as the longest route to it. Also applied: an ingress's `connect_timeout_ms` and its mode `local` towards peers, hash policies under nested splitters, tracing towards peers, and upstream settings on Destinations and direct calls",
-		Why:     "Consul 1.14 drops them in silence",
-		undo:    []func(configs){dropTimeouts, dropNestedHashPolicies, dropPeerTracing, skipLocalGateway, dropUpstreamSettings},
+		What: []string{
+			"A callee waits as long as the longest route to it.",
+			"An ingress gateway applies its `connect_timeout_ms`, and the mode `local` towards peers.",
+			"Hash policies apply under nested splitters.",
+			"Tracing applies towards peers.",
+			"Upstream settings apply to Destinations and direct calls.",
+		},
+		Why:  "Consul 1.14 drops these settings in silence",
+		undo: []func(configs){dropTimeouts, dropNestedHashPolicies, dropPeerTracing, skipLocalGateway, dropUpstreamSettings},
 	}, {
-		Subject:   "Overrides",
-		What:      "A public listener's tables are `public_listener_N`, count their 404s as `rq_direct_response`, and get the tracing. A cluster is also served under the name that it replaces",
+		Subject: "Overrides",
+		What: []string{
+			"The route tables of a replaced public listener are named `public_listener_N`.",
+			"They count their 404s as `rq_direct_response`, and they get the tracing.",
+			"A replaced cluster is also served under its usual name.",
+		},
 		Why:       "Intentions and routes keep working",
 		recounted: `^envoy_http_no_route.*envoy_http_conn_manager_prefix="custom"`,
 		undo:      []func(configs){matchOverrides},
 	}, {
 		Subject: "Exposed paths",
-		What:    "HTTP/2 stays HTTP/2 on the port of a TCP service. Other ports work beside `envoy_local_cluster_json`",
-		Why:     "With Consul such checks fail",
-		undo:    []func(configs){dropExposedHTTP2},
+		What: []string{
+			"HTTP/2 stays HTTP/2 on the port of a TCP service.",
+			"Other ports work beside `envoy_local_cluster_json`.",
+		},
+		Why:  "With Consul such checks fail",
+		undo: []func(configs){dropExposedHTTP2},
 	}, {
 		Subject: "Transparent mode",
-		What:    "It reaches every allowed service, in that service's own protocol: also itself, and one with an explicit upstream. A Destination's IP address works with any `Host`, and other hosts on its port pass through",
-		Why:     "With Consul such calls hang or fail",
-		undo:    []func(configs){matchDestinations, dropDeniedInstances, dropExtraDestinations},
-		added:   `consul_(upstream|destination)_service="transparent"`,
+		What: []string{
+			"A sidecar reaches every allowed service, in that service's own protocol.",
+			"That includes its own service, and one to which it has an explicit upstream.",
+			"A Destination's IP address works with any `Host`.",
+			"Other hosts on a Destination's port pass through.",
+		},
+		Why:   "With Consul such calls hang or fail",
+		undo:  []func(configs){matchDestinations, dropDeniedInstances, dropExtraDestinations},
+		added: `consul_(upstream|destination)_service="transparent"`,
 	}}
 }
 
-// Table returns the Differences as Markdown.
-func Table() string {
-	var table strings.Builder
-	table.WriteString("| Where | With `xds` | Why |\n|---|---|---|\n")
+// Markdown returns the Differences as the docs show them.
+func Markdown() string {
+	var text strings.Builder
 	for _, d := range Differences() {
-		fmt.Fprintf(&table, "| %s | %s | %s |\n", d.Subject, d.What, d.Why)
+		fmt.Fprintf(&text, "**%s**\n\n- %s\n- *Why:* %s.\n\n", d.Subject, strings.Join(d.What, "\n- "), d.Why)
 	}
-	return table.String()
+	return text.String()
 }
 
 // Seen collects the Differences that comparisons have met, so that none stays in the list after it is gone.

@@ -15,13 +15,14 @@ func TestTheDocsShowTheList(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	table := regexp.MustCompile("(?m)^\\| Where \\| With `xds` .*\n(\\|.*\n)*")
+	list := regexp.MustCompile(`(?s)<!-- differences -->\n.*<!-- end -->\n`)
+	want := "<!-- differences -->\n" + Markdown() + "<!-- end -->\n"
 	if *update {
-		if err := os.WriteFile(path, table.ReplaceAllLiteral(page, []byte(Table())), 0o600); err != nil {
+		if err := os.WriteFile(path, list.ReplaceAllLiteral(page, []byte(want)), 0o600); err != nil {
 			t.Fatal(err)
 		}
-	} else if string(table.Find(page)) != Table() {
-		t.Errorf("%s does not show this list, which go test ./e2e/oracle -update writes:\n%s", path, Table())
+	} else if string(list.Find(page)) != want {
+		t.Errorf("%s does not show this list, which go test ./e2e/oracle -update writes:\n%s", path, want)
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-func TestCompatibilityPageListsEveryKey(t *testing.T) {
-	page, err := os.ReadFile("../../docs/compatibility.md")
+func TestTheConfigPageListsEveryKey(t *testing.T) {
+	page, err := os.ReadFile("../../docs/config.md")
 	if err != nil {
 		t.Fatal(err)
 	}

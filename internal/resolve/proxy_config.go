@@ -14,7 +14,7 @@ import (
 )
 
 // proxyConfig is the proxy's config map. Sidecars and gateways share it, since proxy-defaults reaches both.
-// docs/compatibility.md says what each key does.
+// docs/config.md says what each key does.
 type proxyConfig struct {
 	// These come from Consul's keys.
 	protocol               mesh.Protocol
