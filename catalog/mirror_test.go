@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -93,8 +94,32 @@ func (c *quietConsul) answer(urlPath string) string {
 // startMirror runs a Mirror until stop is called, and returns once it is in sync.
 func startMirror(t *testing.T, config *api.Config) (store *state.Store, stop func()) {
 	t.Helper()
+	return startLoggingMirror(t, config, io.Discard, 1)
+}
+
+// lockedLog is a log that may be read while a Mirror writes to it.
+type lockedLog struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *lockedLog) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (l *lockedLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+// startLoggingMirror is startMirror with a log, and a number of watches.
+func startLoggingMirror(t *testing.T, config *api.Config, log io.Writer, watches int) (store *state.Store, stop func()) {
+	t.Helper()
 	store = state.NewStore()
-	options := Options{Logger: slog.New(slog.DiscardHandler), Settings: &Settings{Watches: 1}}
+	options := Options{Logger: slog.New(slog.NewTextHandler(log, nil)), Settings: &Settings{Watches: watches}}
 	mirror, err := NewMirror(config, (*Store)(store), options)
 	if err != nil {
 		t.Fatal(err)

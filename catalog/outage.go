@@ -78,6 +78,8 @@ func (f *failure) report(err error) {
 		o.refusal = refusal.Error()
 		o.log.Warn("Consul refuses our reads; serving the last known state and retrying",
 			"cause", refusal.cause, "fix", refusal.fix)
+	case errors.Is(err, context.Canceled):
+		// The heartbeat has aborted the request, as the outage ended. It counts until the query has read again.
 	case !refused && o.trouble == "":
 		o.trouble = fmt.Sprintf("Consul is not answering: %.300s", err)
 		if isBusy(err) {
@@ -104,13 +106,14 @@ func (f *failure) end(ctx context.Context) {
 		f.refused = false
 		o.refused--
 	}
+	warned := o.trouble != "" || o.refusal != ""
 	o.publishLocked()
 	works := ctx.Err() == nil
 	if works && o.recovery != nil {
 		close(o.recovery)
 		o.recovery = nil
 	}
-	if works && o.failing == 0 {
+	if works && warned && o.failing == 0 {
 		o.log.Info("Consul is answering again")
 	}
 	o.mu.Unlock()
