@@ -39,9 +39,10 @@ type serviceSet struct {
 	fetches    *semaphore.Weighted
 	running    sync.WaitGroup
 	sweepDelay prometheus.Gauge
-	// outOfWatches is closed, by markOutOfWatches, once a name has had to go without a watch.
-	outOfWatches     chan struct{}
-	markOutOfWatches func()
+	// outOfWatches receives when a name has had to go without a watch.
+	outOfWatches await.Signal
+	// shortageLog tells once that there are more names than watches.
+	shortageLog sync.Once
 
 	mu sync.Mutex
 	// services is by lower-case name.
@@ -76,14 +77,12 @@ func newServiceSet(m *Mirror) *serviceSet {
 		Help: "The longest that a change to a service without a watch can go unnoticed, judged by the last sweep. " +
 			"0 while all have a watch.",
 	})
-	outOfWatches := make(chan struct{})
 	return &serviceSet{
-		mirror:           m,
-		fetches:          semaphore.NewWeighted(concurrentFetches),
-		sweepDelay:       sweepDelay,
-		outOfWatches:     outOfWatches,
-		markOutOfWatches: sync.OnceFunc(func() { close(outOfWatches) }),
-		services:         map[string]*service{},
+		mirror:       m,
+		fetches:      semaphore.NewWeighted(concurrentFetches),
+		sweepDelay:   sweepDelay,
+		outOfWatches: await.NewSignal(),
+		services:     map[string]*service{},
 	}
 }
 
@@ -120,11 +119,14 @@ func (s *serviceSet) run(ctx context.Context, loaded func()) {
 	})
 }
 
-// pauseIdleList waits, but only until a proxy connects whose service may be new.
+// pauseIdleList waits, but only until a proxy connects whose service may be new. It does not wait while the
+// list starts the sweeps.
 func (s *serviceSet) pauseIdleList(ctx context.Context, names int) {
+	if s.lacksWatches() {
+		return
+	}
 	select {
 	case <-ctx.Done():
-	case <-s.outOfWatches:
 	case <-s.mirror.store.UnknownProxyWanted():
 	case <-time.After(min(time.Duration(names)*idleListPausePerName, maxIdleListPause)):
 	}
@@ -193,7 +195,7 @@ func (s *serviceSet) followNew(ctx context.Context, tagsByName map[string][]stri
 			s.giveWatch(svc)
 		}
 		if !svc.watched {
-			s.markOutOfWatches()
+			s.outOfWatches.Notify()
 		}
 		loading.Add(1)
 		s.running.Go(func() { s.follow(ctx, svc, sync.OnceFunc(loading.Done)) })

@@ -47,7 +47,7 @@ func TestAnIdleListPausesUntilAnUnknownProxyConnects(t *testing.T) {
 		expect("with 40,000 names", 40_000, time.Second)
 		time.AfterFunc(time.Millisecond, func() { addWatchers(store, 1, func(r *state.Reader) { r.Proxies("new") }) })
 		expect("when a proxy connects", 40_000, time.Millisecond)
-		services.markOutOfWatches()
+		services.services["unwatched"] = &service{}
 		expect("while the list starts the sweeps", 40_000, 0)
 	})
 }

@@ -25,28 +25,45 @@ const (
 	absentTag = "xds-index-probe"
 )
 
-// coverUnwatched keeps the names that have no watch current, by sweeping them. No single query sees every change, so
-// three global ones ask for a sweep: the service list, the nodes and the checks.
+// coverUnwatched keeps the names that have no watch current, whenever there are any.
 func (s *serviceSet) coverUnwatched(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-		return
-	case <-s.outOfWatches:
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.outOfWatches:
+		}
+		if s.lacksWatches() {
+			s.sweepUntilAllAreWatched(ctx)
+		}
 	}
+}
+
+// sweepUntilAllAreWatched sweeps on request. No single query sees every change, so three global ones ask for a sweep:
+// the service list, the nodes and the checks.
+func (s *serviceSet) sweepUntilAllAreWatched(ctx context.Context) {
 	m := s.mirror
-	watches, _ := m.transport.throttle.watchBudget()
-	m.log.Info("there are more service names than watches; the least used are swept instead. "+
-		"HTTPS to Consul lifts the limit", "watches", watches)
-	s.running.Go(func() { s.watchFailingChecks(ctx) })
-	s.running.Go(func() { s.watchNodes(ctx) })
+	defer s.sweepDelay.Set(0)
+	shortage, end := context.WithCancel(ctx)
 	s.running.Go(func() {
-		for await.Sleep(ctx, rebalanceEvery) {
+		defer end()
+		// The end abandons two queries, so it comes no faster than the agent forgets those.
+		for await.Sleep(ctx, abandonedFor) {
+			if !s.lacksWatches() {
+				return
+			}
+		}
+	})
+	s.running.Go(func() { s.watchFailingChecks(shortage) })
+	s.running.Go(func() { s.watchNodes(shortage) })
+	s.running.Go(func() {
+		for await.Sleep(shortage, rebalanceEvery) {
 			s.rebalance(m.store.WantedInstances())
 		}
 	})
 	for {
 		select {
-		case <-ctx.Done():
+		case <-shortage.Done():
 			return
 		case <-m.store.SweepRequested():
 		}

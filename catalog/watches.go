@@ -13,6 +13,19 @@ func (s *serviceSet) mayWatch(watches int) bool {
 	return watches <= budget || s.mirror.transport.http2.Load()
 }
 
+// lacksWatches reports whether some name has no watch.
+func (s *serviceSet) lacksWatches() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.watches < len(s.services)
+}
+
+func (s *serviceSet) logShortage() {
+	watches, _ := s.mirror.transport.throttle.watchBudget()
+	s.mirror.log.Info("there are more service names than watches; the least used are swept instead. "+
+		"HTTPS to Consul lifts the limit", "watches", watches)
+}
+
 // outlivesCancel reports whether the agent would go on counting a service's query against its limit on connections.
 func (s *serviceSet) outlivesCancel(svc *service) bool {
 	return svc.watched && !svc.streamed.Load() && !s.mirror.transport.http2.Load()
@@ -53,7 +66,10 @@ func (s *serviceSet) rebalance(watchers map[string]int) {
 	if enoughForAll && s.watches == len(s.services) {
 		return
 	}
-	s.markOutOfWatches()
+	s.outOfWatches.Notify()
+	if !enoughForAll {
+		s.shortageLog.Do(s.logShortage)
+	}
 	score := func(svc *service) int {
 		// A name that has a watch wins a tie, so that watches do not move for nothing.
 		if svc.watched {
