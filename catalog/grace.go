@@ -13,6 +13,10 @@ import (
 
 type instanceID struct{ node, serviceID string }
 
+func idOf(instance *api.ServiceEntry) instanceID {
+	return instanceID{node: instance.Node.Node, serviceID: instance.Service.ID}
+}
+
 // gracePeriods holds the instances of one name that were healthy when their agent last had a say, with the time at
 // which the grace of each ends. That is zero while the instance is still healthy.
 type gracePeriods map[instanceID]time.Time
@@ -24,7 +28,7 @@ func (g gracePeriods) apply(
 ) (next gracePeriods, firstEnd time.Time) {
 	next = gracePeriods{}
 	for _, instance := range instances {
-		id := instanceID{node: instance.Node.Node, serviceID: instance.Service.ID}
+		id := idOf(instance)
 		critical := criticalChecks(instance)
 		if len(critical) == 0 {
 			next[id] = time.Time{}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/xds/xds/internal/acl"
 	"github.com/xds/xds/internal/await"
 	"github.com/xds/xds/internal/state"
 )
@@ -63,8 +62,7 @@ func (f *failure) report(err error) {
 		f.failing = true
 		o.failing++
 	}
-	_, lacksRights := errors.AsType[*setupError](err)
-	refused := lacksRights || acl.IsRefusal(err)
+	refused := isRefused(err)
 	// A refusal is an answer. Consul still checks proxies' tokens and signs their leaves.
 	f.setAway(f.global && !refused)
 	// A query stays refused until it works: while Consul is away, nothing says that the rights are back.

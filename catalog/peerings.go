@@ -90,8 +90,8 @@ func (f *peeringFollower) holdsUpSync(ctx context.Context, err error) bool {
 	if err != nil || len(exports) > 0 || meta.ResultsFilteredByACLs {
 		return true
 	}
-	imports, err := m.importedNames(ctx, "")
-	return len(imports) > 0 || err != nil && m.store.Away()
+	hasImports, err := m.anyImport(ctx)
+	return hasImports || err != nil && m.store.Away()
 }
 
 // refresh reads the peerings once, and returns when to do so again.

@@ -79,17 +79,18 @@ func (m *Mirror) readEntry(kind, name string, options *api.QueryOptions) (exists
 func (m *Mirror) aboutEntry(kind, name string) question {
 	return func(ctx context.Context) error {
 		_, err := m.readEntry(kind, name, withContext(ctx))
-		if acl.IsDenied(err) && kind == api.ExportedServices {
-			return cmp.Or(m.allRightsLost(ctx), rightLostOf("the exports", `mesh = "read"`))
+		what := fmt.Sprintf("%s %q", kind, name)
+		if kind == api.ExportedServices {
+			what = "the exports"
 		}
 		needsMeshRead := func(k state.EntryKind) bool { return k.Name == kind && k.NeedsMeshRead }
-		if acl.IsDenied(err) && slices.ContainsFunc(state.EntryKinds(), needsMeshRead) {
-			return cmp.Or(m.allRightsLost(ctx), rightLostOf(fmt.Sprintf("%s %q", kind, name), `mesh = "read"`))
+		switch {
+		case !acl.IsDenied(err):
+			return err
+		case slices.ContainsFunc(state.EntryKinds(), needsMeshRead):
+			return cmp.Or(m.allRightsLost(ctx), rightLostOf(what, `mesh = "read"`))
 		}
-		if acl.IsDenied(err) {
-			return m.rightsLost(ctx, fmt.Sprintf("%s %q", kind, name))
-		}
-		return err
+		return m.rightsLost(ctx, what)
 	}
 }
 
@@ -123,10 +124,10 @@ func (m *Mirror) aboutNode(datacenter, name string) question {
 func (m *Mirror) droppedInstances(before, after []*api.ServiceEntry) (questions []question) {
 	kept := make(map[instanceID]bool, len(after))
 	for _, instance := range after {
-		kept[instanceID{node: instance.Node.Node, serviceID: instance.Service.ID}] = true
+		kept[idOf(instance)] = true
 	}
 	for _, instance := range before {
-		if !kept[instanceID{node: instance.Node.Node, serviceID: instance.Service.ID}] {
+		if !kept[idOf(instance)] {
 			datacenter := instance.Node.Datacenter
 			questions = append(questions,
 				m.aboutService(datacenter, instance.Service.Service),
@@ -149,6 +150,12 @@ func (m *Mirror) allRightsLost(ctx context.Context) error {
 		return lost
 	}
 	return nil
+}
+
+// isRefused reports whether a query has failed for our token's rights.
+func isRefused(err error) bool {
+	_, lacksRights := errors.AsType[*setupError](err)
+	return lacksRights || acl.IsRefusal(err)
 }
 
 func rightLost(what string) error { return rightLostOf(what, readPolicy) }
@@ -175,7 +182,7 @@ func (m *Mirror) probe(ctx context.Context) {
 			_, _, err = m.servers(ctx)
 		}
 		// The watches report any other error.
-		if _, lacksRights := errors.AsType[*setupError](err); lacksRights || acl.IsRefusal(err) {
+		if isRefused(err) {
 			rights.report(err)
 		} else if err == nil {
 			rights.end(ctx)
