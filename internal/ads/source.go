@@ -175,8 +175,7 @@ func (s *source) setRejected(rejected map[string]nodes.Rejection) {
 		rejected = nil
 	}
 	s.node.Rejected = rejected
-	s.loadNext()
-	s.pending.replan()
+	s.loadNextAndWake()
 }
 
 // refresh moves to the latest snapshot and intentions, and marks what may differ as dirty.
@@ -233,9 +232,7 @@ func (s *source) takeIn(latest *nodes.Snapshot) {
 	if len(s.secrets.undecided) == 0 && !isKnown {
 		s.node.MissingCertificates = s.secrets.missing
 		s.node.Refused = s.secrets.refused
-		s.loadNext()
-		// Another stream may have had that snapshot built already, and then no notification comes.
-		s.pending.replan()
+		s.loadNextAndWake()
 	}
 }
 

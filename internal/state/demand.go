@@ -59,11 +59,7 @@ func (s *Store) ReadWith(ctx context.Context, changes Changes, look func(*Reader
 				s.Want(map[Key]int{key: 1})
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(readRetryEvery):
-		}
-		if ctx.Err() != nil {
+		if !await.Sleep(ctx, readRetryEvery) {
 			return context.Cause(ctx)
 		}
 	}
