@@ -59,12 +59,9 @@ func (t *table) add(row, column string, value float64) {
 	t.values[at] = append(t.values[at], value)
 }
 
-// addRatios divides one column by another in some rows, or in all, for the run that has just added to them.
-func (t *table) addRatios(dividend, divisor string, rows ...string) {
-	if rows == nil {
-		rows = t.rows
-	}
-	for _, row := range rows {
+// addRatios divides one column by another in each row, for the run that has just added to them.
+func (t *table) addRatios(dividend, divisor string) {
+	for _, row := range t.rows {
 		above, below := t.values[cell{row, dividend}], t.values[cell{row, divisor}]
 		if len(above) > 0 && len(below) > 0 && below[len(below)-1] > 0 {
 			t.add(row, dividend+dividedBy+divisor, above[len(above)-1]/below[len(below)-1])

@@ -110,9 +110,6 @@ func (k Key) ServerCluster() string {
 	return ""
 }
 
-// Proxy returns the client's registered proxy. It is zero for a user-run Envoy.
-func (k Key) Proxy() Proxy { return k.proxy }
-
 // Identity returns the service that the client acts as, if any.
 func (k Key) Identity() mesh.ServiceID {
 	if k.IsOwn() {
