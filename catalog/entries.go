@@ -20,8 +20,7 @@ const readTries = 3
 type entriesByKind = map[string][]api.ConfigEntry
 
 // entryLoops returns the loops of the intentions, which wait for nothing, and one for all other kinds of config entry.
-// Those are committed together, so that a splitter never arrives before its resolver, and start again when the servers'
-// versions add or remove a kind.
+// That one starts again when the servers' versions add or remove a kind.
 func (m *Mirror) entryLoops() []watchLoop {
 	together := slices.DeleteFunc(slices.Clone(state.EntryKinds()), func(kind state.EntryKind) bool {
 		return kind.Name == api.ServiceIntentions

@@ -9,11 +9,11 @@ import (
 	"sync"
 )
 
-// digestBuffers holds those of digest, since allocating them was a fifth of all that a build allocates.
+// digestBuffers holds those of digest, since allocating them would be a fifth of all that a build allocates.
 var digestBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// digest returns a hash that is equal for equal plain data. Every part of every proxy passes through it, and JSON took
-// three times as long.
+// digest returns a hash that is equal for equal plain data. Every part of every proxy passes through it, and JSON would
+// take three times as long.
 func digest(value any) [sha256.Size]byte {
 	buffer := digestBuffers.Get().(*[]byte)
 	defer digestBuffers.Put(buffer)

@@ -1,5 +1,5 @@
 // Package harness runs real Consul, the built xds binary, real Envoys and small apps on loopback, for the end-to-end
-// tests and the demo.
+// tests, the demo and the benchmark.
 package harness
 
 import (
@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// T is the part of testing.T that the harness needs, so that the demo can stand in for it.
+// T is the part of testing.T that the harness needs, so that other programs can stand in for it.
 type T interface {
 	Helper()
 	Cleanup(func())

@@ -144,7 +144,7 @@ type Service struct {
 	EnvoyOptions
 }
 
-// RegisterService registers an app and its sidecar, and returns the sidecar's ID and port. It may be repeated.
+// RegisterService registers an app and its sidecar, and returns the sidecar's ID. It may be repeated.
 func (m *Mesh) RegisterService(s Service, port int) (proxyID string) {
 	m.t.Helper()
 	id, appPort := cmp.Or(s.ID, s.Name), 0

@@ -1,5 +1,5 @@
-// Package acl tells the verdicts of Consul's ACLs from other errors. A status alone is no verdict: a proxy in front of
-// Consul can answer 403 too, and that is an outage.
+// Package acl tells the verdicts of Consul's ACLs from other errors, and asks for them. A status alone is no verdict: a
+// proxy in front of Consul can answer 403 too, and that is an outage.
 package acl
 
 import (

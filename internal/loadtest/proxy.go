@@ -130,7 +130,7 @@ func (f *Fleet) observePorts(p *proxy, u *upstream, ports []int, now time.Time) 
 		p.wrongUpstreams.Add(1)
 	}
 	u.right = right
-	// The arrivals come last, so that wrong is current once they have all been counted.
+	// The arrivals come last, so that wrongUpstreams is current once they have all been counted.
 	for n := from; n < u.nextChange; n += f.calledServices {
 		f.changes[n].add(now)
 	}

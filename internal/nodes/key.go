@@ -10,7 +10,7 @@ import (
 )
 
 // Key is all that a Snapshot depends on besides Consul's state. Clients with equal Keys share one Snapshot. Envoy's
-// node.id is no such key, since anyone can send any ID. Get a Key from OwnEnvoy or from a Proxy.
+// node.id is no such key, since anyone can send any ID. Get a Key from OwnEnvoy, GRPC, ByName or a Proxy.
 type Key struct {
 	// Profile is the kind of configuration that the client can take.
 	Profile mesh.Profile
