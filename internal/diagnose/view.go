@@ -174,8 +174,7 @@ func (v meshView) bestSources(indexes []int, name string) []int {
 
 // readCluster reads the name of a user-run client's cluster or target. Any other gives the zero value.
 func (v meshView) readCluster(name string) resolve.NamedCluster {
-	named, _ := v.resolved.ReadCluster(shortClusterName(strings.TrimPrefix(name, grpcScheme)))
-	return named
+	return v.resolved.ReadCluster(shortClusterName(strings.TrimPrefix(name, grpcScheme)))
 }
 
 // proxiesAmong returns one of each of groupsAmong.

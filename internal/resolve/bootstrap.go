@@ -6,8 +6,8 @@ import (
 	"github.com/xds/xds/internal/mesh"
 )
 
-// BootstrapKeys are the keys of a proxy's config that act in its bootstrap file, not over xDS.
-func BootstrapKeys() []string {
+// bootstrapKeys are the keys of a proxy's config that act in its bootstrap file, not over xDS.
+func bootstrapKeys() []string {
 	return []string{
 		"envoy_statsd_url",
 		"envoy_dogstatsd_url",
@@ -25,9 +25,9 @@ func BootstrapKeys() []string {
 	}
 }
 
-// BootstrapKeysIn returns those of BootstrapKeys that any of the config maps sets.
+// BootstrapKeysIn returns those of bootstrapKeys that any of the config maps sets.
 func BootstrapKeysIn(configs ...map[string]any) []string {
-	return slices.DeleteFunc(BootstrapKeys(), func(key string) bool {
+	return slices.DeleteFunc(bootstrapKeys(), func(key string) bool {
 		return !slices.ContainsFunc(configs, func(config map[string]any) bool { return lookUp(config, key) != nil })
 	})
 }

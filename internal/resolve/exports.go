@@ -92,8 +92,8 @@ func arrivalsAt(c *consul, service mesh.ServiceID, problems *mesh.Problems) (arr
 	return arrivals
 }
 
-// exportsHidden is the Problem of a proxy that an export may concern, while we cannot see those.
-func exportsHidden() mesh.Problem {
+// HiddenExports is the Problem of whatever an export may concern, while the token of xds cannot see those.
+func HiddenExports() mesh.Problem {
 	return needsConsul(mesh.ExportsHidden, mesh.AboutMesh.Described("the exported services"),
 		"the token of xds may not read them, so calls from peers are refused",
 		`give that token mesh = "read"`)

@@ -28,7 +28,7 @@ func GatewayCertificate(r *state.Reader, gateway mesh.ServiceID) mesh.Certificat
 func exportPassages(p *registered, clusters clusterBuilder) (passages []passage) {
 	c, out := p.consul, clusters.out
 	if c.state.ExportsHidden() {
-		out.Problems.Add(exportsHidden())
+		out.Problems.Add(HiddenExports())
 		return nil
 	}
 	exported := derive(p.client, struct{}{}, exportedNames)

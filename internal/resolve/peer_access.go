@@ -15,7 +15,7 @@ func peersAccess(c *consul, to mesh.Callee, problems *mesh.Problems) (peers []me
 	if c.state.ExportsHidden() {
 		mayAllow := func(i intention) bool { return i.Action != api.IntentionActionDeny }
 		if c.cluster.DefaultAllow || slices.ContainsFunc(sources, mayAllow) {
-			problems.Add(exportsHidden())
+			problems.Add(HiddenExports())
 		}
 		return nil
 	}

@@ -119,7 +119,7 @@ func readProxyConfig(s *settings) proxyConfig {
 
 // acceptOtherKeys knows the keys of Consul that mean nothing to xDS.
 func acceptOtherKeys(s *settings) {
-	s.accept(BootstrapKeys()...)
+	s.accept(bootstrapKeys()...)
 	// Consul's built-in proxy reads these, and Envoy never did.
 	s.accept("handshake_timeout_ms", "local_service_address", "tcp_check_address", "disable_tcp_check")
 	const collector = "envoy_telemetry_collector_bind_socket_dir"

@@ -155,11 +155,11 @@ type NamedCluster struct {
 	Canonical string
 }
 
-// ReadCluster reads such a name.
-func (m Mesh) ReadCluster(name string) (NamedCluster, bool) {
+// ReadCluster reads such a name. Any other gives the zero value.
+func (m Mesh) ReadCluster(name string) NamedCluster {
 	n, ok := parseClusterName(name, m.client.consul.dnsDomains())
 	if !ok {
-		return NamedCluster{}, false
+		return NamedCluster{}
 	}
 	n.domain = consulDomain
 	return NamedCluster{
@@ -167,7 +167,7 @@ func (m Mesh) ReadCluster(name string) (NamedCluster, bool) {
 		InMesh:    n.virtual,
 		IsPart:    n.tag != "" || n.subset != "",
 		Canonical: n.String(),
-	}, true
+	}
 }
 
 // ClusterName returns the name by which a user-run client calls a service.

@@ -125,9 +125,6 @@ func (m Mesh) ExportSNI(service mesh.ServiceID, peer string) string {
 	return export{service: service, peer: peer}.sni(m.withRoots())
 }
 
-// HiddenExports returns the Problem of a server whose token hides the exports.
-func HiddenExports() mesh.Problem { return exportsHidden() }
-
 // Entrance returns the one cluster by which another datacenter's callers reach a local service. It is named as its SNI.
 func (m Mesh) Entrance(service mesh.ServiceID) mesh.Proxy {
 	c := m.withRoots()
