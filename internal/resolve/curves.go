@@ -21,7 +21,7 @@ const postQuantumCurve = "X25519MLKEM768"
 func withCurves(c *client, path string, parameters mesh.TLSParameters, problems *mesh.Problems) mesh.TLSParameters {
 	wanted := writtenCurves(c.consul, path)
 	if len(wanted) == 0 {
-		if c.consul.cluster.PostQuantum && parameters.MinVersion == "TLSv1_3" {
+		if c.consul.cluster.PostQuantum && parameters.MinVersion == tls13 {
 			parameters.Curves = []string{postQuantumCurve, "X25519"}
 			if c.profile == mesh.ClassicEnvoy {
 				parameters.Curves = parameters.Curves[1:]
@@ -50,7 +50,7 @@ func withCurves(c *client, path string, parameters mesh.TLSParameters, problems 
 			"none of its curves can be used, and Envoy's defaults allow others, so every handshake fails",
 			"upgrade Envoy, or add a curve that it has")
 		// No version is in this range.
-		return mesh.TLSParameters{MinVersion: "TLSv1_3", MaxVersion: "TLSv1_2"}
+		return mesh.TLSParameters{MinVersion: tls13, MaxVersion: tls12}
 	}
 	return parameters
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/xds/xds/internal/state"
 )
 
-// Endpoints returns the instances behind an assignment. It is the only reader of health.
+// Endpoints returns the instances behind an assignment.
 func Endpoints(r *state.Reader, assignment mesh.Assignment) mesh.Endpoints {
 	b := endpointsBuilder{state: r, forOwnEnvoy: assignment.ForOwnEnvoy}
 	return b.build(assignment)

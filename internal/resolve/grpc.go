@@ -84,8 +84,8 @@ func envoyOnlyProblems(own OwnEnvoy) (problems mesh.Problems) {
 
 // grpcTLSProblems reports the bounds that a gRPC handshake may not keep. It speaks TLS 1.2 and 1.3.
 func grpcTLSProblems(parameters mesh.TLSParameters, field string) (problems mesh.Problems) {
-	needs13 := parameters.MinVersion == "TLSv1_3"
-	forbids13 := isVersion(parameters.MaxVersion) && parameters.MaxVersion != "TLSv1_3"
+	needs13 := parameters.MinVersion == tls13
+	forbids13 := isVersion(parameters.MaxVersion) && parameters.MaxVersion != tls13
 	if needs13 || forbids13 || len(parameters.Ciphers)+len(parameters.Curves) > 0 {
 		problems.Add(notInGRPC(aboutMeshEntry(field),
 			"TLS versions, cipher suites and curves", "it goes by its library's defaults"))

@@ -86,7 +86,7 @@ func tlsParameters(
 		problems.Report(mesh.UnusableValue, subject,
 			"Envoy's defaults may allow what it forbids, so only TLS 1.3 is spoken",
 			"give it a minimum version and cipher suites that Envoy has")
-		return mesh.TLSParameters{MinVersion: "TLSv1_3", MaxVersion: "TLSv1_3"}
+		return mesh.TLSParameters{MinVersion: tls13, MaxVersion: tls13}
 	}
 	return parameters
 }

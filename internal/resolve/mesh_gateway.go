@@ -100,7 +100,7 @@ func namedPassages(p *registered, clusters clusterBuilder) []passage {
 			cluster := passThroughCluster(p, sni)
 			cluster.ConnectTimeout = cmp.Or(max(resolver.ConnectTimeout, 0), cluster.ConnectTimeout)
 			// Bytes that pass through have nothing to hash.
-			if balancer := loadBalancer(resolver, problems); balancer.Policy != "ring_hash" && balancer.Policy != "maglev" {
+			if balancer := loadBalancer(resolver, problems); !hashes(balancer) {
 				cluster.LoadBalancer = balancer
 			}
 			target := targets[sni]

@@ -25,8 +25,8 @@ func (m Mesh) Deciding(caller, service mesh.ServiceID) Intention {
 	c := m.client.consul
 	intention := decidingIntention(c, caller, service)
 	name := cmp.Or(intention.Destination, service.Name)
-	rule := entryOrEmpty[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions, name).JWT
-	intention.Conditional = intention.Conditional || len(orZero(rule).Providers) > 0
+	e := entry[api.ServiceIntentionsConfigEntry](c.state, api.ServiceIntentions, name)
+	intention.Conditional = intention.Conditional || hasJWTRule(e)
 	return intention
 }
 
