@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -32,10 +31,6 @@ type patchable struct {
 	protected []protoreflect.Name
 }
 
-var sampleAddress = &corev3.Address{Address: &corev3.Address_SocketAddress{
-	SocketAddress: &corev3.SocketAddress{Address: "::1", PortSpecifier: &corev3.SocketAddress_PortValue{}},
-}}
-
 var patchables = map[mesh.PatchedResource]patchable{
 	mesh.PatchedCluster: {&clusterv3.Cluster{Name: "a"}, []protoreflect.Name{
 		"name", "type", "cluster_type", "eds_cluster_config", "load_assignment",
@@ -47,7 +42,7 @@ var patchables = map[mesh.PatchedResource]patchable{
 	mesh.PatchedRoutes: {&routev3.RouteConfiguration{}, []protoreflect.Name{
 		"name", "virtual_hosts", "vhds", "typed_per_filter_config",
 	}},
-	mesh.PatchedListener: {&listenerv3.Listener{Address: sampleAddress}, []protoreflect.Name{
+	mesh.PatchedListener: {&listenerv3.Listener{Address: hostAddress("::1", 0)}, []protoreflect.Name{
 		"name", "filter_chains", "default_filter_chain", "filter_chain_matcher", "fcds_config", "listener_filters",
 		"api_listener", "internal_listener",
 	}},
@@ -64,9 +59,7 @@ func patched[M proto.Message](
 			err = applyPatches(changed, override.Patches, func(p mesh.Patch) bool { return p.Applies && p.Resource == kind })
 		}
 		if err != nil {
-			// The protobuf library varies its spaces on purpose.
-			cause := fmt.Sprintf("it is not applied: %.300s", strings.Join(strings.Fields(err.Error()), " "))
-			problems.Report(mesh.InvalidExtension, override.Origin, cause, "correct it")
+			problems.Report(mesh.InvalidExtension, override.Origin, "it is not applied: "+asCause(err), "correct it")
 			continue
 		}
 		message = changed

@@ -19,8 +19,7 @@ func (t translator) usable(override mesh.Override, err error) bool {
 	if err == nil {
 		return true
 	}
-	// The protobuf library varies its spaces on purpose.
-	cause := fmt.Sprintf("%.300s", strings.Join(strings.Fields(err.Error()), " "))
+	cause := asCause(err)
 	fix := "correct it to Envoy's v3 JSON form"
 	if override.Refusal != "" {
 		fix = "correct that, or remove it"
@@ -32,6 +31,11 @@ func (t translator) usable(override mesh.Override, err error) bool {
 		t.problems.Report(mesh.InvalidOverride, override.Origin, "it is ignored: "+cause, fix)
 	}
 	return false
+}
+
+// asCause returns the start of an error, for a Problem. The protobuf library varies its spaces on purpose.
+func asCause(err error) string {
+	return fmt.Sprintf("%.300s", strings.Join(strings.Fields(err.Error()), " "))
 }
 
 // decode reads an override into a message, and reports whether it can be used.

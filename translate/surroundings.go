@@ -10,9 +10,6 @@ import (
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protopath"
-	"google.golang.org/protobuf/reflect/protorange"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/xds/xds/internal/mesh"
 	"github.com/xds/xds/internal/resource"
@@ -69,12 +66,8 @@ func (s surroundings) checkRoomFor(listener *listenerv3.Listener) error {
 // checkReferences refuses a message that asks over ADS for what is not served. Envoy would wait for that, and at its
 // start open no listener at all.
 func checkReferences(message proto.Message, served []resource.ID) error {
-	return protorange.Range(message.ProtoReflect(), func(path protopath.Values) error {
-		inner, isMessage := path.Index(-1).Value.Interface().(protoreflect.Message)
-		if !isMessage {
-			return nil
-		}
-		id, source := referenceIn(inner.Interface())
+	return eachMessage(message, func(inner proto.Message) error {
+		id, source := referenceIn(inner)
 		isMeshSecret := id.Type == resource.Secret && (id.Name == mesh.LeafSecret || id.Name == mesh.RootsSecret)
 		if source.GetAds() != nil && !isMeshSecret && !slices.Contains(served, id) {
 			return fmt.Errorf("it asks for the %s %q, which this proxy does not have", id.Type, id.Name)
