@@ -132,9 +132,8 @@ func (c proxyCall) checkBehindGateway(call meshCall, gateway resolvedProxy) Step
 
 // resolvesItself reports whether Envoy gets a cluster's hostnames rather than their addresses.
 func resolvesItself(config mesh.Proxy, name string) bool {
-	return slices.ContainsFunc(config.Clusters, func(cluster mesh.Cluster) bool {
-		return cluster.Name == name && cluster.DNS != nil && len(cluster.DNS.Hosts) > 0
-	})
+	dns := clusterNamed(config, name).DNS
+	return dns != nil && len(dns.Hosts) > 0
 }
 
 // checkApp judges the address to which a sidecar passes calls.

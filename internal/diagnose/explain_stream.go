@@ -122,12 +122,7 @@ func denyingSubstitute(name string, proxy Proxy, resourceName string, override m
 // rejectedListener returns a broken step if Envoy has refused a listener, as it does when the port is busy.
 func rejectedListener(name string, resolved resolvedProxy, listener string) (Step, bool) {
 	proxy := resolved.Proxy
-	var override mesh.Override
-	for _, l := range resolved.config.Listeners {
-		if l.Name == listener {
-			override = l.Override
-		}
-	}
+	override := listenerNamed(resolved.config, listener).Override
 	if step, ok := denyingSubstitute(name, proxy, listener, override); ok {
 		return step, true
 	}

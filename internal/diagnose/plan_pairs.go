@@ -51,7 +51,7 @@ func (f *fork) queryCalls(pairs []proxyPair) (calls []resolve.Call) {
 		}
 		for _, upstream := range v.proxies[i].registered.Proxy.Upstreams {
 			if upstream.DestinationType == api.UpstreamDestTypePreparedQuery {
-				from := spelledOnce(f.after.state, mesh.Local(v.proxies[i].Service))
+				from := registeredID(f.after.state, v.proxies[i].Service)
 				calls = append(calls, resolve.Call{From: from, To: mesh.Local(upstream.DestinationName)})
 			}
 		}

@@ -123,12 +123,7 @@ func pathsNear(match mesh.Match) []string {
 	if !match.HasPath() {
 		return nil
 	}
-	paths := textsNear(mesh.ValueMatch{
-		Exact:      match.PathExact,
-		Prefix:     match.PathPrefix,
-		Regex:      match.PathRegex,
-		IgnoreCase: match.IgnoreCase,
-	})
+	paths := textsNear(pathTest(match))
 	return append(paths, strings.TrimSuffix(paths[0], "/")+"/x")
 }
 
@@ -194,10 +189,8 @@ func examplesOf(expression *syntax.Regexp) (texts []string) {
 // charactersOf takes the pairs of bounds of a character class, and returns a few that a request can hold.
 func charactersOf(ranges []rune) (texts []string) {
 	for _, wanted := range "x0" {
-		for bounds := range slices.Chunk(ranges, 2) {
-			if bounds[0] <= wanted && wanted <= bounds[1] {
-				texts = append(texts, string(wanted))
-			}
+		if mesh.ClassHas(ranges, string(wanted)) {
+			texts = append(texts, string(wanted))
 		}
 	}
 	for _, bound := range ranges {

@@ -125,7 +125,7 @@ func (p resolvedProxy) isLeftToConsul() bool {
 	if isRegistered && !p.stream.Proxy.Served {
 		return true
 	}
-	_, needsConsul := findProblem(p.config.Problems, func(problem mesh.Problem) bool { return problem.NeedsConsul })
+	needsConsul, _ := p.config.Problems.NeedsConsul()
 	return p.State == ads.Relayed && needsConsul
 }
 

@@ -96,13 +96,17 @@ func (r request) matchesRoute(route mesh.Route) bool {
 			return false
 		}
 	}
-	path := mesh.ValueMatch{
+	return r.matchesMethod(match) && matchesText(pathTest(match), r.path)
+}
+
+// pathTest returns what a match asks of the path.
+func pathTest(match mesh.Match) mesh.ValueMatch {
+	return mesh.ValueMatch{
 		Exact:      match.PathExact,
 		Prefix:     match.PathPrefix,
 		Regex:      match.PathRegex,
 		IgnoreCase: match.IgnoreCase,
 	}
-	return r.matchesMethod(match) && matchesText(path, r.path)
 }
 
 func (r request) matchesRouteHeader(match mesh.ValueMatch) bool {
