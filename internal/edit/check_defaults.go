@@ -78,15 +78,13 @@ func checkTLS(minimum, maximum string, ciphers []string) error {
 }
 
 func checkExports(entry *api.ExportedServicesConfigEntry) error {
-	return firstError(
-		numbered("service", entry.Services, func(service api.ExportedService) error {
-			return firstError(
-				refuseIf(service.Name == "", "there is no Name"),
-				refuseIf(len(service.Consumers) == 0, "there are no Consumers"),
-				numbered("consumer", service.Consumers, checkConsumer),
-			)
-		}),
-	)
+	return numbered("service", entry.Services, func(service api.ExportedService) error {
+		return firstError(
+			refuseIf(service.Name == "", "there is no Name"),
+			refuseIf(len(service.Consumers) == 0, "there are no Consumers"),
+			numbered("consumer", service.Consumers, checkConsumer),
+		)
+	})
 }
 
 func checkConsumer(consumer api.ServiceConsumer) error {

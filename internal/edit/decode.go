@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// maxMessages bounds the mistakes of one file, and the notes on the spelling of one write.
-const maxMessages = 20
+// maxMistakes bounds those of one file.
+const maxMistakes = 20
 
 // decoder fills the types of Consul's api module from one file, as loosely as Consul does. That module's own decoder
 // knows no lines, no snake_case and no unknown keys. No message shows a value, since it may be a secret.
@@ -24,7 +24,7 @@ type decoder struct {
 }
 
 func (d *decoder) fail(line int, format string, args ...any) {
-	if len(d.mistakes) == maxMessages {
+	if len(d.mistakes) == maxMistakes {
 		return
 	}
 	mistake := mistakeAt(line, format, args...)
@@ -99,7 +99,7 @@ func (d *decoder) decodeStruct(block *node, target reflect.Value) {
 	// Consul merges two spellings of a key, but not the same one twice.
 	seen := map[string]bool{}
 	for _, m := range block.members {
-		if len(d.mistakes) == maxMessages {
+		if len(d.mistakes) == maxMistakes {
 			return
 		}
 		field := d.fieldFor(m, target.Type())

@@ -37,16 +37,16 @@ func (m member) holding(item *node) member {
 	return m
 }
 
-// shape is the type of a node, as a message names it.
-type shape string
+// shape is the type of a node.
+type shape int
 
 const (
-	aNull    shape = "null"
-	aString  shape = "a string"
-	aNumber  shape = "a number"
-	aBoolean shape = "a boolean"
-	aList    shape = "a list"
-	aBlock   shape = "a block"
+	aNull shape = iota + 1
+	aString
+	aNumber
+	aBoolean
+	aList
+	aBlock
 )
 
 // asList takes a lone value for a list of one.
