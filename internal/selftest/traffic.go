@@ -67,11 +67,7 @@ func ping(ctx context.Context, port int, want *service) error {
 	return err
 }
 
-// get makes a request on a new connection, past any proxy that the environment names.
-func get(ctx context.Context, port int, path string) (status int, body string, err error) {
-	return getURL(ctx, "http://"+local(port).String()+path, nil)
-}
-
+// getURL makes a request on a new connection, past any proxy that the environment names.
 func getURL(ctx context.Context, url string, security *tls.Config) (status int, body string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -90,7 +86,7 @@ func getURL(ctx context.Context, url string, security *tls.Config) (status int, 
 
 // expectStatus returns the body of an answer with that status.
 func expectStatus(ctx context.Context, port int, path string, want int) (string, error) {
-	status, body, err := get(ctx, port, path)
+	status, body, err := getURL(ctx, "http://"+local(port).String()+path, nil)
 	if err == nil && status != want {
 		err = fmt.Errorf("got %d %.200q, not %d", status, body, want)
 	}
