@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -91,10 +92,14 @@ func checkIdentity(name string) error {
 	return nil
 }
 
+// serverOutcome ends a Cause with what the server would do about the mistake. This command stops instead.
+var serverOutcome = regexp.MustCompile(`, so (it|the item) is (ignored|left out)$`)
+
 // checkMetadata returns the first mistake that the server would report, and warns of domains that it may not know.
 func checkMetadata(own map[string]any, warnings io.Writer) error {
 	if problems := resolve.CheckOwnClient(own); len(problems) > 0 {
-		return fmt.Errorf("%s: %s; %s", problems[0].Subject, problems[0].Cause, problems[0].Fix)
+		first := problems[0]
+		return fmt.Errorf("%s: %s; %s", first.Subject, serverOutcome.ReplaceAllString(first.Cause, ""), first.Fix)
 	}
 	parsed := resolve.ParseOwnEnvoy(own)
 	for _, name := range slices.Concat(parsed.Services, parsed.Forwarded) {
