@@ -177,7 +177,7 @@ func (f *bootstrapFlags) addMetadata(b *mesh.Bootstrap, warnings io.Writer) erro
 		appendTo(b.Own, "services", service)
 	}
 	for _, text := range rejoinValues(f.settings) {
-		if err := applySetting(b.Own, text); err != nil {
+		if err := cmp.Or(applySetting(b.Own, text), checkColon(text)); err != nil {
 			return err
 		}
 	}

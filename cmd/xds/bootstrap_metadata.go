@@ -58,6 +58,30 @@ func applySetting(own map[string]any, text string) error {
 	return nil
 }
 
+// checkColon refuses a setting that is right but for a dot in place of the colon after its service.
+func checkColon(text string) error {
+	name, value, _ := strings.Cut(text, "=")
+	if strings.Contains(name, ":") || hasKnownKey(text) {
+		return nil
+	}
+	for i, c := range name {
+		if c != '.' || i == 0 {
+			continue
+		}
+		if meant := name[:i] + ":" + name[i+1:] + "=" + value; hasKnownKey(meant) {
+			return fmt.Errorf("--set %q has an unknown key; a colon follows a service, so did you mean %q?", text, meant)
+		}
+	}
+	return nil
+}
+
+// hasKnownKey reports whether the server would read the key of a setting, whatever its value.
+func hasKnownKey(text string) bool {
+	own := map[string]any{}
+	isUnread := func(problem mesh.Problem) bool { return problem.Reason == mesh.KeyNotRead }
+	return applySetting(own, text) == nil && !slices.ContainsFunc(resolve.CheckOwnClient(own), isUnread)
+}
+
 // blockAt returns the map under a key, which it adds if need be.
 func blockAt(values map[string]any, key string) map[string]any {
 	block, isBlock := values[key].(map[string]any)

@@ -30,3 +30,20 @@ func TestABootstrapErrorDoesNotSayThatTheMistakeIsIgnored(t *testing.T) {
 		}
 	}
 }
+
+func TestADotInPlaceOfTheColonGetsAHint(t *testing.T) {
+	for setting, want := range map[string]string{
+		"shop.retries=3":                `did you mean "shop:retries=3"?`,
+		"shop.limits.max_connections=9": `did you mean "shop:limits.max_connections=9"?`,
+		"shop.v2.retries=3":             `did you mean "shop.v2:retries=3"?`,
+		"shop.routes=shop.test/a":       `did you mean "shop:routes=shop.test/a"?`,
+		// A colon would not cure these.
+		"limit.max_connections=9": `did you mean "limits"?`,
+		"limits.max_conections=9": `did you mean "max_connections"?`,
+		"shop.retries":            "is not [SERVICE:]KEY=VALUE",
+	} {
+		if got := refusalOf(t, bootstrapFlags{settings: []string{setting}}); !strings.Contains(got, want) {
+			t.Errorf("--set %s: got %q, want %q in it", setting, got, want)
+		}
+	}
+}
