@@ -178,3 +178,14 @@ func TestIngressKeepsTheHeadersOfABalancerUnlessItIsAtTheEdge(t *testing.T) {
 		}
 	}
 }
+
+// Consul refuses such a listener, but lets a service change its protocol behind one.
+func TestATCPIngressListenerReachesAnHTTPService(t *testing.T) {
+	m := start(t, h.ConsulOptions{})
+	p, address := port(t)
+	m.Write(`{Kind: ingress-gateway, Name: edge, Listeners: [{Port: %d, Services: [{Name: api}]}]}`, p)
+	startHTTPServices(t, m, "api")
+	m.Ingress("edge", "")
+
+	awaitApp(t, h.Request{Address: address}, "api")
+}

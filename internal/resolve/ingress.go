@@ -208,7 +208,8 @@ func (l ingressListener) routesTo(service ingressService, p *registered, cluster
 
 	subject := aboutServiceOn(service.id(), l.subject)
 	problems.Add(notInMeshProblems(p.consul, service.id(), subject)...)
-	if speaks != l.protocol {
+	// A tcp listener passes the bytes of any protocol, and Consul refuses a router or a splitter behind one.
+	if l.protocol.IsHTTP() && speaks != l.protocol {
 		problems.Report(mesh.ProtocolMismatch, subject,
 			fmt.Sprintf("its protocol is %s but the listener's is %s", speaks, l.protocol),
 			"make the listener and the service's service-defaults agree")
