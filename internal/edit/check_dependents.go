@@ -95,10 +95,16 @@ func checkIngressesNaming(c *central, service string) error {
 	})
 }
 
-// recheckIngress passes over tcp listeners, which Consul holds to their service's protocol only when they are written.
+// recheckIngress passes over the tcp listeners whose service has no router or splitter. Consul holds those to their
+// service's protocol only when they are written.
 func recheckIngress(c *central, gateway *api.IngressGatewayConfigEntry) error {
-	isTCP := func(listener api.IngressListener) bool { return listener.Protocol == "tcp" }
-	others := slices.DeleteFunc(slices.Clone(gateway.Listeners), isTCP)
+	isRouted := func(service api.IngressService) bool {
+		return c.state.Entry(api.ServiceRouter, service.Name) != nil ||
+			c.state.Entry(api.ServiceSplitter, service.Name) != nil
+	}
+	others := slices.DeleteFunc(slices.Clone(gateway.Listeners), func(listener api.IngressListener) bool {
+		return listener.Protocol == "tcp" && !slices.ContainsFunc(listener.Services, isRouted)
+	})
 	return checkIngressProtocols(c, &api.IngressGatewayConfigEntry{Name: gateway.Name, Listeners: others})
 }
 
