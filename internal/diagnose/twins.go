@@ -27,6 +27,20 @@ func (v meshView) groupTwins(indexes []int) (groups []twinGroup) {
 	return groups
 }
 
+// sampleOf returns as many callers as explain looks at. If there are more, it passes over twins.
+func (v meshView) sampleOf(indexes []int) (sample []int) {
+	if len(indexes) <= maxProxiesChecked {
+		return indexes
+	}
+	for _, i := range indexes {
+		isTwin := func(k int) bool { return v.areTwins(v.proxies[k], v.proxies[i]) }
+		if len(sample) < maxProxiesChecked && !slices.ContainsFunc(sample, isTwin) {
+			sample = append(sample, i)
+		}
+	}
+	return sample
+}
+
 // maxUnlikeProxies bounds the proxies of one service, twins aside, that the map and a plan look at.
 const maxUnlikeProxies = 64
 

@@ -152,7 +152,7 @@ func (v meshView) sourcesNamed(name string) (named []int) {
 			named = append(named, i)
 		}
 	}
-	return v.bestSources(named, name)
+	return v.sampleOf(v.bestSources(named, name))
 }
 
 // bestSources prefers the proxies that are connected, since more is known about them.
@@ -169,7 +169,7 @@ func (v meshView) bestSources(indexes []int, name string) []int {
 			indexes = filter(indexes, isBetter)
 		}
 	}
-	return indexes[:min(len(indexes), maxProxiesChecked)]
+	return indexes
 }
 
 // readCluster reads the name of a user-run client's cluster or target. Any other gives the zero value.
