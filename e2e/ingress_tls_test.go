@@ -168,3 +168,18 @@ func TestIngressCertificatesFromTheUsersOwnSDS(t *testing.T) {
 		awaitTLS(t, https, "www.shop.example", issue("shop", "*.shop.example").Pool, "shop")
 	})
 }
+
+func TestAServerWhoseCertificateLacksItsAddressSigns(t *testing.T) {
+	need(t)
+	t.Parallel()
+	// As from consul tls cert create -server, for a server on another machine.
+	cert, key := h.NewCertificate(t, "server.dc1.consul").Files(t)
+	m := h.StartMesh(t, binary, h.ConsulOptions{Config: map[string]any{
+		"ports": map[string]int{"grpc": -1, "grpc_tls": h.FreePort(t)}, "tls": map[string]any{"grpc": map[string]any{"cert_file": cert, "key_file": key}},
+	}}, "--consul-ca-file", cert)
+	startHTTPServices(t, m, "shop")
+	listener, ingress := port(t)
+	m.Write(`{Kind: ingress-gateway, Name: edge, TLS: {Enabled: true}, Listeners: [{Port: %d, Protocol: http, Services: [{Name: shop, Hosts: [shop.test]}]}]}`, listener)
+	m.Ingress("edge", "")
+	awaitTLS(t, ingress, "shop.test", activeRoot(t, m.Consul), "shop")
+}

@@ -50,13 +50,17 @@ func (s *serverSigner) newLeaf(ctx context.Context, slots *semaphore.Weighted, k
 		return leaf, err
 	}
 	err = ask(ctx, slots, key.token.secret, func(options *api.QueryOptions) error {
-		addresses, err := s.addresses(options.Context())
+		addresses, serverName, err := s.addresses(options.Context())
 		if err != nil {
 			return err
 		}
 		for _, address := range addresses {
 			var cert string
-			cert, err = s.sign(options, address, request)
+			cert, err = s.sign(options, address, s.config.TLSConfig.Address, request)
+			// gRPC keeps only the text of a failed verification.
+			if serverName != "" && strings.Contains(status.Convert(err).Message(), "x509:") {
+				cert, err = s.sign(options, address, serverName, request)
+			}
 			if err == nil {
 				leaf = mesh.Leaf{CertPEM: cert, KeyPEM: privateKey}
 				return nil
@@ -101,21 +105,24 @@ func encodePEM(kind string, der []byte) string {
 
 // addresses finds the servers' gRPC ports, at least one. A proxy's token goes there, so a catalog entry counts only if
 // it is a Raft peer, and a plain port only if we speak plainly to Consul anyway.
-func (s *serverSigner) addresses(ctx context.Context) (addresses []string, err error) {
+//
+// It also returns the name that Consul demands of its servers' certificates, which often lack their addresses.
+func (s *serverSigner) addresses(ctx context.Context) (addresses []string, serverName string, err error) {
 	if s.address != "" {
-		return []string{s.address}, nil
+		return []string{s.address}, "", nil
 	}
 	options := new(api.QueryOptions).WithContext(ctx)
 	peers, peersErr := s.client.Status().PeersWithQueryOptions(options)
 	servers, _, serversErr := s.client.Catalog().Service("consul", "", options)
 	if err := errors.Join(peersErr, serversErr); err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	agent, _, _ := net.SplitHostPort(s.config.Address)
 	for _, server := range servers {
 		if !slices.Contains(peers, net.JoinHostPort(server.Address, fmt.Sprint(server.ServicePort))) {
 			continue
 		}
+		serverName = "server." + server.Datacenter + ".consul"
 		tlsPort := server.ServiceMeta["grpc_tls_port"]
 		plainPort := server.ServiceMeta["grpc_port"]
 		// By default a server binds gRPC to loopback, which is of use if our agent is that server.
@@ -129,9 +136,9 @@ func (s *serverSigner) addresses(ctx context.Context) (addresses []string, err e
 		}
 	}
 	if len(addresses) == 0 {
-		return nil, errors.New("no Consul server shows a gRPC port that xds may use")
+		return nil, "", errors.New("no Consul server shows a gRPC port that xds may use")
 	}
-	return addresses, nil
+	return addresses, serverName, nil
 }
 
 // ConsulCredentials reads the files of TLSCredentials.
@@ -150,12 +157,14 @@ func TLSCredentials(config *tls.Config) credentials.TransportCredentials {
 }
 
 // sign sends a request to one server, and returns the certificate in PEM.
-func (s *serverSigner) sign(options *api.QueryOptions, address, request string) (string, error) {
+func (s *serverSigner) sign(options *api.QueryOptions, address, serverName, request string) (string, error) {
 	security := insecure.NewCredentials()
 	address, secure := strings.CutPrefix(strings.TrimPrefix(address, "http://"), "https://")
 	if secure {
 		var err error
-		security, err = ConsulCredentials(s.config.TLSConfig)
+		settings := s.config.TLSConfig
+		settings.Address = serverName
+		security, err = ConsulCredentials(settings)
 		if err != nil {
 			return "", err
 		}
