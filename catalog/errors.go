@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
@@ -59,6 +60,10 @@ const (
 
 func (e *setupError) Error() string { return e.cause + "; " + e.fix }
 
+// clientRefusal matches the TLS alerts with which a server turns a client's certificate down.
+var clientRefusal = regexp.MustCompile(
+	`remote error: tls: (certificate required|bad certificate|unknown certificate authority|expired certificate)`)
+
 // explainError finds the cause and the fix of an error from the Consul that config leads to.
 func explainError(config *api.Config, err error) *setupError {
 	if known, ok := errors.AsType[*setupError](err); ok {
@@ -74,6 +79,7 @@ func explainError(config *api.Config, err error) *setupError {
 	}
 	text := strings.Join(strings.Fields(fmt.Sprintf("%.200s", err)), " ")
 	notHTTP := strings.Contains(text, "malformed HTTP")
+	refusesClient := clientRefusal.MatchString(text)
 	switch {
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return &setupError{
@@ -93,7 +99,13 @@ func explainError(config *api.Config, err error) *setupError {
 			cause: "the certificate of " + consul + " is not trusted: " + text,
 			fix:   "set CONSUL_CACERT to its CA, and CONSUL_TLS_SERVER_NAME to a name in it",
 		}
-	case strings.Contains(text, "tls: certificate required"), strings.Contains(text, "tls: bad certificate"):
+	case refusesClient && config.TLSConfig.CertFile != "":
+		return &setupError{
+			kind:  needsClientCertificate,
+			cause: consul + " does not accept the client certificate " + config.TLSConfig.CertFile,
+			fix:   "use one that the agent's CA has signed, and that has not expired",
+		}
+	case refusesClient:
 		return &setupError{
 			kind:  needsClientCertificate,
 			cause: consul + " wants a client certificate",

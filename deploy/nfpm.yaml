@@ -14,6 +14,9 @@ contents:
   - {src: deploy/prometheus/alerts.yml, dst: /usr/share/xds/alerts.yml}
   - {src: deploy/grafana/xds.json, dst: /usr/share/xds/dashboard.json}
   - {src: README.md, dst: /usr/share/doc/xds/README.md}
+  - {src: CONTRIBUTING.md, dst: /usr/share/doc/xds/CONTRIBUTING.md}
+  - {src: LICENSE, dst: /usr/share/doc/xds/LICENSE}
+  - {src: examples, dst: /usr/share/doc/xds/examples, type: tree}
   - {src: docs, dst: /usr/share/doc/xds/docs, type: tree}
   - {src: LICENSE, dst: /usr/share/doc/xds/copyright}
   - {src: "${STAGE}/deploy/xds.bash", dst: /usr/share/bash-completion/completions/xds, expand: true}

@@ -27,7 +27,8 @@ func TestCheckValidatesASetupBesideARunningServer(t *testing.T) {
 	_, free := port(t)
 	socket := filepath.Join(shortDir(t), "xds.sock")
 	h.Check(t, check().is(0, "ok ports all are in use", "ok token", "ok fallback", "xds serve can run with these settings."))
-	h.Check(t, check("XDS_LISTEN="+free).is(0, "warning ports some are in use: "+m.XDS.Admin))
+	h.Check(t, check("XDS_LISTEN="+free).is(0, "warning ports these are in use: "+m.XDS.Admin, "Read the warnings"))
+	h.Check(t, check("XDS_LISTEN="+m.GRPC, "XDS_ADMIN="+m.HTTP).is(0, "warning ports these are in use"))
 	h.Check(t, check("XDS_LISTEN=unix://"+socket, "XDS_ADMIN="+free).is(0, "all can be opened"))
 	_, err := os.Stat(socket)
 	equal(t, "the socket is gone", os.IsNotExist(err), true)
@@ -47,6 +48,7 @@ func TestCheckValidatesASetupBesideARunningServer(t *testing.T) {
 		"private key does not match":                      withTLS("XDS_TLS_KEY=" + otherKey),
 		"cannot use --only-file":                          {"XDS_ONLY_FILE=" + socket},
 		"TLS files for Consul":                            {"CONSUL_CACERT=" + key},
+		"exists and is no socket":                         {"XDS_LISTEN=unix://" + cert},
 		"broken ports":                                    {"XDS_LISTEN=unix://" + socket + "/in/no/folder"},
 		"broken consul":                                   {"CONSUL_HTTP_ADDR=" + free},
 		"refuses the token":                               {"CONSUL_HTTP_TOKEN=wrong"},

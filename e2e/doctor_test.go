@@ -79,7 +79,8 @@ func TestEachCommandThatTheDoctorAdvisesLeadsOn(t *testing.T) {
 	h.Check(t, alone.is(1, "cannot serve every proxy in full", "--fallback "+m.GRPC+" --serve-newer --timeout 50s"))
 	h.Check(t, follow(alone).is(0, "xds can serve this mesh."))
 
-	wrongPort := command(t, "doctor", "--consul-addr", m.HTTP, "--fallback", m.HTTP, "--only", "it's,w*", "--admin", m.XDS.Admin)
+	ca, _ := h.NewCertificate(t, "consul.test").Files(t)
+	wrongPort := command(t, "doctor", "--consul-addr", m.HTTP, "--fallback", "https://"+m.GRPC, "--fallback-ca-file", ca, "--only", "it's,w*", "--admin", m.XDS.Admin)
 	h.Check(t, wrongPort.is(1, "cannot work with these settings"))
 	corrected := follow(wrongPort)
 	h.Check(t, corrected.is(0, `no proxy's service matches "w*" fix`, "Next: xds status --admin "+m.XDS.Admin))

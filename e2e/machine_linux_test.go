@@ -22,7 +22,7 @@ func onAMachine(t *testing.T, programs ...string) bool {
 	if os.Getenv(insideVariable) != "" {
 		return isolated(t)
 	}
-	need(t, append(programs, "systemctl", "dbus-daemon", "dpkg", "nsenter", "pgrep", "findmnt", "curl", "jq", "openssl")...)
+	need(t, append(programs, "systemctl", "dbus-daemon", "dpkg", "nsenter", "pgrep", "findmnt", "curl", "jq", "openssl", "userdel", "hostname")...)
 	if os.Geteuid() != 0 {
 		lacking(t, "root, to boot systemd in namespaces")
 	}

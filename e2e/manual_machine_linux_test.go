@@ -65,7 +65,8 @@ func TestTheManualTakesNomadToProductionAndBack(t *testing.T) {
 
 	term.follow("nomad.md#before-you-start", "nomad.md#2-make-a-token", "nomad.md#3-make-a-certificate", "nomad.md#4-ask-the-doctor")
 	term.await("xds serve --check", "warning nomad Consul's gRPC port has TLS and no --listen does; ...")
-	term.follow("nomad.md#5-start-xds-on-every-client", "nomad.md#6-check-it")
+	term.follow("nomad.md#5-check-the-settings", "nomad.md#6-start-xds-on-every-client", "nomad.md#read-its-log")
+	equal(t, "the log has a warning", strings.Contains(term.run(`nomad alloc logs -stderr "$ALLOCATION"`), "WARN"), false)
 	first := server()
 	underLoad(t, func() error { return throughDashboard.Do().From("api-v1") }, func() {
 		term.follow("nomad.md#7-point-one-client-at-xds")
@@ -75,7 +76,7 @@ func TestTheManualTakesNomadToProductionAndBack(t *testing.T) {
 
 		old := term.run("consul acl token read -self -token-file xds.token -format json | jq -r .AccessorID")
 		term.run("consul acl token create -policy-name xds -format json | jq -r .SecretID > xds.token")
-		term.follow("nomad.md#3-make-a-certificate", "nomad.md#renewing-the-token-or-the-certificate")
+		term.follow("nomad.md#3-make-a-certificate", "nomad.md#5-check-the-settings", "nomad.md#renewing-the-token-or-the-certificate")
 		term.await("openssl s_client -connect 127.0.0.1:18000 </dev/null 2>&1 | openssl x509 -noout -serial",
 			strings.TrimSpace(term.run("openssl x509 -in xds-cert.pem -noout -serial")))
 		term.run("consul acl token delete -id " + old)
@@ -86,6 +87,14 @@ func TestTheManualTakesNomadToProductionAndBack(t *testing.T) {
 		term.follow("nomad.md#the-way-back")
 		awaitStates("relayed relayed relayed")
 		equal(t, "the server's process", server(), first)
+
+		// The new allocation starts with the mistyped item.
+		term.run("nomad var get -out json nomad/jobs/xds | nomad var put -out none - onyl=api")
+		term.follow("upgrading.md#in-nomad")
+		term.run(blocksOf(t, "nomad.md#read-its-log")[0].Text)
+		term.await(`nomad alloc logs -stderr "$ALLOCATION"`, `... cause="nothing reads XDS_UNKNOWN_ITEM_onyl" ...`, `... msg="in sync with Consul" ...`)
+		awaitStates("relayed relayed relayed")
+		equal(t, "the process is the old one", server() == first, false)
 	})
 
 	// The gateway's ports are free beside Nomad's jobs, and its Envoy is where the job looks for it.
@@ -112,6 +121,10 @@ func TestTheManualRunsTheUnitWithTLS(t *testing.T) {
 		return
 	}
 	term := bootMachine(t)
+	// The first release ran with no user of its own. An upgrade must make one all the same.
+	term.run("userdel xds && systemctl start xds")
+	term.follow("install.md#on-each-machine")
+	term.run("systemctl stop xds && grep '^xds:' /etc/passwd")
 	consul := startSecureConsul(t, term)
 	term.follow("nomad.md#before-you-start", "nomad.md#2-make-a-token", "nomad.md#3-make-a-certificate",
 		"systemd.md#1-put-the-files-in-place", "systemd.md#2-write-the-settings")
@@ -139,5 +152,5 @@ func TestTheManualRunsTheUnitWithTLS(t *testing.T) {
 	term.run("envoy -c routes.yaml --disable-hot-restart &")
 	awaitApp(t, h.Request{Address: "127.0.0.1:8080", Path: "/api"}, "api")
 
-	term.follow("fleet.md#1-make-a-certificate", "fleet.md#with-systemd", "fleet.md#3-ask-any-server", "runbook.md#setting-up-the-alerts")
+	term.follow("fleet.md#1-make-a-certificate", "fleet.md#with-systemd", "upgrading.md#under-systemd", "fleet.md#3-ask-any-server", "runbook.md#setting-up-the-alerts")
 }

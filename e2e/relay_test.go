@@ -193,7 +193,7 @@ func TestEveryClientOfConsulsGRPCPortSpeaksTLS(t *testing.T) {
 
 	doctor := []string{"doctor", "--consul-addr", m.HTTP, "--fallback", "https://" + address, "--fallback-ca-file", cert, "--consul-tls-server-name"}
 	h.Check(t, command(t, append(doctor, "consul.test")...).is(0, "ok fallback"))
-	h.Check(t, command(t, append(doctor, "other.test")...).is(1, "broken fallback", "not other.test"))
+	h.Check(t, command(t, append(doctor, "other.test")...).is(1, "broken fallback", "not other.test", "CONSUL_TLS_SERVER_NAME a name"))
 	h.Check(t, command(t, "loadtest", "--consul-addr", m.HTTP, "--server", address, "--ca-file", cert, "--tls-server-name", "consul.test",
 		"--proxies", "2", "--upstreams", "1", "--services", "1", "--changes", "1").is(0))
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -56,6 +57,12 @@ func TestClientCertificatesOnBothSides(t *testing.T) {
 	m := consul.WithXDS(binary, "--consul-addr", "https://"+https, "--consul-ca-file", cert, "--consul-tls-server-name", "xds.test",
 		"--consul-client-cert", clientCert, "--consul-client-key", clientKey, "--consul-token-file", tokenFile, "--consul-watches", "1",
 		"--listen", "tls://"+secure, "--tls-cert", cert, "--tls-key", key, "--tls-client-ca", clientCert)
+	doctor := []string{"doctor", "--consul-addr", "https://" + https, "--consul-ca-file", cert, "--consul-tls-server-name", "xds.test"}
+	// In TLS 1.3 the refusal follows the handshake, and a reset can overtake it.
+	h.Eventually(t, "the doctor to tell a missing certificate from a wrong one", func() error {
+		return errors.Join(command(t, doctor...).is(1, "wants a client certificate"),
+			command(t, append(doctor, "--consul-client-cert", cert, "--consul-client-key", key)...).is(1, "does not accept the client certificate"))
+	})
 	plainService(t, consul, "shop", "shop", "")
 	args := []string{"--server", secure, "--ca-file", cert, "--tls-server-name", "xds.test", "--services", "*.service.consul", "--token", m.ServiceToken("edge")}
 	m.Bootstrapped(args...)

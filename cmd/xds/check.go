@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,6 +36,9 @@ func checkSetup(cmd *cobra.Command, f *serveFlags) error {
 	p.steps(steps)
 	p.blank()
 	result, verdict := diagnose.OK, "xds serve can run with these settings."
+	if slices.ContainsFunc(steps, func(step diagnose.Step) bool { return step.Result == diagnose.Warning }) {
+		verdict += " Read the warnings above first."
+	}
 	if steps.Result() != diagnose.OK {
 		result, verdict = diagnose.Broken, "These settings do not work yet. Correct what is listed above."
 	}
@@ -72,19 +76,32 @@ func checkPorts(ctx context.Context, all ports) (steps diagnose.Steps) {
 		}
 	}
 	switch {
-	case len(inUse) == len(all):
-		return diagnose.Steps{{Name: "ports", Result: diagnose.OK, Text: "all are in use, as when xds is running"}}
+	case len(inUse) == len(all) && isReady(ctx, all):
+		return diagnose.Steps{{Name: "ports", Result: diagnose.OK, Text: "all are in use, and an xds is ready there"}}
 	case len(inUse) > 0:
 		return append(steps, diagnose.Step{
 			Name:   "ports",
 			Result: diagnose.Warning,
-			Text:   "some are in use: " + strings.Join(inUse, ", "),
+			Text:   "these are in use: " + strings.Join(inUse, ", "),
 			Fix:    "unless xds is running there, stop what listens, or choose other addresses",
 		})
 	case len(steps) == 0:
 		return diagnose.Steps{{Name: "ports", Result: diagnose.OK, Text: "all can be opened"}}
 	}
 	return steps
+}
+
+// isReady reports whether a server answers on one of the plain admin or metrics ports.
+func isReady(ctx context.Context, all ports) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	return slices.ContainsFunc(all.of(adminFlag, metricsFlag), func(p *port) bool {
+		address := p.address
+		if p.tcp == nil {
+			address = "unix://" + address
+		}
+		return !p.secure && checkServer(ctx, adminPortFlags{admin: address}).Result == diagnose.OK
+	})
 }
 
 // checkCertificate judges its dates, and its CA if one is expected.

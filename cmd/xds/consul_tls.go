@@ -32,6 +32,8 @@ func followConsulTLS(files *reloader, whose string, settings api.TLSConfig) (con
 
 // secure makes a transport use it. Its own TLSClientConfig cannot be replaced while it is in use.
 func (current consulTLS) secure(transport *http.Transport) {
+	// Consul's client would otherwise read the files once more, and one may be a pipe.
+	transport.TLSClientConfig = current().Clone()
 	transport.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		plain, err := transport.DialContext(ctx, network, address)
 		if err != nil {

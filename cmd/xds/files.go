@@ -28,10 +28,14 @@ func checkPEMFiles(paths ...string) error {
 				path, maxPEMBytes>>20)
 		}
 		// Opening a pipe to find out would use it up.
-		const readable = 4
-		if errors.Is(syscall.Access(path, readable), fs.ErrPermission) {
+		if err == nil && !info.Mode().IsRegular() {
+			continue
+		}
+		file, err := os.Open(path)
+		if errors.Is(err, fs.ErrPermission) {
 			return forbidden(path)
 		}
+		_ = file.Close() // it may be nil
 	}
 	return nil
 }

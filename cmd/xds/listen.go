@@ -112,6 +112,8 @@ func (p *port) open(ctx context.Context) (err error) {
 	}
 	p.listener, err = new(net.ListenConfig).Listen(ctx, p.network, address)
 	switch {
+	case errors.Is(err, syscall.EADDRINUSE) && p.tcp == nil && !isSocket(address):
+		return p.unusable(fmt.Errorf("%s exists and is no socket", address))
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("%s %w; stop what listens there, or choose another address with --%s", p.address, errInUse, p.flag)
 	case err != nil:
@@ -137,10 +139,14 @@ func (all ports) close() {
 	}
 }
 
+func isSocket(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode().Type() == fs.ModeSocket
+}
+
 // removeStaleSocket clears what a killed server left behind, and nothing else.
 func removeStaleSocket(ctx context.Context, path string) {
-	info, err := os.Lstat(path)
-	if err != nil || info.Mode().Type() != fs.ModeSocket {
+	if !isSocket(path) {
 		return
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)

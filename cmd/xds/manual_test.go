@@ -95,7 +95,7 @@ func TestTheManualNamesOnlyFlagsAndVariablesThatExist(t *testing.T) {
 	root := newRootCommand()
 	readers := variableReaders(root)
 	// These are Envoy's, other tools', cobra's own, and the typo that the docs show.
-	foreign := []string{"help", "disable-hot-restart", "config-yaml", "drain-time-s", "deploy-hook", "XDS_FALBACK"}
+	foreign := []string{"help", "disable-hot-restart", "config-yaml", "drain-time-s", "deploy-hook", "XDS_FALBACK", "XDS_UNKNOWN_ITEM_"}
 	command := regexp.MustCompile(`\bxds ([a-z]+)((?: [^\n` + "`" + `|#>&]*)?)`)
 	flag := regexp.MustCompile(`[ ` + "`" + `]--([a-z][a-z-]*[a-z])\b`)
 	for path, page := range readPages(t) {

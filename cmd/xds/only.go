@@ -37,10 +37,14 @@ func (f *fallbackFlags) canary(files *reloader) (func() *ads.Canary, error) {
 			last = newCanary(patterns)
 		case !slices.Equal(patterns, last.Patterns):
 			last = newCanary(patterns)
-			files.log.Info("the list of --only-file has changed", "only", fmt.Sprintf("%.500s", strings.Join(patterns, ",")))
+			files.log.Info("the list of --only-file has changed", "only", describeCanary(last))
 		}
 		return last, err
 	})
+}
+
+func describeCanary(canary *ads.Canary) string {
+	return fmt.Sprintf("%.500s", strings.Join(canary.Patterns, ","))
 }
 
 // newCanary matches in any letter case.

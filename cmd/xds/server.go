@@ -74,6 +74,9 @@ func (s *server) serve(ctx context.Context, hangups <-chan os.Signal) error {
 		"version", currentVersion(),
 		"xds", strings.Join(trimmed(s.flags.listen), ","),
 		"admin", cmp.Or(strings.Join(adminAddresses, ","), "off"))
+	if s.fallback != nil && s.fallback.Only != nil {
+		s.log.Info("serving a canary, and relaying the rest", "only", describeCanary(s.fallback.Only()))
+	}
 	return s.run(ctx, hangups)
 }
 

@@ -110,7 +110,7 @@ job "xds" {
         }
       }
 
-      # A later line wins, so the items come last.
+      # A later line wins, so the items come last. A mistyped file gets a variable that the server warns of.
       template {
         destination = "secrets/env"
         env         = true
@@ -131,7 +131,10 @@ job "xds" {
           %{~ for item, variable in local.files ~}
           {{ if eq .K "${item}" }}${variable}={{ env "NOMAD_SECRETS_DIR" }}/${item}{{ end }}
           %{~ endfor ~}
-          {{ if not (.K | regexMatch "^(${join("|", keys(local.files))})$") }}{{ .K }}={{ .V | toJSON }}{{ end }}
+          {{ if not (.K | regexMatch "^(${join("|", keys(local.files))})$") }}
+          {{ .K }}={{ .V | toJSON }}
+          {{ if and (.K | regexMatch "^[a-z]") (not (.K | regexMatch "_proxy$")) }}XDS_UNKNOWN_ITEM_{{ .K }}=1{{ end }}
+          {{ end }}
           {{ end }}
           ${local.end_items}
         EOT

@@ -70,7 +70,7 @@ type Exchange struct {
 
 // Exchanges reads a console block.
 func (b Block) Exchanges() (all []Exchange) {
-	for line := range strings.Lines(b.Text) {
+	for line := range strings.Lines(strings.ReplaceAll(b.Text, "\\\n", "")) {
 		if command, isCommand := strings.CutPrefix(line, "$ "); isCommand {
 			all = append(all, Exchange{Command: command})
 		} else if line = strings.TrimSpace(line); line != "" && line != "..." {

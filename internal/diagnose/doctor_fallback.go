@@ -19,13 +19,18 @@ func (d *Doctor) reachFallback(ctx context.Context, fallback *ads.Fallback, agen
 		return okStep(stepFallback, "Consul's xDS answers")
 	}
 	step := brokenStep(stepFallback, "Consul's xDS does not answer there: %v", err)
-	switch agent.XDS {
-	case "":
+	switch {
+	case strings.Contains(err.Error(), "x509:"):
+		return step.withFix("give --fallback-ca-file that port's CA, and CONSUL_TLS_SERVER_NAME a name in its certificate")
+	case agent.XDS == "":
 		return step.withFix("turn on the agent's ports.grpc or ports.grpc_tls, and give that to --fallback")
-	case fallback.Address:
-		return step.withFix("let xds reach that port; with TLS, check --fallback-ca-file and CONSUL_TLS_SERVER_NAME")
+	case agent.XDS == fallback.Address:
+		return step.withFix("let xds reach that port")
 	}
 	d.advised = Flags{"fallback": agent.XDS}
+	if !strings.HasPrefix(agent.XDS, "https://") {
+		delete(d.Typed.Server, "fallback-ca-file")
+	}
 	return step.withFix("use the agent's gRPC port: --fallback " + agent.XDS)
 }
 
