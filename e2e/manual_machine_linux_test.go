@@ -36,7 +36,7 @@ func startNomadOnMachine(t *testing.T, term *terminal, consul *h.Consul) {
 	term.await("nomad node status", "... ready")
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(term.try("tail -n 12 /run/nomad/alloc/*/alloc/logs/{xds,envoy}.stderr.0"))
+			t.Log(term.try("tail -n 12 /run/nomad/alloc/*/alloc/logs/xds.stderr.0"))
 		}
 	})
 	consul.Write(`{Kind: service-defaults, Name: api, Protocol: http}`)
