@@ -82,7 +82,7 @@ func Differences() []Difference {
 			"If transparent mode or `*` covers more than 16 services, each cluster and its stats appear at its first use.",
 			"That first use needs `xds`.",
 		},
-		Why:   "Each cluster delays Envoy's start by 0.1 s",
+		Why:   "Each cluster delays Envoy's start by tens of milliseconds",
 		undo:  []func(configs){dropOnDemand},
 		added: `_on_demand_cluster_|^envoy_cluster_manager_odcds`,
 	}, {

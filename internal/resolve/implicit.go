@@ -14,7 +14,7 @@ import (
 )
 
 // maxEagerServices is the most services whose clusters are sent without being asked for. With the stats tags of
-// Consul's bootstrap, each cluster costs Envoy over 0.1 s of CPU.
+// Consul's bootstrap, each cluster costs Envoy tens of milliseconds of CPU.
 const maxEagerServices = 16
 
 // implicitService is a service that a sidecar may call without naming it.
